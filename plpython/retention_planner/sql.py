@@ -1,0 +1,43 @@
+"""Quoting, and the joining of conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+TRUE = "true"
+FALSE = "false"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(value: str) -> str:
+    """Quote for standard_conforming_strings, which every statement runs under."""
+    return "'" + value.replace("'", "''") + "'"
+
+
+def _joined(word: str, neutral: str, decisive: str, conditions: Iterable[str | None]) -> str:
+    parts = list(dict.fromkeys(c for c in conditions if c and c != neutral))
+    if decisive in parts:
+        return decisive
+    if len(parts) > 1:
+        return "(" + f" {word} ".join(parts) + ")"
+    return parts[0] if parts else neutral
+
+
+def all_of(*conditions: str | None) -> str:
+    return _joined("AND", TRUE, FALSE, conditions)
+
+
+def any_of(*conditions: str | None) -> str:
+    return _joined("OR", FALSE, TRUE, conditions)
+
+
+def is_true(condition: str) -> str:
+    return condition if condition in (TRUE, FALSE) else f"({condition}) IS TRUE"
+
+
+def not_true(condition: str) -> str:
+    """Negate, taking NULL for false."""
+    return {TRUE: FALSE, FALSE: TRUE}.get(condition, f"({condition}) IS NOT TRUE")
