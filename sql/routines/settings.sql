@@ -1,15 +1,26 @@
 CREATE OR REPLACE FUNCTION retention._default_settings()
-RETURNS TABLE (name text, value text)
+RETURNS TABLE (name text, value text, description text)
 LANGUAGE sql IMMUTABLE
 AS $$
     VALUES
-        ('policy_ref', NULL),
-        ('actor', NULL),
-        ('purge_interval', '24 hours'),
+        ('policy_ref', NULL, 'The policy reference that the audit gives, unless a purge names another.'),
+        ('actor', NULL, 'The actor that the audit gives, unless a purge names another.'),
+        ('purge_interval', '1 day', 'How often maintain() purges by each policy.'),
+        -- pg_cron starts no tick while one is running, and the next tick creates partitions.
+        ('maintain_duration', '30 minutes', 'How long one maintain() purges before it leaves the rest to the next.'),
         -- Under deadlock_timeout, so that in a deadlock the purge loses and the application goes on.
-        ('lock_timeout', '500 milliseconds'),
+        ('lock_timeout', '500 milliseconds', 'The longest wait for a lock.'),
         -- Also the longest that a hold, or a writer of an expired row, should wait.
-        ('batch_target', '250 milliseconds')
+        ('batch_target', '250 milliseconds', 'The time that batches are sized to take.'),
+        ('max_rows_per_second', NULL, 'The most rows that all purges together change in a second.'),
+        ('purge_window', NULL, 'The time of day outside which purges stop.'),
+        ('max_replica_lag', '1 GB', 'Purges wait while a replica has more WAL than this to replay.'),
+        ('ignored_replicas', NULL, 'The application_name of each replica that purges do not wait for.'),
+        ('max_archive_lag', '4 GB', 'Purges wait while more WAL than this is not archived.'),
+        ('system_log', 'monthly', 'Where the second record of each change is written.'),
+        ('audit_keep', NULL, 'How long the audit is kept; for ever if not set.'),
+        -- A month of ticks five minutes apart, were each to leave a run.
+        ('runs_kept', '10000', 'How many runs the history holds.')
 $$;
 
 CREATE OR REPLACE FUNCTION retention._setting(setting_name text)
