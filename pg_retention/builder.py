@@ -71,3 +71,17 @@ def extension_files(sources: Path = SOURCES) -> dict[str, str]:
     script = "\n".join(map(_read, parts)).replace("#include planner", _planner_loader(sources))
     guard = '\\echo Use "CREATE EXTENSION pg_retention CASCADE" to load this file. \\quit\n'
     return {"pg_retention.control": control, f"pg_retention--{version}.sql": guard + script}
+
+
+def write_extension(directory: Path, sources: Path = SOURCES) -> list[Path]:
+    """Write the extension's files. A running server never sees half of one."""
+    directory.mkdir(parents=True, exist_ok=True)
+    files = extension_files(sources)
+    # The control file goes last, since it announces the scripts.
+    names = sorted(files, key=lambda name: name.endswith(".control"))
+    for name in names:
+        partial = directory / f".{name}.partial"
+        partial.write_bytes(files[name].encode())
+        partial.chmod(0o644)
+        partial.replace(directory / name)
+    return [directory / name for name in names]

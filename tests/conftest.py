@@ -1,3 +1,5 @@
+"""Fixtures on the PostgreSQL that $PG_CONFIG names (by default, the pg_config on PATH)."""
+
 import itertools
 import os
 
@@ -6,13 +8,47 @@ import pytest
 from database import Database
 
 from pg_retention.cluster import Cluster
+from pg_retention.installer import Installation
+
+# A test that needs one of these extensions carries the marker of that name.
+OPTIONAL_EXTENSIONS = ("pg_cron", "pg_partman", "pgtap", "plpgsql_check")
 
 _numbers = itertools.count()
 
 
+def _missing_extensions():
+    installation = Installation.find()
+    return [name for name in OPTIONAL_EXTENSIONS if not installation.has_extension(name)]
+
+
+def pytest_configure(config):
+    for name in OPTIONAL_EXTENSIONS:
+        config.addinivalue_line("markers", f"{name}: needs the {name} extension")
+    # CI names what it may go without, so that a lost package fails instead of thinning the suite.
+    if "MAY_LACK_EXTENSIONS" in os.environ:
+        allowed = os.environ["MAY_LACK_EXTENSIONS"].split()
+        if lost := [name for name in _missing_extensions() if name not in allowed]:
+            raise pytest.UsageError(f"this PostgreSQL lacks {', '.join(lost)}")
+
+
+def pytest_collection_modifyitems(config, items):
+    missing = _missing_extensions()
+    left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
+    if left_out:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in _missing_extensions():
+        terminalreporter.write_line(
+            f"NOT RUN: the tests marked {name}, which this PostgreSQL lacks", yellow=True
+        )
+
+
 @pytest.fixture(scope="session")
 def cluster():
-    with Cluster(os.environ.get("PG_CONFIG", "pg_config"), {"fsync": "off"}) as cluster:
+    with Cluster(settings={"fsync": "off"}) as cluster:
         with psycopg.connect(cluster.dsn("template1"), autocommit=True) as template:
             template.execute("CREATE EXTENSION pg_retention CASCADE")
         yield cluster
@@ -23,3 +59,16 @@ def db(cluster):
     """A new database that has the extension and nothing else."""
     with Database.created(cluster, f"test_{next(_numbers)}") as database:
         yield database
+
+
+@pytest.fixture
+def own_db():
+    """The database "postgres" of a cluster that no other test shares, where pg_cron can live.
+
+    Use it to crash the server, to change its settings or to give it a standby.
+    """
+    with Cluster(settings={"fsync": "off"}) as cluster:
+        database = Database(cluster, "postgres")
+        database.execute("CREATE EXTENSION pg_retention CASCADE")
+        yield database
+        database.close()
