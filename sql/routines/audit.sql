@@ -6,12 +6,95 @@ CREATE OR REPLACE FUNCTION retention._record(
 RETURNS void
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    moment constant timestamptz := clock_timestamp();
+    path constant text := retention._log_path(moment);
+    origin constant text := retention._database_identity();
+    entries jsonb;
 BEGIN
-    INSERT INTO retention._audit (
-        run_id, policy, target, action, partition, affected, subject_kind,
-        uuid_ids, bigint_ids, text_ids, counts, cutoff, policy_ref, actor, approval)
-    SELECT run.run_id, policy_name, c.target, c.action, partition_name, c.affected, c.subject_kind,
-        c.uuid_ids, c.bigint_ids, c.text_ids, c.counts, cutoff_used, run.policy_ref, run.actor, run.approval
-    FROM unnest(changes) AS c;
+    WITH written AS (
+        INSERT INTO retention._audit AS a (
+            run_id, policy, target, action, partition, affected, subject_kind,
+            uuid_ids, bigint_ids, text_ids, counts, cutoff, policy_ref, actor, approval, purged_at, log_file)
+        SELECT run.run_id, policy_name, c.target, c.action, partition_name, c.affected, c.subject_kind,
+            c.uuid_ids, c.bigint_ids, c.text_ids, c.counts, cutoff_used, run.policy_ref, run.actor, run.approval,
+            moment, path
+        FROM unnest(changes) AS c
+        RETURNING jsonb_build_object(
+            'audit_id', a.audit_id, 'digest', retention._digest(a), 'purged_at', retention._utc_text(a.purged_at),
+            'database', current_database(), 'origin', origin, 'xid', pg_current_xact_id(), 'run_id', a.run_id,
+            'policy', a.policy, 'target', a.target, 'partition', a.partition, 'action', a.action,
+            'affected', a.affected, 'policy_ref', a.policy_ref, 'actor', a.actor, 'db_user', a.db_user) AS entry
+    )
+    SELECT jsonb_agg(written.entry) INTO entries FROM written;
+    IF entries IS NOT NULL THEN
+        PERFORM retention._write_log(path, entries);
+    END IF;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION retention._utc_text(moment timestamptz)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"+00:00"')
+$$;
+
+-- Logs already written depend on this form, so it may never change, nor depend on a session's settings.
+-- That is why text ids are not sent in binary: that would be in the client's encoding.
+CREATE OR REPLACE FUNCTION retention._digest(a retention._audit)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT encode(sha256(convert_to(ARRAY[
+        a.audit_id::text, a.run_id::text, a.policy, a.target, a.action, a.partition, a.affected::text,
+        a.subject_kind, a.policy_ref, a.actor, a.approval, a.db_user::text,
+        encode(timestamptz_send(a.cutoff), 'hex'), encode(timestamptz_send(a.purged_at), 'hex'),
+        encode(sha256(array_send(a.uuid_ids)), 'hex'), encode(sha256(array_send(a.bigint_ids)), 'hex'),
+        encode(sha256(convert_to(a.text_ids::text, 'UTF8')), 'hex'), encode(sha256(array_send(a.counts)), 'hex')
+    ]::text, 'UTF8')), 'hex')
+$$;
+
+-- Privileges alone would let a member of pg_write_all_data in.
+CREATE OR REPLACE FUNCTION retention._keep_append_only()
+RETURNS trigger
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF TG_OP = 'INSERT' AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
+        RETURN NULL;
+    END IF;
+    RAISE insufficient_privilege USING
+        MESSAGE = format('%s on retention.%s is not allowed', TG_OP, TG_TABLE_NAME),
+        DETAIL = 'Only pg_retention adds to this record, and nobody changes it.';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._allow_only_expiry()
+RETURNS trigger
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF EXISTS (
+        SELECT audit_id FROM removed
+        EXCEPT
+        SELECT unnest(a.uuid_ids) FROM retention._audit AS a WHERE a.action = 'expire_audit' AND a.purged_at >= now()
+    ) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'DELETE on retention._audit is not allowed',
+            HINT = 'To give the audit a period, call retention.configure(audit_keep => ...).';
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER append_only BEFORE INSERT OR UPDATE OR TRUNCATE ON retention._audit
+FOR EACH STATEMENT EXECUTE FUNCTION retention._keep_append_only();
+
+CREATE OR REPLACE TRIGGER only_expiry AFTER DELETE ON retention._audit REFERENCING OLD TABLE AS removed
+FOR EACH STATEMENT EXECUTE FUNCTION retention._allow_only_expiry();
+
+CREATE OR REPLACE TRIGGER append_only BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON retention._history
+FOR EACH STATEMENT EXECUTE FUNCTION retention._keep_append_only();

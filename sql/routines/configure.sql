@@ -58,6 +58,9 @@ BEGIN
         INSERT INTO retention._history (object, name, change, before, after, approval)
         VALUES ('setting', change.name, 'changed', to_jsonb(change.old), to_jsonb(change.new), approval);
     END LOOP;
+    IF changes ? 'system_log' AND retention._is_superuser(caller) THEN
+        PERFORM retention._prepare_log();
+    END IF;
 END
 $$;
 
@@ -74,17 +77,26 @@ BEGIN
             HINT = 'Use a name from pg_timezone_names, such as "Europe/Berlin".';
     ELSIF setting = 'ignored_replicas' THEN
         PERFORM new::text[];
-    ELSIF setting = 'system_log' THEN
-        IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = caller AND rolsuper) THEN
-            RAISE insufficient_privilege USING
-                MESSAGE = 'only a superuser may change system_log',
-                DETAIL = 'The server writes that file with its own rights.';
-        END IF;
+    ELSIF setting = 'system_log' AND NOT retention._is_superuser(caller) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'only a superuser may change system_log',
+            DETAIL = 'The server writes that file with its own rights.';
     ELSIF setting = 'audit_keep' AND new IS NOT NULL AND coalesce(btrim(approval), '') = ''
         AND retention._ask('settings.shortens', jsonb_build_object('new', new, 'old', old))::boolean THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('keeping the audit for %s instead of %s needs an approval', new, coalesce(old, 'for ever')),
+            DETAIL = format('It would remove up to %s more audit records now.', (
+                SELECT count(*) FROM retention._audit AS a
+                WHERE a.purged_at < retention._audit_cutoff(new) AND a.action <> 'expire_audit'
+                    AND (old IS NULL OR a.purged_at >= retention._audit_cutoff(old)))),
             HINT = 'Pass approval => ''the reference of the decision''.';
     END IF;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._is_superuser(role_name name)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = role_name AND rolsuper)
 $$;

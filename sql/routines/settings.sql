@@ -19,7 +19,7 @@ AS $$
         ('max_archive_lag', '4 GB', 'Purges wait while more WAL than this is not archived.'),
         ('system_log', 'monthly', 'Where the second record of each change is written.'),
         ('audit_keep', NULL, 'How long the audit is kept; for ever if not set.'),
-        -- A month of ticks five minutes apart, were each to leave a run.
+        -- Years of daily runs, or a week of a policy that fails at every tick.
         ('runs_kept', '10000', 'How many runs the history holds.')
 $$;
 

@@ -30,10 +30,14 @@ CREATE TABLE retention._audit (
     actor text NOT NULL,
     approval text,
     db_user name NOT NULL DEFAULT session_user,
-    purged_at timestamptz NOT NULL DEFAULT clock_timestamp()
+    -- The same for every row of a batch.
+    purged_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- NULL when the system log was the server's own.
+    log_file text
 );
 CREATE INDEX _audit_run ON retention._audit (run_id);
 CREATE INDEX _audit_time ON retention._audit (purged_at);
+CREATE INDEX _audit_expiry ON retention._audit (purged_at) WHERE action = 'expire_audit';
 
 -- Compressing ids takes longer than deleting their rows.
 ALTER TABLE retention._audit
