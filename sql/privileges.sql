@@ -1,2 +1,4 @@
--- Runs last, at every install and update.
-REVOKE ALL ON ALL ROUTINES IN SCHEMA retention FROM public;
+-- Runs last, at every install and update. What each level may use is listed in routines/access.sql.
+SELECT retention._revoke_default_privileges();
+SELECT retention._grant_entitlements();
+SELECT retention._prepare_log();
