@@ -1,0 +1,25 @@
+"""The `pg-retention` program: the same tasks as `invoke` runs, without a tasks.py."""
+
+from invoke.program import Program
+
+from pg_retention import __version__
+from pg_retention.tasks import namespace
+
+
+class _Program(Program):
+    def print_help(self) -> None:
+        """Leave out invoke's options for shell commands, which no task here runs."""
+        print("Data retention for PostgreSQL, with legal holds and an audit.")
+        print(f"\nUsage: {self.binary} TASK [OPTIONS]")
+        print(f"       {self.binary} TASK --help")
+        print(f"       {self.binary} --version\n")
+        self.list_tasks()
+        print("Exit status: 0 done, 1 refused or failed, 3 stopped with work left.")
+
+
+def main() -> None:
+    _Program(__version__, namespace, name="pg-retention", binary="pg-retention").run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""From a file's text to declarations. The server judges the values; this checks keys and shapes."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pg_retention.errors import Failure, suggestion
+from pg_retention.policy_file.declarations import (
+    POLICY_TYPES,
+    Declarations,
+    Signature,
+    policy_function,
+)
+from pg_retention.server import Row
+
+# Room for some thousands of policies.
+MAX_FILE_BYTES = 1024 * 1024
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Failure(f'could not read "{path}": {error.strerror}') from None
+    if len(content) > MAX_FILE_BYTES:
+        raise Failure(f'"{path}" is larger than the limit of {MAX_FILE_BYTES // 1024:,} kB')
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Failure(
+            f'"{path}" is not UTF-8 text at line {line}', hint="Save it as UTF-8."
+        ) from None
+
+
+def load(path: str) -> Row:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Failure(f'"{path}" is not valid TOML', detail=f"{error}.") from None
+
+
+def declarations(document: Row, known: Mapping[str, Signature]) -> Declarations:
+    _check_keys(document, ("settings", "subject", "link", "policy"), "the file")
+    settings = _table(document.get("settings", {}), "settings", "[settings]")
+    policies = _table(document.get("policy", {}), "policy", "[policy.NAME]")
+    return Declarations(
+        settings=_arguments(settings, known["configure"], "[settings]"),
+        subjects=_entries(document, "subject", known["set_subject"]),
+        links=_entries(document, "link", known["set_link"]),
+        policies={name: _policy(name, keys, known) for name, keys in policies.items()},
+    )
+
+
+def _table(value: object, what: str, header: str) -> Row:
+    if not isinstance(value, dict):
+        raise Failure(f"{what} is not a table of keys", hint=f"Begin it with the line {header}.")
+    return value
+
+
+def _entries(document: Row, section: str, signature: Signature) -> list[Row]:
+    entries, header = document.get(section, []), f"[[{section}]]"
+    if not isinstance(entries, list):
+        raise Failure(f"{section} is not a list", hint=f"Begin each with the line {header}.")
+    return [
+        _arguments(_table(entry, section, header), signature, f"{header} number {number}")
+        for number, entry in enumerate(entries, start=1)
+    ]
+
+
+def _policy(name: str, value: object, known: Mapping[str, Signature]) -> Row:
+    where = f"[policy.{name}]"
+    keys = dict(_table(value, f"policy.{name}", "[policy.NAME]"))
+    keys_of = {kind: known[policy_function(kind)].types.keys() - {"name"} for kind in POLICY_TYPES}
+    _check_keys(keys, {"type", "env"}.union(*keys_of.values()), where)
+    if "type" not in keys:
+        raise Failure(f'{where} lacks the key "type"', hint=suggestion("", POLICY_TYPES))
+    kind = str(keys.pop("type")).strip().lower()
+    if kind not in POLICY_TYPES:
+        raise Failure(f'{where} has the unknown type "{kind}"', hint=suggestion(kind, POLICY_TYPES))
+    for key in keys.keys() - keys_of[kind] - {"env"}:
+        others = " and ".join(other for other in POLICY_TYPES if key in keys_of[other])
+        raise Failure(f'{where} is a {kind} policy, and "{key}" is for {others} policies')
+    signature = known[policy_function(kind)]
+    in_file = Signature(
+        signature.types | {"env": "text"}, [key for key in signature.required if key != "name"]
+    )
+    return {"type": kind} | _arguments(keys, in_file, where)
+
+
+def _check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:
+    for key in given:
+        if key not in known:
+            raise Failure(f'{where} has the unknown key "{key}"', hint=suggestion(key, known))
+
+
+def _arguments(keys: Row, signature: Signature, where: str) -> Row:
+    _check_keys(keys, signature.types, where)
+    for key in signature.required:
+        if key not in keys:
+            raise Failure(f'{where} lacks the key "{key}"')
+    return {
+        key: _argument(value, signature.types[key], f'"{key}" in {where}')
+        for key, value in keys.items()
+    }
+
+
+def _argument(value: Any, sql_type: str, where: str) -> object:
+    """Scalars go as text, so that `keep = 90` gets the server's own advice about units."""
+    if sql_type == "jsonb":
+        wanted, fits = "a table", isinstance(value, dict) and _all_text(value.values())
+        wanted += " of SQL expressions in quotes"
+    elif sql_type.endswith("[]"):
+        value = [value] if isinstance(value, str) else value
+        wanted, fits = "a list of strings", isinstance(value, list) and _all_text(value)
+    elif sql_type == "boolean":
+        wanted, fits = "true or false", isinstance(value, bool | str)
+    else:
+        wanted, fits = "a string or a number", type(value) in (str, int, float)
+        value = str(value)
+    if not fits:
+        raise Failure(f"{where} must be {wanted}")
+    return value
+
+
+def _all_text(values: Iterable[object]) -> bool:
+    return all(isinstance(value, str) for value in values)

@@ -1,0 +1,81 @@
+"""A purge's progress: bars on a terminal, and an occasional line in a log."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
+
+from pg_retention import output
+
+if TYPE_CHECKING:
+    from psycopg.errors import Diagnostic
+    from rich.progress import Progress as Bars
+    from rich.progress import TaskID
+
+_PROGRESS_SQLSTATE = "RT001"
+_PROGRESS = re.compile(r"(.*): ([0-9]+) rows? so far", re.DOTALL)
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self, planned: Mapping[str, int]) -> None:
+        self._planned = planned
+        self._done: dict[str, Counter[int]] = {}
+        self._lock = threading.Lock()
+        self._last_line = time.monotonic()
+        self._bars = _bars() if sys.stderr.isatty() else None
+        self._bar_of: dict[str, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        if self._bars:
+            total = sum(self._planned.values()) or None
+            self._whole = self._bars.add_task("all policies", total=total)
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def hear(self, job: int, notice: Diagnostic) -> bool:
+        """Take in a notice from one connection, and say whether it was about progress."""
+        found = _PROGRESS.fullmatch(notice.message_primary or "")
+        if notice.sqlstate != _PROGRESS_SQLSTATE or not found:
+            return False
+        with self._lock:
+            self._done.setdefault(found[1], Counter())[job] = int(found[2])
+            self._show(found[1])
+        return True
+
+    def _show(self, policy: str) -> None:
+        rows = self._done[policy].total()
+        if self._bars:
+            if policy not in self._bar_of:
+                total = self._planned.get(policy) or None
+                self._bar_of[policy] = self._bars.add_task(output.plain(policy), total=total)
+            self._bars.update(self._bar_of[policy], completed=rows)
+            self._bars.update(self._whole, completed=sum(c.total() for c in self._done.values()))
+        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            output.remark(f"{policy}: {output.count(rows, 'row')} so far")
+
+
+def _bars() -> Bars:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.completed:,.0f} rows", justify="right"),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+        transient=True,
+        redirect_stdout=False,
+    )

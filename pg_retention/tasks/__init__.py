@@ -1,0 +1,35 @@
+"""The operator's tasks. An ops script takes `namespace` whole, or single tasks by name."""
+
+from invoke.collection import Collection
+
+from pg_retention.tasks.holding import hold, hold_table, holds, release
+from pg_retention.tasks.installing import install
+from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
+from pg_retention.tasks.monitoring import runs, status
+from pg_retention.tasks.purging import plan, purge, rotate
+from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
+
+__all__ = [
+    "audit",
+    "doctor",
+    "hold",
+    "hold_table",
+    "holds",
+    "install",
+    "inventory",
+    "maintain",
+    "partitions",
+    "pause",
+    "plan",
+    "purge",
+    "release",
+    "resume",
+    "rotate",
+    "runs",
+    "schedule",
+    "status",
+    "unschedule",
+    "why",
+]
+
+namespace = Collection(*(globals()[name] for name in __all__))

@@ -1,0 +1,153 @@
+"""Tasks that only read: the audit, what is stored, and why a row stays."""
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+
+from pg_retention import output
+from pg_retention.errors import FAILED, Failure
+from pg_retention.server import Server, connect
+from pg_retention.tasks.base import command
+
+# About two screens. JSON has no limit unless one is asked for.
+_AUDIT_ROWS_SHOWN = 100
+
+
+@command(
+    subject="Only this subject id.",
+    kind="Only this kind of subject.",
+    run="Only this run.",
+    target="Only this table, named with its schema.",
+    since="Only from this time on, such as 2026-01-31 or '2026-01-31 12:00+00'.",
+    until="Only before this time.",
+    limit=f"Only the newest N rows. By default {_AUDIT_ROWS_SHOWN}, and all with --json.",
+    totals="Add up the rows for each policy, table and action.",
+    verify="Compare the audit with the system log, and list what differs.",
+)
+def audit(
+    context: Context,
+    subject: str | None = None,
+    kind: str | None = None,
+    policy: list[str] | None = None,
+    run: str | None = None,
+    target: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    limit: int = 0,
+    totals: bool = False,
+    verify: bool = False,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Show what was removed or changed, newest first."""
+    filters = {
+        "subject_id = ANY (%s)": None if subject is None else _spellings(subject),
+        "subject_kind = %s": kind,
+        "policy = ANY (%s)": policy or None,
+        "run_id = %s": run,
+        "target = %s": target,
+        "purged_at >= %s": since,
+        "purged_at < %s": until,
+    }
+    given = {test: value for test, value in filters.items() if value is not None}
+    if verify and (given or limit or totals):
+        raise Failure("--verify checks the whole audit, and takes no filter")
+    source = f"retention.audit WHERE {' AND '.join(given) or 'true'}"
+    newest = f"SELECT * FROM {source} ORDER BY purged_at DESC LIMIT %s"
+    with connect(dsn) as server:
+        if verify:
+            _verify(server, json)
+        elif totals:
+            rows = server.rows(
+                "SELECT policy, target, action, sum(affected)::bigint AS affected,"
+                f" max(purged_at) AS last_purged_at FROM {source}"
+                " GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
+                *given.values(),
+            )
+            output.show(rows, json, empty="No audit rows match.", spare="last_purged_at")
+        elif json:
+            output.json_rows(server.stream(newest, *given.values(), limit or None))
+        else:
+            shown = limit or _AUDIT_ROWS_SHOWN
+            rows = server.rows(newest, *given.values(), shown + 1 if shown > 0 else shown)
+            output.show(
+                rows[:shown],
+                as_json=False,
+                empty="No audit rows match.",
+                columns="purged_at run_id policy target action partition subject_kind subject_id"
+                " affected actor policy_ref",
+                spare="policy_ref actor subject_kind partition run_id policy",
+            )
+            if len(rows) > shown:
+                output.remark(f"Older rows match too; --limit or --json shows more than {shown:,}.")
+
+
+def _spellings(subject_id: str) -> list[str]:
+    """The id as typed, and as the audit spells it if it is a number or a UUID."""
+    import uuid
+
+    spellings = [subject_id, subject_id.strip()]
+    for read in (int, uuid.UUID):
+        try:
+            spellings.append(str(read(subject_id.strip())))
+        except ValueError:
+            continue
+    return spellings
+
+
+def _verify(server: Server, as_json: bool) -> None:
+    rows = server.select("verify_audit")
+    output.show(rows, as_json, empty="The audit and the system log agree.")
+    if rows:
+        raise Exit(code=FAILED)
+
+
+@command(uncovered="Only the tables that no policy covers.")
+def inventory(
+    context: Context, uncovered: bool = False, dsn: str | None = None, json: bool = False
+) -> None:
+    """List every table with its size, its policies and a likely clock."""
+    with connect(dsn) as server:
+        rows = server.rows("SELECT * FROM retention.inventory")
+    output.show(rows, json, empty="No tables.")
+
+
+@command()
+def partitions(
+    context: Context, policy: list[str] | None = None, dsn: str | None = None, json: bool = False
+) -> None:
+    """List the partitions: their bounds, when each will go, and what pins it."""
+    with connect(dsn) as server:
+        rows = server.rows(
+            "SELECT * FROM retention.partitions WHERE %s OR policy = ANY (%s)", not policy, policy
+        )
+    output.show(rows, json, empty="No partitions are under a policy.")
+
+
+@command()
+def doctor(context: Context, dsn: str | None = None, json: bool = False) -> None:
+    """Look for what would make purges slow, incomplete or surprising."""
+    with connect(dsn) as server:
+        findings = server.select("doctor")
+    if json:
+        output.json_rows(findings)
+    elif not findings:
+        output.say("Nothing to mend.")
+    else:
+        # Not a table, which would fold the SQL that is there to be pasted.
+        for finding in findings:
+            parts = (finding["severity"], finding["target"], finding["problem"])
+            output.say(": ".join(filter(None, parts)))
+            for line in finding["fix"].split("\n") if finding["fix"] else ():
+                output.say(f"    {line}")
+    if any(finding["severity"] == "error" for finding in findings):
+        raise Exit(code=FAILED)
+
+
+@command(target="The table.", condition="An SQL condition on the row t, such as 't.id = 7'.")
+def why(
+    context: Context, target: str, condition: str, dsn: str | None = None, json: bool = False
+) -> None:
+    """Say when some rows will go, or what keeps them: why TABLE CONDITION."""
+    with connect(dsn) as server:
+        rows = server.select("why", target, condition)
+    output.show(rows, json, empty="No row matches.")

@@ -1,0 +1,238 @@
+"""Planning, purging and rotating partitions."""
+
+import sys
+from collections import Counter
+from contextlib import ExitStack, redirect_stdout
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+
+from pg_retention import output, run
+from pg_retention.errors import Failure
+from pg_retention.server import Row, Server, connect
+from pg_retention.tasks.base import command, is_dry
+
+# Far more than there are tables to work on at once, and far fewer than max_connections.
+MAX_JOBS = 32
+
+
+@command(
+    as_of="Look ahead to this time, such as 2030-01-01.",
+    subjects="List each candidate subject, and when it became eligible.",
+)
+def plan(
+    context: Context,
+    policy: list[str] | None = None,
+    keep: list[str] | None = None,
+    transport_payload_days: str | None = None,
+    journal_days: str | None = None,
+    outcome_days: str | None = None,
+    dead_letter_days: str | None = None,
+    idempotency_record_days: str | None = None,
+    as_of: str | None = None,
+    subjects: bool = False,
+    policy_ref: str | None = None,
+    actor: str | None = None,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Show what a purge would remove. Changes nothing."""
+    periods = _periods(
+        keep,
+        transport_payload=transport_payload_days,
+        journal=journal_days,
+        outcome=outcome_days,
+        dead_letter=dead_letter_days,
+        idempotency_record=idempotency_record_days,
+    )
+    with connect(dsn) as server:
+        if subjects:
+            _show_subjects(server, policy, as_of, periods, json)
+        else:
+            show_plan(
+                server.select("plan", policies=policy or None, as_of=as_of, keep=periods), json
+            )
+
+
+@command(
+    dry_run="Show the plan, and change nothing.",
+    confirm="Remove what has expired. This cannot be undone.",
+    plan_id="Purge the plan that had this id, with its cutoffs.",
+    batch_size="The most rows to a batch. By default, batches are sized by time.",
+    max_duration="Stop after this long, such as '10 minutes'.",
+    jobs=f"Share the work among this many connections, up to {MAX_JOBS}.",
+)
+def purge(
+    context: Context,
+    dry_run: bool = False,
+    confirm: bool = False,
+    yes: bool = False,
+    policy: list[str] | None = None,
+    keep: list[str] | None = None,
+    transport_payload_days: str | None = None,
+    journal_days: str | None = None,
+    outcome_days: str | None = None,
+    dead_letter_days: str | None = None,
+    idempotency_record_days: str | None = None,
+    plan_id: str | None = None,
+    policy_ref: str | None = None,
+    actor: str | None = None,
+    approval: str | None = None,
+    batch_size: str | None = None,
+    max_duration: str | None = None,
+    jobs: int = 1,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Remove what has expired. Needs --dry-run or --confirm."""
+    if dry_run == confirm:
+        raise Failure(
+            "purge needs exactly one of --dry-run and --confirm",
+            hint="--dry-run shows what would go; --confirm removes it.",
+        )
+    if not 1 <= jobs <= MAX_JOBS:
+        raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
+    periods = _periods(
+        keep,
+        transport_payload=transport_payload_days,
+        journal=journal_days,
+        outcome=outcome_days,
+        dead_letter=dead_letter_days,
+        idempotency_record=idempotency_record_days,
+    )
+    scope: Row = {"policies": policy or None, "keep": periods}
+    with ExitStack() as stack:
+        server = stack.enter_context(connect(dsn))
+        if dry_run or is_dry(context):
+            show_plan(server.select("plan", **scope), json)
+            output.remark("This was a dry run: nothing was changed.")
+            return
+        others = [stack.enter_context(connect(dsn, check_extension=False)) for _ in range(jobs - 1)]
+        terms = {
+            "plan_id": plan_id,
+            "policy_ref": policy_ref,
+            "actor": actor,
+            "approval": approval,
+            "batch_size": batch_size,
+            "max_duration": max_duration,
+        }
+        _purge([server, *others], scope, terms, yes, json)
+
+
+@command(confirm="Also drop the expired partitions. This cannot be undone.")
+def rotate(
+    context: Context,
+    confirm: bool = False,
+    yes: bool = False,
+    policy_ref: str | None = None,
+    actor: str | None = None,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Create the coming partitions. With --confirm, also drop the expired ones."""
+    with connect(dsn) as server:
+        names = server.value(
+            "SELECT array_agg(name) FROM retention.policies WHERE type = 'partition'"
+        )
+        if not names:
+            output.show([], json, empty="There is no partition policy.")
+            return
+        if not is_dry(context):
+            server.call("create_partitions")
+        if confirm and not is_dry(context):
+            terms = {"policy_ref": policy_ref, "actor": actor}
+            _purge([server], {"policies": names}, terms, yes, json)
+        else:
+            show_plan(server.select("plan", policies=names), json)
+            output.remark("Nothing was dropped; rotate --confirm does that.")
+
+
+def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bool) -> None:
+    server, planned = servers[0], Counter[str]()
+    on_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    if terms.get("plan_id") is None and (on_terminal or len(servers) > 1):
+        rows = server.select("plan", **scope)
+        terms = terms | {"plan_id": rows[0]["plan_id"] if rows else None}
+        for row in rows:
+            planned[row["policy"]] += row["affected"] or 0
+        if on_terminal:
+            # Beside the question, wherever standard output goes.
+            with redirect_stdout(sys.stderr):
+                show_plan(rows, as_json=False)
+                output.say()
+    if on_terminal and not yes:
+        _ask_for_name(server.database)
+    result = run.perform(servers, "purge", {"confirm": True, **scope, **terms}, planned)
+    run.report(result, as_json)
+    if result.exit_status:
+        raise Exit(code=result.exit_status)
+
+
+def _ask_for_name(database: str) -> None:
+    question = f'This cannot be undone. Type the name of the database ("{database}") to purge it: '
+    print(output.plain(question), end="", file=sys.stderr, flush=True)
+    try:
+        answer = sys.stdin.readline()
+    except KeyboardInterrupt:
+        answer = ""
+    if not answer:
+        output.remark()
+    if answer.strip() != database.strip():
+        raise Failure("the purge was not confirmed, and nothing was removed")
+
+
+def _periods(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
+    """Gather --keep and the --...-days options as the `keep` argument of plan and purge."""
+    periods = {}
+    for name, number in days.items():
+        if number is not None:
+            if not number.strip().isdecimal():
+                option = f"--{name.replace('_', '-')}-days"
+                raise Failure(f'{option} takes a whole number of days, not "{number}"')
+            periods[name] = f"{number.strip()} days"
+    for override in keep or ():
+        name, _, period = (part.strip() for part in override.rpartition("="))
+        if not name:
+            raise Failure(
+                f'--keep "{override}" names no policy', hint='Write --keep "journal=7 days".'
+            )
+        if name in periods:
+            raise Failure(f'the period of "{name}" is given twice')
+        periods[name] = period
+    return periods or None
+
+
+def show_plan(rows: list[Row], as_json: bool) -> None:
+    if as_json or not rows:
+        output.show(rows, as_json, empty="There are no policies, so nothing would be removed.")
+        return
+    kept = ("held", "protected", "no_clock", "bytes")
+    output.table(
+        [row | {name: row[name] or None for name in kept} for row in rows],
+        "policy target action cutoff affected held protected no_clock bytes",
+        spare="bytes cutoff",
+    )
+    output.say()
+    for note in dict.fromkeys(f"{row['policy']}: {row['note']}" for row in rows if row["note"]):
+        output.say(note)
+    affected = output.count(sum(row["affected"] or 0 for row in rows), "row")
+    output.say(f"A purge would remove or change {affected}.")
+    if rows[0]["plan_id"]:
+        output.say(f"plan_id: {rows[0]['plan_id']}")
+
+
+def _show_subjects(
+    server: Server,
+    policies: list[str] | None,
+    as_of: str | None,
+    periods: dict[str, str] | None,
+    as_json: bool,
+) -> None:
+    if not policies:
+        raise Failure("--subjects needs --policy")
+    rows = [
+        row
+        for name in policies
+        for row in server.select("plan_subjects", name, as_of=as_of, keep=periods)
+    ]
+    output.show(rows, as_json, empty="No candidates.")
