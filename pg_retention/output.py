@@ -96,6 +96,13 @@ def json_rows(rows: Iterable[Mapping[str, Any]]) -> None:
     print("[]" if before == "[" else "\n]", flush=True)
 
 
+def done(value: object, as_json: bool, sentence: str) -> None:
+    if as_json:
+        json_value(value)
+    else:
+        say(sentence)
+
+
 def show(
     rows: Rows, as_json: bool, *, empty: str, columns: str | None = None, spare: str = ""
 ) -> None:

@@ -110,8 +110,5 @@ def _signed(reason: str | None, actor: str | None) -> dict[str, str]:
 
 
 def _report(server: Server, hold_id: object, as_json: bool, sentence: str) -> None:
-    if as_json:
-        (row,) = server.rows("SELECT * FROM retention.holds WHERE hold_id = %s", hold_id)
-        output.json_value(row)
-    else:
-        output.say(sentence)
+    (row,) = server.rows("SELECT * FROM retention.holds WHERE hold_id = %s", hold_id)
+    output.done(row, as_json, sentence)

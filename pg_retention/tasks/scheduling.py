@@ -12,41 +12,57 @@ from pg_retention.server import connect
 from pg_retention.tasks.base import command
 
 
-@command(changes=True, reason="Why, for whoever finds it paused. Required.")
+@command(changes=True, reason="Why, for whoever finds it paused.")
 def pause(
     context: Context,
     reason: str | None = None,
     policy: list[str] | None = None,
     dsn: str | None = None,
+    json: bool = False,
 ) -> None:
     """Stop all removal within one batch. Partitions are still created."""
-    if not reason:
-        raise Failure("--reason is required", hint='Run: pg-retention pause --reason "incident"')
     with connect(dsn) as server:
         server.select("pause", reason=reason, policies=policy or None)
-    output.say(f"Paused {', '.join(policy or ['every policy'])}.")
+    output.done(
+        {"paused": policy or "all"}, json, f"Paused {', '.join(policy or ['every policy'])}."
+    )
 
 
 @command(changes=True)
-def resume(context: Context, policy: list[str] | None = None, dsn: str | None = None) -> None:
+def resume(
+    context: Context, policy: list[str] | None = None, dsn: str | None = None, json: bool = False
+) -> None:
     """Undo a pause, or accept a restored database as the real one."""
     with connect(dsn) as server:
         server.select("resume", policies=policy or None)
-    output.say(f"Resumed {', '.join(policy or ['purging'])}.")
+    output.done({"resumed": policy or "all"}, json, f"Resumed {', '.join(policy or ['purging'])}.")
 
 
-@command(changes=True)
-def schedule(context: Context, dsn: str | None = None) -> None:
+@command(
+    changes=True,
+    cron="When to tick, as cron writes it. By default every minute; a tick purges only when due.",
+    run_as="The role that the job runs as, if a superuser schedules for another.",
+)
+def schedule(
+    context: Context,
+    cron: str | None = None,
+    run_as: str | None = None,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
     """Have pg_cron call retention.maintain(). This does not purge at once."""
     with connect(dsn) as server:
-        output.say(str(server.result("schedule")))
+        job_id = server.result("schedule", cron=cron, run_as=run_as)
+    sentence = f"Scheduled as pg_cron job {job_id}. The first purge waits a full interval."
+    output.done({"job_id": job_id}, json, sentence)
 
 
 @command(changes=True)
-def unschedule(context: Context, dsn: str | None = None) -> None:
+def unschedule(context: Context, dsn: str | None = None, json: bool = False) -> None:
     """Remove the pg_cron job."""
     with connect(dsn) as server:
-        output.say(str(server.result("unschedule")))
+        removed = server.result("unschedule")
+    output.done({"removed": removed}, json, "Removed the job." if removed else "There was no job.")
 
 
 @command(

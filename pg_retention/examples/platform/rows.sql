@@ -1,8 +1,8 @@
 -- Sample rows, dated from now. Each is half a step away from any cutoff, so that the same rows
 -- have expired a few minutes later.
 
--- Each INSERT names its columns, so the values need no aliases.
--- noqa: disable=AL03
+-- Each INSERT names its columns, so the values need no names of their own.
+-- noqa: disable=AL03,AM04
 
 INSERT INTO users (id, name)
 SELECT
@@ -137,12 +137,19 @@ FROM generate_series(1, 72) AS n;
 -- Half have expired.
 INSERT INTO logins (id, user_id, expires_at)
 SELECT
-    n,
-    n,
+    n AS id,
+    n AS user_id,
     now() + (n - 25.5) * interval '1 hour'
 FROM generate_series(1, 50) AS n;
 
-INSERT INTO oauth_states TABLE logins;
-INSERT INTO tickets TABLE logins;
-INSERT INTO mfa_challenges TABLE logins;
-INSERT INTO failed_logins TABLE logins;
+INSERT INTO oauth_states (id, user_id, expires_at)
+SELECT * FROM logins;
+
+INSERT INTO tickets (id, user_id, expires_at)
+SELECT * FROM logins;
+
+INSERT INTO mfa_challenges (id, user_id, expires_at)
+SELECT * FROM logins;
+
+INSERT INTO failed_logins (id, user_id, expires_at)
+SELECT * FROM logins;
