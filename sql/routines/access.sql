@@ -10,7 +10,8 @@ AS $$
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
             set_subject, drop_subject, set_link, drop_link, guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, why,
-            _configure, _schedule, _begin_tick, _expire_audit
+            _configure, _schedule, _begin_tick, _expire_audit,
+            _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects}'),

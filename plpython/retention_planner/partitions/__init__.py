@@ -1,0 +1,1 @@
+"""Partition rotation: which partitions should exist, which have expired, and the DDL for both."""

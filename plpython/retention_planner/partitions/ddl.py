@@ -1,0 +1,123 @@
+"""The statements that make one partition look as if the parent's owner had made it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..errors import NOT_SUPPORTED, Refusal
+from ..sql import identifier, literal
+from .layout import Facts
+from .names import claim_name
+
+# ATTACH adds the indexes, foreign keys and row triggers, after any rows have been moved in.
+_INCLUDING = " ".join(
+    f"INCLUDING {what}"
+    for what in ("DEFAULTS", "CONSTRAINTS", "GENERATED", "STORAGE", "COMPRESSION")
+)
+_REPLICA_IDENTITY = {"f": "FULL", "n": "NOTHING"}
+
+
+@dataclass(frozen=True)
+class NewTable:
+    """A partition to be, or one of its own partitions. `model` is the table it takes after."""
+
+    name: str
+    model: Facts
+    partition_of: str | None
+
+
+def new_tables(
+    parent: Facts, model: Facts, label: str, taken: set[str], partition_of: str | None = None
+) -> Iterator[NewTable]:
+    """Yield the partition, and then whatever the model has below it."""
+    if (model.get("partition_by") or "").startswith("RANGE"):
+        raise Refusal(
+            f"partition {model['name']} is itself partitioned by range",
+            detail="Only hash and list partitions can be repeated in each new period.",
+            hint="Give the table a delete policy instead.",
+            sqlstate=NOT_SUPPORTED,
+        )
+    name = f"{identifier(parent['schema'])}.{identifier(claim_name(parent['table'], label, taken))}"
+    yield NewTable(name, model, partition_of)
+    for number, child in enumerate(model.get("children") or ()):
+        yield from new_tables(parent, child, f"{label}_s{number}", taken, name)
+
+
+def create(parent: Facts, table: NewTable) -> str:
+    """PARTITION OF would lock the parent against everyone, so the partition starts on its own."""
+    model = table.model
+    if table.partition_of:
+        clauses = [f"PARTITION OF {table.partition_of} {model['bounds']}"]
+    else:
+        clauses = [f"(LIKE {parent['name']} {_INCLUDING})"]
+    if model.get("partition_by"):
+        clauses.append(f"PARTITION BY {model['partition_by']}")
+    elif model.get("access_method"):
+        clauses.append(f"USING {identifier(model['access_method'])}")
+    if model.get("options"):
+        options = (option.partition("=") for option in model["options"])
+        clauses.append(f"WITH ({', '.join(f'{k} = {literal(v)}' for k, _, v in options)})")
+    if parent["tablespace"]:
+        clauses.append(f"TABLESPACE {identifier(parent['tablespace'])}")
+    return f"CREATE TABLE {table.name} {' '.join(clauses)}"
+
+
+def dress(parent: Facts, table: NewTable) -> Iterator[str]:
+    """Yield what a partition does not inherit."""
+    for constraint in table.model.get("constraints") or ():
+        yield f"ALTER TABLE {table.name} ADD {constraint}"
+    for index in table.model.get("unique_indexes") or ():
+        yield f"CREATE UNIQUE INDEX ON {table.name} {index}"
+    changes = []
+    if parent["owner"] != parent["author"]:
+        changes.append(f"OWNER TO {identifier(parent['owner'])}")
+    if parent["row_security"]:
+        changes.append("ENABLE ROW LEVEL SECURITY")
+    if parent["force_row_security"]:
+        changes.append("FORCE ROW LEVEL SECURITY")
+    # Set on the parent it has no effect, so many set it on the partitions alone.
+    identity = parent["replica_identity"]
+    identity = table.model.get("replica_identity", "d") if identity == "d" else identity
+    if identity in _REPLICA_IDENTITY:
+        changes.append(f"REPLICA IDENTITY {_REPLICA_IDENTITY[identity]}")
+    if changes:
+        yield f"ALTER TABLE {table.name} {', '.join(changes)}"
+    yield from _grants(parent, table.name)
+    for policy in parent["row_policies"] or ():
+        yield _row_policy(parent, policy, table.name)
+
+
+def _roles(names: list[str | None]) -> str:
+    return ", ".join(identifier(name) if name else "PUBLIC" for name in names)
+
+
+def _grants(parent: Facts, table: str) -> Iterator[str]:
+    if parent["default_grantees"]:
+        # The author's default privileges are not the parent's.
+        others = [r for r in parent["default_grantees"] if r != parent["owner"]]
+        if others:
+            yield f"REVOKE ALL ON {table} FROM {_roles(others)}"
+    for grant in parent["grants"] or ():
+        option = " WITH GRANT OPTION" if grant["grantable"] else ""
+        yield f"GRANT {grant['privileges']} ON {table} TO {_roles([grant['role']])}{option}"
+
+
+def _row_policy(parent: Facts, policy: Facts, table: str) -> str:
+    clauses = [
+        f"CREATE POLICY {identifier(policy['name'])} ON {table}",
+        f"AS {policy['permissive']} FOR {policy['command']} TO {_roles(policy['roles'])}",
+    ]
+    for keyword, condition in (("USING", policy["using"]), ("WITH CHECK", policy["check"])):
+        if condition:
+            clauses.append(f"{keyword} ({_requalified(condition, parent, table)})")
+    return " ".join(clauses)
+
+
+def _requalified(condition: str, parent: Facts, table: str) -> str:
+    """A subquery in a row policy names the policy's table; make it name the partition."""
+    columns = "|".join([*map(re.escape, parent["quoted_columns"]), r"\*"])
+    qualifier = rf"(?<![\w.$]){re.escape(parent['quoted_table'])}(?=\.(?:{columns})(?![\w$(]))"
+    tokens = rf"""({qualifier})|'[^']*'|(?:"[^"]*")+"""
+    return re.sub(tokens, lambda match: table if match[1] else match[0], condition)
