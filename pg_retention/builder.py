@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import sys
 import zlib
 from pathlib import Path
 
@@ -34,6 +35,13 @@ if planner is None:
     planner = SD["planner"] = importlib.import_module("{package}")"""
 
 
+_PSQL_GUARD = '\\echo Use "{command}" to load this file. \\quit\n'
+
+
+class BuildError(Exception):
+    """The sources break a rule that updates depend on."""
+
+
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
@@ -45,7 +53,7 @@ def _planner_loader(sources: Path) -> str:
         path.relative_to(root).with_suffix("").parts: _read(path)
         for path in sorted(root.rglob("*.py"))
     }
-    package = "retention_planner_" + hashlib.sha256(repr(modules).encode()).hexdigest()[:16]
+    package = "retention_planner_" + _digest(repr(modules))[:16]
     named = {
         ".".join((package, *parts)).removesuffix(".__init__"): source
         for parts, source in modules.items()
@@ -55,28 +63,95 @@ def _planner_loader(sources: Path) -> str:
     return _LOADER.format(blob=blob, package=package)
 
 
+def version(sources: Path = SOURCES) -> str:
+    """Return the version of both the extension and the command. The control file states it."""
+    control = _read(sources / "sql" / "pg_retention.control")
+    return str(re.findall(r"(?m)^default_version = '(.+)'", control)[0])
+
+
+def _sql_files(folder: Path) -> dict[str, str]:
+    paths = sorted(folder.rglob("*.sql"))
+    return {path.relative_to(folder).as_posix(): _read(path) for path in paths}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _releases(sources: Path) -> dict[str, dict[str, str]]:
+    """Return the digest of each schema file that each released version had."""
+    return dict(json.loads(_read(sources / "sql" / "releases.json")))
+
+
+def _schema_since(release: str, frozen: dict[str, str], schema: dict[str, str]) -> list[str]:
+    """Return the schema files that a database at `release` has not run."""
+    for name, digest in frozen.items():
+        if name not in schema or _digest(schema[name]) != digest:
+            raise BuildError(
+                f"sql/schema/{name} was changed or removed after the release of {release}\n"
+                "HINT: Restore it, and make the change in a new file."
+            )
+    added = [name for name in schema if name not in frozen]
+    if added and list(schema)[len(frozen) :] != added:
+        raise BuildError(
+            f"sql/schema/{added[0]} sorts before a file of release {release}\n"
+            "HINT: Give it the next number, so that updates and fresh installs agree on the order."
+        )
+    return [schema[name] for name in added]
+
+
+def _replace_definitions(sources: Path, definitions: str, schema: dict[str, str]) -> str:
+    """Fill in sql/update.sql, which brings routines and views from any version to this one."""
+    pattern = r"(?i)CREATE\s+(?:OR\s+REPLACE\s+)?(?:FUNCTION|PROCEDURE|VIEW)\s+retention\.(\w+)"
+    made_by_schema = ",".join(re.findall(pattern, "\n".join(schema.values())))
+    template = _read(sources / "sql" / "update.sql").replace("#include names", made_by_schema)
+    return template.replace("#include definitions", definitions)
+
+
 def extension_files(sources: Path = SOURCES) -> dict[str, str]:
     """Return the content of each file that belongs in the server's extension directory."""
-    sql = sources / "sql"
-    control = _read(sql / "pg_retention.control")
-    (version,) = re.findall(r"default_version = '(.+)'", control)
-    parts = [
-        *(
-            p
-            for folder in ("schema", "routines", "views")
-            for p in sorted((sql / folder).rglob("*.sql"))
+    sql, current = sources / "sql", version(sources)
+    schema = _sql_files(sql / "schema")
+    definitions = "\n".join(
+        [*_sql_files(sql / "routines").values(), *_sql_files(sql / "views").values()]
+    ).replace("#include planner", _planner_loader(sources))
+    privileges = _read(sql / "privileges.sql")
+
+    guard = _PSQL_GUARD.format(command="CREATE EXTENSION pg_retention CASCADE")
+    files = {
+        "pg_retention.control": _read(sql / "pg_retention.control"),
+        f"pg_retention--{current}.sql": "\n".join(
+            [guard, *schema.values(), definitions, privileges]
         ),
-        sql / "privileges.sql",
-    ]
-    script = "\n".join(map(_read, parts)).replace("#include planner", _planner_loader(sources))
-    guard = '\\echo Use "CREATE EXTENSION pg_retention CASCADE" to load this file. \\quit\n'
-    return {"pg_retention.control": control, f"pg_retention--{version}.sql": guard + script}
+    }
+    guard = _PSQL_GUARD.format(command="ALTER EXTENSION pg_retention UPDATE")
+    for release, frozen in _releases(sources).items():
+        added = _schema_since(release, frozen, schema)
+        if release != current:
+            files[f"pg_retention--{release}--{current}.sql"] = "\n".join(
+                [guard, *added, _replace_definitions(sources, definitions, schema), privileges]
+            )
+        elif added:
+            raise BuildError(
+                f"version {current} is released, and sql/schema has new files\n"
+                "HINT: Raise default_version in sql/pg_retention.control."
+            )
+    return files
+
+
+def freeze(sources: Path = SOURCES) -> None:
+    """Record the current version as released: later ones get an update script from it."""
+    extension_files(sources)  # Refuses to freeze a change to what is frozen already.
+    schema = _sql_files(sources / "sql" / "schema")
+    releases = _releases(sources)
+    releases[version(sources)] = {name: _digest(text) for name, text in schema.items()}
+    (sources / "sql" / "releases.json").write_text(json.dumps(releases, indent=2) + "\n")
 
 
 def write_extension(directory: Path, sources: Path = SOURCES) -> list[Path]:
     """Write the extension's files. A running server never sees half of one."""
-    directory.mkdir(parents=True, exist_ok=True)
     files = extension_files(sources)
+    directory.mkdir(parents=True, exist_ok=True)
     # The control file goes last, since it announces the scripts.
     names = sorted(files, key=lambda name: name.endswith(".control"))
     for name in names:
@@ -85,3 +160,10 @@ def write_extension(directory: Path, sources: Path = SOURCES) -> list[Path]:
         partial.chmod(0o644)
         partial.replace(directory / name)
     return [directory / name for name in names]
+
+
+if __name__ == "__main__":
+    try:
+        print(*write_extension(Path(sys.argv[1])))
+    except BuildError as error:
+        sys.exit(str(error))
