@@ -1,0 +1,62 @@
+-- Rules that hold for every object of the extension, present and future.
+BEGIN;
+SELECT plan(7);
+
+CREATE TEMPORARY VIEW routine AS
+SELECT
+    p.oid,
+    p.proname,
+    p.pronamespace,
+    p.prosecdef,
+    p.proconfig,
+    p.oid::regprocedure::text AS signature
+FROM pg_proc AS p
+WHERE p.pronamespace IN ('retention'::regnamespace, 'retention_runner'::regnamespace);
+
+CREATE TEMPORARY VIEW relation AS
+SELECT
+    c.oid,
+    c.relname,
+    c.relkind,
+    c.relacl
+FROM pg_class AS c
+WHERE c.relnamespace = 'retention'::regnamespace AND c.relkind IN ('r', 'p', 'v', 'S');
+
+-- Runners are made on demand, and the rules bind them too.
+DO $$ BEGIN PERFORM retention._make_runner(current_user); END $$;
+
+SELECT is_empty(
+    $$SELECT signature FROM routine WHERE has_function_privilege('public', oid, 'EXECUTE')$$,
+    'nothing is executable by PUBLIC'
+);
+SELECT is_empty(
+    $$SELECT relname FROM relation, aclexplode(relacl) WHERE grantee = 0$$,
+    'no table, view or sequence is open to PUBLIC'
+);
+SELECT is_empty(
+    $$SELECT signature FROM routine
+      WHERE prosecdef AND NOT 'search_path=pg_catalog, pg_temp' = ANY (coalesce(proconfig, '{}'))$$,
+    'every definer pins search_path'
+);
+SELECT is_empty(
+    $$SELECT signature FROM routine
+      WHERE pronamespace = 'retention'::regnamespace AND proname !~ '^_' AND obj_description(oid, 'pg_proc') IS NULL$$,
+    'every public routine has a comment'
+);
+SELECT is_empty(
+    $$SELECT relname FROM relation WHERE relname !~ '^_' AND obj_description(oid, 'pg_class') IS NULL$$,
+    'every public view has a comment'
+);
+SELECT is_empty(
+    $$SELECT relname FROM relation WHERE relkind <> 'v' AND relname !~ '^_'$$,
+    'every table is private, behind a view'
+);
+SELECT set_eq(
+    $$SELECT relname::text FROM relation
+      WHERE relkind <> 'v' AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
+    ARRAY['_gate'],
+    'pg_dump keeps every table and sequence but the gate, which CREATE EXTENSION fills'
+);
+
+SELECT finish();
+ROLLBACK;
