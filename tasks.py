@@ -1,0 +1,72 @@
+"""`invoke TASK` in a checkout: the operator's tasks, and those for working on the project."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from invoke.collection import Collection
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import task
+
+import pg_retention.tasks
+from pg_retention import builder
+
+CHECKOUT = Path(__file__).parent
+LINTERS = (
+    ("ruff", "check", "."),
+    ("ruff", "format", "--check", "."),
+    ("mypy",),
+    ("mypy", "--python-version", "3.9", "plpython"),
+    ("sqlfluff", "lint", "--processes", "0", "--disable-progress-bar", "."),
+)
+
+
+def _run_all(*commands: tuple[str, ...], pg_config: str = "") -> None:
+    """Run each Python module, whether or not an earlier one fails, and then fail if any did."""
+    environment = os.environ | ({"PG_CONFIG": pg_config} if pg_config else {})
+    failed = []
+    for command in commands:
+        print("==", *command, flush=True)
+        if subprocess.call([sys.executable, "-m", *command], cwd=CHECKOUT, env=environment):
+            failed.append(" ".join(command))
+    if failed:
+        raise Exit("\n  ".join(["failed:", *failed]))
+
+
+@task
+def lint(context: Context) -> None:
+    """Run ruff, mypy and sqlfluff."""
+    _run_all(*LINTERS)
+
+
+@task(
+    auto_shortflags=False,
+    help={
+        "pg_config": "The pg_config of the PostgreSQL to test on (default: $PG_CONFIG, or PATH).",
+        "server_only": "Leave out the linters and the packaging tests, which no server affects.",
+    },
+)
+def test(context: Context, pg_config: str = "", server_only: bool = False) -> None:
+    """Run the linters, then pytest, which also drives pg_prove and plpgsql_check."""
+    pytest = ("pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
+    if server_only:
+        _run_all((*pytest, "-m", "not packaging"), pg_config=pg_config)
+    else:
+        _run_all(*LINTERS, pytest, pg_config=pg_config)
+
+
+@task
+def freeze(context: Context) -> None:
+    """Mark this version as released, so that later ones get an update script from it."""
+    if context.config.run.dry:
+        return
+    try:
+        builder.freeze()
+    except builder.BuildError as error:
+        raise Exit(str(error)) from None
+    print(f"Froze {builder.version()} in sql/releases.json.")
+
+
+namespace = Collection(*pg_retention.tasks.namespace.tasks.values(), lint, test, freeze)
