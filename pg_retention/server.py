@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from pg_retention.errors import Failure
 if TYPE_CHECKING:
     import psycopg
     from psycopg.abc import Buffer
+    from psycopg.errors import Diagnostic
 
 Row = dict[str, Any]
 
@@ -21,7 +22,7 @@ class Server:
     def __init__(self, connection: psycopg.Connection[Row]) -> None:
         self.connection = connection
         self.database = connection.info.dbname
-        self.on_notice = output.notice
+        self.on_notice: Callable[[Diagnostic], None] = output.notice
         connection.add_notice_handler(lambda notice: self.on_notice(notice))
 
     def execute(self, statement: str, *parameters: object) -> psycopg.Cursor[Row]:

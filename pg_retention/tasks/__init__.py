@@ -2,15 +2,19 @@
 
 from invoke.collection import Collection
 
+from pg_retention.tasks.declaring import apply, policies
 from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import install
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
 from pg_retention.tasks.purging import plan, purge, rotate
 from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
+from pg_retention.tasks.touring import demo
 
 __all__ = [
+    "apply",
     "audit",
+    "demo",
     "doctor",
     "hold",
     "hold_table",
@@ -21,6 +25,7 @@ __all__ = [
     "partitions",
     "pause",
     "plan",
+    "policies",
     "purge",
     "release",
     "resume",

@@ -1,0 +1,145 @@
+"""Applying a policy file, and printing one."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from pg_retention import output
+from pg_retention.errors import Failure
+from pg_retention.policy_file import declarations, environment, reading, writing
+from pg_retention.policy_file.changes import Change
+from pg_retention.server import connect
+from pg_retention.tasks.base import command, is_dry
+
+if TYPE_CHECKING:
+    from pg_retention.policy_file.applying import Outcome
+
+COUNT_SECONDS = 5
+
+
+@command(
+    file="The TOML file.",
+    confirm="Apply every change, in one transaction. No row is removed until a purge.",
+    drop_missing="Drop the policies, subjects and links that the file lacks.",
+    env_file="A .env file with periods. The real environment comes first.",
+    env_prefix="How the variables' names begin. By default RETENTION_.",
+    count_seconds=f"The time allowed for counting rows. By default {COUNT_SECONDS}; 0 skips it.",
+)
+def apply(
+    context: Context,
+    file: str,
+    confirm: bool = False,
+    approval: str | None = None,
+    drop_missing: bool = False,
+    env_file: str | None = None,
+    env_prefix: str = "RETENTION_",
+    count_seconds: int = COUNT_SECONDS,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Show what a policy file would change; with --confirm, apply it: apply FILE."""
+    from pg_retention.policy_file import applying
+
+    document = reading.load(file)
+    with connect(dsn) as server:
+        declared = reading.declarations(document, declarations.signatures(server))
+        variables = environment.overlay(declared, env_file, env_prefix)
+        for name, hint in variables.unmatched.items():
+            output.warn(f"{name} matches no policy or setting", hint=hint)
+        request = applying.Request(declared, approval, drop_missing, variables.enabled)
+        outcome = applying.preview(server, request, count_seconds)
+        unapproved = [change.name for change in outcome.changes if change.needs_approval]
+        confirmed = confirm and not is_dry(context)
+        if not json:
+            _show(outcome, variables)
+        if confirmed and not unapproved:
+            applying.commit(server, request)
+    applied = confirmed and not unapproved
+    if json:
+        output.json_value(
+            {
+                "applied": applied,
+                "changes": [asdict(change) for change in outcome.changes],
+                "missing": [{"object": kind, "name": name} for kind, name in outcome.missing],
+                "variables": variables.used,
+                "unmatched_variables": [*variables.unmatched],
+            }
+        )
+    if confirmed and unapproved:
+        raise Failure(
+            f"nothing was applied, since an approval is needed for: {', '.join(unapproved)}",
+            detail="Such a change may remove more than before.",
+            hint="Add --approval with the reference of the decision.",
+        )
+    if not json:
+        output.say(_verdict(outcome, applied))
+
+
+def _show(outcome: Outcome, variables: environment.Environment) -> None:
+    for name, effect in variables.used.items():
+        output.say(f"From {name}: {effect}.")
+    if outcome.changes:
+        output.table([_as_row(change) for change in outcome.changes])
+        output.say()
+    for kind, name in outcome.missing:
+        output.say(f"Not in the file, and kept (--drop-missing drops it): {kind} {name}")
+
+
+def _as_row(change: Change) -> dict[str, object]:
+    old, new = change.before or {}, change.after or {}
+    if change.object == "setting":
+        details = [f"{old.get('value', '(default)')} -> {new.get('value', '(default)')}"]
+    elif old and new:
+        details = [
+            f"{key}: {_spelled(old.get(key))} -> {_spelled(new.get(key))}"
+            for key in new | old
+            if old.get(key) != new.get(key)
+        ]
+    else:
+        keys = ("type", "action", "keep", "keep_newest", "keep_as_long_as", "expires_at")
+        details = [f"{key}: {_spelled(new[key])}" for key in keys if key in new]
+    return {
+        "change": change.change,
+        "object": f"{change.object} {change.name}",
+        "details": "; ".join(details + ["needs approval"] * change.needs_approval),
+        "expired_now": change.expired_before,
+        "expired_then": change.expired_after,
+    }
+
+
+def _spelled(value: object) -> str:
+    return "(none)" if value is None else output.cell("", value)
+
+
+def _verdict(outcome: Outcome, applied: bool) -> str:
+    made = output.count(sum(c.change != "affected" for c in outcome.changes), "change")
+    if not outcome.changes:
+        return "Nothing to change."
+    if applied:
+        return f"Applied {made}. No row is removed until the next purge."
+    needs = " --approval REFERENCE" * any(change.needs_approval for change in outcome.changes)
+    return f"Nothing was changed. To apply {made}, add --confirm{needs}."
+
+
+@command(toml="Print the settings, subjects, links and policies as a file for `apply`.")
+def policies(
+    context: Context, toml: bool = False, dsn: str | None = None, json: bool = False
+) -> None:
+    """List the policies, or print them as a policy file."""
+    if toml and json:
+        raise Failure("--toml and --json cannot be used together")
+    with connect(dsn) as server:
+        if toml:
+            print(writing.as_toml(declarations.current(server)), end="", flush=True)
+            return
+        rows = server.rows("SELECT * FROM retention.policies ORDER BY name")
+    if not json:
+        rows = [
+            row
+            | {"arguments": "; ".join(f"{k}: {_spelled(v)}" for k, v in row["arguments"].items())}
+            for row in rows
+        ]
+    output.show(rows, json, empty="No policies.", columns="name type target arguments")

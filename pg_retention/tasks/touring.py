@@ -1,0 +1,70 @@
+"""A tour of an example, through the real tasks, on a cluster of its own."""
+
+import shlex
+
+from invoke.context import Context
+from invoke.tasks import Task
+
+from pg_retention import output
+from pg_retention.errors import Failure, suggestion
+from pg_retention.examples import EXAMPLES, Example
+from pg_retention.server import connect
+from pg_retention.tasks.base import Body, command
+from pg_retention.tasks.declaring import apply
+from pg_retention.tasks.holding import hold
+from pg_retention.tasks.looking import audit, partitions
+from pg_retention.tasks.monitoring import status
+from pg_retention.tasks.purging import plan, purge
+
+
+@command(
+    changes=True,
+    example="platform (the default) or operations.",
+    keep="Leave the cluster running, and print how to connect.",
+    pg_config="The pg_config of the PostgreSQL to run. By default $PG_CONFIG, or the one on PATH.",
+)
+def demo(
+    context: Context, example: str = "platform", keep: bool = False, pg_config: str | None = None
+) -> None:
+    """Try it on sample tables in a throwaway cluster. Touches no existing one."""
+    from pg_retention.cluster import Cluster
+
+    if example not in EXAMPLES:
+        raise Failure(f'there is no example "{example}"', hint=suggestion(example, EXAMPLES))
+    output.say(f"Starting a throwaway cluster with the {example} example.")
+    with Cluster(pg_config) as cluster:
+        dsn = cluster.dsn()
+        with connect(dsn, check_extension=False) as server:
+            server.execute("SET client_min_messages = warning")
+            server.execute("CREATE EXTENSION pg_retention CASCADE")
+            EXAMPLES[example].create_tables(server)
+        _tour(context, EXAMPLES[example], dsn)
+        output.say()
+        if keep:
+            cluster.keep()
+            output.say("The cluster is still running. To look around, and to remove it:")
+            output.say(f"  {cluster.psql_command()}")
+            output.say(f"  pg-retention holds --dsn {shlex.quote(dsn)}")
+            output.say(f"  {cluster.removal_command()}")
+    if not keep:
+        output.say("The cluster is gone. With --keep it stays, for a look around in psql.")
+
+
+def _tour(context: Context, example: Example, dsn: str) -> None:
+    def step(comment: str, task: Task[Body], *positional: str, **options: str | int) -> None:
+        words = ["pg-retention", task.__name__, *positional]
+        for name, value in options.items():
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        print(f"\n# {comment}\n$ {shlex.join(words)}", flush=True)
+        task(context, *positional, dsn=dsn, **options)
+
+    step("Declare the policies.", apply, str(example.policy_file), confirm=True)
+    held = (example.kind, example.subject_id)
+    step("Put one subject on legal hold.", hold, *held, reason="LIT-7", actor="legal")
+    step("See what has expired, and what the hold keeps.", plan)
+    step("Remove it.", purge, confirm=True, yes=True)
+    step("The audit says whose rows went.", audit, limit=5)
+    step("Nothing of the held subject did.", audit, kind=example.kind, subject=example.subject_id)
+    if example.name == "platform":
+        step("Old months are gone, except for held rows; the coming ones are ready.", partitions)
+    step("Is every policy keeping up?", status)
