@@ -50,6 +50,7 @@ _CONDITIONS = {
     "55P03": "lock not available",
     "58": "system error",
     "P0": "exception raised",
+    "RT004": "set_to gives a new value each time, so the policy needs a stamp",
 }
 
 

@@ -41,3 +41,12 @@ def is_true(condition: str) -> str:
 def not_true(condition: str) -> str:
     """Negate, taking NULL for false."""
     return {TRUE: FALSE, FALSE: TRUE}.get(condition, f"({condition}) IS NOT TRUE")
+
+
+def operator(schema: str, symbol: str) -> str:
+    """Name the operator in full: off the search path, citext would compare as text."""
+    return symbol if schema == "pg_catalog" else f"OPERATOR({schema}.{symbol})"
+
+
+def columns(alias: str, names: Iterable[str]) -> str:
+    return ", ".join(f"{alias}.{identifier(name)}" for name in names)

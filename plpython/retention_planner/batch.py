@@ -1,0 +1,244 @@
+"""The statements of one batch. Delete, clear, group and keep-newest differ only in their parts."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from . import windows
+from .candidates import (
+    RANK,
+    candidates,
+    expired,
+    given_candidates,
+    group_key,
+    in_groups,
+    is_surplus,
+    new_statement,
+    ranked,
+)
+from .catalog import Json
+from .changes import RACED, Change
+from .effects import subject_field
+from .errors import Refusal
+from .progress import Progress
+from .rowsets import MATCHED, Statement, among, fetched
+from .scene import Scene
+from .sql import FALSE, TRUE, all_of, columns, identifier, is_true, literal, not_true, operator
+from .verdicts import Verdict, judge
+from .windows import Window
+
+
+def survey(facts: Json) -> dict[str, Any]:
+    """What to find out before the first batch."""
+    scene = Scene(facts)
+    clock = scene.policy.clock
+    return {
+        "implausible": clock and clock.implausible(scene.table.name),
+        "ordered_scan": windows.ordered_scan(scene),
+        **scene.needs(),
+    }
+
+
+def approach(
+    facts: Json, progress: Json, plan: Json | None, layout: Json, batch_size: int | None
+) -> dict[str, Any]:
+    """How to lock the tables and find the end of the next window."""
+    scene = Scene(facts)
+    state = windows.begun(scene, Progress.of(progress), plan, layout)
+    return {
+        "progress": asdict(state),
+        "lock_tables": _lock_tables(scene),
+        "search": windows.search(scene, state, batch_size, layout),
+        **scene.needs(),
+    }
+
+
+def for_window(
+    facts: Json, progress: Json, layout: Json, batch_size: int | None, found: Json | None
+) -> dict[str, Any]:
+    scene, state = Scene(facts), Progress.of(progress)
+    window = windows.next_window(scene, state, batch_size, layout, found)
+    summary = {"end": window.end, "tie": window.tie}
+    return {"window": summary, **statements(scene, window, state, batch_size)}
+
+
+def for_key(facts: Json, key: str) -> dict[str, Any]:
+    """The batch for one key of a keep-newest policy. It waits for no row."""
+    scene = Scene(facts)
+    per = [scene.table.column(name) for name in scene.policy.per]
+    values = _key_values(key, len(per)) if len(per) > 1 else [key]
+    tests = [
+        f"{column.expression.sql} {operator(column.operators, '=')} {literal(value)}::{column.type}"
+        for column, value in zip(per, values)
+    ]
+    window = Window(all_of(*tests), None, tie=True)
+    state = Progress(skip_locked=True, size=10_000)
+    return {
+        "lock_tables": _lock_tables(scene),
+        "key": [{"type": column.type, "value": value} for column, value in zip(per, values)],
+        **statements(scene, window, state, None, limited=False),
+    }
+
+
+def _key_values(key: str, count: int) -> list[str]:
+    try:
+        values = json.loads(key, parse_int=str, parse_float=str)
+    except ValueError:
+        values = None
+    if not isinstance(values, list) or [type(value) for value in values] != [str] * count:
+        raise Refusal(
+            f"the key of this policy has {count} columns",
+            hint='Pass a JSON array with a string or a number for each, such as ["acme", 17].',
+        )
+    return values
+
+
+def samples(facts: Json) -> dict[str, Any]:
+    """A batch over the whole table, to be shown or checked rather than run."""
+    scene = Scene(facts)
+    window = Window(TRUE if scene.policy.keep_newest else expired(scene), None)
+    return {"lock_tables": _lock_tables(scene), **statements(scene, window, Progress(), None)}
+
+
+def _lock_tables(scene: Scene) -> str:
+    names = ", ".join(table.name for table in scene.changed_tables)
+    return f"LOCK TABLE {names} IN ROW EXCLUSIVE MODE"
+
+
+def statements(
+    scene: Scene, window: Window, progress: Progress, batch_size: int | None, limited: bool = True
+) -> dict[str, Any]:
+    """Up to four statements, each with a snapshot newer than the last one's locks."""
+    policy, table = scene.policy, scene.table
+    narrowed = window.condition
+    if progress.skipped_groups:
+        skipped = ", ".join(map(literal, progress.skipped_groups))
+        narrowed = all_of(narrowed, f"{group_key(scene)} NOT IN ({skipped})")
+    subject = scene.audited_subject(table)
+    loses_subject = bool(subject and set(subject.id.columns) & set(policy.overwritten))
+    # One statement is safe where the row alone decides: PostgreSQL retests a row that changes.
+    row_decides = not (scene.steps or scene.covering_owners(table) or policy.keep_newest)
+    skip_locked = progress.skip_locked and scene.can_lock
+    batch: dict[str, Any] = {}
+    statement = new_statement(scene)
+    change = Change(statement, scene)
+    subjects_from = None
+    if row_decides and not skip_locked and not loses_subject:
+        where = all_of(narrowed, not_true(scene.matched(table)))
+        if policy.group_by:
+            going = judge(statement, scene, candidates(statement, scene, narrowed)).going
+            retest = all_of(is_true(expired(scene)), not_true(scene.matched(table)))
+            where = all_of(fetched(table, going), retest)
+    else:
+        batch["pick"] = _pick(
+            scene, window, narrowed, progress.rows(batch_size), progress, skip_locked
+        )
+        also = subject_field(scene, table) if loses_subject else ()
+        verdict = judge(statement, scene, given_candidates(statement, scene, also))
+        if verdict.relied_on:
+            batch["lock"] = _lock(scene)
+            change.abort_if(f"{_signature(verdict)} <> ($1 ->> 'signature')::numeric", RACED)
+        where = fetched(table, verdict.going)
+        subjects_from = verdict.going if loses_subject else None
+    if policy.type == "clear":
+        change.clear(where, subjects_from)
+    else:
+        change.delete(where)
+    can_swell = (
+        not window.counted or policy.group_by or len(scene.changed_tables) > 1 or scene.steps
+    )
+    can_shrink = progress.rows(batch_size) > 1 or (window.tie and progress.walk == "clock")
+    most_rows = (
+        (batch_size or 2 * progress.budget) if limited and can_swell and can_shrink else None
+    )
+    batch["change"] = change.text(most_rows=most_rows, sum_subjects=progress.sum_subjects)
+    if policy.group_by:
+        batch["remnants"] = _remnants(scene)
+    # No key makes the writer of such a child wait for our lock on its parent.
+    keyless = {oid for step in scene.steps if not step.edge.is_key for oid in step.target.family}
+    return {
+        **batch,
+        "keyless_children": sorted(keyless),
+        "group_tables": sorted(table.family) if policy.group_by else [],
+        **scene.needs(),
+    }
+
+
+def _pick(
+    scene: Scene, window: Window, narrowed: str, size: int, progress: Progress, skip_locked: bool
+) -> str:
+    """Lock the window's candidates, and return them as a retention._picked."""
+    statement, table = new_statement(scene), scene.table
+    surplus = "0"
+    if scene.policy.keep_newest:
+        wanted, surplus = _versions(statement, scene, window, size, progress.staying)
+    elif scene.policy.group_by:
+        wanted = {"UPDATE": fetched(table, candidates(statement, scene, narrowed))}
+    else:
+        # Rows that plainly stay are left unlocked, since the application may be using them.
+        referenced = [
+            f"NOT {statement.has_related(step)}"
+            for step in scene.steps_that("protect")
+            if step.source is table
+        ]
+        mode = "NO KEY UPDATE" if scene.policy.type == "clear" else "UPDATE"
+        wanted = {mode: all_of(narrowed, not_true(scene.matched(table)), *referenced)}
+    locks, counts = [], []
+    for mode, condition in wanted.items():
+        scan = statement.scan(table, condition)
+        locking = f"FOR {mode} OF t{' SKIP LOCKED' if skip_locked else ''}"
+        locks.append(f"SELECT * FROM (SELECT t.tableoid, t.ctid {scan} {locking}) AS t")
+        counts.append(f"(SELECT count(*) {scan})")
+    skipped = f"{' + '.join(counts)} - count(*)" if skip_locked else "0"
+    return statement.text(
+        "SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid),"
+        f" ({skipped})::bigint, {surplus}::bigint FROM ({' UNION ALL '.join(locks)}) AS t"
+    )
+
+
+def _versions(
+    statement: Statement, scene: Scene, window: Window, size: int, staying: int
+) -> tuple[dict[str, str], str]:
+    """Surplus versions, and the newest of their keys: losing one of those would leave too few."""
+    policy, table = scene.policy, scene.table
+    ranks = ranked(statement, scene, window.condition)
+    unheld = TRUE if scene.matched(table) == FALSE else f"NOT t.{MATCHED}"
+    select = statement.subset(table, ranks, is_surplus(scene), unheld)
+    if window.tie:
+        order = ", ".join(filter(None, [columns("t", policy.per), f"t.{RANK} DESC"]))
+        select += f" ORDER BY {order} OFFSET {staying} LIMIT {size}"
+    surplus = statement.add("surplus", select)
+    same_key = f"EXISTS (SELECT FROM {surplus})"
+    if policy.per:
+        equals = operator(table.column(policy.per[0]).operators, "=")
+        same_key = among(surplus, policy.per, equals=equals)
+    is_newest = f"t.{RANK} <= {policy.keep_newest}"
+    newest = statement.add("newest", statement.subset(table, ranks, is_newest, same_key))
+    wanted = {"SHARE": fetched(table, newest), "UPDATE": fetched(table, surplus)}
+    return wanted, f"(SELECT count(*) FROM {surplus})"
+
+
+def _lock(scene: Scene) -> str:
+    statement = new_statement(scene)
+    verdict = judge(statement, scene, given_candidates(statement, scene), lock=True)
+    return statement.text(f"SELECT {_signature(verdict)}")
+
+
+def _signature(verdict: Verdict) -> str:
+    """Equal in two statements only if the second relies on no row that the first did not lock."""
+    rows = " UNION ALL ".join(f"SELECT ctid FROM {name}" for name in verdict.relied_on)
+    return f"(SELECT coalesce(sum(hashtidextended(ctid, 0)), 0) FROM ({rows}) AS t)"
+
+
+def _remnants(scene: Scene) -> str:
+    """Those of the groups in $2 that still have a row."""
+    group = [scene.table.column(name) for name in scene.policy.group_by]
+    parts = ["k"] if len(group) == 1 else [f"(k::text[])[{n + 1}]" for n in range(len(group))]
+    fields = [f"{part}::{c.type} AS {identifier(c.name)}" for part, c in zip(parts, group)]
+    keys = f"SELECT {', '.join(fields)} FROM pg_catalog.unnest((SELECT $2)) AS k"
+    return (
+        f"SELECT DISTINCT {group_key(scene)} FROM {scene.table.name} AS t"
+        f" WHERE {in_groups(scene, keys)}"
+    )

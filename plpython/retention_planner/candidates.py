@@ -1,0 +1,113 @@
+"""The rows that a policy's own rule selects, before holds and relations have their say."""
+
+from __future__ import annotations
+
+from .rowsets import GIVEN, IDENTITY, Statement, fetched
+from .scene import Scene
+from .sql import TRUE, all_of, columns, identifier, is_true, not_true, operator
+from .verdicts import in_groups_of
+
+RANK = '"#rank"'
+EXPIRED = '"#expired"'
+
+# A visible row was written after the plan if its xmin lies between the plan's horizon and now. The
+# upper limit keeps frozen rows from before a wraparound out of it.
+_WRITTEN_SINCE_PLAN = (
+    "age(t.xmin) <= (SELECT age(($1 ->> 'horizon')::xid8::xid))"
+    " AND age(t.xmin) > (SELECT age(pg_snapshot_xmax(pg_current_snapshot())::xid))"
+)
+
+
+def new_statement(scene: Scene, *, without_given: bool = False) -> Statement:
+    policy = scene.policy
+    carried = {scene.table: (*policy.group_by, *policy.per)}
+    return Statement(scene, carried, without_given=without_given)
+
+
+def expired(scene: Scene) -> str:
+    return scene.policy.expired(scene.table)
+
+
+def known(names: tuple[str, ...]) -> str:
+    return all_of(*(f"t.{identifier(name)} IS NOT NULL" for name in names))
+
+
+def candidates(
+    statement: Statement, scene: Scene, narrowed: str, also: tuple[str, ...] = ()
+) -> str:
+    """`narrowed` selects, among the rows that pass the row test, those to start from."""
+    policy = scene.policy
+    if policy.keep_newest:
+        return _surplus(statement, scene, ranked(statement, scene, narrowed))
+    if policy.group_by:
+        return _whole_groups(statement, scene, narrowed)
+    return statement.add("candidate", statement.select(scene.table, narrowed, also=also))
+
+
+def everything(scene: Scene) -> str:
+    """The `narrowed` condition for a whole table."""
+    return TRUE if scene.policy.keep_newest else expired(scene)
+
+
+def given_candidates(statement: Statement, scene: Scene, also: tuple[str, ...] = ()) -> str:
+    """The rows that were locked, tested afresh now that they cannot change."""
+    given = fetched(scene.table, GIVEN)
+    if scene.policy.keep_newest:
+        return _surplus(statement, scene, ranked(statement, scene, given))
+    select = statement.select(scene.table, given, is_true(expired(scene)), also=also)
+    return statement.add("candidate", select)
+
+
+def rankable(scene: Scene) -> str:
+    policy = scene.policy
+    return all_of(policy.applies(scene.table), known(policy.per + policy.order_by))
+
+
+def ranked(statement: Statement, scene: Scene, narrowed: str) -> str:
+    policy = scene.policy
+    order = dict.fromkeys(policy.order_by + (scene.table.primary_key or IDENTITY))
+    newest_first = ", ".join(f"t.{identifier(name)} DESC" for name in order)
+    partition = f"PARTITION BY {columns('t', policy.per)} " if policy.per else ""
+    also = (
+        f"row_number() OVER ({partition}ORDER BY {newest_first}) AS {RANK}",
+        f"{is_true(policy.old_enough)} AS {EXPIRED}",
+    )
+    return statement.add(
+        "ranked", statement.select(scene.table, narrowed, rankable(scene), also=also)
+    )
+
+
+def is_surplus(scene: Scene) -> str:
+    return f"t.{RANK} > {scene.policy.keep_newest} AND t.{EXPIRED}"
+
+
+def _surplus(statement: Statement, scene: Scene, ranks: str) -> str:
+    return statement.add("candidate", statement.subset(scene.table, ranks, is_surplus(scene)))
+
+
+def group_key(scene: Scene) -> str:
+    """The row's group as one text, to carry it from one statement to the next."""
+    parts = [f"t.{identifier(name)}::text" for name in scene.policy.group_by]
+    return parts[0] if len(parts) == 1 else f"ARRAY[{', '.join(parts)}]::text"
+
+
+def in_groups(scene: Scene, keys: str) -> str:
+    """True where the row `t` is in one of the groups that the query `keys` lists."""
+    pairs = [
+        f"{column.expression.sql} {operator(column.operators, '=')} s.{identifier(column.name)}"
+        for column in map(scene.table.column, scene.policy.group_by)
+    ]
+    return f"EXISTS (SELECT FROM ({keys}) AS s WHERE {all_of(*pairs)})"
+
+
+def _whole_groups(statement: Statement, scene: Scene, narrowed: str) -> str:
+    table, names = scene.table, scene.policy.group_by
+    keys = f"SELECT {columns('t', names)} {statement.scan(table, narrowed, known(names))}"
+    # With no horizon in $1, the test for late writes is NULL and keeps nothing.
+    may_go = all_of(is_true(expired(scene)), not_true(_WRITTEN_SINCE_PLAN))
+    members = statement.add(
+        "member", statement.select(table, in_groups(scene, keys), also=[f"{may_go} AS {EXPIRED}"])
+    )
+    keeping = f"(SELECT * FROM {members} WHERE NOT {EXPIRED})"
+    whole = statement.subset(table, members, f"t.{EXPIRED}", not_true(in_groups_of(scene, keeping)))
+    return statement.add("candidate", whole)

@@ -1,0 +1,155 @@
+"""The facts that SQL gathers about a policy's tables, as typed values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import UNDEFINED_COLUMN, WRONG_STATE, Refusal
+from .expressions import Expression
+from .sql import identifier
+
+Json = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    # The type under any domain, without its modifier.
+    type: str
+    declared_type: str
+    operators: str
+    collation: str | None
+    not_null: bool
+    generated: bool
+
+    @property
+    def expression(self) -> Expression:
+        sql = f"t.{identifier(self.name)}"
+        return Expression(sql, self.type, self.operators, self.name, {self.name: self.type})
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    oid: int
+    name: str
+    kind: str
+    columns: Mapping[str, Column]
+    primary_key: tuple[str, ...]
+    # The commands that a rule rewrites.
+    rules: tuple[str, ...]
+    # Whether a BEFORE DELETE trigger could keep a row.
+    can_veto: bool
+    # The top of its partition tree, or itself.
+    root: int
+    # Itself and every table whose rows a scan of it returns.
+    family: frozenset[int]
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            raise Refusal(
+                f'column "{name}" of table {self.name} does not exist',
+                hint=f"Its columns are: {', '.join(self.columns)}.",
+                sqlstate=UNDEFINED_COLUMN,
+            )
+        return self.columns[name]
+
+    def check_fits(self, expression: Expression, declare_again: str) -> None:
+        for name, declared in expression.columns.items():
+            if name not in self.columns or self.columns[name].type != declared:
+                raise Refusal(
+                    f'column "{name}" of table {self.name} is gone or has changed its type',
+                    hint=f"Declare the {declare_again} again.",
+                    sqlstate=WRONG_STATE,
+                )
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A table named in a declaration: what the name means now, and what it meant then."""
+
+    name: str
+    oid: int | None
+    declared_oid: int | None
+
+    @property
+    def is_stale(self) -> bool:
+        return self.oid is None or self.declared_oid not in (None, self.oid)
+
+    def refusal(self, hint: str) -> Refusal:
+        what = "was dropped or renamed" if self.oid is None else "was replaced by another table"
+        return Refusal(f"table {self.name} {what}", hint=hint, sqlstate=WRONG_STATE)
+
+
+@dataclass(frozen=True)
+class Subject:
+    table: Binding
+    kind: str
+    id: Expression
+    audit: bool
+    author: str
+
+
+class Catalog:
+    def __init__(self, facts: Json) -> None:
+        self.tables = tables_of(facts["tables"])
+        self.keys: list[Json] = facts["keys"]
+        self.links: list[Json] = facts["links"]
+        self.policies: list[Json] = facts["policies"]
+        self.subjects = [
+            Subject(
+                Binding(**s["table"]), s["kind"], Expression.of(s["id"]), s["audit"], s["author"]
+            )
+            for s in facts["subjects"]
+        ]
+        self.held_kinds = frozenset(facts["held_kinds"])
+        self.held_tables = [Binding(**table) for table in facts["held_tables"]]
+        # For each author, the roles whose rights it has.
+        self.rights: Mapping[str, list[str]] = facts["rights"]
+
+    def scope(self, binding: Binding) -> frozenset[int]:
+        """Every table whose rows a declaration could be about, under either meaning of its name."""
+        tables = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
+        return frozenset().union(*(table.family for table in tables if table))
+
+    def subjects_of(self, table: Table) -> list[Subject]:
+        found = [s for s in self.subjects if self.scope(s.table) & table.family]
+        for subject in found:
+            if subject.table.is_stale:
+                raise subject.table.refusal("Declare its subjects again, or drop them.")
+        return found
+
+
+def tables_of(facts: list[Json]) -> dict[int, Table]:
+    by_oid = {fact["oid"]: fact for fact in facts}
+    children = defaultdict(list)
+    for fact in facts:
+        for parent in fact["parents"]:
+            children[parent].append(fact["oid"])
+
+    def family(oid: int) -> frozenset[int]:
+        return frozenset({oid}).union(*map(family, children[oid]))
+
+    # Partitions share their root's columns, which are sent once.
+    columns = {
+        fact["oid"]: {column["name"]: Column(**column) for column in fact["columns"]}
+        for fact in facts
+        if fact["root"] == fact["oid"]
+    }
+    tables = {}
+    for oid, fact in by_oid.items():
+        members = family(oid)
+        tables[oid] = Table(
+            oid=oid,
+            name=fact["name"],
+            kind=fact["kind"],
+            columns=columns[fact["root"]],
+            primary_key=tuple(by_oid[fact["root"]]["primary_key"]),
+            rules=tuple(fact["rules"]),
+            can_veto=any(by_oid[member]["can_veto"] for member in members),
+            root=fact["root"],
+            family=members,
+        )
+    return tables

@@ -1,0 +1,174 @@
+"""The one statement of a batch that changes rows, and returns what it did for the audit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .candidates import group_key
+from .catalog import Table
+from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, own_action, set_to_null, subject_field
+from .graph import components
+from .rowsets import Statement, among_any, fetched
+from .scene import Scene
+from .sql import FALSE, any_of, columns, identifier, is_true, literal, not_true
+from .verdicts import is_checked_on_delete, sole_route
+
+# SQLSTATEs with which a statement takes itself back.
+TOO_MANY_ROWS = "RT002"
+RACED = "RT003"
+NEVER_CLEAN = "RT004"
+
+_UNSAFE = '"#unsafe"'
+_ID_ARRAYS = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
+
+
+class Change:
+    def __init__(self, statement: Statement, scene: Scene) -> None:
+        self._statement, self._scene = statement, scene
+        self._effects: list[Effect] = []
+        # Conditions under which the whole statement is undone, in the order they are tested.
+        self._aborts: list[tuple[str, str]] = []
+
+    def abort_if(self, condition: str, sqlstate: str) -> None:
+        self._aborts.append((condition, sqlstate))
+
+    def clear(self, where: str, subjects_from: str | None = None) -> None:
+        """`subjects_from` has the rows as they were, for when the subject id is overwritten."""
+        scene, table, policy = self._scene, self._scene.table, self._scene.policy
+        values = dict.fromkeys(policy.columns, "NULL")
+        values |= {name: policy.replacement(table, name) for name in policy.set_to}
+        if policy.stamp:
+            values[policy.stamp] = "now()"
+        assignments = ", ".join(f"{identifier(name)} = {value}" for name, value in values.items())
+        returned, source = list(subject_field(scene, table)), ""
+        if subjects_from:
+            returned, source = [f"s.{SUBJECT}"], f" FROM {subjects_from} AS s"
+            where = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
+        if policy.set_to:
+            returned.append(f"{is_true(policy.uncleared(table))} AS {_UNSAFE}")
+        rows = self._statement.add(
+            "cleared",
+            f"UPDATE {table.name} AS t SET {assignments}{source} WHERE {where}"
+            f" RETURNING {', '.join(returned) or 'true'}",
+        )
+        if policy.set_to:
+            self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", NEVER_CLEAN)
+        self._effects.append(Effect(table, "clear", rows))
+
+    def delete(self, where: str) -> None:
+        """Children go by what their parents' DELETE returned, so a vetoed parent keeps them.
+
+        The foreign keys' own triggers fire when the statement ends, and find nothing left.
+        """
+        statement, scene = self._statement, self._scene
+        cascades = scene.steps_that("cascade")
+        removed = [(scene.table, self._delete_from(scene.table, where, own_action(scene)))]
+        for component in components([scene.table], cascades):
+            arrivals = [
+                (step.target, statement.related(step, rows))
+                for step in cascades
+                for table, rows in removed
+                if step.target in component and step.source is table
+            ]
+            starts = {
+                table: [
+                    statement.select(table, test) for target, test in arrivals if target is table
+                ]
+                for table in component
+            }
+            cycle = statement.close_cycle(starts, cascades)
+            if cycle:
+                arrivals = [(table, fetched(table, rows)) for table, rows in cycle.items()]
+            removed += [(t, self._delete_from(t, test, "cascade")) for t, test in arrivals]
+            for table, rows in cycle.items():
+                if table.can_veto:
+                    # Rows below a vetoed one were chosen before the trigger had its say.
+                    vetoed = not_true(among_any(table, removed))
+                    self.abort_if(f"EXISTS (SELECT FROM {rows} AS t WHERE {vetoed})", RACED)
+        self._effects += set_to_null(statement, scene, removed)
+
+    def _delete_from(self, table: Table, where: str, action: str) -> str:
+        statement, scene = self._statement, self._scene
+        returned = list(subject_field(scene, table))
+        if scene.steps or scene.policy.group_by:
+            returned.append(statement.key_fields(table))
+        route, unsafe = sole_route(scene, table), FALSE
+        if route and is_checked_on_delete(scene, table):
+            unsafe = is_true(any_of(scene.matched(table), scene.still_kept(route)))
+        if unsafe != FALSE:
+            returned.append(f"{unsafe} AS {_UNSAFE}")
+        reached_again = table is scene.table and action == "cascade"
+        if reached_again:
+            returned.append(f"{in_own_turn(scene)} AS {OWN_TURN}")
+        rows = statement.add(
+            "deleted",
+            f"DELETE FROM {table.name} AS t WHERE {where} RETURNING {', '.join(returned) or 'true'}",
+        )
+        if unsafe != FALSE:
+            self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", RACED)
+        if reached_again:
+            self._effects += [
+                Effect(table, "delete", f"(SELECT * FROM {rows} WHERE {OWN_TURN})"),
+                Effect(table, action, f"(SELECT * FROM {rows} WHERE NOT {OWN_TURN})"),
+            ]
+        else:
+            self._effects.append(Effect(table, action, rows))
+        return rows
+
+    def text(self, *, most_rows: int | None, sum_subjects: bool) -> str:
+        """Return rows of retention._change, unless more than `most_rows` would change."""
+        aborts = list(self._aborts)
+        if most_rows:
+            # Sets are read on demand, so this stops the deleting as soon as the limit is passed.
+            every_row = " UNION ALL ".join(f"SELECT FROM {e.rows} AS t" for e in self._effects)
+            aborts.insert(0, (f"EXISTS ({every_row} OFFSET {most_rows})", TOO_MANY_ROWS))
+        by_audit_row: dict[tuple[Table, str], list[str]] = {}
+        for effect in self._effects:
+            by_audit_row.setdefault((effect.table, effect.action), []).append(effect.rows)
+        reports = [
+            self._report(table, action, sets, sum_subjects)
+            for (table, action), sets in by_audit_row.items()
+        ]
+        if self._scene.policy.group_by:
+            reports.append(self._removed_groups(self._effects[0].rows))
+        final = "SELECT * FROM (\n" + "\nUNION ALL ".join(reports) + "\n) AS changes"
+        if aborts:
+            cases = " ".join(f"WHEN {test} THEN '{sqlstate}'" for test, sqlstate in aborts)
+            final += f" WHERE (SELECT retention._abort_batch(CASE {cases} END))"
+        return self._statement.text(final)
+
+    def _report(self, table: Table, action: str, sets: Sequence[str], sum_subjects: bool) -> str:
+        subject = self._scene.audited_subject(table)
+        field = SUBJECT if subject else ""
+        rows = "(" + " UNION ALL ".join(f"SELECT {field} FROM {s} AS t" for s in sets) + ") AS t"
+        affected, arrays = "count(*)", {}
+        if subject:
+            element = _ID_ARRAYS.get(self._scene.subject_id(subject, table).type, "text")
+            arrays[element] = f"pg_catalog.array_agg({SUBJECT}::{element})"
+            if sum_subjects:
+                rows = f"(SELECT {SUBJECT}, count(*) AS n FROM {rows} GROUP BY 1) AS t"
+                affected, arrays["counts"] = "sum(n)::bigint", "pg_catalog.array_agg(n)"
+        name, kind = self._scene.name_of(table), subject.kind if subject else None
+        return (
+            f"{_change_row(name, action, affected, kind, arrays)} FROM {rows} HAVING count(*) > 0"
+        )
+
+    def _removed_groups(self, rows: str) -> str:
+        """Not for the audit: the executor checks that nothing is left of these groups."""
+        keys = {"text": f"pg_catalog.array_agg({group_key(self._scene)})"}
+        groups = f"(SELECT DISTINCT {columns('t', self._scene.policy.group_by)} FROM {rows} AS t)"
+        return f"{_change_row('', 'groups', 'count(*)', None, keys)} FROM {groups} AS t"
+
+
+def _change_row(
+    target: str, action: str, affected: str, kind: str | None, arrays: dict[str, str]
+) -> str:
+    fields = [
+        f"{literal(target)}::text",
+        f"'{action}'::text",
+        affected,
+        f"{literal(kind) if kind else 'NULL'}::text",
+        *(arrays.get(element, f"NULL::{element}[]") for element in ("uuid", "bigint", "text")),
+        arrays.get("counts", "NULL::bigint[]"),
+    ]
+    return f"SELECT {', '.join(fields)}"

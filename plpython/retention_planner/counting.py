@@ -1,0 +1,121 @@
+"""The plan's query: the verdict that a batch reaches, over a whole table and with no change."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .candidates import candidates, everything, new_statement
+from .catalog import Json
+from .effects import Effect, in_own_turn, own_action, set_to_null
+from .rowsets import Statement, among_any, fetched
+from .scene import Scene
+from .sql import FALSE, TRUE, identifier, literal, not_true
+from .verdicts import HELD, PROTECTED, judge
+
+# Rows that one policy removes are handed to the next, to be left out of its counts. Past this many
+# that would take too much memory, and the next one's counts are marked as estimates.
+MAX_REMEMBERED_ROWS = 5_000_000
+
+_BYTES = '"#bytes"'
+
+
+def effects_of(statement: Statement, scene: Scene, going: str) -> list[Effect]:
+    """Every set of rows that removing `going` would change, each row in one set only."""
+    table, cascades = scene.table, scene.steps_that("cascade")
+    reach = statement.spread("removed", {table: [statement.subset(table, going)]}, cascades)
+    effects: list[Effect] = []
+    earlier: list[tuple[Any, str]] = []
+    for other, rows in reach.items():
+        first_time = not_true(among_any(other, earlier))
+        if other is not table:
+            effects.append(
+                Effect(other, "cascade", f"({statement.subset(other, rows, first_time)})")
+            )
+        elif any(step.target is table for step in cascades):
+            for action, test in (
+                ("delete", in_own_turn(scene)),
+                ("cascade", not_true(in_own_turn(scene))),
+            ):
+                select = statement.select(table, fetched(table, rows), test)
+                effects.append(Effect(table, action, statement.add("removed", select)))
+        else:
+            effects.append(Effect(table, own_action(scene), going))
+        earlier.append((other, rows))
+    return effects + set_to_null(statement, scene, earlier)
+
+
+def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
+    """Return a query for rows of retention._count.
+
+    `after_others` leaves out the rows in $3 and $4; `remember` returns the rows that would go.
+    """
+    scene = Scene(facts)
+    policy, table = scene.policy, scene.table
+    statement = new_statement(scene, without_given=after_others)
+    sizes = [
+        f"coalesce(pg_column_size(t.{identifier(c)}), 0)" for c in (*policy.columns, *policy.set_to)
+    ]
+    also = (f"{' + '.join(sizes)} AS {_BYTES}",) if sizes else ()
+    verdict = judge(statement, scene, candidates(statement, scene, everything(scene), also))
+    own, *others = effects_of(statement, scene, verdict.going)
+
+    def row(effect: Effect, affected: str, *rest: str) -> str:
+        remembered = "NULL::oid[], NULL::tid[]"
+        source = ""
+        if remember and effect.action in ("delete", "cascade"):
+            rows = f"SELECT tableoid, ctid FROM {effect.rows} AS t LIMIT {MAX_REMEMBERED_ROWS}"
+            remembered = "gone.*"
+            source = (
+                ", (SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid)"
+                f" FROM ({rows}) AS t) AS gone"
+            )
+        fields = ", ".join(f"({value})::bigint" for value in (affected, *rest))
+        return (
+            f"SELECT {literal(scene.name_of(effect.table))}::text, {effect.table.oid}::oid,"
+            f" '{effect.action}'::text, counts.*, {remembered}"
+            f" FROM (SELECT {fields}{f' FROM {verdict.judged} AS t' if effect is own else ''})"
+            f" AS counts{source}"
+        )
+
+    def count(rows: str) -> str:
+        return f"SELECT count(*) FROM {rows} AS t"
+
+    held = f"count(*) FILTER (WHERE {HELD})"
+    protected = f"count(*) FILTER (WHERE {PROTECTED} AND NOT {HELD})"
+    no_clock = policy.no_clock(table)
+    rows = [
+        row(
+            own,
+            f"count(*) - {held} - {protected}" if own.rows == verdict.going else count(own.rows),
+            held,
+            protected,
+            "0"
+            if no_clock == FALSE
+            else f"SELECT count(*) {statement.scan(table, no_clock, TRUE)}",
+            f"coalesce(sum({_BYTES}) FILTER (WHERE NOT {HELD}), 0)" if sizes else "NULL",
+        ),
+        *(row(effect, count(effect.rows), "0", "0", "0", "NULL") for effect in others),
+    ]
+    return {
+        "statement": statement.text("\nUNION ALL ".join(rows)),
+        "estimate": _depends_on_batches(scene),
+        "judged": sorted({table.root, *(step.target.root for step in scene.steps)}),
+        "reads": sorted({name for e in policy.expressions for name in e.reads}),
+        **scene.needs(),
+    }
+
+
+def _depends_on_batches(scene: Scene) -> str | None:
+    """Why one batch could change what a later batch of the same policy finds."""
+    removed = {oid for table in scene.removed_from for oid in table.family}
+    for step in scene.steps_that("protect"):
+        if removed & step.target.family:
+            return f"rows of {step.target.name} that go may free others in the same run"
+    nulled = [step.target for step in scene.steps_that("set_null")]
+    for table in nulled:
+        if nulled.count(table) > 1 or removed & table.family:
+            return f"a row of {table.name} may be changed by more than one batch"
+    reads = {name for expression in scene.policy.expressions for name in expression.reads}
+    if scene.declared_table.name in reads:
+        return "its expressions read other rows of the table that it changes"
+    return None

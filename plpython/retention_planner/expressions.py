@@ -1,0 +1,153 @@
+"""SQL expressions that users declare: checked once, then stored as PostgreSQL prints them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import SYNTAX_ERROR, TOO_LARGE, Refusal
+from .sql import identifier
+
+MAX_LENGTH = 20_000
+
+_LETTER = r"A-Za-z_\x80-\U0010ffff"
+# Follows PostgreSQL's own scanner, including an escape string continued on a later line.
+_TOKEN = re.compile(
+    rf"""(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
+    |(?P<string>[eE]'(?:[^'\\]|\\.|''|'[ \t\f\v]*[\n\r][ \t\n\r\f\v]*')*'|'[^']*')
+    |(?P<quoted>"(?:[^"]|"")*")
+    |(?P<dollar>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)
+    |(?P<word>[{_LETTER}][{_LETTER}0-9$]*)
+    |(?P<comment>/\*)
+    |(?P<other>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_RESULT = "pg_retention_value"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A column or an expression over the row `t`, or for a link over `p` and `c`."""
+
+    sql: str
+    type: str
+    # The schema of the type's comparison operators.
+    operators: str = "pg_catalog"
+    column: str | None = None
+    # The row's columns that it reads, with the types that they had when it was declared.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # Tables that its subqueries read.
+    reads: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Expression:
+        return cls(**{**stored, "reads": tuple(stored.get("reads", ()))})
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str]]:
+    position = 0
+    while match := _TOKEN.match(text, position):
+        kind, end = str(match.lastgroup), match.end()
+        if kind == "dollar":
+            closing = text.find(match.group(), end)
+            kind, end = ("other", end) if closing < 0 else ("string", closing + len(match.group()))
+        elif kind == "comment":
+            depth = 1
+            for mark in _COMMENT_MARK.finditer(text, end):
+                depth += 1 if mark.group() == "/*" else -1
+                if not depth:
+                    kind, end = "space", mark.end()
+                    break
+        yield kind, text[position:end]
+        position = end
+
+
+def checked(text: str, argument: str) -> str:
+    """Return `text` without its comments, if it cannot reach outside a pair of parentheses."""
+    if len(text) > MAX_LENGTH:
+        raise Refusal(
+            f"{argument} is longer than {MAX_LENGTH} characters",
+            hint="Move the logic into a function.",
+            sqlstate=TOO_LARGE,
+        )
+
+    def refusal(detail: str) -> Refusal:
+        return Refusal(
+            f"{argument} is not a single expression",
+            detail=detail,
+            hint="Write one column or one expression, as in a WHERE clause.",
+            sqlstate=SYNTAX_ERROR,
+        )
+
+    kept, depth = [], 0
+    for kind, token in _tokens(text):
+        if kind == "comment" or (kind == "other" and token[0] in "'\"$"):
+            raise refusal(f"It has an unclosed or stray {token}.")
+        if kind == "other":
+            depth += {"(": 1, ")": -1}.get(token, 0)
+            if token == ";" or depth < 0:
+                raise refusal(f'It has a stray "{token}".')
+        # With no line breaks between tokens, PostgreSQL cannot join two strings into one.
+        kept.append(" " if kind == "space" else token)
+    if depth:
+        raise refusal('It has an unclosed "(".')
+    if not "".join(kept).strip():
+        raise refusal("It is empty.")
+    return "".join(kept)
+
+
+def view_for(text: str, argument: str, tables: Mapping[str, str]) -> str:
+    """Return a query whose printed definition gives the expression with every name resolved."""
+    sources = [f"{table} AS {alias}" for alias, table in tables.items()]
+    # Further sources make PostgreSQL qualify each column, and keep subqueries off these aliases.
+    sources += [f"(SELECT) AS {alias}" for alias in "tpcs" if alias not in tables]
+    return f"SELECT ({checked(text, argument)}) AS {_RESULT} FROM {', '.join(sources)}"
+
+
+def from_view(definition: str, columns: Mapping[str, str], tables: list[str]) -> dict[str, Any]:
+    printed = definition[: definition.rindex(f" AS {_RESULT}")].strip().removeprefix("SELECT")
+    tokens = [" " if kind == "space" else token for kind, token in _tokens(printed.strip())]
+    if len(tokens) == 3 and tokens[:2] == ["t", "."] and _name(tokens[2]) in columns:
+        return {"sql": f"t.{identifier(_name(tokens[2]))}", "column": _name(tokens[2])}
+    sql = f"({''.join(tokens)})"
+    reads = [table for table in tables if re.search(rf"{re.escape(table)}(?!\w)", sql)]
+    return {"sql": sql, "column": None, "columns": columns, "reads": reads}
+
+
+def _name(token: str) -> str:
+    return token[1:-1].replace('""', '"') if token.startswith('"') else token
+
+
+def _references(tokens: list[str], alias: str) -> Iterator[int]:
+    padded = ["", *tokens, "", "", ""]
+    for index, token in enumerate(tokens):
+        before, _, dot, _, after = padded[index : index + 5]
+        # A schema of the same name is followed by a function, or follows a cast or FROM.
+        is_schema = after == "(" or before in (".", ":") or padded[index - 1] in ("FROM", "JOIN")
+        if token == alias and dot == "." and not is_schema:
+            yield index
+
+
+def columns_of(sql: str, alias: str) -> tuple[str, ...]:
+    tokens = [token for _, token in _tokens(sql)]
+    return tuple(dict.fromkeys(_name(tokens[index + 2]) for index in _references(tokens, alias)))
+
+
+def with_aliases(sql: str, aliases: Mapping[str, str]) -> str:
+    tokens = [token for _, token in _tokens(sql)]
+    renamed = {index: new for old, new in aliases.items() for index in _references(tokens, old)}
+    return "".join(renamed.get(index, token) for index, token in enumerate(tokens))
+
+
+def column_names(text: str) -> list[str] | None:
+    """Read `a, "B"` as SQL would; None if it is anything but a list of names."""
+    tokens = [(kind, token) for kind, token in _tokens(text[:MAX_LENGTH]) if kind != "space"]
+    names, commas = tokens[::2], tokens[1::2]
+    if len(names) == len(commas) or any(token != "," for _, token in commas):
+        return None
+    if any(kind not in ("word", "quoted") for kind, _ in names):
+        return None
+    return [_name(token) if kind == "quoted" else token.lower() for kind, token in names]

@@ -1,0 +1,261 @@
+"""Foreign keys and links, as one graph of what a removal does to other tables."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from .catalog import Binding, Catalog, Json, Table
+from .errors import WRONG_STATE, Refusal
+from .expressions import Expression, columns_of, with_aliases
+from .sql import TRUE, all_of, identifier
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class End:
+    """One side of a relation. A key on a partition counts as its root's, for some rows only."""
+
+    table: Table
+    scope: frozenset[int]
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Edge:
+    name: str
+    parent: End
+    child: End
+    # What removing the parent does: cascade, set_null, protect or ignore.
+    action: str
+    # Whether a hold on the parent covers the child.
+    owns: bool
+    # Whether a child under a policy of its own keeps the parent until it has expired too.
+    waits: bool
+    # The condition over `p` and `c`.
+    condition: str
+    # The key's equality operator, where all its columns share one name for it.
+    operator: str | None
+    is_key: bool
+    # Whose rights limit its use; None for a plain foreign key.
+    author: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """An edge, followed in one direction from one table."""
+
+    edge: Edge
+    source: Table
+    target: Table
+    down: bool
+
+    @property
+    def back(self) -> Step:
+        return Step(self.edge, self.target, self.source, not self.down)
+
+    @property
+    def ends(self) -> tuple[End, End]:
+        edge = self.edge
+        return (edge.parent, edge.child) if self.down else (edge.child, edge.parent)
+
+    def on(self, source: str = "s", target: str = "t") -> str:
+        parent, child = (source, target) if self.down else (target, source)
+        return all_of(
+            with_aliases(self.edge.condition, {"p": parent, "c": child}),
+            in_scope(source, self.source, self.ends[0].scope),
+            in_scope(target, self.target, self.ends[1].scope),
+        )
+
+
+def in_scope(alias: str, table: Table, scope: frozenset[int]) -> str:
+    if table.family <= scope:
+        return TRUE
+    return (
+        f"{alias}.tableoid = ANY ('{{{','.join(map(str, sorted(scope & table.family)))}}}'::oid[])"
+    )
+
+
+class Graph:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._referenced = {
+            (catalog.tables[key["parent"]].root, column)
+            for key in catalog.keys
+            if key["parent"] in catalog.tables
+            for column in key["parent_columns"]
+        }
+        self._stale: list[tuple[frozenset[int], Refusal]] = []
+        keys = [k for k in catalog.keys if {k["parent"], k["child"]} <= catalog.tables.keys()]
+        edges = [self._key_edge(key) for key in keys]
+        # A link that names its key comes last, so that it overrides one that does not.
+        for link in sorted(catalog.links, key=lambda link: bool(link["foreign_key"])):
+            edges = self._with_link(edges, link)
+        self.edges = _merged(edges)
+
+    def is_referenced(self, table: Table, column: str) -> bool:
+        roots = {self._catalog.tables[oid].root for oid in table.family}
+        return any((root, column) in self._referenced for root in roots)
+
+    def children(self, table: Table) -> list[Step]:
+        self._check_links(table)
+        return [
+            Step(edge, table, edge.child.table, down=True)
+            for edge in self.edges
+            if edge.action != "ignore" and not edge.parent.scope.isdisjoint(table.family)
+        ]
+
+    def owners(self, table: Table) -> list[Step]:
+        self._check_links(table)
+        return [
+            Step(edge, table, edge.parent.table, down=False)
+            for edge in self.edges
+            if edge.owns and not edge.child.scope.isdisjoint(table.family)
+        ]
+
+    def _check_links(self, table: Table) -> None:
+        for scope, refusal in self._stale:
+            if scope & table.family:
+                raise refusal
+
+    def _end(self, oid: int, columns: Iterable[str], is_key: bool) -> End:
+        table = self._catalog.tables[oid]
+        # A foreign key does not extend to tables that merely inherit.
+        scope = frozenset({oid}) if is_key and table.kind != "p" else table.family
+        return End(self._catalog.tables[table.root], scope, tuple(columns))
+
+    def _key_edge(self, key: Json) -> Edge:
+        parent = self._end(key["parent"], key["parent_columns"], is_key=True)
+        child = self._end(key["child"], key["child_columns"], is_key=True)
+        pairs = []
+        for mine, theirs, operator in zip(parent.columns, child.columns, key["operators"]):
+            collation = self._catalog.tables[key["parent"]].column(mine).collation
+            collate = f" COLLATE {collation}" if collation else ""
+            pairs.append(f"p.{identifier(mine)} {operator} c.{identifier(theirs)}{collate}")
+        action = {"c": "cascade", "n": "set_null", "d": "set_null"}.get(key["on_delete"], "protect")
+        if action == "set_null" and not self._can_unset(key):
+            action = "protect"
+        plain = len(set(key["operators"])) == 1 and not any("COLLATE" in pair for pair in pairs)
+        return Edge(
+            name=key["name"],
+            parent=parent,
+            child=child,
+            action=action,
+            owns=action == "cascade",
+            waits=action != "protect",
+            condition=all_of(*pairs),
+            operator=key["operators"][0] if plain else None,
+            is_key=True,
+        )
+
+    def _can_unset(self, key: Json) -> bool:
+        """No, if it would fail, or would spread through another key's ON UPDATE."""
+        child = self._catalog.tables[key["child"]]
+        return not any(
+            self.is_referenced(child, name)
+            or (key["on_delete"] == "n" and child.column(name).not_null)
+            for name in key["unset_columns"] or key["child_columns"]
+        )
+
+    def _with_link(self, edges: list[Edge], link: Json) -> list[Edge]:
+        parent, child = Binding(**link["parent"]), Binding(**link["child"])
+        above, below = self._catalog.scope(parent), self._catalog.scope(child)
+        mend = f"Declare the link from {parent.name} to {child.name} again, or drop it."
+        stale = [binding.refusal(mend) for binding in (parent, child) if binding.is_stale]
+        if stale:
+            self._stale.append((above | below, stale[0]))
+            return edges
+        if not (above and below):
+            return edges
+        action = {"delete": "cascade"}.get(link["action"], link["action"])
+        if link["match"]:
+            return [*edges, self._match_edge(link, action)]
+        named = [
+            edge
+            for edge in edges
+            if edge.is_key
+            and edge.parent.scope <= above
+            and edge.child.scope <= below
+            and link["foreign_key"] in (None, edge.name)
+        ]
+        if not named:
+            key = f'foreign key "{link["foreign_key"]}"' if link["foreign_key"] else "foreign key"
+            missing = f"table {child.name} has no {key} to {parent.name}"
+            hint = f"{mend} A relation without a key needs match."
+            self._stale.append((above | below, Refusal(missing, hint=hint, sqlstate=WRONG_STATE)))
+        return [self._overridden(e, action, link) if e in named else e for e in edges]
+
+    def _overridden(self, edge: Edge, action: str, link: Json) -> Edge:
+        declared = next(
+            key["on_delete"]
+            for key in self._catalog.keys
+            if key["name"] == edge.name and key["child"] in edge.child.scope
+        )
+        if action == "ignore" and declared not in "ar":
+            refusal = Refusal(
+                f'foreign key "{edge.name}" cannot be ignored',
+                detail="PostgreSQL would still change the child's rows, with no holds and no audit.",
+                hint="Only a NO ACTION or RESTRICT key can be; name one with foreign_key.",
+                sqlstate=WRONG_STATE,
+            )
+            self._stale.append((edge.parent.scope, refusal))
+        owns = declared == "c" or action == "cascade"
+        author = link["author"] if action == "cascade" else None
+        return replace(edge, action=action, owns=owns, waits=False, author=author)
+
+    def _match_edge(self, link: Json, action: str) -> Edge:
+        match = Expression.of(link["match"])
+        parent, child = (
+            self._end(link[side]["oid"], columns_of(match.sql, side[0]), is_key=False)
+            for side in ("parent", "child")
+        )
+        return Edge(
+            name=f"link from {link['parent']['name']} to {link['child']['name']}",
+            parent=parent,
+            child=child,
+            action=action,
+            owns=action == "cascade",
+            waits=False,
+            condition=match.sql,
+            operator=None,
+            is_key=False,
+            author=link["author"],
+        )
+
+
+def _merged(edges: list[Edge]) -> list[Edge]:
+    """Make one edge of the same key declared on many partitions."""
+    merged: dict[Edge, Edge] = {}
+    for edge in edges:
+        shape = replace(edge, name="", child=replace(edge.child, scope=frozenset()))
+        first = merged.setdefault(shape, edge)
+        scope = first.child.scope | edge.child.scope
+        merged[shape] = replace(first, child=replace(first.child, scope=scope))
+    return list(merged.values())
+
+
+def reachable(starts: Iterable[Node], following: Mapping[Node, Sequence[Node]]) -> dict[Node, int]:
+    """Each node that can be reached, nearest first, with its distance."""
+    distances = dict.fromkeys(starts, 0)
+    queue = list(distances)
+    for node in queue:
+        for following_node in following.get(node, ()):
+            if following_node not in distances:
+                distances[following_node] = distances[node] + 1
+                queue.append(following_node)
+    return distances
+
+
+def components(starts: Iterable[Table], steps: Sequence[Step]) -> list[list[Table]]:
+    """The tables that `steps` reach, each after all that lead to it, and each cycle as one."""
+    following: dict[Table, list[Table]] = {}
+    for step in steps:
+        following.setdefault(step.source, []).append(step.target)
+    reach = {table: reachable([table], following) for table in reachable(starts, following)}
+    groups: dict[frozenset[Table], list[Table]] = {}
+    # A table reaches strictly more than any table below it that does not lead back.
+    for table in sorted(reach, key=lambda table: -len(reach[table])):
+        groups.setdefault(frozenset(reach[table]), []).append(table)
+    return list(groups.values())

@@ -1,0 +1,134 @@
+"""A policy, and what "expired" means for one row `t` under it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from .catalog import Binding, Json, Table
+from .clocks import Clock, timestamp
+from .expressions import Expression
+from .periods import MAX_YEARS, parse_period
+from .sql import FALSE, TRUE, all_of, any_of, identifier
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    type: str
+    table: Binding
+    author: str
+    as_of: datetime
+    # None where there is no age rule, or the policy may not act now.
+    cutoff: datetime | None
+    clock: Clock | None
+    only_if: Expression | None
+    row_keep: Expression | None
+    min_keep: str | None
+    group_by: tuple[str, ...]
+    keep_newest: int | None
+    per: tuple[str, ...]
+    order_by: tuple[str, ...]
+    columns: tuple[str, ...]
+    set_to: Mapping[str, Expression]
+    stamp: str | None
+    anonymize: bool
+
+    @classmethod
+    def of(cls, fact: Json) -> Policy:
+        compiled = fact["compiled"]
+
+        def expression(name: str) -> Expression | None:
+            return Expression.of(compiled[name]) if name in compiled else None
+
+        time = expression("clock") or expression("expires_at")
+        return cls(
+            name=fact["name"],
+            type=fact["type"],
+            table=Binding(**fact["table"]),
+            author=fact["author"],
+            as_of=datetime.fromisoformat(fact["as_of"]),
+            cutoff=datetime.fromisoformat(fact["cutoff"]) if fact["cutoff"] else None,
+            clock=time and Clock(time, compiled.get("clock_unit"), compiled.get("time_zone")),
+            only_if=expression("only_if"),
+            row_keep=expression("row_keep"),
+            min_keep=compiled.get("min_keep"),
+            group_by=tuple(compiled.get("group_by", ())),
+            keep_newest=fact["keep_newest"] or compiled.get("keep_newest"),
+            per=tuple(compiled.get("per", ())),
+            order_by=tuple(compiled.get("order_by", ())),
+            columns=tuple(compiled.get("columns", ())),
+            set_to={name: Expression.of(e) for name, e in compiled.get("set_to", {}).items()},
+            stamp=compiled.get("stamp"),
+            anonymize=compiled.get("anonymize", False),
+        )
+
+    @property
+    def expressions(self) -> Iterator[Expression]:
+        clock = self.clock and self.clock.value
+        yield from filter(None, (clock, self.only_if, self.row_keep, *self.set_to.values()))
+
+    @property
+    def overwritten(self) -> tuple[str, ...]:
+        return (*self.columns, *self.set_to, *([self.stamp] if self.stamp else []))
+
+    def check_fits(self, table: Table) -> None:
+        if self.table.is_stale:
+            raise self.table.refusal(f'Declare policy "{self.name}" again, or drop it.')
+        for expression in self.expressions:
+            table.check_fits(expression, f'policy "{self.name}"')
+        for name in (*self.group_by, *self.per, *self.order_by, *self.overwritten):
+            table.column(name)
+
+    @property
+    def old_enough(self) -> str:
+        if not self.clock:
+            return TRUE
+        if not self.cutoff:
+            return FALSE
+        if not (self.row_keep and self.min_keep):
+            return self.clock.before(self.cutoff)
+        # Bounded, so that no value can overflow; the two cutoffs do the real clamping.
+        own = f"greatest(least({self.row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
+        return all_of(
+            self.clock.before(parse_period(self.min_keep).before(self.as_of)),
+            any_of(
+                self.clock.before(self.cutoff),
+                f"{self.clock.as_time} < {timestamp(self.as_of)} - {own}",
+            ),
+        )
+
+    def applies(self, table: Table) -> str:
+        """True for the rows that the policy is about, whatever their age."""
+        uncleared = self.uncleared(table) if self.type == "clear" else None
+        return all_of(self.only_if and self.only_if.sql, uncleared)
+
+    def expired(self, table: Table) -> str:
+        """The test of one row. Groups and ranks add tests across rows."""
+        return all_of(self.old_enough, self.applies(table))
+
+    def no_clock(self, table: Table) -> str:
+        return all_of(self.clock.missing, self.applies(table)) if self.clock else FALSE
+
+    def uncleared(self, table: Table) -> str:
+        """True while there is something to clear, so that an empty row is never stamped."""
+        tests = [has_value(name) for name in self.columns]
+        for name, replacement in self.set_to.items():
+            if self.stamp and (replacement.columns or replacement.sql.count("(") > 1):
+                # A computed value need not come out the same twice, so the stamp decides.
+                differs = f"t.{identifier(self.stamp)} IS NULL"
+            else:
+                # As text, since json has no equality.
+                new = self.replacement(table, name)
+                differs = f"t.{identifier(name)}::text IS DISTINCT FROM {new}::text"
+            tests.append(all_of(has_value(name), differs))
+        return any_of(*tests)
+
+    def replacement(self, table: Table, name: str) -> str:
+        return f"CAST({self.set_to[name].sql} AS {table.column(name).declared_type})"
+
+
+def has_value(column: str) -> str:
+    # Unlike IS NOT NULL, this also holds for a composite value with some NULL fields.
+    return f"t.{identifier(column)} IS DISTINCT FROM NULL"

@@ -1,0 +1,231 @@
+"""One policy among its tables: what its removals reach, and what holds reach them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from .catalog import Catalog, Json, Subject, Table
+from .errors import NOT_PERMITTED, NOT_SUPPORTED, TOO_LARGE, Refusal
+from .expressions import Expression
+from .graph import Graph, Step, in_scope, reachable
+from .policies import Policy
+from .sql import FALSE, all_of, any_of, is_true, not_true, operator
+
+# Real schemas stay under ten; each level is another join in every batch.
+MAX_DEPTH = 64
+
+
+class Surroundings:
+    """Some tables with their relations and holds. Notes what the SQL it hands out will need."""
+
+    def __init__(self, facts: Json, author: str, search_path: str) -> None:
+        self.catalog = Catalog(facts)
+        self.graph = Graph(self.catalog)
+        self._search_path = search_path
+        self._authors = {author: None}
+        self._held_slots: list[tuple[str, str]] = []
+        self._owners: dict[Table, list[Step]] = {}
+
+    def sql(self, expression: Expression, author: str) -> str:
+        if not expression.column:
+            self._authors[author] = None
+        return expression.sql
+
+    def on(self, step: Step, source: str = "s", target: str = "t") -> str:
+        if step.edge.author:
+            self._authors[step.edge.author] = None
+        return step.on(source, target)
+
+    def subject_id(self, subject: Subject, table: Table) -> Expression:
+        """A column is compared in the type it has now; an expression must fit as declared."""
+        if subject.id.column:
+            return table.column(subject.id.column).expression
+        table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
+        self._authors[subject.author] = None
+        return subject.id
+
+    def matched(self, table: Table) -> str:
+        """True, and never NULL, where a hold names the row `t` itself."""
+        catalog = self.catalog
+        scopes = [catalog.scope(held) for held in catalog.held_tables]
+        tests = [in_scope("t", table, scope) for scope in scopes if scope & table.family]
+        for subject in catalog.subjects_of(table):
+            if subject.kind in catalog.held_kinds:
+                value = self.subject_id(subject, table)
+                slot = (subject.kind, value.type)
+                if slot not in self._held_slots:
+                    self._held_slots.append(slot)
+                # Inside a subquery PostgreSQL guesses few ids, and so always hashes them.
+                held = f"(SELECT ($2)[{self._held_slots.index(slot) + 1}]::{value.type}[])"
+                ids = f"SELECT pg_catalog.unnest({held})"
+                is_held = f"{value.sql} {operator(value.operators, '=')} ANY ({ids})"
+                tests.append(all_of(in_scope("t", table, catalog.scope(subject.table)), is_held))
+        return is_true(any_of(*tests))
+
+    def _can_match(self, table: Table) -> bool:
+        catalog = self.catalog
+        return any(s.kind in catalog.held_kinds for s in catalog.subjects_of(table)) or any(
+            catalog.scope(held) & table.family for held in catalog.held_tables
+        )
+
+    def covering_owners(self, table: Table) -> list[Step]:
+        """The steps up from `table` at the end of which an active hold could match."""
+        if table not in self._owners:
+            self._owners[table] = [
+                step
+                for step in self.graph.owners(table)
+                if any(map(self._can_match, reachable([step.target], self._owner_tables)))
+            ]
+        return self._owners[table]
+
+    def is_coverable(self, table: Table) -> bool:
+        return self._can_match(table) or bool(self.covering_owners(table))
+
+    @cached_property
+    def _owner_tables(self) -> dict[Table, list[Table]]:
+        owning = [edge for edge in self.graph.edges if edge.owns]
+        return {
+            table: [e.parent.table for e in owning if not e.child.scope.isdisjoint(table.family)]
+            for table in {edge.parent.table for edge in owning}
+        }
+
+    def needs(self) -> dict[str, Any]:
+        """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
+        rights = self.catalog.rights
+        for role in self._authors:
+            if all(role == author or role in rights.get(author, ()) for author in self._authors):
+                return {
+                    "context": {"role": role, "search_path": self._search_path},
+                    "held": [{"kind": kind, "type": type_} for kind, type_ in self._held_slots],
+                }
+        raise Refusal(
+            "no one role may run all the expressions that are needed",
+            detail=f"They were declared by {', '.join(self._authors)}, whose rights differ.",
+            hint="Declare the policies, subjects and links of related tables as one role.",
+            sqlstate=NOT_PERMITTED,
+        )
+
+
+class Scene(Surroundings):
+    def __init__(self, facts: Json) -> None:
+        self.policy = policy = Policy.of(facts["policy"])
+        super().__init__(facts, policy.author, facts["policy"]["search_path"])
+        if policy.table.is_stale:
+            raise policy.table.refusal(f'Declare policy "{policy.name}" again, or drop it.')
+        self.declared_table = self.catalog.tables[policy.table.oid or 0]
+        # The table to scan: the policy's own, or one of its partitions.
+        self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
+        self.can_lock: bool = facts["policy"]["can_lock"]
+        policy.check_fits(self.table)
+        self.steps = [] if policy.type == "clear" else self._follow_removals()
+        for table in self.removed_from:
+            self._check_changeable(table, "UPDATE" if policy.type == "clear" else "DELETE")
+        for step in self.steps_that("set_null"):
+            self._check_changeable(step.target, "UPDATE")
+        if policy.type == "clear":
+            self._check_clearable()
+
+    def steps_that(self, action: str) -> list[Step]:
+        return [step for step in self.steps if step.edge.action == action]
+
+    @property
+    def removed_from(self) -> list[Table]:
+        return list(dict.fromkeys([self.table, *(s.target for s in self.steps_that("cascade"))]))
+
+    @property
+    def changed_tables(self) -> list[Table]:
+        nulled = [step.target for step in self.steps_that("set_null")]
+        return list(dict.fromkeys(self.removed_from + nulled))
+
+    def name_of(self, table: Table) -> str:
+        return self.declared_table.name if table is self.table else table.name
+
+    def audited_subject(self, table: Table) -> Subject | None:
+        subjects = self.catalog.subjects_of(table)
+        return subjects[0] if subjects and subjects[0].audit else None
+
+    def still_kept(self, step: Step) -> str:
+        """True for a child `t` that its own policy keeps, and whose parent must wait."""
+        if not step.edge.waits:
+            return FALSE
+        governed, expired = [], []
+        for policy in self._removing_policies:
+            scope = self.catalog.scope(policy.table)
+            if scope & step.target.family:
+                governed.append(in_scope("t", step.target, scope))
+                expired.append(all_of(governed[-1], self._may_go_with_parent(policy, step)))
+        return all_of(any_of(*governed), not_true(any_of(*expired)))
+
+    @cached_property
+    def _removing_policies(self) -> list[Policy]:
+        others = [Policy.of(p) for p in self.catalog.policies if p["name"] != self.policy.name]
+        return [policy for policy in (self.policy, *others) if policy.type != "clear"]
+
+    def _may_go_with_parent(self, policy: Policy, step: Step) -> str:
+        # Ranks, and groups that could span parents, are judged by their own policy alone.
+        spans = policy.group_by and not set(step.edge.child.columns) <= set(policy.group_by)
+        if policy.keep_newest or spans:
+            return FALSE
+        try:
+            policy.check_fits(step.target)
+        except Refusal:
+            return FALSE
+        for expression in policy.expressions:
+            self.sql(expression, policy.author)
+        keyed = (f"{step.target.column(c).expression.sql} IS NOT NULL" for c in policy.group_by)
+        return all_of(policy.expired(step.target), *keyed)
+
+    def _follow_removals(self) -> list[Step]:
+        steps, depths, queue = [], {self.table: 0}, [self.table]
+        for table in queue:
+            for step in self.graph.children(table):
+                steps.append(step)
+                if step.edge.action == "cascade" and step.target not in depths:
+                    depths[step.target] = depths[table] + 1
+                    queue.append(step.target)
+        if max(depths.values()) > MAX_DEPTH:
+            raise Refusal(
+                f"deleting from {self.table.name} cascades more than {MAX_DEPTH} tables deep",
+                hint="Cut the chain with a protect link, and give its lower part a policy.",
+                sqlstate=TOO_LARGE,
+            )
+        return steps
+
+    def _check_changeable(self, table: Table, command: str) -> None:
+        if command in table.rules:
+            raise Refusal(
+                f"table {table.name} has a rule on {command}",
+                detail="A rule can report a change that happened elsewhere, or not at all.",
+                hint="Replace the rule with a trigger.",
+                sqlstate=NOT_SUPPORTED,
+            )
+        for member in (self.catalog.tables[oid] for oid in table.family):
+            if member.kind == "f":
+                raise Refusal(
+                    f"{member.name} is a foreign table",
+                    detail="Its changes would not commit together with the audit.",
+                    hint="Declare the policy in the database that stores the rows.",
+                    sqlstate=NOT_SUPPORTED,
+                )
+
+    def _check_clearable(self) -> None:
+        table, policy = self.table, self.policy
+        linked = {c for step in self.graph.children(table) for c in step.edge.parent.columns}
+        naming = {c for subject in self.catalog.subjects_of(table) for c in subject.id.columns}
+        naming |= {c for step in self.graph.owners(table) for c in step.edge.child.columns}
+        for name in policy.overwritten:
+            column, named = table.column(name), f'column "{name}" of table {table.name}'
+            if column.generated:
+                raise Refusal(f"{named} is generated", hint="Clear the columns that it comes from.")
+            if column.not_null and name in policy.columns:
+                hint = "Give it a replacement in set_to instead of listing it in columns."
+                raise Refusal(f"{named} is NOT NULL", hint=hint)
+            if name in linked or self.graph.is_referenced(table, name):
+                raise Refusal(f"{named} is referenced by other rows", hint="Leave it out.")
+            if name in naming and not policy.anonymize:
+                raise Refusal(
+                    f"{named} says whom the row belongs to",
+                    detail="Once it is overwritten, no hold can find the row.",
+                    hint="Pass anonymize => true if that is the intent.",
+                )

@@ -1,0 +1,142 @@
+"""Cutting a table into windows, so that no batch reads what an earlier one has passed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from .candidates import expired, rankable
+from .catalog import Json
+from .expressions import Expression
+from .progress import FIRST_SIZE, Progress
+from .scene import Scene
+from .sql import TRUE, all_of, is_true, literal, operator
+
+# From this share of expired rows on, a sweep by blocks is faster than the index.
+BULK_SHARE = 0.2
+# How far a search for the end of a small batch looks ahead.
+SEARCH_BLOCKS = 32
+
+
+@dataclass(frozen=True)
+class Window:
+    # Selects the window's rows, and for all but ranks only the expired ones.
+    condition: str
+    # Where the next one starts; None after the last.
+    end: str | None
+    # Whether it is a single value that more rows share than a batch should have.
+    tie: bool = False
+    # Whether it is known to hold no more rows than were asked for.
+    counted: bool = True
+
+
+def _ordering(scene: Scene) -> tuple[Expression, str] | None:
+    """What an index walk would be ordered by, and the rows that it would visit."""
+    policy = scene.policy
+    if policy.keep_newest:
+        key = scene.table.column(policy.per[0]).expression if policy.per else None
+        return key and (key, rankable(scene))
+    return policy.clock and (policy.clock.value, expired(scene))
+
+
+def ordered_scan(scene: Scene) -> str | None:
+    """A query that needs no sort exactly where an index serves the walk."""
+    if not (ordering := _ordering(scene)):
+        return None
+    key, visited = ordering
+    return f"SELECT FROM {scene.table.name} AS t WHERE {visited} ORDER BY {key.sql}"
+
+
+def needs_sort(plan: Json) -> bool:
+    return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
+
+
+def begun(scene: Scene, progress: Progress, plan: Json | None, layout: Json) -> Progress:
+    """Choose the walk from the plan of `ordered_scan`, and restart it if rows have moved."""
+    if not progress.walk:
+        if scene.policy.keep_newest or not plan:
+            progress = replace(progress, walk="key")
+        else:
+            bulk = plan["Plan Rows"] >= BULK_SHARE * layout["rows"] > 0
+            progress = replace(progress, walk="blocks" if needs_sort(plan) else "clock", bulk=bulk)
+    if progress.walk == "blocks" and progress.files != layout["files"]:
+        last_block = max(layout["blocks"], default=0)
+        progress = replace(progress, start="(0,0)", files=layout["files"], last_block=last_block)
+    return progress
+
+
+def _compare(key: Expression, symbol: str, value: str) -> str:
+    return f"{key.sql} {operator(key.operators, symbol)} {literal(value)}::{key.type}"
+
+
+def _from_start(key: Expression, progress: Progress) -> str:
+    if progress.start is None:
+        return TRUE
+    return _compare(key, ">" if progress.after_start else ">=", progress.start)
+
+
+def _position(tid: str) -> tuple[int, int]:
+    block, offset = tid.strip("()").split(",")
+    return int(block), int(offset)
+
+
+def _is_searched(progress: Progress, batch_size: int | None) -> bool:
+    """Large windows are sized by arithmetic, which saves reading every row twice."""
+    return bool(batch_size) or progress.size < FIRST_SIZE
+
+
+def _block_limit(progress: Progress, batch_size: int | None, layout: Json) -> str:
+    block, _ = _position(progress.start or "(0,0)")
+    # A range of blocks is read in every partition that is long enough.
+    partitions = max(sum(blocks > block for blocks in layout["blocks"]), 1)
+    span = progress.rows(batch_size) / layout["rows_per_block"]
+    if _is_searched(progress, batch_size):
+        span = max(2 * span, SEARCH_BLOCKS)
+    return f"({block + max(round(span / partitions), 1)},0)"
+
+
+def _in_blocks(scene: Scene, start: str | None, end: str) -> str:
+    # IS TRUE hides the test from other indexes, each of which would be read whole for every window.
+    return f"t.ctid >= '{start}'::tid AND t.ctid < '{end}'::tid AND {is_true(expired(scene))}"
+
+
+def search(scene: Scene, progress: Progress, batch_size: int | None, layout: Json) -> str | None:
+    """A query for the first value past the next window, and whether it equals the window's start."""
+    if progress.walk == "blocks":
+        if not _is_searched(progress, batch_size):
+            return None
+        key, tie = "t.ctid", "false"
+        visited = _in_blocks(scene, progress.start, _block_limit(progress, batch_size, layout))
+    elif ordering := _ordering(scene):
+        value, visited = ordering
+        key, visited = value.sql, all_of(visited, _from_start(value, progress))
+        found = replace(value, sql="s.value")
+        tie = "false" if progress.start is None else _compare(found, "<=", progress.start)
+    else:
+        return None
+    return (
+        f"SELECT jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
+        f"SELECT {key} AS value FROM {scene.table.name} AS t WHERE {visited}"
+        f" ORDER BY 1 OFFSET {progress.rows(batch_size)} LIMIT 1) AS s"
+    )
+
+
+def next_window(
+    scene: Scene, progress: Progress, batch_size: int | None, layout: Json, found: Json | None
+) -> Window:
+    if progress.walk == "blocks":
+        end = found["value"] if found else _block_limit(progress, batch_size, layout)
+        if end == progress.start:
+            # Partitions can each have a row at the same place.
+            end = f"({_position(end)[0]},{_position(end)[1] + 1})"
+        is_last = _position(end)[0] >= progress.last_block and not found
+        condition = _in_blocks(scene, progress.start, end)
+        return Window(condition, None if is_last else end, counted=False)
+    if not (ordering := _ordering(scene)):
+        return Window(TRUE, None, tie=True)
+    key, visited = ordering
+    if found and found["tie"]:
+        condition = all_of(visited, _compare(key, "=", found["value"]))
+        return Window(condition, found["value"], tie=True, counted=False)
+    before_end = found and _compare(key, "<", found["value"])
+    condition = all_of(visited, _from_start(key, progress), before_end or None)
+    return Window(condition, found["value"] if found else None)
