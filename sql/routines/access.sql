@@ -10,6 +10,8 @@ AS $$
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
             set_subject, drop_subject, set_link, drop_link, guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, why,
+            _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
+            _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
             _configure, _schedule, _begin_tick, _expire_audit,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions
         }'::text[]),

@@ -8,12 +8,43 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(1919251557, 0);
-    -- Once a transaction is enough, and keeps a bulk load of holds linear.
-    UPDATE retention._gate SET version = pg_current_xact_id()::text::bigint
-    WHERE version <> pg_current_xact_id()::text::bigint;
-    INSERT INTO retention._home (database_identity, timeline)
-    SELECT retention._database_identity(), retention._timeline()
-    WHERE NOT EXISTS (SELECT FROM retention._home);
+    -- Negative if this transaction cannot see the one before it.
+    PERFORM setval('retention._gate',
+        pg_current_xact_id()::text::bigint * CASE WHEN retention._snapshot_is_stale() THEN -1 ELSE 1 END);
+    IF NOT EXISTS (SELECT FROM retention._home) THEN
+        INSERT INTO retention._home (database_identity, timeline)
+        VALUES (retention._database_identity(), retention._timeline()) ON CONFLICT DO NOTHING;
+    END IF;
+END
+$$;
+
+-- Transactions close the gate one after another, so whoever can see the last can see them all.
+CREATE OR REPLACE FUNCTION retention._snapshot_is_stale()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    mark constant bigint := (SELECT last_value FROM retention._gate);
+    closer constant xid8 := abs(mark)::text;
+BEGIN
+    RETURN CASE
+        WHEN current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN false
+        WHEN closer = pg_current_xact_id_if_assigned() THEN mark < 0
+        ELSE NOT pg_visible_in_snapshot(closer, pg_current_snapshot())
+    END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._assert_fresh_snapshot()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._snapshot_is_stale() THEN
+        RAISE serialization_failure USING
+            MESSAGE = 'holds or policies have changed since this transaction began',
+            HINT = 'Run the transaction again.';
+    END IF;
 END
 $$;
 
@@ -43,10 +74,7 @@ BEGIN
     ELSIF NOT pg_try_advisory_xact_lock_shared(1919251557, 0) THEN
         RETURN false;
     END IF;
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        -- Raises serialization_failure if the snapshot is older than the last hold.
-        PERFORM FROM retention._gate FOR SHARE;
-    END IF;
+    PERFORM retention._assert_fresh_snapshot();
     RETURN true;
 END
 $$;

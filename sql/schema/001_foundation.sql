@@ -19,9 +19,8 @@ CREATE SCHEMA retention_runner;
 CREATE DOMAIN retention._caller AS name CHECK (value = current_user);
 REVOKE ALL ON TYPE retention._caller FROM public;
 
--- Bumped by every change to holds, declarations and pauses; see _close_gate().
-CREATE TABLE retention._gate (version bigint NOT NULL);
-INSERT INTO retention._gate (version) VALUES (0);
+-- The last transaction to close the hold gate; see _close_gate(). Snapshots do not hide a sequence.
+CREATE SEQUENCE retention._gate MINVALUE -9223372036854775807 START 1;
 
 -- Where the declarations were made. Another place means a restore, a copy or a failover.
 CREATE TABLE retention._home (

@@ -2,6 +2,8 @@ CREATE TABLE retention._hold (
     hold_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     kind text,
     subject_id text,
+    -- The id with the spaces that were around it, in case a text column really has them.
+    untrimmed_id text,
     -- For each subject type known when the hold was placed, whether the id is a value of it.
     fits jsonb,
     target text,

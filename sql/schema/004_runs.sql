@@ -57,3 +57,34 @@ SELECT pg_catalog.pg_extension_config_dump('retention._run', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._run_run_id_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._stage', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._policy_state', '');
+
+-- The rows that a batch has locked.
+CREATE TYPE retention._picked AS (rels oid[], tids tid[], skipped bigint, surplus bigint);
+
+-- What a policy would do to one table, and if asked, the rows that it would remove.
+CREATE TYPE retention._count AS (
+    target text,
+    target_oid oid,
+    action text,
+    affected bigint,
+    held bigint,
+    protected bigint,
+    no_clock bigint,
+    bytes bigint,
+    rels oid[],
+    tids tid[]
+);
+
+CREATE TYPE retention.plan_row AS (
+    policy text,
+    target text,
+    action text,
+    cutoff timestamptz,
+    affected bigint,
+    held bigint,
+    protected bigint,
+    no_clock bigint,
+    bytes bigint,
+    note text,
+    plan_id text
+);

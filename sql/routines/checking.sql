@@ -1,0 +1,100 @@
+-- Whether a policy still fits its tables, and what it would run.
+
+CREATE OR REPLACE FUNCTION retention._assert_plausible(policy retention._policy, survey jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    problem text;
+BEGIN
+    IF survey ->> 'implausible' IS NOT NULL THEN
+        problem := retention._query(NULL::text, survey -> 'context', survey ->> 'implausible');
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('with clock_unit "%s", the clock of %s %s', policy.compiled ->> 'clock_unit', policy.target, problem),
+            HINT = 'Declare the unit that the values are written in.';
+    END IF;
+END
+$$;
+
+-- The statements of one batch over the whole table, in the order in which they run.
+CREATE OR REPLACE FUNCTION retention._sample_statements(policy retention._policy, terms jsonb)
+RETURNS TABLE (step text, statement text, context jsonb)
+LANGUAGE sql
+AS $$
+    SELECT s.step, b.batch ->> s.step, b.batch -> 'context'
+    FROM retention._ask('batch.samples', jsonb_build_object('facts', retention._facts(policy, terms))) AS b (batch),
+        unnest('{lock_tables, pick, lock, change, remnants}'::text[]) WITH ORDINALITY AS s (step, place)
+    WHERE b.batch ? s.step
+    ORDER BY s.place
+$$;
+
+-- Raises if the policy could not run, now or once a hold is placed. Reads rows only `with_data`.
+CREATE OR REPLACE FUNCTION retention._check_policy(
+    policy retention._policy, with_data boolean DEFAULT false, terms jsonb DEFAULT null
+)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    sample record;
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    terms := coalesce(terms, retention._terms()) || '{"any_hold": true}';
+    FOR sample IN SELECT * FROM retention._sample_statements(policy, terms) WHERE step <> 'lock_tables' LOOP
+        -- A standby cannot even plan a statement that writes.
+        CONTINUE WHEN pg_is_in_recovery() AND sample.step <> 'remnants';
+        PERFORM retention._command(sample.context, 'EXPLAIN ' || sample.statement);
+    END LOOP;
+    IF with_data AND policy.compiled ? 'clock_unit' THEN
+        PERFORM retention._assert_plausible(
+            policy, retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms))));
+    END IF;
+END
+$$;
+
+-- Whether an error says that the policy no longer fits, rather than that one attempt failed.
+CREATE OR REPLACE FUNCTION retention._means_broken(code text)
+RETURNS boolean
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT left(code, 2) IN ('42', '0A', '3F') OR code IN ('22023', '54000', '55000')
+$$;
+
+-- Why the policy cannot run; NULL if it can, or if a lock hides the answer.
+CREATE OR REPLACE FUNCTION retention._problem_of(policy retention._policy, terms jsonb DEFAULT null)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._check_policy(policy, terms => terms);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    RETURN CASE WHEN SQLSTATE <> '55P03' THEN SQLERRM END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._named_policy(policy_name text)
+RETURNS retention._policy
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    PERFORM retention._check_named_policies(ARRAY[policy_name]);
+    RETURN (SELECT p FROM retention._policy AS p WHERE p.name = policy_name);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.explain_policy(name text)
+RETURNS text
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT format(
+        E'-- One batch, run as %s. A real batch adds a range to its first condition.\n'
+        '-- $1 has its terms, $2 the held ids, $3 and $4 the rows locked by "pick".\n\n%s',
+        min(s.context ->> 'role'), string_agg(format(E'-- %s\n%s;', s.step, s.statement), E'\n\n'))
+    FROM retention._sample_statements(retention._named_policy(name), retention._terms() || '{"any_hold": true}') AS s
+$$;
+COMMENT ON FUNCTION retention.explain_policy IS 'The statements that one batch of a policy runs.';

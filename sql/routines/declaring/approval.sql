@@ -1,0 +1,41 @@
+CREATE OR REPLACE FUNCTION retention._planned_total(policies text[], terms jsonb DEFAULT null)
+RETURNS bigint
+LANGUAGE sql
+AS $$
+    SELECT coalesce(sum(p.affected), 0)::bigint FROM retention._plan(coalesce(terms, retention._terms()), policies) AS p
+    WHERE p.action <> 'create_partition'
+$$;
+
+-- Called once the change is made and counted; the error takes it back.
+CREATE OR REPLACE FUNCTION retention._refuse_unapproved(what text, reasons text[], more bigint)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('%s needs an approval: it would remove %s more row%s now', what, greatest(more, 0), CASE more WHEN 1 THEN '' ELSE 's' END),
+        DETAIL = format('It may remove more than before, because %s.', array_to_string(reasons, ' and ')),
+        HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
+END
+$$;
+
+-- Taking a protection away needs an approval if rows would go that stay now. NULL if there is no need to look.
+CREATE OR REPLACE FUNCTION retention._total_before_unprotecting(policies text[], approval text)
+RETURNS bigint
+LANGUAGE sql
+AS $$
+    SELECT CASE WHEN cardinality(policies) > 0 AND coalesce(btrim(approval), '') = '' THEN retention._planned_total(policies) END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._assert_frees_nothing(what text, policies text[], total_before bigint)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    more constant bigint := CASE WHEN total_before IS NOT NULL THEN retention._planned_total(policies) - total_before END;
+BEGIN
+    IF more > 0 THEN
+        PERFORM retention._refuse_unapproved(what, '{"it protects rows from other policies"}', more);
+    END IF;
+END
+$$;

@@ -1,0 +1,275 @@
+-- What the planner needs to know of the catalog, the declarations and the holds.
+
+CREATE OR REPLACE FUNCTION retention._root(rel oid)
+RETURNS oid
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce(pg_partition_root(rel)::oid, rel)
+$$;
+
+-- Every relation between two tables, with a partition standing for its whole tree.
+CREATE OR REPLACE FUNCTION retention._relations()
+RETURNS TABLE (parent oid, child oid, owns boolean)
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._root(k.confrelid), retention._root(k.conrelid), k.confdeltype = 'c'
+    FROM pg_constraint AS k WHERE k.contype = 'f' AND k.conparentid = 0
+    UNION
+    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete'
+    FROM retention._link AS l,
+        unnest(ARRAY[to_regclass(l.parent)::oid, l.parent_oid]) AS p (oid),
+        unnest(ARRAY[to_regclass(l.child)::oid, l.child_oid]) AS c (oid)
+    WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL
+    UNION
+    -- Tables that inherit share rows, so what reaches one reaches the other.
+    SELECT pair.parent, pair.child, true
+    FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
+    WHERE i.inhparent IN (SELECT oid FROM pg_class WHERE relhassubclass AND relkind IN ('r', 'f'))
+$$;
+
+-- The tables that a removal from `seed` could touch, all their owners, and all their partitions.
+CREATE OR REPLACE FUNCTION retention._tables_around(seed oid)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations()),
+        below (rel, is_removed) AS (
+            SELECT retention._root(seed), true
+            UNION
+            SELECT r.child, r.owns FROM below AS b JOIN relation AS r ON r.parent = b.rel WHERE b.is_removed
+        ),
+        above (rel) AS (
+            SELECT rel FROM below
+            UNION
+            SELECT r.parent FROM above AS a JOIN relation AS r ON r.child = a.rel WHERE r.owns
+        ),
+        member (rel) AS (
+            SELECT rel FROM above
+            UNION
+            SELECT unnest(ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = m.rel)) FROM member AS m
+        )
+        SELECT rel FROM member ORDER BY rel);
+END
+$$;
+
+-- The type under any domain, and the schema of its operators.
+CREATE OR REPLACE FUNCTION retention._type_facts(type_oid oid)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    base oid;
+    is_required boolean;
+BEGIN
+    -- No built-in type is a domain worth looking under, and most columns have one.
+    IF type_oid < 10000 THEN
+        RETURN jsonb_build_object('type', format_type(type_oid, -1), 'operators', 'pg_catalog');
+    END IF;
+    SELECT t.typbasetype, t.typnotnull INTO base, is_required FROM pg_type AS t WHERE t.oid = type_oid;
+    IF base <> 0 THEN
+        RETURN retention._type_facts(base) || CASE WHEN is_required THEN jsonb '{"not_null": true}' ELSE '{}' END;
+    END IF;
+    RETURN jsonb_build_object('type', format_type(type_oid, -1), 'operators', coalesce((
+        SELECT o.oprnamespace::regnamespace::text FROM pg_operator AS o
+        WHERE o.oprname = '=' AND o.oprleft = type_oid AND o.oprright = type_oid ORDER BY o.oid LIMIT 1), 'pg_catalog'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._table_facts(tables oid[])
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_agg(jsonb_build_object(
+            'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind, 'root', retention._root(c.oid)::bigint,
+            'parents', ARRAY(SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid ORDER BY i.inhseqno),
+            'rules', ARRAY(
+                SELECT CASE r.ev_type WHEN '2' THEN 'UPDATE' ELSE 'DELETE' END FROM pg_rewrite AS r
+                WHERE c.relhasrules AND r.ev_class = c.oid AND r.ev_type IN ('2', '4') ORDER BY 1),
+            -- ROW, BEFORE and DELETE are bits 1, 2 and 8.
+            'can_veto', c.relhastriggers AND (
+                SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND g.tgtype & 11 = 11),
+            'primary_key', CASE WHEN NOT c.relispartition THEN coalesce((
+                SELECT retention._column_names(c.oid, k.conkey) FROM pg_constraint AS k
+                WHERE k.conrelid = c.oid AND k.contype = 'p'), '{}') END,
+            'columns', CASE WHEN NOT c.relispartition THEN ARRAY(
+                SELECT jsonb_build_object(
+                    'name', a.attname, 'declared_type', format_type(a.atttypid, a.atttypmod), 'not_null', a.attnotnull,
+                    'generated', a.attgenerated <> '' OR a.attidentity = 'a',
+                    'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END
+                ) || retention._type_facts(a.atttypid)
+                FROM pg_attribute AS a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+                ORDER BY a.attnum) END
+        ) ORDER BY c.oid), '[]')
+        FROM pg_class AS c WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p', 'f'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._column_names(rel oid, numbers smallint[])
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT (SELECT a.attname::text FROM pg_attribute AS a WHERE a.attrelid = rel AND a.attnum = n.number)
+        FROM unnest(numbers) WITH ORDINALITY AS n (number, place) ORDER BY n.place);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._key_facts(tables oid[])
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_agg(jsonb_build_object(
+            'name', k.conname, 'parent', k.confrelid::bigint, 'child', k.conrelid::bigint, 'on_delete', k.confdeltype,
+            'parent_columns', retention._column_names(k.confrelid, k.confkey),
+            'child_columns', retention._column_names(k.conrelid, k.conkey),
+            'unset_columns', retention._column_names(k.conrelid, k.confdelsetcols),
+            'operators', ARRAY(
+                SELECT (SELECT CASE WHEN o.oprnamespace = 'pg_catalog'::regnamespace THEN o.oprname::text
+                               ELSE format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) END
+                        FROM pg_operator AS o WHERE o.oid = e.operator)
+                FROM unnest(k.conpfeqop) WITH ORDINALITY AS e (operator, place) ORDER BY e.place)
+        ) ORDER BY k.conname, k.oid), '[]')
+        FROM pg_constraint AS k
+        WHERE k.contype = 'f' AND k.conparentid = 0 AND k.confrelid IN (SELECT unnest(tables)));
+END
+$$;
+
+-- What a stored name means now, and what it meant when it was declared.
+CREATE OR REPLACE FUNCTION retention._binding(table_name text, declared oid, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'name', table_name, 'oid', to_regclass(table_name)::oid::bigint,
+        'declared_oid', CASE WHEN oids_are_ours THEN declared::bigint END)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._policy_facts(policy retention._policy, terms jsonb, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'name', policy.name, 'type', policy.type, 'compiled', policy.compiled,
+        'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
+        'author', policy.author, 'search_path', policy.search_path,
+        'as_of', terms -> 'as_of', 'cutoff', terms -> 'cutoffs' -> policy.name,
+        'keep_newest', terms -> 'newest' -> policy.name)
+$$;
+
+-- Everything about the tables around `seed`. With "any_hold" in `terms`, as if every kind were held.
+CREATE OR REPLACE FUNCTION retention._surroundings(seed oid, terms jsonb)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    tables constant oid[] := retention._tables_around(seed);
+    names constant text[] := tables::regclass[]::text[];
+    ours constant boolean := retention._oids_are_ours();
+BEGIN
+    RETURN (
+        WITH subject AS (
+            SELECT * FROM retention._subject AS s
+            WHERE s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables))
+        ), link AS (
+            SELECT * FROM retention._link AS l WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+        ), policy AS (
+            SELECT p AS stored, p.name, p.author FROM retention._policy AS p
+            WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
+        ), author AS (
+            SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
+            WHERE r.rolname = ANY (ARRAY(SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy))
+        )
+        SELECT jsonb_build_object(
+            'tables', retention._table_facts(tables),
+            'keys', retention._key_facts(tables),
+            'subjects', ARRAY(
+                SELECT jsonb_build_object('table', retention._binding(s.target, s.target_oid, ours),
+                    'kind', s.kind, 'id', s.compiled, 'audit', s.audit, 'author', s.author)
+                FROM subject AS s ORDER BY s.position),
+            'links', ARRAY(
+                SELECT jsonb_build_object(
+                    'parent', retention._binding(l.parent, l.parent_oid, ours),
+                    'child', retention._binding(l.child, l.child_oid, ours),
+                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled, 'author', l.author)
+                FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
+            -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
+            'policies', ARRAY(
+                SELECT retention._policy_facts(p.stored, terms, ours) || CASE
+                    WHEN terms -> 'waiting' ? p.name OR p.name IN (SELECT x.policy FROM retention._pause AS x)
+                    THEN jsonb '{"cutoff": null}' ELSE '{}' END
+                FROM policy AS p ORDER BY p.name),
+            'held_kinds', ARRAY(
+                SELECT DISTINCT s.kind FROM subject AS s
+                WHERE terms ? 'any_hold' OR (SELECT true FROM retention._binding_holds(terms) AS h WHERE h.kind = s.kind LIMIT 1)
+                ORDER BY 1),
+            'held_tables', ARRAY(
+                SELECT DISTINCT retention._binding(h.target, h.target_oid, ours) FROM retention._binding_holds(terms) AS h
+                WHERE h.kind IS NULL AND (h.target = ANY (names) OR h.target_oid = ANY (tables)) ORDER BY 1),
+            -- Membership passes on privileges, but not attributes.
+            'rights', (
+                SELECT coalesce(jsonb_object_agg(a.rolname, ARRAY(
+                    SELECT b.rolname FROM author AS b
+                    WHERE a.rolsuper OR (pg_has_role(a.oid, b.oid, 'USAGE') AND NOT b.rolsuper AND a.rolbypassrls >= b.rolbypassrls)
+                    ORDER BY 1)), '{}')
+                FROM author AS a)));
+END
+$$;
+
+-- `relation` narrows a policy to one of its table's partitions.
+CREATE OR REPLACE FUNCTION retention._facts(policy retention._policy, terms jsonb, relation oid DEFAULT null)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    target constant oid := to_regclass(policy.target);
+BEGIN
+    RETURN retention._surroundings(target, terms) || jsonb_build_object(
+        'relation', relation::bigint,
+        'policy', retention._policy_facts(policy, terms, retention._oids_are_ours()) || jsonb_build_object(
+            'can_lock', has_any_column_privilege(to_regrole(quote_ident(policy.author)), target, 'UPDATE') IS TRUE));
+END
+$$;
+
+-- How large a table and its partitions are. `files` changes when rows get new places, as in VACUUM FULL.
+CREATE OR REPLACE FUNCTION retention._extent(rel oid)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE member (oid) AS (
+            SELECT rel
+            UNION
+            SELECT unnest(ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = m.oid)) FROM member AS m
+        ), leaf AS MATERIALIZED (
+            SELECT c.oid, c.relfilenode, coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
+                -- Without statistics, guess narrow rows.
+                CASE WHEN c.relpages > 0 AND c.reltuples > 0 THEN c.reltuples / c.relpages ELSE 100 END AS density
+            FROM pg_class AS c WHERE c.oid = ANY (ARRAY(SELECT m.oid FROM member AS m)) AND c.relkind = 'r'
+        )
+        SELECT jsonb_build_object(
+            'tables', coalesce(array_agg(oid::bigint), '{}'),
+            'files', md5(coalesce(string_agg(relfilenode::text, ',' ORDER BY oid) FILTER (WHERE blocks > 0), '')),
+            'blocks', coalesce(array_agg(blocks), '{}'),
+            'rows', coalesce(sum(blocks * density), 0),
+            'rows_per_block', greatest(sum(blocks * density) / nullif(sum(blocks), 0), 10))
+        FROM leaf);
+END
+$$;

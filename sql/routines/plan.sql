@@ -1,0 +1,128 @@
+-- Counts what one policy would do, as if the rows in `rels` and `tids` were already gone.
+CREATE OR REPLACE FUNCTION retention._plan_rows(
+    policy retention._policy, terms jsonb, relation oid DEFAULT null,
+    rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[]
+)
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    facts constant jsonb := retention._facts(policy, terms, relation);
+    query constant jsonb := retention._ask('counting.plan', jsonb_build_object(
+        'facts', facts, 'after_others', rels IS NOT NULL, 'remember', remember));
+BEGIN
+    IF policy.compiled ? 'clock_unit' THEN
+        PERFORM retention._assert_plausible(policy, retention._ask('batch.survey', jsonb_build_object('facts', facts)));
+    END IF;
+    SELECT array_agg(c) INTO counts FROM retention._query(
+        NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
+        retention._held_ids(query -> 'held', terms), rels, tids) AS c;
+    estimate := query ->> 'estimate';
+    judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
+    reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
+END
+$$;
+
+-- The share of a table's size, indexes included, that this many rows stand for.
+CREATE OR REPLACE FUNCTION retention._bytes_of(rel oid, row_count bigint)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    extent jsonb;
+BEGIN
+    IF row_count = 0 THEN
+        RETURN 0;
+    END IF;
+    extent := retention._extent(rel);
+    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid)) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
+        * row_count / greatest((extent -> 'rows')::numeric, row_count);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._plan_row(policy_name text, terms jsonb, counted retention._count, note text)
+RETURNS retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT policy_name, counted.target, counted.action, retention._cutoff(policy_name, terms),
+        counted.affected, counted.held, counted.protected, counted.no_clock,
+        coalesce(counted.bytes, retention._bytes_of(counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0 ELSE counted.affected END)),
+        nullif(note, ''), terms ->> 'plan_id'
+$$;
+
+CREATE OR REPLACE FUNCTION retention._plan(terms jsonb, policies text[])
+RETURNS SETOF retention.plan_row
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    turn record;
+    stored retention._policy;
+    planned record;
+    paused text;
+    after text;
+    -- Rows that earlier policies remove, which later ones leave out of their counts.
+    gone_rels oid[];
+    gone_tids tid[];
+    -- By table: a policy whose changes there cannot be left out in that way, and one that changes it at all.
+    unforeseen jsonb := '{}';
+    changed_by jsonb := '{}';
+    counted retention._count;
+    rotation retention.plan_row[];
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    FOR turn IN SELECT * FROM retention._in_order(policies) AS o ORDER BY o.place LOOP
+        SELECT * INTO stored FROM retention._policy AS p WHERE p.name = turn.policy;
+        paused := 'paused: ' || retention._paused_because(turn.policy);
+        BEGIN
+            IF stored.type = 'partition' THEN
+                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms) AS r);
+                RETURN QUERY SELECT r.policy, r.target, r.action, r.cutoff, r.affected, r.held, r.protected, r.no_clock, r.bytes,
+                    nullif(concat_ws('; ', paused, r.note), ''), terms ->> 'plan_id' FROM unnest(rotation) AS r;
+                unforeseen := unforeseen || (
+                    SELECT coalesce(jsonb_object_agg(retention._root(to_regclass(r.target)), r.policy), '{}')
+                    FROM unnest(rotation) AS r WHERE r.affected > 0 AND to_regclass(r.target) IS NOT NULL);
+                CONTINUE;
+            END IF;
+            SELECT * INTO planned FROM retention._plan_rows(stored, terms, NULL,
+                CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
+                remember => turn.followed AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
+        EXCEPTION WHEN OTHERS THEN
+            -- One policy's trouble must not hide what the others would do.
+            RETURN NEXT ROW(
+                turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'), retention._cutoff(turn.policy, terms),
+                NULL, NULL, NULL, NULL, NULL,
+                CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken: ' ELSE 'not counted: ' END || SQLERRM,
+                terms ->> 'plan_id')::retention.plan_row;
+            CONTINUE;
+        END;
+        after := coalesce(
+            (SELECT min(unforeseen ->> j.rel::text) FROM unnest(planned.judged) AS j (rel)),
+            (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text) FROM unnest(planned.reads) AS r (name)));
+        FOREACH counted IN ARRAY planned.counts LOOP
+            RETURN NEXT retention._plan_row(turn.policy, terms, counted, concat_ws('; ', paused, 'estimate: ' || coalesce(
+                planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire')));
+            CONTINUE WHEN counted.affected = 0;
+            changed_by[retention._root(counted.target_oid)::text] := to_jsonb(turn.policy);
+            IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < 5e6 THEN
+                gone_rels := gone_rels || counted.rels;
+                gone_tids := gone_tids || counted.tids;
+            ELSE
+                unforeseen[retention._root(counted.target_oid)::text] := to_jsonb(turn.policy);
+            END IF;
+        END LOOP;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.plan(
+    policies text[] DEFAULT null, as_of timestamptz DEFAULT null, keep jsonb DEFAULT null
+)
+RETURNS SETOF retention.plan_row
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT * FROM retention._plan(retention._terms(as_of, keep, NULL, policies), policies)
+$$;
+COMMENT ON FUNCTION retention.plan IS 'What a purge would do, for each policy, table and action. Writes nothing.';

@@ -1,0 +1,187 @@
+-- One batch of any row policy. The caller has passed the hold gate.
+
+-- Lets a statement undo itself. Its author runs this, so it does nothing else.
+CREATE OR REPLACE FUNCTION retention._abort_batch(code text)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF code IS NOT NULL THEN
+        RAISE USING ERRCODE = code, MESSAGE = 'the batch was taken back';
+    END IF;
+    RETURN true;
+END
+$$;
+
+-- An uncommitted row cannot be seen or locked, so wait until all who might have written one have ended.
+-- Later writers are not held up, and autovacuum takes another lock.
+CREATE OR REPLACE FUNCTION retention._wait_for_writers(tables jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    deadline constant timestamptz := clock_timestamp() + current_setting('lock_timeout')::interval;
+    writers text[];
+    pids integer[];
+BEGIN
+    WHILE tables <> '[]' LOOP
+        SELECT array_agg(l.virtualtransaction), array_agg(l.pid) INTO writers, pids FROM pg_locks AS l
+        WHERE l.mode = 'RowExclusiveLock' AND l.granted AND l.pid IS DISTINCT FROM pg_backend_pid()
+            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database())
+            AND l.relation IN (SELECT jsonb_array_elements_text(tables)::oid)
+            AND (writers IS NULL OR l.virtualtransaction = ANY (writers));
+        EXIT WHEN writers IS NULL;
+        IF EXISTS (SELECT FROM unnest(pids) AS w (pid) WHERE pg_backend_pid() = ANY (pg_blocking_pids(w.pid))) THEN
+            PERFORM retention._abort_batch('RT003');
+        ELSIF clock_timestamp() > deadline THEN
+            PERFORM retention._abort_batch('RT005');
+        END IF;
+        PERFORM pg_sleep(0.002);
+    END LOOP;
+END
+$$;
+
+-- Runs a batch's statements and records what they did. If the answer has "torn" groups, nothing was
+-- recorded and the caller must roll back.
+CREATE OR REPLACE FUNCTION retention._run_batch(
+    run retention._run, policy retention._policy, relation oid, facts jsonb, batch jsonb
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    context constant jsonb := batch -> 'context';
+    held constant text[] := retention._held_ids(batch -> 'held', run.terms);
+    parameters jsonb := jsonb_build_object('horizon', run.terms -> 'horizon');
+    picked retention._picked;
+    changes retention._change[];
+    groups text[];
+    torn text[];
+BEGIN
+    IF batch ? 'pick' THEN
+        SELECT * INTO picked FROM retention._execute(picked, context, batch ->> 'pick', parameters, held);
+    END IF;
+    IF picked.tids IS NOT NULL OR NOT batch ? 'pick' THEN
+        PERFORM retention._wait_for_writers(batch -> 'keyless_children');
+        IF batch ? 'lock' THEN
+            parameters['signature'] := to_jsonb(retention._execute(
+                NULL::numeric, context, batch ->> 'lock', parameters, held, picked.rels, picked.tids));
+        END IF;
+        changes := ARRAY(SELECT c FROM retention._execute(
+            NULL::retention._change, context, batch ->> 'change', parameters, held, picked.rels, picked.tids) AS c);
+    END IF;
+    IF batch ? 'remnants' THEN
+        groups := (changes[cardinality(changes)]).text_ids;
+        changes := changes[:cardinality(changes) - 1];
+    END IF;
+    IF cardinality(changes) > 0 THEN
+        -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
+        -- A trim leaves them to its caller, whose transaction it is.
+        IF run.run_id IS NOT NULL THEN
+            PERFORM retention._execute(NULL::text, context, 'SET CONSTRAINTS ALL IMMEDIATE', returns_rows => false);
+        END IF;
+        IF groups IS NOT NULL THEN
+            PERFORM retention._wait_for_writers(batch -> 'group_tables');
+            torn := ARRAY(SELECT retention._query(NULL::text, context, batch ->> 'remnants', NULL, groups));
+            IF torn <> '{}' THEN
+                RETURN jsonb_build_object('torn', torn);
+            END IF;
+        END IF;
+        -- Our locks now hold the schema still, but it may have changed while we waited for them.
+        IF retention._facts(policy, run.terms, relation) <> facts THEN
+            PERFORM retention._abort_batch('RT005');
+        END IF;
+        PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes);
+    END IF;
+    RETURN (
+        SELECT jsonb_build_object(
+            'rows', coalesce(sum(c.affected), 0),
+            'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
+            'subjects', coalesce(sum(cardinality(c.counts)), 0),
+            'skipped', coalesce(picked.skipped, 0), 'surplus', coalesce(picked.surplus, 0))
+        FROM unnest(changes) AS c);
+END
+$$;
+
+-- The top of the plan that PostgreSQL would use if it had to avoid sorting.
+CREATE OR REPLACE FUNCTION retention._plan_without_sort(context jsonb, statement text)
+RETURNS jsonb
+LANGUAGE sql STRICT
+SET enable_sort = off
+SET enable_incremental_sort = off
+SET max_parallel_workers_per_gather = 0
+AS $$
+    SELECT p.plan::jsonb -> 0 -> 'Plan' FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
+$$;
+
+-- Runs the next batch of a pass, and returns the new progress with the rows "affected".
+CREATE OR REPLACE FUNCTION retention._row_step(
+    run retention._run, policy retention._policy, progress jsonb, relation oid DEFAULT null
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    facts constant jsonb := retention._facts(policy, run.terms, relation);
+    given jsonb := jsonb_build_object('facts', facts, 'batch_size', run.batch_size);
+    survey jsonb;
+    scan jsonb;
+    approach jsonb;
+    batch jsonb;
+    outcome jsonb;
+    began timestamptz;
+    setback text;
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    IF NOT progress ? 'surveyed' THEN
+        survey := retention._ask('batch.survey', given - 'batch_size');
+        PERFORM retention._assert_plausible(policy, survey);
+        scan := retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan');
+    END IF;
+    BEGIN
+        began := clock_timestamp();
+        given['layout'] := retention._extent(coalesce(relation, to_regclass(policy.target)));
+        approach := retention._ask('batch.approach', given || jsonb_build_object('progress', progress, 'plan', scan));
+        progress := progress || (approach -> 'progress') || '{"surveyed": true}';
+        PERFORM retention._command(approach -> 'context', approach ->> 'lock_tables');
+        batch := retention._ask('batch.for_window', given || jsonb_build_object('progress', progress, 'found', (
+            SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search') WHERE approach ->> 'search' IS NOT NULL)));
+        -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
+        PERFORM retention._bound_lock_waits('20 milliseconds') WHERE (progress -> 'skip_locked')::boolean;
+        outcome := retention._run_batch(run, policy, relation, facts, batch);
+        IF outcome ? 'torn' THEN
+            RAISE SQLSTATE 'RT006';
+        END IF;
+        outcome['seconds'] := to_jsonb(extract(epoch FROM clock_timestamp() - began));
+        RETURN progress || jsonb_build_object('affected', outcome -> 'rows') || retention._ask('progress.after_batch', jsonb_build_object(
+            'progress', progress, 'window', batch -> 'window', 'outcome', outcome, 'batch_size', run.batch_size,
+            'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval),
+            'rows_per_second', retention._setting('max_rows_per_second')::float8));
+    EXCEPTION WHEN OTHERS THEN
+        setback := CASE
+            WHEN SQLSTATE = 'RT002' THEN 'too_many_rows'
+            WHEN SQLSTATE = 'RT006' THEN 'torn'
+            WHEN SQLSTATE = 'RT005' THEN 'table_busy'
+            WHEN SQLSTATE IN ('55P03', '40P01') THEN 'row_locked'
+            WHEN SQLSTATE IN ('RT003', '40001') THEN 'raced'
+            WHEN retention._facts(policy, run.terms, relation) <> facts THEN 'table_busy'
+        END;
+        IF setback IS NULL THEN
+            RAISE;
+        END IF;
+    END;
+    RETURN retention._after_setback(progress, setback, batch -> 'window', run.batch_size, outcome -> 'torn');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._after_setback(
+    progress jsonb, setback text, batch_window jsonb DEFAULT null, batch_size integer DEFAULT null, groups jsonb DEFAULT null
+)
+RETURNS jsonb
+LANGUAGE sql
+AS $$
+    SELECT progress || '{"affected": 0}' || retention._ask('progress.after_setback', jsonb_build_object(
+        'progress', progress, 'setback', setback, 'window', batch_window, 'batch_size', batch_size, 'groups', groups))
+$$;

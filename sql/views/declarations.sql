@@ -1,0 +1,73 @@
+CREATE OR REPLACE VIEW retention.policies AS
+SELECT
+    p.name,
+    p.type,
+    p.target,
+    coalesce(p.arguments ->> 'clock', p.arguments ->> 'expires_at') AS clock,
+    p.compiled ->> 'keep' AS keep,
+    (p.compiled -> 'keep_newest')::integer AS keep_newest,
+    p.arguments ->> 'only_if' AS only_if,
+    p.arguments,
+    p.approval,
+    p.author::text AS author,
+    p.changed_at
+FROM retention._policy AS p;
+COMMENT ON VIEW retention.policies IS 'Each policy, with all its arguments as they were written.';
+
+CREATE OR REPLACE VIEW retention.subjects AS
+SELECT
+    s.target,
+    s.kind,
+    s.id,
+    s.compiled ->> 'type' AS type,
+    s.audit,
+    s.position,
+    s.author::text AS author
+FROM retention._subject AS s;
+COMMENT ON VIEW retention.subjects IS 'Whom the rows of each table belong to. The audit names a table''s first subject.';
+
+CREATE OR REPLACE VIEW retention.links AS
+SELECT
+    l.parent,
+    l.child,
+    l.action,
+    l.foreign_key,
+    l.match,
+    l.author::text AS author
+FROM retention._link AS l;
+COMMENT ON VIEW retention.links IS 'Relations that override foreign keys, or stand in for them.';
+
+CREATE OR REPLACE VIEW retention.policy_history AS
+SELECT
+    h.change_id,
+    h.changed_at,
+    h.object,
+    h.name,
+    h.change,
+    h.before,
+    h.after,
+    h.approval,
+    h.db_user::text AS db_user,
+    h.wal_position
+FROM retention._history AS h;
+COMMENT ON VIEW retention.policy_history IS
+'Every change to policies, subjects, links, settings and pauses: who, what, when, and the WAL position before it took effect.';
+
+CREATE OR REPLACE VIEW retention.holds AS
+SELECT
+    h.hold_id,
+    h.kind,
+    h.subject_id,
+    h.target,
+    h.released_at IS null AS active,
+    h.category,
+    h.reason,
+    h.placed_by,
+    h.placed_at,
+    h.placed_db_user::text AS placed_db_user,
+    h.released_by,
+    h.released_at,
+    h.release_reason,
+    h.released_db_user::text AS released_db_user
+FROM retention._hold AS h;
+COMMENT ON VIEW retention.holds IS 'Every hold, active or released, with who placed and released it.';
