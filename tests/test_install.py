@@ -154,3 +154,20 @@ def test_the_images_first_start_creates_both_extensions(cron_database):
         run(CHECKOUT / "docker/create-extensions.sh", env=environment)
         assert "pg_retention" in extensions("app")
         assert "pg_cron" in extensions(cron_database)
+
+
+def test_dropping_the_extension_leaves_users_tables_and_it_can_be_created_again(db):
+    db.execute("CREATE TABLE events AS SELECT now() - interval '1 year' AS at")
+    for _ in range(2):
+        db.select("set_delete_policy", "event", "events", clock="at", keep="30 days")
+        db.execute("DROP EXTENSION pg_retention")
+        assert db.column("SELECT proname FROM pg_proc WHERE proname LIKE 'run\\_%'") == []
+        assert db.value("SELECT count(*) FROM events") == 1
+        db.execute("CREATE EXTENSION pg_retention")
+
+
+def test_dev_names_the_packages_when_it_cannot_find_postgresql(tmp_path):
+    asked = [CHECKOUT / "dev", "demo", "--pg-config", tmp_path / "absent"]
+    result = subprocess.run(asked, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "absent was not found" in result.stderr and "postgresql-plpython" in result.stderr
