@@ -100,10 +100,8 @@ class Change:
         reached_again = table is scene.table and action == "cascade"
         if reached_again:
             returned.append(f"{in_own_turn(scene)} AS {OWN_TURN}")
-        rows = statement.add(
-            "deleted",
-            f"DELETE FROM {table.name} AS t WHERE {where} RETURNING {', '.join(returned) or 'true'}",
-        )
+        delete = f"DELETE FROM {table.name} AS t WHERE {where}"
+        rows = statement.add("deleted", f"{delete} RETURNING {', '.join(returned) or 'true'}")
         if unsafe != FALSE:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", RACED)
         if reached_again:

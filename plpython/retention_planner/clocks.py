@@ -112,10 +112,10 @@ class Clock:
             early = f"(SELECT min({clock}) {written}) < {self.constant(EARLIEST)}"
             otherwise = f"would date from after {LATEST.year}"
         # Some far-off values may mean "never", so only a sample with nothing else is refused.
+        sample = f"SELECT {sensible} AS ok {written} LIMIT 1000"
         return (
             f"SELECT CASE WHEN {early} THEN 'would date from 1970'"
-            f" WHEN NOT (SELECT bool_or(ok) FROM (SELECT {sensible} AS ok {written} LIMIT 1000) AS s)"
-            f" THEN '{otherwise}' END"
+            f" WHEN NOT (SELECT bool_or(ok) FROM ({sample}) AS s) THEN '{otherwise}' END"
         )
 
     @property

@@ -169,7 +169,7 @@ class Graph:
             return edges
         if not (above and below):
             return edges
-        action = {"delete": "cascade"}.get(link["action"], link["action"])
+        action = "cascade" if link["action"] == "delete" else link["action"]
         if link["match"]:
             return [*edges, self._match_edge(link, action)]
         named = [
@@ -196,7 +196,7 @@ class Graph:
         if action == "ignore" and declared not in "ar":
             refusal = Refusal(
                 f'foreign key "{edge.name}" cannot be ignored',
-                detail="PostgreSQL would still change the child's rows, with no holds and no audit.",
+                detail="PostgreSQL would still change the child, with no holds and no audit.",
                 hint="Only a NO ACTION or RESTRICT key can be; name one with foreign_key.",
                 sqlstate=WRONG_STATE,
             )

@@ -43,6 +43,7 @@ class Policy:
             return Expression.of(compiled[name]) if name in compiled else None
 
         time = expression("clock") or expression("expires_at")
+        unit, zone = compiled.get("clock_unit"), compiled.get("time_zone")
         return cls(
             name=fact["name"],
             type=fact["type"],
@@ -50,7 +51,7 @@ class Policy:
             author=fact["author"],
             as_of=datetime.fromisoformat(fact["as_of"]),
             cutoff=datetime.fromisoformat(fact["cutoff"]) if fact["cutoff"] else None,
-            clock=time and Clock(time, compiled.get("clock_unit"), compiled.get("time_zone")),
+            clock=Clock(time, unit, zone) if time else None,
             only_if=expression("only_if"),
             row_keep=expression("row_keep"),
             min_keep=compiled.get("min_keep"),
@@ -102,7 +103,7 @@ class Policy:
     def applies(self, table: Table) -> str:
         """True for the rows that the policy is about, whatever their age."""
         uncleared = self.uncleared(table) if self.type == "clear" else None
-        return all_of(self.only_if and self.only_if.sql, uncleared)
+        return all_of(self.only_if.sql if self.only_if else None, uncleared)
 
     def expired(self, table: Table) -> str:
         """The test of one row. Groups and ranks add tests across rows."""

@@ -34,8 +34,8 @@ def _ordering(scene: Scene) -> tuple[Expression, str] | None:
     policy = scene.policy
     if policy.keep_newest:
         key = scene.table.column(policy.per[0]).expression if policy.per else None
-        return key and (key, rankable(scene))
-    return policy.clock and (policy.clock.value, expired(scene))
+        return (key, rankable(scene)) if key else None
+    return (policy.clock.value, expired(scene)) if policy.clock else None
 
 
 def ordered_scan(scene: Scene) -> str | None:
@@ -100,7 +100,7 @@ def _in_blocks(scene: Scene, start: str | None, end: str) -> str:
 
 
 def search(scene: Scene, progress: Progress, batch_size: int | None, layout: Json) -> str | None:
-    """A query for the first value past the next window, and whether it equals the window's start."""
+    """A query for the first value past the next window, and whether the window starts there."""
     if progress.walk == "blocks":
         if not _is_searched(progress, batch_size):
             return None
