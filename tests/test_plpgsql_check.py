@@ -1,5 +1,7 @@
 """Lints the PL/pgSQL bodies, which sqlfluff cannot see into."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.plpgsql_check
@@ -7,7 +9,8 @@ pytestmark = pytest.mark.plpgsql_check
 # A trigger function is checked against each table that uses it. One that users' tables get
 # later is checked against a stand-in.
 FINDINGS = """
-SELECT DISTINCT format('%s line %s: %s: %s', p.oid::regproc, c.lineno, c.level, c.message)
+SELECT DISTINCT format('%s line %s: %s', p.oid::regproc, c.lineno,
+                       concat_ws(': ', c.level, c.message, c.detail))
 FROM pg_proc AS p
 JOIN pg_language AS l ON l.oid = p.prolang AND l.lanname = 'plpgsql'
 LEFT JOIN pg_trigger AS t ON t.tgfoid = p.oid
@@ -18,17 +21,23 @@ CROSS JOIN plpgsql_check_function_tb(
     oldtable => t.tgoldtable, newtable => t.tgnewtable,
     anyelememttype => 'text', fatal_errors => false, extra_warnings => true) AS c
 WHERE p.pronamespace IN ('retention'::regnamespace, 'retention_runner'::regnamespace)
-    -- That argument is there only to give a polymorphic result its type.
-    AND c.message <> 'unused parameter "shape"'
 ORDER BY 1
 """
+ACCEPTED = (
+    # That argument is there only to give a polymorphic result its type.
+    'unused parameter "shape"',
+    # Settings and the planner's answers are text or jsonb, and a variable's type is their cast.
+    'target type is different type than source type: cast "(text|jsonb)" value',
+    # It tries on purpose, to learn from the error whether its caller could commit.
+    "_assert_can_commit .* cannot commit while a subtransaction is active",
+)
 
 
 @pytest.fixture
 def findings(db):
     db.execute("CREATE EXTENSION plpgsql_check; CREATE TABLE stand_in (id bigint)")
     db.execute("SELECT retention._make_runner(current_user)")
-    return lambda: db.column(FINDINGS)
+    return lambda: [line for line in db.column(FINDINGS) if not re.search("|".join(ACCEPTED), line)]
 
 
 def test_plpgsql_check_finds_nothing(findings):
