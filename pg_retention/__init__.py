@@ -1,3 +1,5 @@
 """The pg-retention command, and the builder of the extension that it calls."""
 
-__version__ = "0.1.0"
+from pg_retention import builder
+
+__version__ = builder.version()
