@@ -31,7 +31,9 @@ BEGIN
         -- An emergency stop is not refused for want of a reason.
         SELECT DISTINCT named.policy, coalesce(nullif(btrim(pause.reason), ''), 'no reason given')
         FROM unnest(coalesce(policies, '{NULL}')) AS named (policy)
-        ON CONFLICT (policy) DO NOTHING
+        -- Whoever lifts the first reason must see that there is a second.
+        ON CONFLICT (policy) DO UPDATE SET reason = p.reason || '; ' || excluded.reason
+        WHERE strpos(p.reason, excluded.reason) = 0
         RETURNING p.policy, p.reason
     )
     INSERT INTO retention._history (object, name, change, after)
