@@ -9,7 +9,7 @@ AS $$
         ('{operator}'::text[], '{
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
             set_subject, drop_subject, set_link, drop_link, guard, configure,
-            purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, why,
+            purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
             _configure, _schedule, _begin_tick, _expire_audit,
@@ -19,7 +19,7 @@ AS $$
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects}'),
         ('{operator, auditor}', '{
             policies, links, policy_history, settings, status, runs, audit, partitions, inventory, access,
-            plan, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
+            plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
             _default_settings
         }'),
         ('{operator, trimmer}', '{trim_versions}')

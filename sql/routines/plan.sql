@@ -117,12 +117,22 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION retention.plan(
-    policies text[] DEFAULT null, as_of timestamptz DEFAULT null, keep jsonb DEFAULT null
+    policies text[] DEFAULT null, as_of timestamptz DEFAULT null, keep jsonb DEFAULT null, plan_id text DEFAULT null
 )
 RETURNS SETOF retention.plan_row
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT * FROM retention._plan(retention._terms(as_of, keep, NULL, policies), policies)
+    SELECT * FROM retention._plan(retention._terms(as_of, keep, plan_id, policies), policies)
 $$;
 COMMENT ON FUNCTION retention.plan IS 'What a purge would do, for each policy, table and action. Writes nothing.';
+
+CREATE OR REPLACE FUNCTION retention.new_plan_id(policies text[] DEFAULT null, keep jsonb DEFAULT null)
+RETURNS text
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT retention._terms(NULL, keep, NULL, policies) ->> 'plan_id'
+$$;
+COMMENT ON FUNCTION retention.new_plan_id IS
+'The plan_id that plan() would give now, without counting. For callers that share one purge.';
