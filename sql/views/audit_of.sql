@@ -1,14 +1,14 @@
 -- Beside the view whose rows it returns. Each packed array is searched in its own type, and never unpacked.
 CREATE OR REPLACE FUNCTION retention.audit_of(kind text, id text)
 RETURNS SETOF retention.audit
-LANGUAGE plpgsql STABLE STRICT SECURITY DEFINER
+LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     as_uuid constant uuid := retention._as_uuid(id);
     as_bigint constant bigint := retention._as_bigint(id);
 BEGIN
-    IF NOT EXISTS (SELECT FROM retention._subject AS s WHERE s.kind = audit_of.kind)
+    IF kind IS NOT NULL AND NOT EXISTS (SELECT FROM retention._subject AS s WHERE s.kind = audit_of.kind)
         AND NOT EXISTS (SELECT FROM retention._audit AS a WHERE a.subject_kind = kind) THEN
         RAISE undefined_object USING
             MESSAGE = format('there is no subject of the kind "%s"', kind),
@@ -26,8 +26,9 @@ BEGIN
             ELSE array_positions(a.text_ids, id)
         END OFFSET 0
     ) AS hit (places)
-    WHERE a.subject_kind = kind AND hit.places <> '{}'
+    WHERE a.subject_kind = coalesce(kind, a.subject_kind) AND id IS NOT NULL AND hit.places <> '{}'
     ORDER BY a.purged_at, a.target;
 END
 $$;
-COMMENT ON FUNCTION retention.audit_of IS 'The rows of retention.audit for one subject, found without unpacking the others.';
+COMMENT ON FUNCTION retention.audit_of IS
+'The rows of retention.audit for one subject, found without unpacking the others. A NULL kind means any.';

@@ -123,11 +123,11 @@ BEGIN
         SELECT format('%s: %s, %s', s.policy, s.outcome, s.problem) FROM retention._stage AS s
         WHERE s.run_id = run.run_id AND s.problem IS NOT NULL
     LOOP
-        RAISE NOTICE '%', line;
+        RAISE NOTICE '%', line USING ERRCODE = 'RT002';
     END LOOP;
     RAISE NOTICE 'run % %: % changed in % s (%)', run.run_id, run.outcome,
         retention._rows((SELECT sum(s.affected) FROM retention._stage AS s WHERE s.run_id = run.run_id)::bigint),
-        round(extract(epoch FROM run.finished_at - run.started_at), 2), run.stop_reason;
+        round(extract(epoch FROM run.finished_at - run.started_at), 2), run.stop_reason USING ERRCODE = 'RT002';
     RETURN failures;
 END
 $$;
