@@ -17,8 +17,8 @@ class _Program(Program):
         print("Exit status: 0 done, 1 refused or failed, 3 stopped with work left.")
 
 
-def main() -> None:
-    _Program(__version__, namespace, name="pg-retention", binary="pg-retention").run()
+def main(argv: list[str] | None = None) -> None:
+    _Program(__version__, namespace, name="pg-retention", binary="pg-retention").run(argv)
 
 
 if __name__ == "__main__":

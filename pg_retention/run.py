@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from psycopg.errors import Diagnostic
 
 # Of several jobs' outcomes, the one that comes first here speaks for all.
-_WORST_FIRST = ("broken", "failed", "interrupted", None, "deferred", "paused", "stopped", "done")
+_WORST_FIRST = ("broken", "failed", "interrupted", "deferred", "paused", "stopped", "done")
 # A cancel request that arrives between two statements is lost, so it is sent again.
 _SECONDS_BETWEEN_CANCELS = 0.2
+# The notices in which the server tells psql what `report` tells here.
+_SUMMARY_SQLSTATE = "RT002"
 
 
 @dataclass
@@ -34,14 +36,14 @@ class Result:
     interrupted: bool = False
 
     @property
-    def outcome(self) -> str | None:
-        outcomes: list[str | None] = [run["outcome"] for run in self.runs]
+    def outcome(self) -> str:
+        outcomes: list[str] = [run["outcome"] for run in self.runs]
         outcomes += ["failed"] * bool(self.failures) + ["interrupted"] * self.interrupted
         return min(outcomes or ["done"], key=_WORST_FIRST.index)
 
     @property
     def exit_status(self) -> int:
-        return {"done": 0, "failed": FAILED}.get(self.outcome or "", WORK_LEFT)
+        return {"done": 0, "failed": FAILED}.get(self.outcome, WORK_LEFT)
 
     def summary(self) -> Row:
         """Merge the runs into the shape of retention.last_run()."""
@@ -52,16 +54,15 @@ class Result:
                 changed[change["policy"], change["target"], change["action"]] += change["affected"]
             for stage in run["policies"]:
                 stages.setdefault(stage["policy"], []).append(stage)
-        first = self.runs[0] if self.runs else {}
+        worst = min(self.runs, key=_rank) if self.runs else {}
         return {
-            "run_id": first.get("run_id"),
+            "run_id": worst.get("run_id"),
             "run_ids": [run["run_id"] for run in self.runs],
-            "plan_id": first.get("plan_id"),
+            "plan_id": worst.get("plan_id"),
             "outcome": self.outcome,
-            "stop_reason": next((r["stop_reason"] for r in self.runs if r["stop_reason"]), None),
+            "stop_reason": worst.get("stop_reason"),
             "policies": [
-                min(shares, key=lambda share: _WORST_FIRST.index(share["outcome"]))
-                | {"affected": sum(share["affected"] for share in shares)}
+                min(shares, key=_rank) | {"affected": sum(share["affected"] for share in shares)}
                 for shares in stages.values()
             ],
             "changes": [
@@ -69,6 +70,10 @@ class Result:
                 for (policy, target, action), affected in changed.items()
             ],
         }
+
+
+def _rank(run_or_stage: Row) -> int:
+    return _WORST_FIRST.index(run_or_stage["outcome"])
 
 
 def perform(
@@ -114,7 +119,7 @@ def perform(
 
 
 def _hear(progress: Progress, job: int, notice: Diagnostic) -> None:
-    if not progress.hear(job, notice):
+    if notice.sqlstate != _SUMMARY_SQLSTATE and not progress.hear(job, notice):
         output.notice(notice)
 
 
@@ -166,12 +171,11 @@ def _print_summary(summary: Row) -> None:
         output.table(summary["changes"])
         output.say()
     if unfinished := [stage for stage in summary["policies"] if stage["outcome"] != "done"]:
-        rows = [stage | {"outcome": stage["outcome"] or "interrupted"} for stage in unfinished]
-        output.table(rows, "policy outcome problem")
+        output.table(unfinished, "policy outcome problem")
         output.say()
     ids = summary["run_ids"]
     runs = f"Run{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
-    why = f" ({summary['stop_reason']})" if summary["stop_reason"] else ""
+    why = f" ({summary['stop_reason']})" if summary["outcome"] == "stopped" else ""
     rows_changed = output.count(sum(change["affected"] for change in summary["changes"]), "row")
     rest = "" if summary["outcome"] == "done" else " Work is left for the next purge."
     output.say(f"{runs} {summary['outcome']}{why}: {rows_changed} committed and audited.{rest}")

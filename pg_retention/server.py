@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from psycopg.errors import Diagnostic
 
 Row = dict[str, Any]
+
+_ARGUMENT_WITH_OPTION = re.compile(r"^Pass (approval|actor|policy_ref)(?: => '[^']*')?")
 
 
 class Server:
@@ -90,10 +93,15 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
 def as_failure(error: psycopg.Error) -> Failure:
     said = error.diag
     message = said.message_primary or str(error).strip()
-    hint = said.message_hint
+    # The server's hints name SQL arguments.
+    hint = _ARGUMENT_WITH_OPTION.sub(_as_option, said.message_hint or "")
     if not hint and error.sqlstate == "42501" and message.startswith("permission denied"):
         hint = "A superuser gives a role its rights with retention.grant_access(role, level)."
     return Failure(message, detail=said.message_detail, hint=hint)
+
+
+def _as_option(found: re.Match[str]) -> str:
+    return f"Pass --{found[1].replace('_', '-')}"
 
 
 def _open(dsn: str) -> psycopg.Connection[Row]:

@@ -10,12 +10,12 @@ from invoke.context import Context
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.policy_file import declarations, environment, reading, writing
-from pg_retention.policy_file.changes import Change
+from pg_retention.policy_file.calls import Request
 from pg_retention.server import connect
 from pg_retention.tasks.base import command, is_dry
 
 if TYPE_CHECKING:
-    from pg_retention.policy_file.applying import Outcome
+    from pg_retention.policy_file.applying import Change, Preview
 
 COUNT_SECONDS = 5
 
@@ -49,12 +49,12 @@ def apply(
         variables = environment.overlay(declared, env_file, env_prefix)
         for name, hint in variables.unmatched.items():
             output.warn(f"{name} matches no policy or setting", hint=hint)
-        request = applying.Request(declared, approval, drop_missing, variables.enabled)
-        outcome = applying.preview(server, request, count_seconds)
-        unapproved = [change.name for change in outcome.changes if change.needs_approval]
+        request = Request(declared, approval, drop_missing, variables.enabled)
+        preview = applying.preview(server, request, count_seconds)
+        unapproved = [change.name for change in preview.changes if change.needs_approval]
         confirmed = confirm and not is_dry(context)
         if not json:
-            _show(outcome, variables)
+            _show(preview, variables)
         if confirmed and not unapproved:
             applying.commit(server, request)
     applied = confirmed and not unapproved
@@ -62,8 +62,8 @@ def apply(
         output.json_value(
             {
                 "applied": applied,
-                "changes": [asdict(change) for change in outcome.changes],
-                "missing": [{"object": kind, "name": name} for kind, name in outcome.missing],
+                "changes": [asdict(change) for change in preview.changes],
+                "missing": [{"object": kind, "name": name} for kind, name in preview.missing],
                 "variables": variables.used,
                 "unmatched_variables": [*variables.unmatched],
             }
@@ -75,32 +75,32 @@ def apply(
             hint="Add --approval with the reference of the decision.",
         )
     if not json:
-        output.say(_verdict(outcome, applied))
+        output.say(_verdict(preview, applied))
 
 
-def _show(outcome: Outcome, variables: environment.Environment) -> None:
+def _show(preview: Preview, variables: environment.Environment) -> None:
     for name, effect in variables.used.items():
         output.say(f"From {name}: {effect}.")
-    if outcome.changes:
-        output.table([_as_row(change) for change in outcome.changes])
+    if preview.changes:
+        output.table([_as_row(change) for change in preview.changes])
         output.say()
-    for kind, name in outcome.missing:
+    for kind, name in preview.missing:
         output.say(f"Not in the file, and kept (--drop-missing drops it): {kind} {name}")
 
 
 def _as_row(change: Change) -> dict[str, object]:
-    old, new = change.before or {}, change.after or {}
+    old, new = change.before, change.after
     if change.object == "setting":
-        details = [f"{old.get('value', '(default)')} -> {new.get('value', '(default)')}"]
+        details = [f"{_spelled(old)} -> {_spelled(new)}"]
     elif old and new:
         details = [
             f"{key}: {_spelled(old.get(key))} -> {_spelled(new.get(key))}"
             for key in new | old
             if old.get(key) != new.get(key)
-        ]
+        ] or ["bound to its table again"]
     else:
         keys = ("type", "action", "keep", "keep_newest", "keep_as_long_as", "expires_at")
-        details = [f"{key}: {_spelled(new[key])}" for key in keys if key in new]
+        details = [f"{key}: {_spelled(new[key])}" for key in keys if key in (new or ())]
     return {
         "change": change.change,
         "object": f"{change.object} {change.name}",
@@ -114,13 +114,13 @@ def _spelled(value: object) -> str:
     return "(none)" if value is None else output.cell("", value)
 
 
-def _verdict(outcome: Outcome, applied: bool) -> str:
-    made = output.count(sum(c.change != "affected" for c in outcome.changes), "change")
-    if not outcome.changes:
+def _verdict(preview: Preview, applied: bool) -> str:
+    made = output.count(sum(c.change != "affected" for c in preview.changes), "change")
+    if not preview.changes:
         return "Nothing to change."
     if applied:
         return f"Applied {made}. No row is removed until the next purge."
-    needs = " --approval REFERENCE" * any(change.needs_approval for change in outcome.changes)
+    needs = " --approval REFERENCE" * any(change.needs_approval for change in preview.changes)
     return f"Nothing was changed. To apply {made}, add --confirm{needs}."
 
 

@@ -16,7 +16,7 @@ _AUDIT_ROWS_SHOWN = 100
     subject="Only this subject id.",
     kind="Only this kind of subject.",
     run="Only this run.",
-    target="Only this table, named with its schema.",
+    target="Only this table.",
     since="Only from this time on, such as 2026-01-31 or '2026-01-31 12:00+00'.",
     until="Only before this time.",
     limit=f"Only the newest N rows. By default {_AUDIT_ROWS_SHOWN}, and all with --json.",
@@ -40,35 +40,40 @@ def audit(
 ) -> None:
     """Show what was removed or changed, newest first."""
     filters = {
-        "subject_id = ANY (%s)": None if subject is None else _spellings(subject),
         "subject_kind = %s": kind,
         "policy = ANY (%s)": policy or None,
         "run_id = %s": run,
-        "target = %s": target,
+        # The audit outlives its tables, so the name need not be a table's any more.
+        "%s IN (target, substring(target FROM '[.](.*)'))": target,
         "purged_at >= %s": since,
         "purged_at < %s": until,
     }
     given = {test: value for test, value in filters.items() if value is not None}
-    if verify and (given or limit or totals):
-        raise Failure("--verify checks the whole audit, and takes no filter")
-    source = f"retention.audit WHERE {' AND '.join(given) or 'true'}"
+    if verify and (given.keys() - {"purged_at >= %s"} or subject or limit or totals):
+        raise Failure("--verify takes no filter but --since")
+    if limit < 0:
+        raise Failure("--limit must not be negative")
+    source, values = "retention.audit", list[object](given.values())
+    if subject is not None:
+        source, values = "retention.audit_of(%s, %s)", [kind, subject, *values]
+    source += f" WHERE {' AND '.join(given) or 'true'}"
     newest = f"SELECT * FROM {source} ORDER BY purged_at DESC LIMIT %s"
     with connect(dsn) as server:
         if verify:
-            _verify(server, json)
+            _verify(server, since, json)
         elif totals:
             rows = server.rows(
                 "SELECT policy, target, action, sum(affected)::bigint AS affected,"
                 f" max(purged_at) AS last_purged_at FROM {source}"
                 " GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
-                *given.values(),
+                *values,
             )
             output.show(rows, json, empty="No audit rows match.", spare="last_purged_at")
         elif json:
-            output.json_rows(server.stream(newest, *given.values(), limit or None))
+            output.json_rows(server.stream(newest, *values, limit or None))
         else:
             shown = limit or _AUDIT_ROWS_SHOWN
-            rows = server.rows(newest, *given.values(), shown + 1 if shown > 0 else shown)
+            rows = server.rows(newest, *values, shown + 1)
             output.show(
                 rows[:shown],
                 as_json=False,
@@ -81,21 +86,8 @@ def audit(
                 output.remark(f"Older rows match too; --limit or --json shows more than {shown:,}.")
 
 
-def _spellings(subject_id: str) -> list[str]:
-    """The id as typed, and as the audit spells it if it is a number or a UUID."""
-    import uuid
-
-    spellings = [subject_id, subject_id.strip()]
-    for read in (int, uuid.UUID):
-        try:
-            spellings.append(str(read(subject_id.strip())))
-        except ValueError:
-            continue
-    return spellings
-
-
-def _verify(server: Server, as_json: bool) -> None:
-    rows = server.select("verify_audit")
+def _verify(server: Server, since: str | None, as_json: bool) -> None:
+    rows = server.select("verify_audit", since=since)
     output.show(rows, as_json, empty="The audit and the system log agree.")
     if rows:
         raise Exit(code=FAILED)

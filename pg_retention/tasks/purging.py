@@ -57,7 +57,7 @@ def plan(
 @command(
     dry_run="Show the plan, and change nothing.",
     confirm="Remove what has expired. This cannot be undone.",
-    plan_id="Purge the plan that had this id, with its cutoffs.",
+    plan_id="Purge the plan that had this id. Repeat its --policy and --keep options.",
     batch_size="The most rows to a batch. By default, batches are sized by time.",
     max_duration="Stop after this long, such as '10 minutes'.",
     jobs=f"Share the work among this many connections, up to {MAX_JOBS}.",
@@ -100,7 +100,7 @@ def purge(
         dead_letter=dead_letter_days,
         idempotency_record=idempotency_record_days,
     )
-    scope: Row = {"policies": policy or None, "keep": periods}
+    scope: Row = {"policies": policy or None, "keep": periods, "plan_id": plan_id}
     with ExitStack() as stack:
         server = stack.enter_context(connect(dsn))
         if dry_run or is_dry(context):
@@ -109,7 +109,6 @@ def purge(
             return
         others = [stack.enter_context(connect(dsn, check_extension=False)) for _ in range(jobs - 1)]
         terms = {
-            "plan_id": plan_id,
             "policy_ref": policy_ref,
             "actor": actor,
             "approval": approval,
@@ -150,18 +149,21 @@ def rotate(
 def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bool) -> None:
     server, planned = servers[0], Counter[str]()
     on_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-    if terms.get("plan_id") is None and (on_terminal or len(servers) > 1):
+    if on_terminal:
         rows = server.select("plan", **scope)
-        terms = terms | {"plan_id": rows[0]["plan_id"] if rows else None}
         for row in rows:
             planned[row["policy"]] += row["affected"] or 0
-        if on_terminal:
-            # Beside the question, wherever standard output goes.
-            with redirect_stdout(sys.stderr):
-                show_plan(rows, as_json=False)
-                output.say()
-    if on_terminal and not yes:
-        _ask_for_name(server.database)
+        # Beside the question, wherever standard output goes.
+        with redirect_stdout(sys.stderr):
+            show_plan(rows, as_json=False)
+            output.say()
+        if not rows:
+            return
+        scope = scope | {"plan_id": rows[0]["plan_id"]}
+        if not yes:
+            _ask_for_name(server.database)
+    elif len(servers) > 1 and scope["plan_id"] is None:
+        scope = scope | {"plan_id": server.result("new_plan_id", **scope)}
     result = run.perform(servers, "purge", {"confirm": True, **scope, **terms}, planned)
     run.report(result, as_json)
     if result.exit_status:
