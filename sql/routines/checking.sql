@@ -12,7 +12,8 @@ BEGIN
     END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('with clock_unit "%s", the clock of %s %s', policy.compiled ->> 'clock_unit', policy.target, problem),
+            MESSAGE = format('with clock_unit "%s", the clock of %s %s', policy.compiled ->> 'clock_unit',
+                policy.target, problem),
             HINT = 'Declare the unit that the values are written in.';
     END IF;
 END

@@ -75,7 +75,8 @@ BEGIN
     END IF;
     RETURN jsonb_build_object('type', format_type(type_oid, -1), 'operators', coalesce((
         SELECT o.oprnamespace::regnamespace::text FROM pg_operator AS o
-        WHERE o.oprname = '=' AND o.oprleft = type_oid AND o.oprright = type_oid ORDER BY o.oid LIMIT 1), 'pg_catalog'));
+        WHERE o.oprname = '=' AND o.oprleft = type_oid AND o.oprright = type_oid ORDER BY o.oid LIMIT 1),
+            'pg_catalog'));
 END
 $$;
 
@@ -88,8 +89,10 @@ AS $$
 BEGIN
     RETURN (
         SELECT coalesce(jsonb_agg(jsonb_build_object(
-            'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind, 'root', retention._root(c.oid)::bigint,
-            'parents', ARRAY(SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid ORDER BY i.inhseqno),
+            'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind, 'root',
+                retention._root(c.oid)::bigint,
+            'parents', ARRAY(SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid
+                ORDER BY i.inhseqno),
             'rules', ARRAY(
                 SELECT CASE r.ev_type WHEN '2' THEN 'UPDATE' ELSE 'DELETE' END FROM pg_rewrite AS r
                 WHERE c.relhasrules AND r.ev_class = c.oid AND r.ev_type IN ('2', '4') ORDER BY 1),
@@ -186,13 +189,15 @@ BEGIN
             SELECT * FROM retention._subject AS s
             WHERE s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables))
         ), link AS (
-            SELECT * FROM retention._link AS l WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+            SELECT * FROM retention._link AS l
+                WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
         ), policy AS (
             SELECT p AS stored, p.name, p.author FROM retention._policy AS p
             WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
-            WHERE r.rolname = ANY (ARRAY(SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy))
+            WHERE r.rolname = ANY (ARRAY(SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author
+                FROM policy))
         )
         SELECT jsonb_build_object(
             'tables', retention._table_facts(tables),
@@ -215,16 +220,19 @@ BEGIN
                 FROM policy AS p ORDER BY p.name),
             'held_kinds', ARRAY(
                 SELECT DISTINCT s.kind FROM subject AS s
-                WHERE terms ? 'any_hold' OR (SELECT true FROM retention._binding_holds(terms) AS h WHERE h.kind = s.kind LIMIT 1)
+                WHERE terms ? 'any_hold'
+                    OR (SELECT true FROM retention._binding_holds(terms) AS h WHERE h.kind = s.kind LIMIT 1)
                 ORDER BY 1),
             'held_tables', ARRAY(
-                SELECT DISTINCT retention._binding(h.target, h.target_oid, ours) FROM retention._binding_holds(terms) AS h
+                SELECT DISTINCT retention._binding(h.target, h.target_oid, ours)
+                    FROM retention._binding_holds(terms) AS h
                 WHERE h.kind IS NULL AND (h.target = ANY (names) OR h.target_oid = ANY (tables)) ORDER BY 1),
             -- Membership passes on privileges, but not attributes.
             'rights', (
                 SELECT coalesce(jsonb_object_agg(a.rolname, ARRAY(
                     SELECT b.rolname FROM author AS b
-                    WHERE a.rolsuper OR (pg_has_role(a.oid, b.oid, 'USAGE') AND NOT b.rolsuper AND a.rolbypassrls >= b.rolbypassrls)
+                    WHERE a.rolsuper
+                        OR (pg_has_role(a.oid, b.oid, 'USAGE') AND NOT b.rolsuper AND a.rolbypassrls >= b.rolbypassrls)
                     ORDER BY 1)), '{}')
                 FROM author AS a)));
 END
@@ -259,7 +267,8 @@ BEGIN
             UNION
             SELECT unnest(ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = m.oid)) FROM member AS m
         ), leaf AS MATERIALIZED (
-            SELECT c.oid, c.relfilenode, coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
+            SELECT c.oid, c.relfilenode,
+                coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
                 -- Without statistics, guess narrow rows.
                 CASE WHEN c.relpages > 0 AND c.reltuples > 0 THEN c.reltuples / c.relpages ELSE 100 END AS density
             FROM pg_class AS c WHERE c.oid = ANY (ARRAY(SELECT m.oid FROM member AS m)) AND c.relkind = 'r'

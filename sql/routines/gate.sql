@@ -25,7 +25,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     mark constant bigint := (SELECT last_value FROM retention._gate);
-    closer constant xid8 := abs(mark)::text;
+    closer constant xid8 := abs(mark)::text::xid8;
 BEGIN
     RETURN CASE
         WHEN current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN false

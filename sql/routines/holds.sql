@@ -29,19 +29,22 @@ AS $$
 DECLARE
     slot record;
     ids text[];
-    slots text[] := '{}';
+    slots text[] := '{}'::text[];
 BEGIN
     FOR slot IN SELECT * FROM jsonb_to_recordset(wanted) AS w (kind text, type text) LOOP
         IF slot.type IN ('text', 'character varying', 'bpchar') THEN
             -- A UUID kept as text may be in either case.
             SELECT array_agg(h.subject_id)
                 || array_agg(h.untrimmed_id) FILTER (WHERE h.untrimmed_id IS NOT NULL)
-                || array_agg(lower(h.subject_id)) FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
-                || array_agg(upper(h.subject_id)) FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
+                || array_agg(lower(h.subject_id))
+                    FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
+                || array_agg(upper(h.subject_id))
+                    FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
             INTO ids FROM retention._binding_holds(terms) AS h WHERE h.kind = slot.kind;
         ELSE
             SELECT array_agg(h.subject_id) INTO ids FROM retention._binding_holds(terms) AS h
-            WHERE h.kind = slot.kind AND coalesce((h.fits -> slot.type)::boolean, retention._fits(h.subject_id, slot.type));
+            WHERE h.kind = slot.kind
+                AND coalesce((h.fits -> slot.type)::boolean, retention._fits(h.subject_id, slot.type));
         END IF;
         slots := slots || coalesce(ids, '{}')::text;
     END LOOP;
@@ -117,7 +120,8 @@ BEGIN
                 'The kinds are: ' || (SELECT string_agg(DISTINCT s.kind, ', ') FROM retention._subject AS s) || '.',
                 'Declare one with retention.set_subject().');
     END IF;
-    hold.fits := (SELECT jsonb_object_agg(t.name, retention._fits(hold.subject_id, t.name)) FROM unnest(types) AS t (name));
+    hold.fits := (SELECT jsonb_object_agg(t.name, retention._fits(hold.subject_id, t.name))
+        FROM unnest(types) AS t (name));
     IF NOT hold.fits @? '$.* ? (@ == true)' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', id, hold.kind),

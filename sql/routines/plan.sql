@@ -36,7 +36,8 @@ BEGIN
         RETURN 0;
     END IF;
     extent := retention._extent(rel);
-    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid)) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
+    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid))
+        FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
         * row_count / greatest((extent -> 'rows')::numeric, row_count);
 END
 $$;
@@ -47,7 +48,8 @@ LANGUAGE sql
 AS $$
     SELECT policy_name, counted.target, counted.action, retention._cutoff(policy_name, terms),
         counted.affected, counted.held, counted.protected, counted.no_clock,
-        coalesce(counted.bytes, retention._bytes_of(counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0 ELSE counted.affected END)),
+        coalesce(counted.bytes, retention._bytes_of(counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0
+            ELSE counted.affected END)),
         nullif(note, ''), terms ->> 'plan_id'
 $$;
 
@@ -66,8 +68,8 @@ DECLARE
     gone_rels oid[];
     gone_tids tid[];
     -- By table: a policy whose changes there cannot be left out in that way, and one that changes it at all.
-    unforeseen jsonb := '{}';
-    changed_by jsonb := '{}';
+    unforeseen jsonb := '{}'::jsonb;
+    changed_by jsonb := '{}'::jsonb;
     counted retention._count;
     rotation retention.plan_row[];
 BEGIN
@@ -78,7 +80,8 @@ BEGIN
         BEGIN
             IF stored.type = 'partition' THEN
                 rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms) AS r);
-                RETURN QUERY SELECT r.policy, r.target, r.action, r.cutoff, r.affected, r.held, r.protected, r.no_clock, r.bytes,
+                RETURN QUERY SELECT r.policy, r.target, r.action, r.cutoff, r.affected, r.held, r.protected,
+                    r.no_clock, r.bytes,
                     nullif(concat_ws('; ', paused, r.note), ''), terms ->> 'plan_id' FROM unnest(rotation) AS r;
                 unforeseen := unforeseen || (
                     SELECT coalesce(jsonb_object_agg(retention._root(to_regclass(r.target)), r.policy), '{}')
@@ -87,11 +90,13 @@ BEGIN
             END IF;
             SELECT * INTO planned FROM retention._plan_rows(stored, terms, NULL,
                 CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
-                remember => turn.followed AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
+                remember => turn.followed
+                    AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
         EXCEPTION WHEN OTHERS THEN
             -- One policy's trouble must not hide what the others would do.
             RETURN NEXT ROW(
-                turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'), retention._cutoff(turn.policy, terms),
+                turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'),
+                    retention._cutoff(turn.policy, terms),
                 NULL, NULL, NULL, NULL, NULL,
                 CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken: ' ELSE 'not counted: ' END || SQLERRM,
                 terms ->> 'plan_id')::retention.plan_row;
@@ -99,9 +104,11 @@ BEGIN
         END;
         after := coalesce(
             (SELECT min(unforeseen ->> j.rel::text) FROM unnest(planned.judged) AS j (rel)),
-            (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text) FROM unnest(planned.reads) AS r (name)));
+            (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text)
+                FROM unnest(planned.reads) AS r (name)));
         FOREACH counted IN ARRAY planned.counts LOOP
-            RETURN NEXT retention._plan_row(turn.policy, terms, counted, concat_ws('; ', paused, 'estimate: ' || coalesce(
+            RETURN NEXT retention._plan_row(turn.policy, terms, counted,
+                concat_ws('; ', paused, 'estimate: ' || coalesce(
                 planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire')));
             CONTINUE WHEN counted.affected = 0;
             changed_by[retention._root(counted.target_oid)::text] := to_jsonb(turn.policy);

@@ -54,8 +54,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._as_author(
     shape anyelement, context jsonb, statement text, returns_rows boolean DEFAULT true,
-    parameters jsonb DEFAULT null, held text [] DEFAULT null,
-    rels oid [] DEFAULT null, tids tid [] DEFAULT null
+    parameters jsonb DEFAULT null, held text[] DEFAULT null,
+    rels oid[] DEFAULT null, tids tid[] DEFAULT null
 )
 RETURNS SETOF anyelement
 LANGUAGE plpgsql
@@ -102,7 +102,7 @@ $$;
 -- For statements that read rows. PostgreSQL's errors may quote them, so only the kind gets out.
 CREATE OR REPLACE FUNCTION retention._execute(
     shape anyelement, context jsonb, statement text, parameters jsonb DEFAULT null,
-    held text [] DEFAULT null, rels oid [] DEFAULT null, tids tid [] DEFAULT null,
+    held text[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
     returns_rows boolean DEFAULT true
 )
 RETURNS SETOF anyelement
@@ -132,8 +132,10 @@ RETURNS text
 LANGUAGE sql
 AS $$
     -- A trigger can put anything in these fields, so only names found in the catalog are repeated.
-    SELECT format('%s (SQLSTATE %s)', retention._ask('errors.condition_name', jsonb_build_object('sqlstate', code)) #>> '{}', code)
-        || coalesce((SELECT format(' on constraint "%s"', conname) FROM pg_constraint WHERE conname = constraint_named LIMIT 1), '')
+    SELECT format('%s (SQLSTATE %s)',
+        retention._ask('errors.condition_name', jsonb_build_object('sqlstate', code)) #>> '{}', code)
+        || coalesce((SELECT format(' on constraint "%s"', conname) FROM pg_constraint WHERE conname = constraint_named
+            LIMIT 1), '')
         || coalesce((SELECT format(' in function "%s"', proname) FROM pg_proc
                      WHERE proname = substring(call_stack FROM '^PL/pgSQL function (?:[^.( ]+\.)?([^( ]+)\(')::name
                          AND pronamespace NOT IN ('retention'::regnamespace, 'retention_runner'::regnamespace)
@@ -143,7 +145,7 @@ $$;
 -- As _execute, but nothing that the statement calls can write.
 CREATE OR REPLACE FUNCTION retention._query(
     shape anyelement, context jsonb, statement text, parameters jsonb DEFAULT null,
-    held text [] DEFAULT null, rels oid [] DEFAULT null, tids tid [] DEFAULT null
+    held text[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null
 )
 RETURNS SETOF anyelement
 LANGUAGE plpgsql

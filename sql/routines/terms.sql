@@ -10,12 +10,13 @@ DECLARE
 BEGIN
     -- A standby's snapshot does not list the transactions in progress.
     IF pg_is_in_recovery() THEN
-        RETURN pg_snapshot_xmin(taken)::text;
+        RETURN pg_snapshot_xmin(taken)::text::bigint;
     END IF;
     RETURN least(pg_snapshot_xmax(taken), (
         SELECT min(x.id) FROM pg_snapshot_xip(taken) AS x (id)
         WHERE NOT EXISTS (
-            SELECT FROM pg_stat_activity AS a WHERE a.backend_xid = x.id::xid AND a.datname <> current_database())))::text;
+            SELECT FROM pg_stat_activity AS a
+                WHERE a.backend_xid = x.id::xid AND a.datname <> current_database())))::text::bigint;
 END
 $$;
 
@@ -25,7 +26,8 @@ RETURNS bigint
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    RETURN (SELECT coalesce(max(h.change_id), 0) FROM retention._history AS h WHERE h.object IN ('policy', 'subject', 'link'));
+    RETURN (SELECT coalesce(max(h.change_id), 0) FROM retention._history AS h
+        WHERE h.object IN ('policy', 'subject', 'link'));
 END
 $$;
 
@@ -57,11 +59,12 @@ BEGIN
         token := retention._ask('tokens.read', jsonb_build_object('plan_id', plan_id));
         moment := timestamptz 'epoch' + format('%s microseconds', token -> 'as_of')::interval;
         -- A row's xmin has only 32 bits to compare.
-        IF moment > present OR pg_snapshot_xmax(pg_current_snapshot())::text::bigint - (token -> 'horizon')::bigint > 1e9 THEN
+        IF moment > present
+            OR pg_snapshot_xmax(pg_current_snapshot())::text::bigint - (token -> 'horizon')::bigint > 1e9 THEN
             RAISE object_not_in_prerequisite_state USING
                 MESSAGE = 'the plan is too old, or from the future', HINT = 'Plan again.';
         END IF;
-        horizon := token -> 'horizon';
+        horizon := (token -> 'horizon')::bigint;
     ELSIF moment NOT BETWEEN '1970-01-02' AND '3000-01-01' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('as_of "%s" is out of range', as_of), HINT = 'Give a time between 1970 and 3000.';

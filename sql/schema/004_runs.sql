@@ -27,7 +27,7 @@ CREATE TABLE retention._stage (
     policy text NOT NULL,
     position integer NOT NULL,
     -- Earlier policies that touch the same tables.
-    follows text [] NOT NULL,
+    follows text[] NOT NULL,
     outcome text CHECK (outcome IN ('done', 'stopped', 'deferred', 'paused', 'failed', 'broken')),
     problem text,
     progress jsonb NOT NULL DEFAULT '{}',
@@ -59,7 +59,7 @@ SELECT pg_catalog.pg_extension_config_dump('retention._stage', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._policy_state', '');
 
 -- The rows that a batch has locked.
-CREATE TYPE retention._picked AS (rels oid[], tids tid[], skipped bigint, surplus bigint);
+CREATE TYPE retention._picked AS (rels oid [], tids tid [], skipped bigint, surplus bigint);
 
 -- What a policy would do to one table, and if asked, the rows that it would remove.
 CREATE TYPE retention._count AS (
@@ -71,8 +71,8 @@ CREATE TYPE retention._count AS (
     protected bigint,
     no_clock bigint,
     bytes bigint,
-    rels oid[],
-    tids tid[]
+    rels oid [],
+    tids tid []
 );
 
 CREATE TYPE retention.plan_row AS (

@@ -24,7 +24,8 @@ SELECT
     s.position,
     s.author::text AS author
 FROM retention._subject AS s;
-COMMENT ON VIEW retention.subjects IS 'Whom the rows of each table belong to. The audit names a table''s first subject.';
+COMMENT ON VIEW retention.subjects IS
+'Whom the rows of each table belong to. The audit names a table''s first subject.';
 
 CREATE OR REPLACE VIEW retention.links AS
 SELECT
@@ -51,7 +52,7 @@ SELECT
     h.wal_position
 FROM retention._history AS h;
 COMMENT ON VIEW retention.policy_history IS
-'Every change to policies, subjects, links, settings and pauses: who, what, when, and the WAL position before it took effect.';
+'Every change to policies, subjects, links, settings and pauses: who, what, when, and the WAL position before it.';
 
 CREATE OR REPLACE VIEW retention.holds AS
 SELECT

@@ -36,7 +36,8 @@ BEGIN
     PERFORM retention._assert_fresh_snapshot();
     PERFORM retention._make_runner(author);
     RETURN jsonb_build_object('role', author, 'search_path', concat_ws(', ', 'pg_catalog', (
-        SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place) FROM unnest(path) WITH ORDINALITY AS s (name, place)
+        SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
+            FROM unnest(path) WITH ORDINALITY AS s (name, place)
         WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp'));
 END
 $$;
@@ -82,21 +83,25 @@ BEGIN
         GET STACKED DIAGNOSTICS advice = PG_EXCEPTION_HINT;
         PERFORM retention._refuse(SQLSTATE, format('invalid %s: %s', argument, SQLERRM), NULL, coalesce(
             nullif(advice, ''),
-            (SELECT 'Write a column or an SQL expression over ' || string_agg(format('%s (as %s)', value, key), ' and ') || '.'
+            (SELECT 'Write a column or an SQL expression over '
+                || string_agg(format('%s (as %s)', value, key), ' and ') || '.'
              FROM jsonb_each_text(tables))));
     END;
     parsed := to_regclass('pg_temp.pg_retention_expression');
     WITH used AS (
         SELECT d.refobjid::regclass AS rel, a.attname, retention._type_facts(a.atttypid) -> 'type' AS type
         FROM pg_rewrite AS r
-        JOIN pg_depend AS d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+        JOIN pg_depend AS d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+            AND d.refclassid = 'pg_class'::regclass
         LEFT JOIN pg_attribute AS a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid AND a.attnum > 0
         WHERE r.ev_class = parsed AND d.refobjid <> parsed
     )
-    SELECT (SELECT retention._type_facts(a.atttypid) - 'not_null' FROM pg_attribute AS a WHERE a.attrelid = parsed AND a.attnum = 1)
+    SELECT (SELECT retention._type_facts(a.atttypid) - 'not_null' FROM pg_attribute AS a
+        WHERE a.attrelid = parsed AND a.attnum = 1)
         || retention._ask('expressions.from_view', jsonb_build_object(
             'definition', pg_get_viewdef(parsed), 'tables', ARRAY(SELECT DISTINCT rel::text FROM used ORDER BY 1),
-            'columns', (SELECT coalesce(jsonb_object_agg(attname, type), '{}') FROM used WHERE rel = target AND attname IS NOT NULL)))
+            'columns', (SELECT coalesce(jsonb_object_agg(attname, type), '{}') FROM used
+                WHERE rel = target AND attname IS NOT NULL)))
     INTO compiled;
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);
@@ -122,7 +127,8 @@ AS $$
     SELECT ARRAY(
         SELECT format('%I.%I', s.name, part[cardinality(part)])
         FROM parse_ident(table_name) AS part,
-            unnest(CASE cardinality(part) WHEN 1 THEN path ELSE part[1:1]::name[] END) WITH ORDINALITY AS s (name, place)
+            unnest(CASE cardinality(part) WHEN 1 THEN path
+                ELSE part[1:1]::name[] END) WITH ORDINALITY AS s (name, place)
         ORDER BY s.place)
 $$;
 

@@ -10,7 +10,8 @@ CREATE OR REPLACE FUNCTION retention._hold_routes(child oid)
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT retention._ask('links.hold_routes', jsonb_build_object('facts', retention._surroundings(child, NULL), 'table', child::bigint))
+    SELECT retention._ask('links.hold_routes',
+        jsonb_build_object('facts', retention._surroundings(child, NULL), 'table', child::bigint))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_holds_still_reach(link retention._link, routes_before jsonb)
@@ -42,7 +43,8 @@ BEGIN
                 MESSAGE = 'match declares a relation that has no foreign key',
                 HINT = 'It goes with delete or protect, and not with foreign_key.';
         END IF;
-        link.compiled := retention._compile(context, 'match', link.match, jsonb_build_object('p', link.parent, 'c', link.child));
+        link.compiled := retention._compile(context, 'match', link.match,
+            jsonb_build_object('p', link.parent, 'c', link.child));
         PERFORM retention._command(context, format(
             'EXPLAIN SELECT FROM %s AS p, %s AS c WHERE %s', link.parent, link.child, link.compiled ->> 'sql'));
     END IF;
@@ -82,18 +84,21 @@ BEGIN
     IF to_jsonb(old) - 'match' = to_jsonb(new) - 'match' THEN
         RETURN;
     END IF;
-    IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled) AND (new.action = 'delete' OR old.action = 'protect') THEN
+    IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled)
+        AND (new.action = 'delete' OR old.action = 'protect') THEN
         total_before := retention._total_before_unprotecting(policies, approval);
     END IF;
     DELETE FROM retention._link AS l WHERE l.ctid = place;
     INSERT INTO retention._link VALUES (new.*);
-    PERFORM retention._note_change('link', new.parent, retention._link_record(old), retention._link_record(new), approval);
+    PERFORM retention._note_change('link', new.parent, retention._link_record(old), retention._link_record(new),
+        approval);
     PERFORM retention._ask('links.check', jsonb_build_object(
         'facts', retention._surroundings(parent, NULL), 'parent', parent::oid::bigint, 'match', new.compiled));
     PERFORM retention._assert_holds_still_reach(new, routes);
     PERFORM retention._assert_neighbours_work(parent, author, neighbours);
     IF total_before IS NOT NULL THEN
-        PERFORM retention._refuse_unapproved('this link', ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)],
+        PERFORM retention._refuse_unapproved('this link',
+            ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)],
             retention._planned_total(policies) - total_before);
     END IF;
 END
@@ -153,4 +158,5 @@ LANGUAGE sql
 AS $$
     SELECT retention._drop_link(parent, child, approval, pg_catalog.current_schemas(false))
 $$;
-COMMENT ON FUNCTION retention.drop_link IS 'Forgets every link between two tables, unless an active hold relies on one.';
+COMMENT ON FUNCTION retention.drop_link IS
+'Forgets every link between two tables, unless an active hold relies on one.';

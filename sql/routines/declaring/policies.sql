@@ -22,7 +22,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     tables constant jsonb := jsonb_build_object('t', policy.target);
-    parsed jsonb := '{}';
+    parsed jsonb := '{}'::jsonb;
     argument text;
 BEGIN
     FOREACH argument IN ARRAY '{clock, expires_at, only_if, row_keep}'::text[] LOOP
@@ -92,7 +92,8 @@ DECLARE
 BEGIN
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
-        retention._table_name(target), target, (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
+        retention._table_name(target), target,
+            (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
         NULL, author, context ->> 'search_path', nullif(btrim(approval), ''), clock_timestamp());
     IF length(new.name) > 200 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'name is longer than 200 characters';
@@ -100,7 +101,8 @@ BEGIN
     new.arguments := coalesce(new.arguments, '{}');
     new.compiled := retention._compile_policy(new, context);
     SELECT * INTO old FROM retention._policy AS p WHERE p.name = new.name;
-    IF (old.type, old.target, old.target_oid, old.compiled, old.author) = (new.type, new.target, new.target_oid, new.compiled, new.author) THEN
+    IF (old.type, old.target, old.target_oid, old.compiled, old.author)
+        = (new.type, new.target, new.target_oid, new.compiled, new.author) THEN
         UPDATE retention._policy AS p SET search_path = new.search_path
         WHERE p.name = new.name AND p.search_path <> new.search_path;
     ELSE
@@ -110,9 +112,11 @@ BEGIN
         DELETE FROM retention._policy AS p WHERE p.name = new.name;
         INSERT INTO retention._policy VALUES (new.*);
         INSERT INTO retention._policy_state (policy) VALUES (new.name)
-        ON CONFLICT (policy) DO UPDATE SET waits_from = clock_timestamp(), progress = NULL, problem = NULL, last_outcome = NULL;
+        ON CONFLICT (policy) DO UPDATE SET waits_from = clock_timestamp(), progress = NULL, problem = NULL,
+            last_outcome = NULL;
         PERFORM retention._note_change('policy', new.name,
-            CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END, retention._policy_record(new), approval);
+            CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END, retention._policy_record(new),
+                approval);
         PERFORM retention._assert_neighbours_work(target, author, neighbours);
     END IF;
     PERFORM retention._check_policy(new, with_data => true);
@@ -191,7 +195,8 @@ BEGIN
     -- Rows that this policy keeps may be all that keeps their parents.
     parents := ARRAY(
         SELECT p.name FROM retention._policy AS p
-        WHERE old.type <> 'clear' AND p.target <> old.target AND p.name = ANY (retention._policies_reaching(to_regclass(old.target))));
+        WHERE old.type <> 'clear' AND p.target <> old.target
+            AND p.name = ANY (retention._policies_reaching(to_regclass(old.target))));
     total_before := retention._total_before_unprotecting(parents, approval);
     DELETE FROM retention._policy AS p WHERE p.name = old.name;
     DELETE FROM retention._policy_state AS s WHERE s.policy = old.name;

@@ -15,7 +15,8 @@ CREATE OR REPLACE FUNCTION retention._subject_record(subject retention._subject)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[] WHERE subject.position IS NOT NULL
+    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[]
+        WHERE subject.position IS NOT NULL
 $$;
 
 CREATE OR REPLACE FUNCTION retention._declare_subject(
@@ -32,7 +33,8 @@ DECLARE
     new retention._subject;
     neighbours jsonb;
 BEGIN
-    new := ROW(NULL, retention._table_name(target), target, retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
+    new := ROW(NULL, retention._table_name(target), target,
+        retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
         id, NULL, coalesce(audit, true), author, context ->> 'search_path');
     PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
     -- One kind has one spelling, so that a hold reaches all its tables.
@@ -57,13 +59,15 @@ BEGIN
     SELECT * INTO old FROM retention._subject AS s
     WHERE (s.target = new.target OR s.target_oid = new.target_oid AND retention._oids_are_ours())
         AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql';
-    IF (old.target, old.target_oid, old.compiled, old.audit, old.author) = (new.target, new.target_oid, new.compiled, new.audit, new.author) THEN
+    IF (old.target, old.target_oid, old.compiled, old.audit, old.author)
+        = (new.target, new.target_oid, new.compiled, new.audit, new.author) THEN
         RETURN;
     END IF;
     new.position := coalesce(old.position, nextval('retention._subject_position_seq'));
     DELETE FROM retention._subject AS s WHERE s.position = old.position;
     INSERT INTO retention._subject OVERRIDING SYSTEM VALUE VALUES (new.*);
-    PERFORM retention._note_change('subject', new.target, retention._subject_record(old), retention._subject_record(new));
+    PERFORM retention._note_change('subject', new.target, retention._subject_record(old),
+        retention._subject_record(new));
     PERFORM retention._assert_neighbours_work(target, author, neighbours);
 END
 $$;
@@ -93,7 +97,8 @@ DECLARE
         WHERE s.target_oid = subject.target_oid AND s.kind = subject.kind AND s.position > subject.position);
 BEGIN
     RETURN target IS NOT NULL AND (still_fits OR NOT has_successor) AND retention._held_ids(
-        jsonb_build_array(jsonb_build_object('kind', subject.kind, 'type', retention._subject_type(subject))), NULL) <> '{"{}"}';
+        jsonb_build_array(jsonb_build_object('kind', subject.kind, 'type', retention._subject_type(subject))),
+            NULL) <> '{"{}"}';
 END
 $$;
 

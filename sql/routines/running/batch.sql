@@ -112,7 +112,8 @@ SET enable_sort = off
 SET enable_incremental_sort = off
 SET max_parallel_workers_per_gather = 0
 AS $$
-    SELECT p.plan::jsonb -> 0 -> 'Plan' FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
+    SELECT p.plan::jsonb -> 0 -> 'Plan'
+        FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
 $$;
 
 -- Runs the next batch of a pass, and returns the new progress with the rows "affected".
@@ -147,7 +148,8 @@ BEGIN
         progress := progress || (approach -> 'progress') || '{"surveyed": true}';
         PERFORM retention._command(approach -> 'context', approach ->> 'lock_tables');
         batch := retention._ask('batch.for_window', given || jsonb_build_object('progress', progress, 'found', (
-            SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search') WHERE approach ->> 'search' IS NOT NULL)));
+            SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search')
+                WHERE approach ->> 'search' IS NOT NULL)));
         -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
         PERFORM retention._bound_lock_waits('20 milliseconds') WHERE (progress -> 'skip_locked')::boolean;
         outcome := retention._run_batch(run, policy, relation, facts, batch);
@@ -155,7 +157,8 @@ BEGIN
             RAISE SQLSTATE 'RT006';
         END IF;
         outcome['seconds'] := to_jsonb(extract(epoch FROM clock_timestamp() - began));
-        RETURN progress || jsonb_build_object('affected', outcome -> 'rows') || retention._ask('progress.after_batch', jsonb_build_object(
+        RETURN progress || jsonb_build_object('affected', outcome -> 'rows')
+            || retention._ask('progress.after_batch', jsonb_build_object(
             'progress', progress, 'window', batch -> 'window', 'outcome', outcome, 'batch_size', run.batch_size,
             'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval),
             'rows_per_second', retention._setting('max_rows_per_second')::float8));
@@ -177,7 +180,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._after_setback(
-    progress jsonb, setback text, batch_window jsonb DEFAULT null, batch_size integer DEFAULT null, groups jsonb DEFAULT null
+    progress jsonb, setback text, batch_window jsonb DEFAULT null, batch_size integer DEFAULT null,
+    groups jsonb DEFAULT null
 )
 RETURNS jsonb
 LANGUAGE sql

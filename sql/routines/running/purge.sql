@@ -16,6 +16,7 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     -- Under a handler this always fails, but in other words if it could not have worked anyway.
+    PERFORM 'PRAGMA:disable:check';
     COMMIT;
 EXCEPTION WHEN invalid_transaction_termination THEN
     IF SQLERRM = retention._atomic_commit_error() THEN
@@ -38,8 +39,10 @@ DECLARE
 BEGIN
     FOR p IN SELECT * FROM retention._plan(terms, policies) LOOP
         RAISE NOTICE '%: %', p.policy, concat_ws('; ',
-            CASE WHEN p.affected IS NOT NULL THEN format('would %s %s in %s', p.action, retention._rows(p.affected), p.target) END,
-            nullif(p.held, 0) || ' held', nullif(p.protected, 0) || ' protected', nullif(p.no_clock, 0) || ' with no clock', p.note);
+            CASE WHEN p.affected IS NOT NULL
+                THEN format('would %s %s in %s', p.action, retention._rows(p.affected), p.target) END,
+            nullif(p.held, 0) || ' held', nullif(p.protected, 0) || ' protected',
+                nullif(p.no_clock, 0) || ' with no clock', p.note);
     END LOOP;
     RAISE NOTICE 'dry run of plan %: nothing was changed', terms ->> 'plan_id';
 END
@@ -66,7 +69,8 @@ BEGIN
     CALL retention._assert_can_commit();
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    run_id := retention._begin_run('purge', policies, plan_id, keep, approval, actor, policy_ref, batch_size, max_duration);
+    run_id := retention._begin_run('purge', policies, plan_id, keep, approval, actor, policy_ref, batch_size,
+        max_duration);
     CALL retention._work(run_id);
 END
 $$;

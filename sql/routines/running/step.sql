@@ -5,7 +5,8 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    UPDATE retention._stage AS s SET outcome = ending, problem = trouble WHERE s.run_id = run.run_id AND s.policy = policy_name;
+    UPDATE retention._stage AS s SET outcome = ending, problem = trouble
+        WHERE s.run_id = run.run_id AND s.policy = policy_name;
     UPDATE retention._policy_state AS s
     SET last_attempt = clock_timestamp(), last_outcome = ending, problem = trouble,
         last_success = CASE ending WHEN 'done' THEN clock_timestamp() ELSE s.last_success END
@@ -21,7 +22,8 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._close_stage(run, s.policy, CASE WHEN s.progress @> '{"idle_lap": true}' THEN 'done' ELSE 'stopped' END, NULL)
+    PERFORM retention._close_stage(run, s.policy, CASE WHEN s.progress @> '{"idle_lap": true}' THEN 'done'
+        ELSE 'stopped' END, NULL)
     FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL;
     UPDATE retention._run AS r SET stop_reason = reason WHERE r.run_id = run.run_id;
 END
@@ -35,7 +37,8 @@ AS $$
 DECLARE
     allowed constant interval := run.deadline - run.started_at;
     -- In a limited run the policies take turns, and in its second half none waits for another.
-    turn constant float8 := extract(epoch FROM allowed) / (SELECT 2 * count(*) FROM retention._stage AS s WHERE s.run_id = run.run_id);
+    turn constant float8 := extract(epoch FROM allowed) / (SELECT 2 * count(*) FROM retention._stage AS s
+        WHERE s.run_id = run.run_id);
     in_order constant boolean := coalesce(clock_timestamp() < run.started_at + allowed / 2, true);
     is_late constant boolean := coalesce(clock_timestamp() >= run.deadline, false);
 BEGIN
@@ -45,7 +48,8 @@ BEGIN
         -- However short the run, each policy gets one batch.
         AND (NOT is_late OR s.stepped_at IS NULL)
         AND (NOT in_order OR s.follows = '{}' OR NOT EXISTS (
-            SELECT FROM retention._stage AS e WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
+            SELECT FROM retention._stage AS e
+                WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
     ORDER BY floor(extract(epoch FROM s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position;
 END
 $$;
@@ -81,7 +85,8 @@ BEGIN
         RETURN shared.progress;
     END IF;
     -- An unlimited run starts at the beginning, where holds may have been released since.
-    IF stage.progress = '{}' AND run.deadline IS NOT NULL AND shared.progress @> '{"done": false}' AND shared.progress ->> 'start' IS NOT NULL THEN
+    IF stage.progress = '{}' AND run.deadline IS NOT NULL AND shared.progress @> '{"done": false}'
+        AND shared.progress ->> 'start' IS NOT NULL THEN
         RETURN (SELECT jsonb_object_agg(p.key, p.value) || '{"resumed": true}' FROM jsonb_each(shared.progress) AS p
                 WHERE p.key IN ('walk', 'start', 'after_start', 'files', 'last_block'));
     END IF;
@@ -117,13 +122,15 @@ BEGIN
             reached := retention._row_step(run, stored, reached);
         END IF;
         IF reached @> '{"done": true, "resumed": true, "deferred": null}' THEN
-            -- Go round again for what has expired behind the cursor. Cut short before finding any, this still counts as done.
+            -- Go round again for what has expired behind the cursor. Cut short before finding any, this still
+            -- counts as done.
             reached := jsonb_build_object('affected', reached -> 'affected', 'idle_lap', true);
         ELSIF (reached -> 'affected')::bigint > 0 THEN
             reached := reached - 'idle_lap';
         END IF;
         reached['plan_id'] := to_jsonb(run.plan_id);
-        UPDATE retention._policy_state AS s SET progress = reached, last_attempt = clock_timestamp() WHERE s.policy = stage.policy;
+        UPDATE retention._policy_state AS s SET progress = reached, last_attempt = clock_timestamp()
+            WHERE s.policy = stage.policy;
     END IF;
     RETURN reached;
 END
@@ -141,14 +148,18 @@ DECLARE
 BEGIN
     UPDATE retention._stage AS s
     SET progress = reached, affected = s.affected + changed, batches = s.batches + (changed > 0)::integer,
-        longest_batch = greatest(s.longest_batch, took), time_spent = s.time_spent + took, stepped_at = clock_timestamp()
+        longest_batch = greatest(s.longest_batch, took), time_spent = s.time_spent + took,
+            stepped_at = clock_timestamp()
     WHERE s.run_id = run.run_id AND s.policy = stage.policy;
-    IF changed > 0 AND (stage.affected = 0 OR date_trunc('second', stage.stepped_at) < date_trunc('second', clock_timestamp())) THEN
-        RAISE NOTICE USING ERRCODE = 'RT001', MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + changed);
+    IF changed > 0 AND (stage.affected = 0
+        OR date_trunc('second', stage.stepped_at) < date_trunc('second', clock_timestamp())) THEN
+        RAISE NOTICE USING ERRCODE = 'RT001',
+            MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + changed);
     END IF;
     IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
         PERFORM retention._close_stage(
-            run, stage.policy, CASE WHEN reached ->> 'deferred' IS NULL THEN 'done' ELSE 'deferred' END, reached ->> 'deferred');
+            run, stage.policy, CASE WHEN reached ->> 'deferred' IS NULL THEN 'done'
+                ELSE 'deferred' END, reached ->> 'deferred');
     END IF;
 END
 $$;
@@ -177,7 +188,8 @@ BEGIN
     UPDATE retention._run AS r SET waiting_for = throttle.reason
     WHERE r.run_id = run.run_id AND r.waiting_for IS DISTINCT FROM throttle.reason;
     IF stage.policy IS NULL OR throttle.stop OR (throttle.wait IS NOT NULL AND began >= run.deadline) THEN
-        PERFORM retention._stop(run, CASE WHEN throttle.stop THEN throttle.reason ELSE concat_ws(', waiting for: ', 'max_duration', throttle.reason) END);
+        PERFORM retention._stop(run, CASE WHEN throttle.stop THEN throttle.reason
+            ELSE concat_ws(', waiting for: ', 'max_duration', throttle.reason) END);
         RETURN NULL;
     ELSIF throttle.wait IS NOT NULL AND retention._paused_because(stage.policy) IS NULL THEN
         IF run.waiting_for IS DISTINCT FROM throttle.reason AND throttle.reason <> 'max_rows_per_second' THEN
@@ -192,7 +204,8 @@ BEGIN
             progress := retention._after_setback(stage.progress, 'table_busy');
         WHEN OTHERS OR assert_failure THEN
             PERFORM retention._close_stage(
-                run, stage.policy, CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken' ELSE 'failed' END, SQLERRM);
+                run, stage.policy, CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken'
+                    ELSE 'failed' END, SQLERRM);
     END;
     IF progress IS NOT NULL THEN
         PERFORM retention._note_progress(run, stage, progress, began);

@@ -28,14 +28,15 @@ BEGIN
     run.policy_ref := coalesce(retention._setting('policy_ref'), policy);
     facts := retention._facts(stored, run.terms);
     batch := retention._ask('batch.for_key', jsonb_build_object('facts', facts, 'key', key));
-    FOR part IN SELECT * FROM jsonb_to_recordset(batch -> 'key') AS k (type text, value text) WHERE NOT retention._fits(k.value, k.type) LOOP
+    FOR part IN SELECT * FROM jsonb_to_recordset(batch -> 'key') AS k (type text, value text)
+        WHERE NOT retention._fits(k.value, k.type) LOOP
         RAISE invalid_parameter_value USING
             MESSAGE = format('"%s" cannot be a key of policy "%s"', part.value, policy),
             HINT = format('Give a value of type %s.', part.type);
     END LOOP;
     BEGIN
         PERFORM retention._command(batch -> 'context', batch ->> 'lock_tables');
-        RETURN retention._run_batch(run, stored, NULL, facts, batch) -> 'own_rows';
+        RETURN (retention._run_batch(run, stored, NULL, facts, batch) -> 'own_rows')::bigint;
     EXCEPTION WHEN lock_not_available OR SQLSTATE 'RT003' OR SQLSTATE 'RT005' THEN
         RETURN 0;
     END;
