@@ -123,10 +123,22 @@ def _name(token: str) -> str:
 
 def _references(tokens: list[str], alias: str) -> Iterator[int]:
     padded = ["", *tokens, "", "", ""]
+    # For each open parenthesis, whether it holds a query: in EXTRACT, FROM comes before a value.
+    in_query = [False]
     for index, token in enumerate(tokens):
+        if token == "(":
+            in_query.append(False)
+        elif token == ")":
+            in_query.pop()
+        elif token == "SELECT":
+            in_query[-1] = True
         before, _, dot, _, after = padded[index : index + 5]
+        keyword = padded[index - 1]
+        is_table = keyword == "JOIN" or (
+            keyword == "FROM" and in_query[-1] and padded[index - 3] != "DISTINCT"
+        )
         # A schema of the same name is followed by a function, or follows a cast or FROM.
-        is_schema = after == "(" or before in (".", ":") or padded[index - 1] in ("FROM", "JOIN")
+        is_schema = after == "(" or before in (".", ":") or is_table
         if token == alias and dot == "." and not is_schema:
             yield index
 
