@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from . import windows
@@ -42,11 +42,17 @@ def survey(facts: Json) -> dict[str, Any]:
 
 
 def approach(
-    facts: Json, progress: Json, plan: Json | None, layout: Json, batch_size: int | None
+    facts: Json,
+    progress: Json,
+    plan: Json | None,
+    layout: Json,
+    batch_size: int | None,
+    most_rows: int | None,
 ) -> dict[str, Any]:
     """How to lock the tables and find the end of the next window."""
     scene = Scene(facts)
     state = windows.begun(scene, Progress.of(progress), plan, layout)
+    state = replace(state, size=state.rows(most_rows))
     return {
         "progress": asdict(state),
         "lock_tables": _lock_tables(scene),

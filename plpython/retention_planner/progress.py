@@ -63,13 +63,9 @@ def after_batch(
     outcome: Json,
     batch_size: int | None,
     target_seconds: float,
-    rows_per_second: float | None,
 ) -> dict[str, Any]:
     state = replace(Progress.of(progress), wait_seconds=0)
     state = _resized(state, outcome, batch_size, target_seconds)
-    if rows_per_second:
-        # A throttle sleeps between batches, so each must be small enough to even the load out.
-        state = replace(state, size=min(state.size, max(int(rows_per_second * target_seconds), 1)))
     if outcome["skipped"]:
         state = replace(state, deferred="some rows were locked by other transactions")
     if window["tie"] and outcome["surplus"] >= Progress.of(progress).rows(batch_size):

@@ -104,3 +104,12 @@ BEGIN
     RETURN nullif(greatest(drained_at - moment - retention._setting('batch_target')::interval, '0'), '0');
 END
 $$;
+
+-- The sleep comes between batches, so each must be small enough to even the load out. NULL with no limit.
+CREATE OR REPLACE FUNCTION retention._rows_per_throttled_batch()
+RETURNS bigint
+LANGUAGE sql STABLE
+AS $$
+    SELECT ceil(retention._setting('max_rows_per_second')::integer
+        * extract(epoch FROM retention._setting('batch_target')::interval))::bigint
+$$;

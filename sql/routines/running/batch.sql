@@ -144,7 +144,8 @@ BEGIN
     BEGIN
         began := clock_timestamp();
         given['layout'] := retention._extent(coalesce(relation, to_regclass(policy.target)));
-        approach := retention._ask('batch.approach', given || jsonb_build_object('progress', progress, 'plan', scan));
+        approach := retention._ask('batch.approach', given || jsonb_build_object(
+            'progress', progress, 'plan', scan, 'most_rows', retention._rows_per_throttled_batch()));
         progress := progress || (approach -> 'progress') || '{"surveyed": true}';
         PERFORM retention._command(approach -> 'context', approach ->> 'lock_tables');
         batch := retention._ask('batch.for_window', given || jsonb_build_object('progress', progress, 'found', (
@@ -160,8 +161,7 @@ BEGIN
         RETURN progress || jsonb_build_object('affected', outcome -> 'rows')
             || retention._ask('progress.after_batch', jsonb_build_object(
             'progress', progress, 'window', batch -> 'window', 'outcome', outcome, 'batch_size', run.batch_size,
-            'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval),
-            'rows_per_second', retention._setting('max_rows_per_second')::float8));
+            'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval)));
     EXCEPTION WHEN OTHERS THEN
         setback := CASE
             WHEN SQLSTATE = 'RT002' THEN 'too_many_rows'
