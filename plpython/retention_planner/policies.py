@@ -90,15 +90,26 @@ class Policy:
             return FALSE
         if not (self.row_keep and self.min_keep):
             return self.clock.before(self.cutoff)
-        # Bounded, so that no value can overflow; the two cutoffs do the real clamping.
-        own = f"greatest(least({self.row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
         return all_of(
             self.clock.before(parse_period(self.min_keep).before(self.as_of)),
             any_of(
                 self.clock.before(self.cutoff),
-                f"{self.clock.as_time} < {timestamp(self.as_of)} - {own}",
+                f"{self.clock.as_time} < {self.row_cutoff}",
             ),
         )
+
+    @property
+    def row_cutoff(self) -> str:
+        """The cutoff for the row `t`, as a timestamptz."""
+        if not self.cutoff:
+            return "NULL::timestamptz"
+        if not (self.row_keep and self.min_keep):
+            return timestamp(self.cutoff)
+        # Bounded, so that no value can overflow; the two cutoffs do the real clamping.
+        own = f"greatest(least({self.row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
+        latest = timestamp(parse_period(self.min_keep).before(self.as_of))
+        earliest = timestamp(self.cutoff)
+        return f"least(greatest({timestamp(self.as_of)} - {own}, {earliest}), {latest})"
 
     def applies(self, table: Table) -> str:
         """True for the rows that the policy is about, whatever their age."""

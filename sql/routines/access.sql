@@ -12,15 +12,15 @@ AS $$
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
-            _configure, _schedule, _begin_tick, _expire_audit,
+            _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects}'),
         ('{operator, auditor}', '{
-            policies, links, policy_history, settings, status, runs, audit, partitions, inventory, access,
+            policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
-            _default_settings
+            _default_settings, _status, _is_running
         }'),
         ('{operator, trimmer}', '{trim_versions}')
     ) AS list (levels, names), unnest(levels) AS level, unnest(names) AS name
@@ -28,7 +28,7 @@ $$;
 
 -- Everything in the schema that a privilege can be granted on, with the one privilege that a level needs.
 CREATE OR REPLACE FUNCTION retention._grantable()
-RETURNS TABLE (name text, object text, privilege text, owner oid, acl aclitem [])
+RETURNS TABLE (name text, object text, privilege text, owner oid, acl aclitem[])
 LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp
 AS $$

@@ -1,6 +1,6 @@
 -- Writes the audit and then the system log. If either fails, so does the caller's change.
 CREATE OR REPLACE FUNCTION retention._record(
-    run retention._run, policy_name text, cutoff_used timestamptz, changes retention._change [],
+    run retention._run, policy_name text, cutoff_used timestamptz, changes retention._change[],
     partition_name text DEFAULT null
 )
 RETURNS void

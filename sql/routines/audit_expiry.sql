@@ -9,14 +9,14 @@ AS $$
 $$;
 
 -- One batch. `reached` is where the last one ended, and comes back NULL when there is no more to do.
-CREATE OR REPLACE FUNCTION retention._expire_audit(INOUT reached timestamptz)
+CREATE OR REPLACE FUNCTION retention._expire_audit(INOUT reached timestamptz, OUT problem text)
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
 AS $$
 DECLARE
     after constant timestamptz := coalesce(reached, '-infinity');
-    cutoff timestamptz;
+    kept_from timestamptz;
     expired uuid[];
 BEGIN
     reached := NULL;
@@ -25,15 +25,17 @@ BEGIN
     END IF;
     PERFORM retention._bound_lock_waits();
     PERFORM retention._pass_gate();
+    INSERT INTO retention._scheduler DEFAULT VALUES ON CONFLICT DO NOTHING;
+    -- One caller at a time, or a record could be listed as removed twice.
     PERFORM FROM retention._scheduler FOR UPDATE SKIP LOCKED;
     IF NOT FOUND OR NOT retention._audit_is_due() THEN
         RETURN;
     END IF;
-    cutoff := retention._audit_cutoff(retention._setting('audit_keep'));
+    kept_from := retention._audit_cutoff(retention._setting('audit_keep'));
     SELECT max(next.purged_at) INTO reached
     FROM (
         SELECT a.purged_at, sum(a.affected) OVER (ORDER BY a.purged_at ROWS UNBOUNDED PRECEDING) - a.affected AS ids_before
-        FROM retention._audit AS a WHERE a.purged_at > after AND a.purged_at < cutoff
+        FROM retention._audit AS a WHERE a.purged_at > after AND a.purged_at < kept_from
         ORDER BY a.purged_at LIMIT 1000
     ) AS next
     -- A new hold waits while these ids are searched.
@@ -44,53 +46,64 @@ BEGIN
     END IF;
     expired := retention._unheld_audit(after, reached);
     IF expired <> '{}' THEN
-        PERFORM retention._record_expiry(expired, cutoff);
+        PERFORM retention._record_expiry(expired, kept_from);
         DELETE FROM retention._audit WHERE audit_id = ANY (expired);
     END IF;
+EXCEPTION
+    WHEN lock_not_available THEN
+        reached := NULL;
+    WHEN OTHERS THEN
+        reached := NULL;
+        problem := 'the audit''s period was not enforced: ' || SQLERRM;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._audit_is_due()
 RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE sql
 AS $$
     SELECT retention._setting('audit_keep') IS NOT NULL
         AND retention._paused_because(NULL) IS NULL
-        AND retention._window_is_open(statement_timestamp())
-        AND EXISTS (
-            SELECT FROM retention._scheduler AS s
-            WHERE greatest(s.audit_waits_from, (
-                    SELECT max(h.changed_at) FROM retention._history AS h WHERE (h.object, h.name) = ('setting', 'audit_keep'))
-                ) + retention._setting('purge_interval')::interval <= statement_timestamp())
+        AND retention._window_is_open(clock_timestamp())
+        AND greatest(
+            (SELECT s.audit_waits_from FROM retention._scheduler AS s),
+            (SELECT max(h.changed_at) FROM retention._history AS h WHERE h.object = 'setting' AND h.name = 'audit_keep')
+        ) + retention._setting('purge_interval')::interval <= clock_timestamp()
 $$;
 
 -- A batch stays whole if a hold names any of its tables or subjects: the record of a child may name no subject.
 CREATE OR REPLACE FUNCTION retention._unheld_audit(after timestamptz, through timestamptz)
-RETURNS uuid []
+RETURNS uuid[]
 LANGUAGE plpgsql STABLE
 AS $$
+DECLARE
+    held_tables constant text[] := ARRAY(SELECT h.target FROM retention._binding_holds(NULL) AS h WHERE h.kind IS NULL);
+    held_batches timestamptz[] := ARRAY(
+        SELECT a.purged_at FROM retention._audit AS a
+        WHERE a.purged_at > after AND a.purged_at <= through AND ARRAY[a.target, a.partition] && held_tables);
+    held_kind text;
+    held text[];
 BEGIN
+    FOR held_kind IN SELECT DISTINCT h.kind FROM retention._binding_holds(NULL) AS h WHERE h.kind IS NOT NULL LOOP
+        held := retention._held_ids(jsonb_build_array(
+            jsonb_build_object('kind', held_kind, 'type', 'uuid'), jsonb_build_object('kind', held_kind, 'type', 'bigint'),
+            jsonb_build_object('kind', held_kind, 'type', 'text')), NULL);
+        held_batches := held_batches || ARRAY(
+            WITH a AS (SELECT * FROM retention._audit WHERE subject_kind = held_kind AND purged_at > after AND purged_at <= through)
+            SELECT a.purged_at FROM a, unnest(a.uuid_ids) AS id WHERE id IN (SELECT unnest(held[1]::uuid[]))
+            UNION
+            SELECT a.purged_at FROM a, unnest(a.bigint_ids) AS id WHERE id IN (SELECT unnest(held[2]::bigint[]))
+            UNION
+            SELECT a.purged_at FROM a, unnest(a.text_ids) AS id
+            WHERE id IN (SELECT unnest(retention._spellings(held_kind, held[3]::text[], after, through))));
+    END LOOP;
     RETURN ARRAY(
-        WITH active AS (
-            SELECT h.kind, h.target, h.subject_id AS as_text,
-                retention._as_uuid(h.subject_id) AS as_uuid, retention._as_bigint(h.subject_id) AS as_bigint
-            FROM retention._hold AS h WHERE h.released_at IS NULL
-        ), judged AS (
-            SELECT a.audit_id, bool_or(
-                a.target IN (SELECT target FROM active) OR a.partition IN (SELECT target FROM active)
-                OR (a.subject_kind IN (SELECT kind FROM active) AND (
-                    EXISTS (SELECT unnest(a.uuid_ids) INTERSECT SELECT as_uuid FROM active WHERE kind = a.subject_kind AND as_uuid IS NOT NULL)
-                    OR EXISTS (SELECT unnest(a.bigint_ids) INTERSECT SELECT as_bigint FROM active WHERE kind = a.subject_kind AND as_bigint IS NOT NULL)
-                    OR EXISTS (SELECT unnest(a.text_ids) INTERSECT SELECT as_text FROM active WHERE kind = a.subject_kind)))
-            ) OVER (PARTITION BY a.purged_at) AS is_held
-            FROM retention._audit AS a
-            WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit'
-        )
-        SELECT audit_id FROM judged WHERE is_held IS NOT TRUE);
+        SELECT a.audit_id FROM retention._audit AS a
+        WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit' AND a.purged_at <> ALL (held_batches));
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._record_expiry(expired uuid [], cutoff timestamptz)
+CREATE OR REPLACE FUNCTION retention._record_expiry(expired uuid[], cutoff timestamptz)
 RETURNS void
 LANGUAGE plpgsql
 AS $$

@@ -8,12 +8,12 @@ CREATE OR REPLACE FUNCTION retention.configure(
     max_rows_per_second integer DEFAULT null,
     purge_window text DEFAULT null,
     max_replica_lag text DEFAULT null,
-    ignored_replicas text [] DEFAULT null,
+    ignored_replicas text[] DEFAULT null,
     max_archive_lag text DEFAULT null,
     system_log text DEFAULT null,
     audit_keep text DEFAULT null,
     runs_kept integer DEFAULT null,
-    reset text [] DEFAULT null,
+    reset text[] DEFAULT null,
     approval text DEFAULT null
 )
 RETURNS void
@@ -35,7 +35,7 @@ $$;
 COMMENT ON FUNCTION retention.configure IS
 'Changes the settings that are given, and returns those named in reset to their defaults. See retention.settings.';
 
-CREATE OR REPLACE FUNCTION retention._configure(given jsonb, reset text [], approval text, caller retention._caller)
+CREATE OR REPLACE FUNCTION retention._configure(given jsonb, reset text[], approval text, caller retention._caller)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp

@@ -80,6 +80,8 @@ BEGIN
     UPDATE retention._subject SET target_oid = coalesce(to_regclass(target), 0);
     UPDATE retention._link SET parent_oid = coalesce(to_regclass(parent), 0), child_oid = coalesce(to_regclass(child), 0);
     UPDATE retention._hold SET target_oid = coalesce(to_regclass(target), 0) WHERE target IS NOT NULL;
+    -- Another cluster's transaction ids would make a released hold look active.
+    UPDATE retention._hold SET released_xid = NULL WHERE released_xid IS NOT NULL;
     -- A cursor is a place in the old files.
     UPDATE retention._policy_state SET progress = NULL;
     FOR lost IN

@@ -1,4 +1,4 @@
-CREATE OR REPLACE FUNCTION retention._check_named_policies(policies text [])
+CREATE OR REPLACE FUNCTION retention._check_named_policies(policies text[])
 RETURNS void
 LANGUAGE plpgsql STABLE
 AS $$
@@ -18,7 +18,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention.pause(reason text DEFAULT null, policies text [] DEFAULT null)
+CREATE OR REPLACE FUNCTION retention.pause(reason text DEFAULT null, policies text[] DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -43,7 +43,7 @@ $$;
 COMMENT ON FUNCTION retention.pause IS
 'Stops all destruction, or that of the named policies, after the current batch. Partitions are still created.';
 
-CREATE OR REPLACE FUNCTION retention.resume(policies text [] DEFAULT null)
+CREATE OR REPLACE FUNCTION retention.resume(policies text[] DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -88,6 +88,7 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     UPDATE retention._policy_state SET waits_from = clock_timestamp() WHERE policy_name IS NULL OR policy = policy_name;
-    UPDATE retention._scheduler SET audit_waits_from = clock_timestamp() WHERE policy_name IS NULL;
+    INSERT INTO retention._scheduler (audit_waits_from) SELECT clock_timestamp() WHERE policy_name IS NULL
+    ON CONFLICT (only_row) DO UPDATE SET audit_waits_from = excluded.audit_waits_from;
 END
 $$;

@@ -78,7 +78,8 @@ BEGIN
     RETURN true;
 END
 $$;
-COMMENT ON FUNCTION retention.unschedule IS 'Removes this database''s job from pg_cron, and says whether there was one.';
+COMMENT ON FUNCTION retention.unschedule IS
+'Removes this database''s job from pg_cron, and says whether there was one.';
 
 CREATE OR REPLACE FUNCTION retention._our_jobs()
 RETURNS text

@@ -1,4 +1,4 @@
-CREATE OR REPLACE FUNCTION retention._read_log(paths text [])
+CREATE OR REPLACE FUNCTION retention._read_log(paths text[])
 RETURNS TABLE (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz)
 LANGUAGE plpgsql STABLE
 AS $$

@@ -20,8 +20,9 @@ LEFT JOIN LATERAL (
     SELECT
         packed.subject_id,
         sum(coalesce(packed.affected, 1))::bigint AS affected
-    FROM unnest(coalesce(a.uuid_ids::text [], a.bigint_ids::text [], a.text_ids), a.counts)
-        AS packed (subject_id, affected)
+    FROM
+        unnest(coalesce(a.uuid_ids::text[], a.bigint_ids::text[], a.text_ids), a.counts)
+            AS packed (subject_id, affected)
     GROUP BY packed.subject_id
 ) AS s ON true;
 COMMENT ON VIEW retention.audit IS 'What was removed or changed: a row for each batch, table and subject.';

@@ -3,30 +3,38 @@ CREATE OR REPLACE FUNCTION retention.audit_of(kind text, id text)
 RETURNS SETOF retention.audit
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 DECLARE
-    as_uuid constant uuid := retention._as_uuid(id);
-    as_bigint constant bigint := retention._as_bigint(id);
+    trimmed constant text := retention._required(id, 'id', 'Give the id of the subject to look up.');
+    as_uuid constant uuid := CASE WHEN retention._fits(trimmed, 'uuid') THEN trimmed END;
+    as_bigint constant bigint := CASE WHEN retention._fits(trimmed, 'bigint') THEN trimmed END;
+    known_kind constant text := (
+        SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(audit_of.kind))
+        UNION ALL
+        SELECT a.subject_kind FROM retention._audit AS a WHERE kind IS NOT NULL AND lower(a.subject_kind) = lower(btrim(kind))
+        LIMIT 1);
+    as_text constant text[] := retention._spellings(
+        known_kind, array_remove(ARRAY[id, trimmed, as_uuid::text, upper(as_uuid::text)], NULL), '-infinity', 'infinity');
 BEGIN
-    IF kind IS NOT NULL AND NOT EXISTS (SELECT FROM retention._subject AS s WHERE s.kind = audit_of.kind)
-        AND NOT EXISTS (SELECT FROM retention._audit AS a WHERE a.subject_kind = kind) THEN
+    IF kind IS NOT NULL AND known_kind IS NULL THEN
         RAISE undefined_object USING
-            MESSAGE = format('there is no subject of the kind "%s"', kind),
-            HINT = 'See retention.subjects.';
+            MESSAGE = format('there is no subject of kind "%s"', kind), HINT = 'See retention.subjects.';
     END IF;
     RETURN QUERY
-    SELECT a.audit_id, a.run_id, a.policy, a.target, a.action, a.subject_kind,
-        CASE WHEN a.uuid_ids IS NOT NULL THEN as_uuid::text WHEN a.bigint_ids IS NOT NULL THEN as_bigint::text ELSE id END,
+    SELECT a.audit_id, a.run_id, a.policy, a.target, a.action, a.subject_kind, hit.subject_id,
         (SELECT sum(coalesce(a.counts[place], 1))::bigint FROM unnest(hit.places) AS place),
         a.cutoff, a.policy_ref, a.actor, a.db_user::text, a.purged_at, a.partition, a.approval
     FROM retention._audit AS a, LATERAL (
-        SELECT CASE
-            WHEN a.uuid_ids IS NOT NULL AND as_uuid IS NOT NULL THEN array_positions(a.uuid_ids, as_uuid)
-            WHEN a.bigint_ids IS NOT NULL AND as_bigint IS NOT NULL THEN array_positions(a.bigint_ids, as_bigint)
-            ELSE array_positions(a.text_ids, id)
-        END OFFSET 0
-    ) AS hit (places)
-    WHERE a.subject_kind = coalesce(kind, a.subject_kind) AND id IS NOT NULL AND hit.places <> '{}'
+        SELECT as_uuid::text, array_positions(a.uuid_ids, as_uuid) WHERE as_uuid IS NOT NULL
+        UNION ALL
+        SELECT as_bigint::text, array_positions(a.bigint_ids, as_bigint) WHERE as_bigint IS NOT NULL
+        UNION ALL
+        SELECT spelling, array_positions(a.text_ids, spelling) FROM unnest(as_text) AS spelling
+        -- Keeps each search from being repeated in the WHERE clause.
+        OFFSET 0
+    ) AS hit (subject_id, places)
+    WHERE a.subject_kind = coalesce(known_kind, a.subject_kind) AND hit.places <> '{}'
     ORDER BY a.purged_at, a.target;
 END
 $$;

@@ -1,0 +1,114 @@
+CREATE OR REPLACE FUNCTION retention._overdue(
+    policy retention._policy, terms jsonb, unpurged interval, OUT overdue_by interval, OUT is_exact boolean
+)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    given jsonb := jsonb_build_object(
+        'facts', retention._facts(policy, terms), 'layout', retention._extent(to_regclass(policy.target)),
+        'plan', NULL, 'unpurged_seconds', extract(epoch FROM unpurged));
+    probe jsonb := retention._ask('overdue.probe', given);
+BEGIN
+    IF probe ? 'explain' THEN
+        given['plan'] := retention._plan_without_sort(probe -> 'context', probe ->> 'explain');
+        probe := retention._ask('overdue.probe', given);
+    END IF;
+    is_exact := probe -> 'is_exact';
+    IF probe ? 'statement' THEN
+        overdue_by := retention._query(
+            NULL::interval, probe -> 'context', probe ->> 'statement', NULL, retention._held_ids(probe -> 'held', terms));
+    END IF;
+END
+$$;
+
+-- What the policy's tables say now, whatever its last run did.
+CREATE OR REPLACE FUNCTION retention._examine(
+    policy retention._policy, terms jsonb, unpurged interval,
+    OUT overdue_by interval, OUT is_exact boolean, OUT covered_until timestamptz, OUT running_out boolean,
+    OUT is_broken boolean, OUT problem text
+)
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF policy.type = 'partition' THEN
+        PERFORM retention._assert_rotatable(policy);
+        SELECT h.covered_until, h.running_out, h.overdue_by, true INTO covered_until, running_out, overdue_by, is_exact
+        FROM retention._partition_horizon(policy) AS h;
+    ELSE
+        PERFORM retention._check_policy(policy, terms => terms);
+        SELECT * INTO overdue_by, is_exact FROM retention._overdue(policy, terms, unpurged);
+    END IF;
+    -- Rolling back frees the locks on this policy's tables before the next are taken.
+    RAISE SQLSTATE 'RT000';
+EXCEPTION
+    WHEN SQLSTATE 'RT000' OR lock_not_available THEN
+        RETURN;
+    WHEN OTHERS THEN
+        is_broken := retention._means_broken(SQLSTATE);
+        problem := SQLERRM;
+END
+$$;
+
+-- How long after it is due a purge may end before the policy counts as behind.
+CREATE OR REPLACE FUNCTION retention._grace()
+RETURNS interval
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._setting('purge_interval')::interval / 2
+        + CASE WHEN retention._setting('purge_window') IS NULL THEN interval '0' ELSE interval '1 day' END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._status()
+RETURNS TABLE (
+    policy text, state text, last_success timestamptz, overdue_by interval, problem text, type text, target text,
+    last_attempt timestamptz, next_purge timestamptz, covered_until timestamptz, last_tick timestamptz
+)
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+SET jit = off
+AS $$
+DECLARE
+    terms constant jsonb := retention._terms();
+    moment constant timestamptz := terms ->> 'as_of';
+    late_before constant timestamptz := moment - retention._grace();
+    ticked constant timestamptz := (SELECT s.last_tick FROM retention._scheduler AS s);
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    RETURN QUERY
+    SELECT p.name, verdict.state, s.last_success, e.overdue_by, verdict.problem, p.type, p.target,
+        s.last_attempt, CASE WHEN paused.reason IS NULL THEN retention._due_at(s) END, e.covered_until, ticked
+    FROM retention._policy AS p
+    JOIN retention._policy_state AS s ON s.policy = p.name,
+        retention._paused_because(p.name) AS paused (reason),
+        retention._examine(p, terms, greatest(moment - coalesce(s.last_success, p.changed_at), '0')) AS e,
+        LATERAL (
+            SELECT * FROM (VALUES
+                (1, e.is_broken, 'broken', e.problem),
+                (2, paused.reason IS NULL AND s.last_outcome IN ('failed', 'broken'), 'failing', s.problem),
+                (3, paused.reason IS NULL AND e.problem IS NOT NULL, 'failing', e.problem),
+                -- A pause does not excuse this: inserts are about to fail.
+                (4, e.running_out, 'behind', 'partitions are about to run out'),
+                (5, paused.reason IS NOT NULL, 'paused', paused.reason),
+                -- A sample that finds nothing proves nothing.
+                (6, retention._due_at(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
+                    'the purge is overdue' || CASE
+                        WHEN ticked IS NULL OR ticked < retention._due_at(s) THEN ', and maintain() has not run since it was due'
+                        ELSE coalesce(': ' || s.problem, '; see retention.runs') END),
+                (7, s.last_success >= s.waits_from, 'ok', s.problem),
+                (8, true, 'waiting', s.problem)
+            ) AS rule (precedence, applies, state, problem)
+            WHERE rule.applies ORDER BY rule.precedence LIMIT 1
+        ) AS verdict
+    ORDER BY p.name;
+END
+$$;
+
+-- A definer, since only privileged roles see what other roles' sessions are doing.
+CREATE OR REPLACE FUNCTION retention._is_running(run_id bigint)
+RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT retention._is_alive(r) FROM retention._run AS r WHERE r.run_id = _is_running.run_id
+$$;
