@@ -5,6 +5,7 @@ import os
 
 import psycopg
 import pytest
+from arena import Arena
 from database import Database
 
 from pg_retention.cluster import Cluster
@@ -59,6 +60,13 @@ def db(cluster):
     """A new database that has the extension and nothing else."""
     with Database.created(cluster, f"test_{next(_numbers)}") as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def arena(cluster):
+    """Three sessions for a race; `prepare` gives it new tables."""
+    with Database.created(cluster, "arena") as database:
+        yield Arena(database)
 
 
 @pytest.fixture

@@ -85,6 +85,8 @@ def for_key(facts: Json, key: str) -> dict[str, Any]:
         "lock_tables": _lock_tables(scene),
         "key": [{"type": column.type, "value": value} for column, value in zip(per, values)],
         **statements(scene, window, state, None, limited=False),
+        "reads_unlocked_rows": scene.has_read_unlocked_rows
+        or any(expression.reads for expression in scene.policy.expressions),
     }
 
 

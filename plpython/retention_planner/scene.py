@@ -26,15 +26,19 @@ class Surroundings:
         self._authors = {author: None}
         self._held_slots: list[tuple[str, str]] = []
         self._owners: dict[Table, list[Step]] = {}
+        # Through a subquery, or a relation that has no foreign key.
+        self.has_read_unlocked_rows = False
 
     def sql(self, expression: Expression, author: str) -> str:
         if not expression.column:
             self._authors[author] = None
+        self.has_read_unlocked_rows |= bool(expression.reads)
         return expression.sql
 
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:
         if step.edge.author:
             self._authors[step.edge.author] = None
+        self.has_read_unlocked_rows |= not step.edge.is_key
         return step.on(source, target)
 
     def subject_id(self, subject: Subject, table: Table) -> Expression:
@@ -42,7 +46,7 @@ class Surroundings:
         if subject.id.column:
             return table.column(subject.id.column).expression
         table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
-        self._authors[subject.author] = None
+        self.sql(subject.id, subject.author)
         return subject.id
 
     def matched(self, table: Table) -> str:

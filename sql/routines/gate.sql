@@ -18,6 +18,13 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._has_one_snapshot()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+$$;
+
 -- Transactions close the gate one after another, so whoever can see the last can see them all.
 CREATE OR REPLACE FUNCTION retention._snapshot_is_stale()
 RETURNS boolean
@@ -28,7 +35,7 @@ DECLARE
     closer constant xid8 := abs(mark)::text::xid8;
 BEGIN
     RETURN CASE
-        WHEN current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN false
+        WHEN NOT retention._has_one_snapshot() THEN false
         WHEN closer = pg_current_xact_id_if_assigned() THEN mark < 0
         ELSE NOT pg_visible_in_snapshot(closer, pg_current_snapshot())
     END;

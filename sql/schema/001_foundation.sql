@@ -37,3 +37,7 @@ CREATE TABLE retention._setting (
 
 SELECT pg_catalog.pg_extension_config_dump('retention._home', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._setting', '');
+
+-- Always empty. The key between them is a way to a new snapshot; see _latest_facts().
+CREATE UNLOGGED TABLE retention._lookout (pid integer PRIMARY KEY);
+CREATE UNLOGGED TABLE retention._lookout_child (pid integer REFERENCES retention._lookout ON DELETE CASCADE);

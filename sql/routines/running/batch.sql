@@ -89,7 +89,7 @@ BEGIN
             END IF;
         END IF;
         -- Our locks now hold the schema still, but it may have changed while we waited for them.
-        IF retention._facts(policy, run.terms, relation) <> facts THEN
+        IF retention._latest_facts(policy, run.terms, relation) IS DISTINCT FROM facts THEN
             PERFORM retention._abort_batch('RT005');
         END IF;
         PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes);

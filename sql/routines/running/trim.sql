@@ -34,11 +34,22 @@ BEGIN
             MESSAGE = format('"%s" cannot be a key of policy "%s"', part.value, policy),
             HINT = format('Give a value of type %s.', part.type);
     END LOOP;
+    -- PostgreSQL tells an old snapshot of a change only to rows that are locked or have a foreign key.
+    IF retention._has_one_snapshot() AND (batch -> 'reads_unlocked_rows')::boolean THEN
+        RETURN 0;
+    END IF;
     BEGIN
         PERFORM retention._command(batch -> 'context', batch ->> 'lock_tables');
         RETURN (retention._run_batch(run, stored, NULL, facts, batch) -> 'own_rows')::bigint;
-    EXCEPTION WHEN lock_not_available OR SQLSTATE 'RT003' OR SQLSTATE 'RT005' THEN
-        RETURN 0;
+    EXCEPTION
+        WHEN lock_not_available OR SQLSTATE 'RT003' OR SQLSTATE 'RT005' THEN
+            RETURN 0;
+        WHEN foreign_key_violation OR restrict_violation THEN
+            -- An old snapshot cannot see the row that now refers to a version.
+            IF retention._has_one_snapshot() THEN
+                RETURN 0;
+            END IF;
+            RAISE;
     END;
 END
 $$;
