@@ -11,9 +11,17 @@ BEGIN
     -- Negative if this transaction cannot see the one before it.
     PERFORM setval('retention._gate',
         pg_current_xact_id()::text::bigint * CASE WHEN retention._snapshot_is_stale() THEN -1 ELSE 1 END);
+    -- A crash must not forget a hold whose commit was confirmed.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = local;
+    END IF;
     IF NOT EXISTS (SELECT FROM retention._home) THEN
-        INSERT INTO retention._home (database_identity, timeline)
-        VALUES (retention._database_identity(), retention._timeline()) ON CONFLICT DO NOTHING;
+        BEGIN
+            INSERT INTO retention._home (database_identity, timeline)
+            VALUES (retention._database_identity(), retention._timeline());
+        EXCEPTION WHEN unique_violation OR serialization_failure THEN
+            NULL; -- It is there, but newer than our snapshot.
+        END;
     END IF;
 END
 $$;
