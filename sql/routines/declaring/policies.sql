@@ -74,6 +74,22 @@ AS $$
     SELECT jsonb_build_object('type', policy.type, 'target', policy.target, 'author', policy.author) || policy.arguments
 $$;
 
+CREATE OR REPLACE FUNCTION retention._start_afresh(policy_name text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    INSERT INTO retention._policy_state (policy) VALUES (policy_name)
+    ON CONFLICT (policy) DO UPDATE
+    SET waits_from = clock_timestamp(), progress = NULL, problem = NULL, last_outcome = NULL;
+EXCEPTION WHEN serialization_failure THEN
+    -- Every batch writes that row, so merely trying again would fail until the purge ends.
+    RAISE serialization_failure USING
+        MESSAGE = format('policy "%s" has purged since this transaction began', policy_name),
+        HINT = 'Declare it under READ COMMITTED, or call retention.pause() first.';
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._declare_policy(
     policy_name text, policy_type text, target regclass, arguments jsonb, approval text, path name[],
     author retention._caller
@@ -111,9 +127,7 @@ BEGIN
         neighbours := retention._neighbours(target, author);
         DELETE FROM retention._policy AS p WHERE p.name = new.name;
         INSERT INTO retention._policy VALUES (new.*);
-        INSERT INTO retention._policy_state (policy) VALUES (new.name)
-        ON CONFLICT (policy) DO UPDATE SET waits_from = clock_timestamp(), progress = NULL, problem = NULL,
-            last_outcome = NULL;
+        PERFORM retention._start_afresh(new.name);
         PERFORM retention._note_change('policy', new.name,
             CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END, retention._policy_record(new),
                 approval);
