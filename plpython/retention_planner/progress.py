@@ -18,6 +18,8 @@ MAX_SETBACKS = 200
 # Below this, summing the audit by subject costs nothing worth saving.
 ALWAYS_SUM_UP_TO = 20_000
 
+_LOCKED = "some rows were locked by other transactions"
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -67,7 +69,7 @@ def after_batch(
     state = replace(Progress.of(progress), wait_seconds=0)
     state = _resized(state, outcome, batch_size, target_seconds)
     if outcome["skipped"]:
-        state = replace(state, deferred="some rows were locked by other transactions")
+        state = replace(state, deferred=_LOCKED)
     if window["tie"] and outcome["surplus"] >= Progress.of(progress).rows(batch_size):
         # One key has more surplus versions than fit in a batch.
         staying = state.staying + max(outcome["surplus"] - outcome["own_rows"], 0)
@@ -83,7 +85,9 @@ def after_setback(
 ) -> dict[str, Any]:
     """The batch was rolled back; `setback` says why."""
     state = replace(Progress.of(progress), wait_seconds=0)
-    if setback == "torn":
+    if setback == "torn_by_lock":
+        state = replace(state, deferred=_LOCKED)
+    if setback in ("torn", "torn_by_lock"):
         return asdict(replace(state, skipped_groups=state.skipped_groups + groups))
     if setback == "too_many_rows" and window:
         return asdict(_smaller(state, window, batch_size))

@@ -85,7 +85,7 @@ BEGIN
             PERFORM retention._wait_for_writers(batch -> 'group_tables');
             torn := ARRAY(SELECT retention._query(NULL::text, context, batch ->> 'remnants', NULL, groups));
             IF torn <> '{}' THEN
-                RETURN jsonb_build_object('torn', torn);
+                RETURN jsonb_build_object('torn', torn, 'skipped', picked.skipped);
             END IF;
         END IF;
         -- Our locks now hold the schema still, but it may have changed while we waited for them.
@@ -165,6 +165,7 @@ BEGIN
     EXCEPTION WHEN OTHERS THEN
         setback := CASE
             WHEN SQLSTATE = 'RT002' THEN 'too_many_rows'
+            WHEN SQLSTATE = 'RT006' AND (outcome ->> 'skipped')::bigint > 0 THEN 'torn_by_lock'
             WHEN SQLSTATE = 'RT006' THEN 'torn'
             WHEN SQLSTATE = 'RT005' THEN 'table_busy'
             WHEN SQLSTATE IN ('55P03', '40P01') THEN 'row_locked'
