@@ -114,7 +114,12 @@ DECLARE
 BEGIN
     RETURN QUERY SELECT *
     FROM retention._as_author(shape, context, statement, returns_rows, parameters, held, rels, tids);
-EXCEPTION WHEN OTHERS OR assert_failure THEN
+EXCEPTION WHEN query_canceled THEN
+    -- Its context would quote a trigger's dynamic SQL, and a trigger can raise it with any text.
+    RAISE query_canceled USING MESSAGE = coalesce(
+        substring(SQLERRM FROM '^canceling statement due to (?:user request|statement timeout)$'),
+        'canceling statement');
+WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS constraint_named = CONSTRAINT_NAME, call_stack = PG_EXCEPTION_CONTEXT;
     IF returns_rows AND (left(SQLSTATE, 2) IN ('42', '0A', '3F') OR SQLSTATE = '55000') THEN
         -- If the statement fails without reading a row, that message is safe, and more useful.

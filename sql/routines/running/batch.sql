@@ -70,17 +70,18 @@ BEGIN
         END IF;
         changes := ARRAY(SELECT c FROM retention._execute(
             NULL::retention._change, context, batch ->> 'change', parameters, held, picked.rels, picked.tids) AS c);
+        -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
+        -- A trigger that vetoed every row may have queued some too.
+        -- A trim leaves them to its caller, whose transaction it is.
+        IF run.run_id IS NOT NULL THEN
+            PERFORM retention._execute(NULL::text, context, 'SET CONSTRAINTS ALL IMMEDIATE', returns_rows => false);
+        END IF;
     END IF;
     IF batch ? 'remnants' THEN
         groups := (changes[cardinality(changes)]).text_ids;
         changes := changes[:cardinality(changes) - 1];
     END IF;
     IF cardinality(changes) > 0 THEN
-        -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
-        -- A trim leaves them to its caller, whose transaction it is.
-        IF run.run_id IS NOT NULL THEN
-            PERFORM retention._execute(NULL::text, context, 'SET CONSTRAINTS ALL IMMEDIATE', returns_rows => false);
-        END IF;
         IF groups IS NOT NULL THEN
             PERFORM retention._wait_for_writers(batch -> 'group_tables');
             torn := ARRAY(SELECT retention._query(NULL::text, context, batch ->> 'remnants', NULL, groups));

@@ -42,7 +42,8 @@ DECLARE
     question constant jsonb := current_setting('pg_retention.question')::jsonb;
 BEGIN
     RAISE SQLSTATE 'RT007' USING MESSAGE = retention._facts(
-        jsonb_populate_record(NULL::retention._policy, question -> 'policy'), question -> 'terms', (question ->> 'relation')::oid);
+        jsonb_populate_record(NULL::retention._policy, question -> 'policy'),
+        question -> 'terms', (question ->> 'relation')::oid);
 END
 $$;
 
