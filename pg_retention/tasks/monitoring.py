@@ -36,4 +36,5 @@ def runs(context: Context, limit: int = 20, dsn: str | None = None, json: bool =
     """List the latest purges, and why each stopped."""
     with connect(dsn) as server:
         rows = server.rows("SELECT * FROM retention.runs ORDER BY run_id DESC LIMIT %s", limit)
-    output.show(rows, json, empty="No runs yet.")
+    columns = "run_id started_by started_at outcome affected stop_reason waiting_for problem"
+    output.show(rows, json, empty="No runs yet.", columns=columns)
