@@ -147,3 +147,27 @@ def test_the_run_history_is_bounded_and_the_audit_is_not(db):
         db.purge()
     assert db.column("SELECT run_id FROM retention.runs ORDER BY 1") == [3, 4, 5]
     assert (count(db, "retention._stage"), sum(db.audited().values())) == (3, OLD)
+
+
+def test_a_shorter_period_is_bounded_approved_and_leaves_a_point_to_restore_to(db):
+    expiring(db)
+    bounded = {"clock": "at", "min_keep": "60 days", "max_keep": "1 year"}
+    db.select("set_delete_policy", "events", "events", keep="180 days", **bounded)
+    for keep, approval, refusal in [
+        ("59 days", "CHG-1", "min_keep"),
+        ("2 years", "CHG-1", "max_keep"),
+        ("90 days", None, f"(?s)approval.*{OLD} more"),
+    ]:
+        with pytest.raises(psycopg.Error, match=refusal):
+            db.select(
+                "set_delete_policy", "events", "events", keep=keep, approval=approval, **bounded
+            )
+    db.select("set_delete_policy", "events", "events", keep="90 days", approval="CHG-1", **bounded)
+    assert count(db) == OLD + NEW
+    always_due(db)
+    db.call("maintain")
+    assert count(db) == NEW
+    assert db.value(
+        "SELECT h.wal_position < r.wal_position AND h.db_user = session_user"
+        " FROM retention.policy_history AS h, retention.runs AS r WHERE h.approval = 'CHG-1'"
+    )

@@ -1,3 +1,5 @@
+import subprocess
+
 import psycopg
 import pytest
 from database import Database, in_background
@@ -144,4 +146,22 @@ def test_a_copy_pauses_itself_and_declaring_does_not_lift_that(db):
     with Database.created(db.cluster, "a_copy", template=db.name) as copy:
         copy.hold("user", 1)
         always_due(copy)
+        assert_paused_until_resumed(copy)
+
+
+def test_a_tick_during_a_restore_removes_nothing_and_spoils_nothing(db, tmp_path):
+    expiring(db)
+    db.call("maintain")
+    always_due(db)
+    dump = tmp_path / "dump"
+    subprocess.run([db.cluster.bindir / "pg_dump", "-Fc", "-f", dump, db.dsn], check=True)
+    restore = [db.cluster.bindir / "pg_restore", "--exit-on-error", dump]
+    listed = subprocess.check_output([*restore, "--list"], text=True).splitlines()
+    late = [entry for entry in listed if " _home " in entry or " _scheduler " in entry]
+    with Database.created(db.cluster, "half_restored", template="template0") as copy:
+        for entries in ([entry for entry in listed if entry not in late], late):
+            (tmp_path / "list").write_text("\n".join(entries))
+            subprocess.run([*restore, "-j2", "-L", tmp_path / "list", "-d", copy.dsn], check=True)
+            with pytest.raises(psycopg.Error, match="restored"):
+                copy.call("maintain")
         assert_paused_until_resumed(copy)

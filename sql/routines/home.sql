@@ -17,12 +17,14 @@ AS $$
     SELECT CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END
 $$;
 
--- Stored OIDs mean nothing in a restored database.
+-- Stored OIDs mean nothing in a restored database. Policies with no home are a restore under way.
 CREATE OR REPLACE FUNCTION retention._oids_are_ours()
 RETURNS boolean
 LANGUAGE sql STABLE
 AS $$
-    SELECT NOT EXISTS (SELECT FROM retention._home WHERE database_identity <> retention._database_identity())
+    SELECT coalesce(
+        (SELECT database_identity = retention._database_identity() FROM retention._home),
+        NOT EXISTS (SELECT FROM retention._policy))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._has_moved()

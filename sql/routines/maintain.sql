@@ -49,6 +49,10 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
+    -- A job left running during a restore must not put a row in the way of the one being restored.
+    IF retention._has_moved() OR NOT EXISTS (SELECT FROM retention._home) THEN
+        RETURN;
+    END IF;
     INSERT INTO retention._scheduler (last_tick)
     SELECT clock_timestamp() WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
     UPDATE retention._scheduler SET last_tick = clock_timestamp()
