@@ -184,3 +184,19 @@ def test_an_unknown_role_or_level_is_refused(db):
         db.select("grant_access", "public", "auditor")
     with pytest.raises(psycopg.errors.InvalidParameterValue, match="operator, holder"):
         db.select("grant_access", "postgres", "admin")
+
+
+def test_the_policies_of_a_former_operator_stop_until_another_declares_them(db):
+    former, successor = operator(db), operator(db)
+    expiring(former)
+    db.execute(f"GRANT ALL ON events TO {successor.role}")
+    db.select("revoke_access", former.role, "operator")
+    assert "still the author" in db.notices[-1]
+    with pytest.raises(psycopg.Error, match="broken"):
+        successor.purge()
+    assert count(db) == OLD + NEW
+    declare(successor)
+    db.execute(f"ALTER TABLE events OWNER TO postgres; DROP OWNED BY {former.role}")
+    db.execute(f"DROP ROLE {former.role}")
+    successor.purge()
+    assert count(db) == NEW
