@@ -8,6 +8,8 @@ from running import (
     OLD,
     always_due,
     count,
+    create_table,
+    declare,
     expiring,
     let_pass,
     operator,
@@ -126,8 +128,20 @@ def test_a_restore_into_a_young_cluster_purges_what_was_released(db, own_db):
         "DO 'BEGIN FOR i IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'"
     )
     db.release(db.hold("user", 1))
-    with restored(db, own_db.cluster, "--no-owner") as copy:
-        assert_paused_until_resumed(copy)
+    with restored(db, own_db.cluster) as copy:
+        copy.select("resume")
+        copy.purge(plan_id=copy.plan()[0].plan_id)
+        assert count(copy) == NEW
+
+
+def test_policies_restored_without_owners_run_as_their_authors_again(db):
+    create_table(db)
+    author = operator(db)
+    db.execute(f"GRANT ALL ON events TO {author.role}")
+    declare(author)
+    with restored(db, db.cluster, "--no-owner") as copy:
+        copy.select("resume")
+        copy.purge()
         assert count(copy) == NEW
 
 
