@@ -12,14 +12,14 @@ from .sql import identifier
 
 MAX_LENGTH = 20_000
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
 # Follows PostgreSQL's own scanner, including an escape string continued on a later line.
 _TOKEN = re.compile(
     rf"""(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
     |(?P<string>[eE]'(?:[^'\\]|\\.|''|'[ \t\f\v]*[\n\r][ \t\n\r\f\v]*')*'|'[^']*')
     |(?P<quoted>"(?:[^"]|"")*")
-    |(?P<dollar>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)
-    |(?P<word>[{_LETTER}][{_LETTER}0-9$]*)
+    |(?P<dollar>\$(?:{_LETTER}(?:{_LETTER}|[0-9])*)?\$)
+    |(?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*)
     |(?P<comment>/\*)
     |(?P<other>.)""",
     re.VERBOSE | re.DOTALL,

@@ -10,49 +10,82 @@ $$;
 -- Every relation between two tables, with a partition standing for its whole tree.
 CREATE OR REPLACE FUNCTION retention._relations()
 RETURNS TABLE (parent oid, child oid, owns boolean)
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
+ROWS 100
 AS $$
+BEGIN
+    RETURN QUERY
     SELECT retention._root(k.confrelid), retention._root(k.conrelid), k.confdeltype = 'c'
     FROM pg_constraint AS k WHERE k.contype = 'f' AND k.conparentid = 0
-    UNION
+    UNION ALL
     SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete'
     FROM retention._link AS l,
-        unnest(ARRAY[to_regclass(l.parent)::oid, l.parent_oid]) AS p (oid),
-        unnest(ARRAY[to_regclass(l.child)::oid, l.child_oid]) AS c (oid)
+        LATERAL (VALUES (to_regclass(l.parent)::oid), (l.parent_oid)) AS p (oid),
+        LATERAL (VALUES (to_regclass(l.child)::oid), (l.child_oid)) AS c (oid)
     WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL
-    UNION
+    UNION ALL
     -- Tables that inherit share rows, so what reaches one reaches the other.
     SELECT pair.parent, pair.child, true
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
-    WHERE i.inhparent IN (SELECT oid FROM pg_class WHERE relhassubclass AND relkind IN ('r', 'f'))
+    WHERE pg_partition_root(i.inhparent) IS NULL;
+END
+$$;
+
+-- `tables`, and all that can be reached from them by going from a source to the target beside it.
+-- A recursive query would spend longer setting up its hash table.
+CREATE OR REPLACE FUNCTION retention._closure(tables oid[], sources oid[], targets oid[])
+RETURNS oid[]
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+DECLARE
+    frontier oid[] := tables;
+BEGIN
+    WHILE frontier && sources LOOP
+        frontier := ARRAY(
+            SELECT e.target FROM unnest(sources, targets) AS e (source, target) WHERE e.source = ANY (frontier)
+            EXCEPT SELECT unnest(tables));
+        tables := tables || frontier;
+    END LOOP;
+    RETURN tables;
+END
+$$;
+
+-- `tables` with their partitions and the tables that inherit from them, at any depth.
+CREATE OR REPLACE FUNCTION retention._with_descendants(tables oid[])
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    frontier oid[] := tables;
+BEGIN
+    LOOP
+        frontier := ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = ANY (frontier));
+        EXIT WHEN frontier = '{}';
+        tables := tables || frontier;
+    END LOOP;
+    RETURN ARRAY(SELECT DISTINCT t.oid FROM unnest(tables) AS t (oid) ORDER BY 1);
+END
 $$;
 
 -- The tables that a removal from `seed` could touch, all their owners, and all their partitions.
 CREATE OR REPLACE FUNCTION retention._tables_around(seed oid)
 RETURNS oid[]
 LANGUAGE plpgsql STABLE
-SET jit = off
-SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    parents oid[];
+    children oid[];
+    owners oid[];
+    owned oid[];
+    touched oid[];
 BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations()),
-        below (rel, is_removed) AS (
-            SELECT retention._root(seed), true
-            UNION
-            SELECT r.child, r.owns FROM below AS b JOIN relation AS r ON r.parent = b.rel WHERE b.is_removed
-        ),
-        above (rel) AS (
-            SELECT rel FROM below
-            UNION
-            SELECT r.parent FROM above AS a JOIN relation AS r ON r.child = a.rel WHERE r.owns
-        ),
-        member (rel) AS (
-            SELECT rel FROM above
-            UNION
-            SELECT unnest(ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = m.rel)) FROM member AS m
-        )
-        SELECT rel FROM member ORDER BY rel);
+    SELECT array_agg(r.parent), array_agg(r.child),
+        array_agg(r.parent) FILTER (WHERE r.owns), array_agg(r.child) FILTER (WHERE r.owns)
+    INTO parents, children, owners, owned FROM retention._relations() AS r;
+    touched := retention._closure(ARRAY[retention._root(seed)], owners, owned);
+    touched := touched || ARRAY(
+        SELECT e.child FROM unnest(parents, children) AS e (parent, child) WHERE e.parent = ANY (touched));
+    RETURN retention._with_descendants(retention._closure(touched, owned, owners));
 END
 $$;
 
@@ -260,18 +293,16 @@ LANGUAGE plpgsql
 SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    members constant oid[] := retention._with_descendants(ARRAY[rel]);
 BEGIN
     RETURN (
-        WITH RECURSIVE member (oid) AS (
-            SELECT rel
-            UNION
-            SELECT unnest(ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = m.oid)) FROM member AS m
-        ), leaf AS MATERIALIZED (
+        WITH leaf AS MATERIALIZED (
             SELECT c.oid, c.relfilenode,
                 coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
                 -- Without statistics, guess narrow rows.
                 CASE WHEN c.relpages > 0 AND c.reltuples > 0 THEN c.reltuples / c.relpages ELSE 100 END AS density
-            FROM pg_class AS c WHERE c.oid = ANY (ARRAY(SELECT m.oid FROM member AS m)) AND c.relkind = 'r'
+            FROM pg_class AS c WHERE c.oid = ANY (members) AND c.relkind = 'r'
         )
         SELECT jsonb_build_object(
             'tables', coalesce(array_agg(oid::bigint), '{}'),

@@ -133,18 +133,18 @@ AS $$
 $$;
 
 -- The delete and partition policies whose removals could reach this table.
-CREATE OR REPLACE FUNCTION retention._policies_reaching(target oid)
+CREATE OR REPLACE FUNCTION retention._policies_reaching(rel oid)
 RETURNS text[]
 LANGUAGE sql STABLE
 AS $$
-    WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations()),
-    above (rel, is_first) AS (
-        SELECT retention._root(target), true
-        UNION
-        SELECT r.parent, false FROM above AS a JOIN relation AS r ON r.child = a.rel WHERE r.owns OR a.is_first
+    WITH above (tables) AS MATERIALIZED (
+        SELECT retention._closure(
+            array_agg(r.parent) FILTER (WHERE r.child = retention._root(rel)) || retention._root(rel),
+            array_agg(r.child) FILTER (WHERE r.owns), array_agg(r.parent) FILTER (WHERE r.owns))
+        FROM retention._relations() AS r
     )
-    SELECT array_agg(p.name) FROM retention._policy AS p
-    WHERE p.type <> 'clear' AND retention._root(to_regclass(p.target)) IN (SELECT rel FROM above)
+    SELECT array_agg(p.name) FROM retention._policy AS p, above
+    WHERE p.type <> 'clear' AND retention._root(to_regclass(p.target)) = ANY (above.tables)
 $$;
 
 -- For other roles' policies around a table: why each cannot run, or NULL.
