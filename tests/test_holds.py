@@ -33,6 +33,8 @@ def test_a_held_row_stays_until_every_hold_on_it_is_released(db):
     ("id_type", "stored", "typed"),
     [
         ("uuid", ANN, ANN.upper()),
+        ("uuid", ANN, f"{{{ANN.replace('-', '')}}}"),
+        ("integer", "-7", "-07"),
         ("uuid", ANN, f" {ANN}\r\n"),
         ("text", ANN, f"\u00a0{ANN.upper()} "),
         ("bigint", "7", "007"),

@@ -154,14 +154,8 @@ def statements(
         change.clear(where, subjects_from)
     else:
         change.delete(where)
-    can_swell = (
-        not window.counted or policy.group_by or len(scene.changed_tables) > 1 or scene.steps
-    )
-    can_shrink = progress.rows(batch_size) > 1 or (window.tie and progress.walk == "clock")
-    most_rows = (
-        (batch_size or 2 * progress.budget) if limited and can_swell and can_shrink else None
-    )
-    batch["change"] = change.text(most_rows=most_rows, sum_subjects=progress.sum_subjects)
+    most_rows = _most_rows(scene, window, progress, batch_size) if limited else None
+    batch |= change.statement(most_rows=most_rows, sum_subjects=progress.sum_subjects)
     if policy.group_by:
         batch["remnants"] = _remnants(scene)
     # No key makes the writer of such a child wait for our lock on its parent.
@@ -172,6 +166,16 @@ def statements(
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scene.needs(),
     }
+
+
+def _most_rows(
+    scene: Scene, window: Window, progress: Progress, batch_size: int | None
+) -> int | None:
+    """The limit at which a batch is taken back, if it could pass it and could be made smaller."""
+    limit, size = batch_size or 2 * progress.budget, progress.rows(batch_size)
+    shares_a_time = window.tie and progress.walk == "clock"
+    could_pass = size > limit or shares_a_time or scene.policy.group_by or scene.steps
+    return limit if could_pass and (size > 1 or shares_a_time) else None
 
 
 def _pick(

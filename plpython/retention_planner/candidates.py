@@ -103,6 +103,13 @@ def in_groups(scene: Scene, keys: str) -> str:
 def _whole_groups(statement: Statement, scene: Scene, narrowed: str) -> str:
     table, names = scene.table, scene.policy.group_by
     keys = f"SELECT {columns('t', names)} {statement.scan(table, narrowed, known(names))}"
+    if narrowed != everything(scene):
+        # PostgreSQL guesses ten elements for an array, and so looks these groups up in the index
+        # instead of reading the whole table for every window.
+        lists = (
+            f"pg_catalog.unnest(pg_catalog.array_agg({c})) AS {c}" for c in map(identifier, names)
+        )
+        keys = f"SELECT {', '.join(lists)} FROM (SELECT DISTINCT * FROM ({keys}) AS s) AS s"
     # With no horizon in $1, the test for late writes is NULL and keeps nothing.
     may_go = all_of(is_true(expired(scene)), not_true(_WRITTEN_SINCE_PLAN))
     members = statement.add(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from .candidates import group_key
 from .catalog import Table
-from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, own_action, set_to_null, subject_field
+from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, set_to_null, subject_field
 from .graph import components
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
@@ -28,9 +29,15 @@ class Change:
         self._effects: list[Effect] = []
         # Conditions under which the whole statement is undone, in the order they are tested.
         self._aborts: list[tuple[str, str]] = []
+        # The whole change, if it is one command of which only the row count is wanted.
+        self._bare: str | None = None
 
     def abort_if(self, condition: str, sqlstate: str) -> None:
         self._aborts.append((condition, sqlstate))
+
+    def _add(self, purpose: str, command: str, returned: Sequence[str]) -> str:
+        self._bare = None if returned or self._effects else command
+        return self._statement.add(purpose, f"{command} RETURNING {', '.join(returned) or 'true'}")
 
     def clear(self, where: str, subjects_from: str | None = None) -> None:
         """`subjects_from` has the rows as they were, for when the subject id is overwritten."""
@@ -46,11 +53,8 @@ class Change:
             where = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
         if policy.set_to:
             returned.append(f"{is_true(policy.uncleared(table))} AS {_UNSAFE}")
-        rows = self._statement.add(
-            "cleared",
-            f"UPDATE {table.name} AS t SET {assignments}{source} WHERE {where}"
-            f" RETURNING {', '.join(returned) or 'true'}",
-        )
+        update = f"UPDATE {table.name} AS t SET {assignments}{source} WHERE {where}"
+        rows = self._add("cleared", update, returned)
         if policy.set_to:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", NEVER_CLEAN)
         self._effects.append(Effect(table, "clear", rows))
@@ -62,24 +66,25 @@ class Change:
         """
         statement, scene = self._statement, self._scene
         cascades = scene.steps_that("cascade")
-        removed = [(scene.table, self._delete_from(scene.table, where, own_action(scene)))]
+        removed = [(scene.table, self._delete_from(scene.table, f"WHERE {where}", "delete"))]
         for component in components([scene.table], cascades):
             arrivals = [
-                (step.target, statement.related(step, rows))
+                (step, rows)
                 for step in cascades
                 for table, rows in removed
                 if step.target in component and step.source is table
             ]
-            starts = {
-                table: [
-                    statement.select(table, test) for target, test in arrivals if target is table
-                ]
-                for table in component
-            }
+            starts: dict[Table, list[str]] = {table: [] for table in component}
+            for step, rows in arrivals:
+                starts[step.target].append(
+                    statement.select(step.target, statement.related(step, rows))
+                )
             cycle = statement.close_cycle(starts, cascades)
-            if cycle:
-                arrivals = [(table, fetched(table, rows)) for table, rows in cycle.items()]
-            removed += [(t, self._delete_from(t, test, "cascade")) for t, test in arrivals]
+            sources = [(t, f"WHERE {fetched(t, rows)}") for t, rows in cycle.items()] or [
+                (step.target, f"USING {rows} AS s WHERE {scene.on(step)}")
+                for step, rows in arrivals
+            ]
+            removed += [(t, self._delete_from(t, source, "cascade")) for t, source in sources]
             for table, rows in cycle.items():
                 if table.can_veto:
                     # Rows below a vetoed one were chosen before the trigger had its say.
@@ -87,10 +92,15 @@ class Change:
                     self.abort_if(f"EXISTS (SELECT FROM {rows} AS t WHERE {vetoed})", RACED)
         self._effects += set_to_null(statement, scene, removed)
 
-    def _delete_from(self, table: Table, where: str, action: str) -> str:
+    def _delete_from(self, table: Table, which: str, action: str) -> str:
         statement, scene = self._statement, self._scene
         returned = list(subject_field(scene, table))
-        if scene.steps or scene.policy.group_by:
+        is_related = any(
+            step.source is table
+            or (step.edge.action == "set_null" and step.target.family & table.family)
+            for step in scene.steps
+        )
+        if is_related or scene.policy.group_by:
             returned.append(statement.key_fields(table))
         route, unsafe = sole_route(scene, table), FALSE
         if route and is_checked_on_delete(scene, table):
@@ -100,8 +110,7 @@ class Change:
         reached_again = table is scene.table and action == "cascade"
         if reached_again:
             returned.append(f"{in_own_turn(scene)} AS {OWN_TURN}")
-        delete = f"DELETE FROM {table.name} AS t WHERE {where}"
-        rows = statement.add("deleted", f"{delete} RETURNING {', '.join(returned) or 'true'}")
+        rows = self._add("deleted", f"DELETE FROM {table.name} AS t {which}", returned)
         if unsafe != FALSE:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", RACED)
         if reached_again:
@@ -113,7 +122,15 @@ class Change:
             self._effects.append(Effect(table, action, rows))
         return rows
 
-    def text(self, *, most_rows: int | None, sum_subjects: bool) -> str:
+    def statement(self, *, most_rows: int | None, sum_subjects: bool) -> dict[str, Any]:
+        if self._bare and not (most_rows or self._aborts):
+            # RETURNING fetches each row again, which takes half as long as deleting it.
+            (effect,) = self._effects
+            counts = {"target": self._scene.name_of(effect.table), "action": effect.action}
+            return {"change": self._statement.text(self._bare), "row_count_is": counts}
+        return {"change": self._reporting(most_rows, sum_subjects)}
+
+    def _reporting(self, most_rows: int | None, sum_subjects: bool) -> str:
         """Return rows of retention._change, unless more than `most_rows` would change."""
         aborts = list(self._aborts)
         if most_rows:

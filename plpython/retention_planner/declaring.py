@@ -128,6 +128,8 @@ def _column_list(table: Table, argument: str, text: str) -> list[str]:
             detail="The highest value counts as the newest." if argument == "order_by" else "",
             hint="Write column names, separated by commas, with no ASC or DESC.",
         )
+    if argument == "group_by" and any(table.column(name).type.endswith("[]") for name in names):
+        raise Refusal("group_by cannot be an array", hint="Group by a column with a single value.")
     return list(dict.fromkeys(table.column(name).name for name in names))
 
 

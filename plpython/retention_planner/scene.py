@@ -14,6 +14,8 @@ from .sql import FALSE, all_of, any_of, is_true, not_true, operator
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
+# Types whose values need no quotes in an array, and are parsed when a statement is planned.
+_FOLDED_TYPES = ("uuid", "smallint", "integer", "bigint")
 
 
 class Surroundings:
@@ -56,16 +58,23 @@ class Surroundings:
         tests = [in_scope("t", table, scope) for scope in scopes if scope & table.family]
         for subject in catalog.subjects_of(table):
             if subject.kind in catalog.held_kinds:
-                value = self.subject_id(subject, table)
-                slot = (subject.kind, value.type)
-                if slot not in self._held_slots:
-                    self._held_slots.append(slot)
-                # Inside a subquery PostgreSQL guesses few ids, and so always hashes them.
-                held = f"(SELECT ($2)[{self._held_slots.index(slot) + 1}]::{value.type}[])"
-                ids = f"SELECT pg_catalog.unnest({held})"
-                is_held = f"{value.sql} {operator(value.operators, '=')} ANY ({ids})"
+                is_held = self._is_held(subject.kind, self.subject_id(subject, table), table)
                 tests.append(all_of(in_scope("t", table, catalog.scope(subject.table)), is_held))
         return is_true(any_of(*tests))
+
+    def _is_held(self, kind: str, value: Expression, table: Table) -> str:
+        slot = (kind, value.type)
+        if slot not in self._held_slots:
+            self._held_slots.append(slot)
+        ids = f"($2)[{self._held_slots.index(slot) + 1}]"
+        if value.type in _FOLDED_TYPES and len(table.family) == 1:
+            # A constant array is probed fastest, but every partition would get a copy of it.
+            # COALESCE spares PostgreSQL from estimating each id.
+            constant = f"string_to_array(btrim({ids}, '{{}}'), ',')::{value.type}[]"
+            return f"coalesce({value.sql} = ANY ({constant}), false)"
+        # Inside a subquery PostgreSQL guesses few ids, and so always hashes them.
+        listed = f"SELECT pg_catalog.unnest((SELECT {ids}::{value.type}[]))"
+        return f"{value.sql} {operator(value.operators, '=')} ANY ({listed})"
 
     def _can_match(self, table: Table) -> bool:
         catalog = self.catalog

@@ -25,8 +25,6 @@ class Window:
     end: str | None
     # Whether it is a single value that more rows share than a batch should have.
     tie: bool = False
-    # Whether it is known to hold no more rows than were asked for.
-    counted: bool = True
 
 
 def _ordering(scene: Scene) -> tuple[Expression, str] | None:
@@ -130,13 +128,13 @@ def next_window(
             end = f"({_position(end)[0]},{_position(end)[1] + 1})"
         is_last = _position(end)[0] >= progress.last_block and not found
         condition = _in_blocks(scene, progress.start, end)
-        return Window(condition, None if is_last else end, counted=False)
+        return Window(condition, None if is_last else end)
     if not (ordering := _ordering(scene)):
         return Window(TRUE, None, tie=True)
     key, visited = ordering
     if found and found["tie"]:
         condition = all_of(visited, _compare(key, "=", found["value"]))
-        return Window(condition, found["value"], tie=True, counted=False)
+        return Window(condition, found["value"], tie=True)
     before_end = found and _compare(key, "<", found["value"])
     condition = all_of(visited, _from_start(key, progress), before_end or None)
     return Window(condition, found["value"] if found else None)

@@ -42,7 +42,8 @@ BEGIN
                     FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
             INTO ids FROM retention._binding_holds(terms) AS h WHERE h.kind = slot.kind;
         ELSE
-            SELECT array_agg(h.subject_id) INTO ids FROM retention._binding_holds(terms) AS h
+            -- Braces, which a UUID may be typed in, would need quotes in the array.
+            SELECT array_agg(CASE slot.type WHEN 'uuid' THEN btrim(h.subject_id, '{}') ELSE h.subject_id END) INTO ids FROM retention._binding_holds(terms) AS h
             WHERE h.kind = slot.kind
                 AND coalesce((h.fits -> slot.type)::boolean, retention._fits(h.subject_id, slot.type));
         END IF;

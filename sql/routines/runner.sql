@@ -1,7 +1,7 @@
 -- Every statement on a user's table goes through here, and so runs with its author's rights.
 --
 -- A `context` is {"role", "search_path"}. A statement may use $1 (jsonb), $2 (text[], held ids) and
--- $3 and $4 (oid[] and tid[], a set of rows). It returns rows of the type of `shape`.
+-- $3 and $4 (oid[] and tid[], a set of rows). It returns rows of the type of `shape`, or else its row count.
 
 CREATE OR REPLACE FUNCTION retention._runner_name(author name)
 RETURNS text
@@ -36,12 +36,17 @@ BEGIN
         RETURNS SETOF anyelement LANGUAGE plpgsql SECURITY DEFINER
         SET search_path = pg_catalog, pg_temp
         AS $body$
+        DECLARE
+            changed bigint;
         BEGIN
             PERFORM set_config('search_path', path, true);
             IF returns_rows THEN
                 RETURN QUERY EXECUTE statement USING parameters, held, rels, tids;
             ELSE
                 EXECUTE statement USING parameters, held, rels, tids;
+                GET DIAGNOSTICS changed = ROW_COUNT;
+                shape := changed;
+                RETURN NEXT shape;
             END IF;
         END
         $body$;
@@ -121,7 +126,7 @@ EXCEPTION WHEN query_canceled THEN
         'canceling statement');
 WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS constraint_named = CONSTRAINT_NAME, call_stack = PG_EXCEPTION_CONTEXT;
-    IF returns_rows AND (left(SQLSTATE, 2) IN ('42', '0A', '3F') OR SQLSTATE = '55000') THEN
+    IF statement ~ '^(WITH|SELECT|INSERT|UPDATE|DELETE)' AND (left(SQLSTATE, 2) IN ('42', '0A', '3F') OR SQLSTATE = '55000') THEN
         -- If the statement fails without reading a row, that message is safe, and more useful.
         PERFORM retention._command(context, 'EXPLAIN ' || statement);
     END IF;

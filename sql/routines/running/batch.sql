@@ -41,6 +41,25 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._change_rows(batch jsonb, parameters jsonb, held text[], picked retention._picked)
+RETURNS retention._change[]
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    change retention._change;
+BEGIN
+    IF NOT batch ? 'row_count_is' THEN
+        RETURN ARRAY(SELECT c FROM retention._execute(
+            change, batch -> 'context', batch ->> 'change', parameters, held, picked.rels, picked.tids) AS c);
+    END IF;
+    change := jsonb_populate_record(change, batch -> 'row_count_is');
+    change.affected := retention._execute(
+        change.affected, batch -> 'context', batch ->> 'change', parameters, held, picked.rels, picked.tids,
+        returns_rows => false);
+    RETURN CASE WHEN change.affected > 0 THEN ARRAY[change] ELSE '{}' END;
+END
+$$;
+
 -- Runs a batch's statements and records what they did. If the answer has "torn" groups, nothing was
 -- recorded and the caller must roll back.
 CREATE OR REPLACE FUNCTION retention._run_batch(
@@ -68,8 +87,7 @@ BEGIN
             parameters['signature'] := to_jsonb(retention._execute(
                 NULL::numeric, context, batch ->> 'lock', parameters, held, picked.rels, picked.tids));
         END IF;
-        changes := ARRAY(SELECT c FROM retention._execute(
-            NULL::retention._change, context, batch ->> 'change', parameters, held, picked.rels, picked.tids) AS c);
+        changes := retention._change_rows(batch, parameters, held, picked);
         -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
         -- A trigger that vetoed every row may have queued some too.
         -- A trim leaves them to its caller, whose transaction it is.
