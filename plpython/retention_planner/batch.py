@@ -22,6 +22,7 @@ from .catalog import Json
 from .changes import RACED, Change
 from .effects import subject_field
 from .errors import Refusal
+from .pacing import first_size
 from .progress import Progress
 from .rowsets import MATCHED, Statement, among, fetched
 from .scene import Scene
@@ -37,6 +38,11 @@ def survey(facts: Json) -> dict[str, Any]:
     return {
         "implausible": clock and clock.implausible(scene.table.name),
         "ordered_scan": windows.ordered_scan(scene),
+        "referring": [
+            {"tables": sorted(step.edge.child.scope), "columns": step.edge.child.columns}
+            for step in scene.steps
+            if step.edge.is_key
+        ],
         **scene.needs(),
     }
 
@@ -44,14 +50,16 @@ def survey(facts: Json) -> dict[str, Any]:
 def approach(
     facts: Json,
     progress: Json,
-    plan: Json | None,
+    surveyed: Json | None,
     layout: Json,
     batch_size: int | None,
     most_rows: int | None,
 ) -> dict[str, Any]:
     """How to lock the tables and find the end of the next window."""
     scene = Scene(facts)
-    state = windows.begun(scene, Progress.of(progress), plan, layout)
+    state = windows.begun(scene, Progress.of(progress), surveyed and surveyed["plan"], layout)
+    if surveyed:
+        state = replace(state, size=first_size(batch_size, surveyed["blocks_per_row"]))
     state = replace(state, size=state.rows(most_rows))
     return {
         "progress": asdict(state),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 
 from .errors import Refusal
@@ -68,11 +68,15 @@ class Clock:
         return f"({local} - (({local} {self._in_zone}) - {timestamp(moment)}))"
 
     def before(self, moment: datetime) -> str:
+        if self.value.reads:
+            return self._once(self._computed.before(moment))
         return all_of(f"{self.value.sql} < {self.constant(moment)}", self._is_set)
 
     @property
     def missing(self) -> str:
         """True where the clock holds a placeholder instead of a time."""
+        if self.value.reads:
+            return self._once(self._computed.missing)
         clock = self.value.sql
         if self.unit:
             tests = [f"{clock} < {self.constant(EARLIEST)}"]
@@ -117,6 +121,14 @@ class Clock:
             f"SELECT CASE WHEN {early} THEN 'would date from 1970'"
             f" WHEN NOT (SELECT bool_or(ok) FROM ({sample}) AS s) THEN '{otherwise}' END"
         )
+
+    @property
+    def _computed(self) -> Clock:
+        return replace(self, value=Expression("computed.clock", self.value.type))
+
+    def _once(self, test: str) -> str:
+        """Run the clock's subquery once, however often `test` mentions it."""
+        return f"(SELECT {test} FROM (SELECT {self.value.sql} AS clock OFFSET 0) AS computed)"
 
     @property
     def _in_zone(self) -> str:

@@ -1,4 +1,4 @@
-"""Where a pass over a table stands, and how each batch's outcome moves and resizes the next."""
+"""Where a pass over a table stands, and how each batch's outcome moves it on."""
 
 from __future__ import annotations
 
@@ -6,23 +6,18 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .catalog import Json
+from .pacing import Pace, resized
 
-FIRST_SIZE = 1000
-# Bounds a backend's memory, and the audit row, however fast the rows go.
-MAX_SIZE = 250_000
-MAX_GROWTH = 8
 # How often in a row a batch may find a table locked, or lose a race, before it gives up.
 ATTEMPTS = 5
 # Locked rows are found by halving batches; this ends that search when they are everywhere.
 MAX_SETBACKS = 200
-# Below this, summing the audit by subject costs nothing worth saving.
-ALWAYS_SUM_UP_TO = 20_000
 
 _LOCKED = "some rows were locked by other transactions"
 
 
 @dataclass(frozen=True)
-class Progress:
+class Progress(Pace):
     # How the table is walked: by `clock`, `key` or `blocks`, from `start` on.
     walk: str | None = None
     start: str | None = None
@@ -32,13 +27,6 @@ class Progress:
     last_block: int = 0
     # Whether so much has expired that reading the table in order beats the index.
     bulk: bool = False
-    # Rows to look at in a batch, and rows that it may change in all tables together.
-    size: int = FIRST_SIZE
-    budget: int = 10 * FIRST_SIZE
-    # What a batch costs however small it is, and the last one that ran over its time.
-    fixed_seconds: float = 0
-    overran_seconds: float | None = None
-    sum_subjects: bool = True
     # For this window only: surplus versions that stay, groups to leave, and the lock strategy.
     staying: int = 0
     skipped_groups: list[str] = field(default_factory=list)
@@ -53,10 +41,9 @@ class Progress:
 
     @classmethod
     def of(cls, stored: Json) -> Progress:
-        return cls(**{name: stored[name] for name in stored.keys() & cls.__annotations__.keys()})
-
-    def rows(self, batch_size: int | None) -> int:
-        return min(self.size, batch_size or self.size)
+        return cls(
+            **{name: stored[name] for name in stored.keys() & cls.__dataclass_fields__.keys()}
+        )
 
 
 def after_batch(
@@ -67,7 +54,7 @@ def after_batch(
     target_seconds: float,
 ) -> dict[str, Any]:
     state = replace(Progress.of(progress), wait_seconds=0)
-    state = _resized(state, outcome, batch_size, target_seconds)
+    state = resized(state, outcome, batch_size, target_seconds)
     if outcome["skipped"]:
         state = replace(state, deferred=_LOCKED)
     if window["tie"] and outcome["surplus"] >= Progress.of(progress).rows(batch_size):
@@ -130,28 +117,4 @@ def _past(state: Progress, window: Json) -> Progress:
         skipped_groups=[],
         skip_locked=False,
         attempts=0,
-    )
-
-
-def _resized(state: Progress, outcome: Json, batch_size: int | None, target: float) -> Progress:
-    seconds, changed = max(outcome["seconds"], 0.001), outcome["rows"]
-    fixed = state.fixed_seconds
-    if state.overran_seconds and 0.8 < seconds / state.overran_seconds < 1.25:
-        # Halving the batch did not help: the time goes on a scan that every batch repeats.
-        fixed = max(fixed, seconds)
-    target = max(target, 2 * fixed)
-    factor = min(target / seconds, MAX_GROWTH)
-    budget = state.budget
-    if changed * MAX_GROWTH >= budget or (changed and factor < 1):
-        budget = min(max(int(changed * factor), FIRST_SIZE), MAX_SIZE)
-    if changed:
-        factor = min(factor, (batch_size or max(budget, changed * min(factor, 1))) / changed)
-    repeats = outcome["subjects"] * 2 <= changed
-    return replace(
-        state,
-        size=min(max(int(state.rows(batch_size) * factor), 1), MAX_SIZE),
-        budget=budget,
-        fixed_seconds=fixed,
-        overran_seconds=seconds if factor <= 0.5 and seconds > target else None,
-        sum_subjects=changed <= ALWAYS_SUM_UP_TO // MAX_GROWTH or (state.sum_subjects and repeats),
     )

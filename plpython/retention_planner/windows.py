@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from .candidates import expired, rankable
 from .catalog import Json
 from .expressions import Expression
-from .progress import FIRST_SIZE, Progress
+from .pacing import FIRST_SIZE
+from .progress import Progress
 from .scene import Scene
 from .sql import TRUE, all_of, is_true, literal, operator
 

@@ -1,0 +1,78 @@
+"""Sizing each batch from how the last ones went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from .catalog import Json
+
+FIRST_SIZE = 1000
+# Bounds a backend's memory, and the audit row, however fast the rows go.
+MAX_SIZE = 250_000
+MAX_GROWTH = 8
+# Blocks that PostgreSQL scans in about the default batch_target.
+FIRST_SCANNED_BLOCKS = 25_000
+# After this many batches of one size, a smaller one shows whether size is what takes the time.
+MAX_STEADY_BATCHES = 5
+# Below this, summing the audit by subject costs nothing worth saving.
+ALWAYS_SUM_UP_TO = 2500
+
+AnyPace = TypeVar("AnyPace", bound="Pace")
+
+
+@dataclass(frozen=True)
+class Pace:
+    # Rows to look at in a batch, and rows that it may change in all tables together.
+    size: int = FIRST_SIZE
+    budget: int = 10 * FIRST_SIZE
+    # What a batch costs however small it is, such as a scan for want of an index. It is measured
+    # against an earlier batch of another size.
+    fixed_seconds: float = 0
+    earlier_rows: int = 0
+    earlier_seconds: float = 0
+    steady_batches: int = 0
+    sum_subjects: bool = True
+
+    def rows(self, batch_size: int | None) -> int:
+        return min(self.size, batch_size or self.size)
+
+
+def first_size(batch_size: int | None, blocks_per_row: int) -> int:
+    """A foreign key with no index makes PostgreSQL scan its table for every row deleted."""
+    affordable = FIRST_SCANNED_BLOCKS // blocks_per_row if blocks_per_row else FIRST_SIZE
+    return min(batch_size or max(min(affordable, FIRST_SIZE), 1), MAX_SIZE)
+
+
+def resized(pace: AnyPace, outcome: Json, batch_size: int | None, target: float) -> AnyPace:
+    seconds, changed = max(outcome["seconds"], 0.001), outcome["rows"]
+    size, budget = pace.rows(batch_size), pace.budget
+    factor: float = MAX_GROWTH
+    if not batch_size:
+        pace = _measured(pace, changed or size, seconds)
+        factor = min(max(target, 2 * pace.fixed_seconds) / seconds, MAX_GROWTH)
+        if changed * MAX_GROWTH >= budget or (changed and factor < 1):
+            budget = min(max(int(changed * factor), FIRST_SIZE), MAX_SIZE)
+    if changed:
+        factor = min(factor, (batch_size or budget) / changed)
+    if pace.steady_batches >= MAX_STEADY_BATCHES and 0.5 < factor < 1.25 and size < MAX_SIZE:
+        factor = 0.5
+    repeats = outcome["subjects"] * 2 <= changed
+    return replace(
+        pace,
+        size=min(max(int(size * factor), 1), MAX_SIZE),
+        budget=budget,
+        sum_subjects=changed <= ALWAYS_SUM_UP_TO or (pace.sum_subjects and repeats),
+    )
+
+
+def _measured(pace: AnyPace, rows: int, seconds: float) -> AnyPace:
+    before, took = pace.earlier_rows, pace.earlier_seconds
+    if max(rows, before) < 1.6 * min(rows, before):
+        return replace(pace, steady_batches=pace.steady_batches + 1)
+    # Where the line through both batches meets zero rows.
+    intercept = (took * rows - seconds * before) / (rows - before)
+    fixed = min(max(intercept, 0), took, seconds)
+    return replace(
+        pace, fixed_seconds=fixed, earlier_rows=rows, earlier_seconds=seconds, steady_batches=0
+    )

@@ -1,0 +1,36 @@
+"""Batch sizes, against batches whose time is a formula."""
+
+import pytest
+from retention_planner.pacing import MAX_SIZE, Pace, first_size, resized
+
+TARGET = 0.25
+
+
+def simulate(fixed, per_row, fan_out=1, rows=2_000_000):
+    pace, times = Pace(), []
+    while rows > 0 and len(times) < 5000:
+        changed = pace.size * fan_out
+        times.append(fixed + per_row * changed)
+        rows -= changed
+        pace = resized(pace, {"seconds": times[-1], "rows": changed, "subjects": 0}, None, TARGET)
+        assert pace.size <= MAX_SIZE
+    return times
+
+
+@pytest.mark.parametrize(("per_row", "fan_out"), [(1e-7, 1), (1e-5, 1), (1e-5, 5), (1e-4, 1)])
+def test_batches_settle_at_the_target(per_row, fan_out):
+    times = simulate(0.005, per_row, fan_out)
+    assert max(times) <= TARGET * 1.1
+    assert len(times) <= 12 + 1.3 * sum(times) / TARGET
+
+
+@pytest.mark.parametrize("fixed", [0.2, 0.24, 0.3, 3])
+def test_a_cost_that_every_batch_pays_does_not_shrink_them_to_nothing(fixed):
+    times = simulate(fixed, 1e-5)
+    assert sum(times) <= 2.5 * 2_000_000 * 1e-5 + 15 * fixed
+
+
+def test_the_first_batch_is_small_where_each_row_costs_a_scan():
+    assert first_size(None, blocks_per_row=100_000) == 1
+    assert first_size(None, blocks_per_row=0) == 1000
+    assert first_size(5000, blocks_per_row=0) == 5000
