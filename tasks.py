@@ -57,6 +57,19 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
         _run_all(*LINTERS, pytest, pg_config=pg_config)
 
 
+@task(
+    auto_shortflags=False,
+    help={
+        "faults": "Stop after this many faults (default: 200).",
+        "seconds": "Or after this long, if that comes first (default: 900).",
+        "seed": "Decides the work and the faults, though not their timing.",
+    },
+)
+def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1) -> None:
+    """Purge a throwaway cluster under load while its backends are killed and it crashes."""
+    _run_all(("tests.soak", str(faults), str(seconds), str(seed)))
+
+
 @task
 def freeze(context: Context) -> None:
     """Mark this version as released, so that later ones get an update script from it."""
@@ -69,4 +82,4 @@ def freeze(context: Context) -> None:
     print(f"Froze {builder.version()} in sql/releases.json.")
 
 
-namespace = Collection(*pg_retention.tasks.namespace.tasks.values(), lint, test, freeze)
+namespace = Collection(*pg_retention.tasks.namespace.tasks.values(), lint, test, soak, freeze)

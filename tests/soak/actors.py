@@ -1,0 +1,150 @@
+"""The sessions that work while faults strike. Each connects again and goes on."""
+
+import random
+import threading
+from collections import Counter
+
+import psycopg
+
+LEVELS = ["read committed", "repeatable read", "serializable"]
+# A cancel, a shutdown, a serialization failure, a deadlock.
+_EXPECTED = {"57014", "57P01", "57P02", "57P03", "40001", "40P01"}
+
+_SUPPLY = """
+WITH item AS (INSERT INTO items SELECT FROM generate_series(1, 20) RETURNING id),
+child AS (INSERT INTO children (item_id) SELECT id FROM item, generate_series(1, 2))
+INSERT INTO mentions (item_id) SELECT id FROM item;
+INSERT INTO pings SELECT FROM generate_series(1, 20);
+WITH operation AS MATERIALIZED (SELECT nextval('tick') AS id FROM generate_series(1, 6))
+INSERT INTO events (operation) SELECT id FROM operation, generate_series(1, 3);
+INSERT INTO versions SELECT FROM generate_series(1, 10)
+"""
+
+
+def _recent(table, condition="true"):
+    """One of the rows that a purge is likely to want next."""
+    latest = f"SELECT * FROM {table} WHERE user_id >= 10 AND {condition} ORDER BY id DESC LIMIT 60"
+    return f"SELECT * FROM ({latest}) AS latest ORDER BY random() LIMIT 1"
+
+
+def _saving(part, change):
+    return f"WITH r AS ({change} RETURNING id) INSERT INTO promised SELECT '{part}', id FROM r"
+
+
+def _update(table, assignment, part=None, condition="true"):
+    chosen = f"SELECT id FROM ({_recent(table, condition)}) AS chosen"
+    change = f"UPDATE {table} SET {assignment} WHERE id = ({chosen}) AND {condition}"
+    return _saving(part or table, change)
+
+
+def _held_child(table):
+    parent = f"SELECT id FROM ({_recent('items')}) AS chosen"
+    locked = f"SELECT 0, id FROM items WHERE id = ({parent}) FOR KEY SHARE"
+    return _saving(table, f"INSERT INTO {table} (user_id, item_id) {locked}")
+
+
+_WRITES = [
+    *(_update(table, "created_at = now()") for table in ("items", "pings", "events")),
+    *(_update(table, "user_id = 0") for table in ("items", "children", "pings", "events")),
+    _update("items", "created_at = now()", "body", "body IS NOT NULL"),
+    _update("items", "owner_id = 0", condition="owner_id >= 10"),
+    _update("mentions", "user_id = 0", condition="item_id IS NOT NULL"),
+    _update("versions", "user_id = 0"),
+    _held_child("children"),
+    _held_child("mentions"),
+    *[f"INSERT INTO events (operation) SELECT operation FROM ({_recent('events')}) AS chosen"] * 3,
+    *["SELECT retention.trim_versions('version', some_user()::text)"] * 3,
+]
+
+
+class Actor(threading.Thread):
+    def __init__(self, dsn, seed):
+        super().__init__(daemon=True)
+        self.dsn, self.random = dsn, random.Random(seed)
+        self.role = type(self).__name__.lower()
+        self.stopping = threading.Event()
+        self.counts, self.findings = Counter(), []
+
+    def run(self):
+        while not self.stopping.is_set():
+            try:
+                with psycopg.connect(self.dsn, autocommit=True, application_name=self.role) as db:
+                    self._work(db)
+            except psycopg.Error as error:
+                self._judge(error)
+                self.stopping.wait(0.05)
+
+    def _work(self, db):
+        while not self.stopping.is_set():
+            try:
+                db.rollback()
+                db.execute(f"SET default_transaction_isolation = '{self.random.choice(LEVELS)}'")
+                self.act(db)
+            except psycopg.Error as error:
+                if db.closed:
+                    raise
+                self._judge(error)
+
+    def _judge(self, error):
+        lost_connection = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
+        if not lost_connection and error.sqlstate not in _EXPECTED:
+            self.findings.append(f"a {self.role} got {error.sqlstate}: {error}")
+
+    def dawdle(self, seconds):
+        self.stopping.wait(self.random.uniform(0, seconds))
+
+
+class Writer(Actor):
+    def act(self, db):
+        if self.random.random() < 0.2:
+            db.execute(_SUPPLY)
+        db.execute("BEGIN; " + self.random.choice(_WRITES))
+        self.dawdle(0.04)
+        db.execute("COMMIT")
+        self.counts["writes"] += 1
+        self.dawdle(0.02)
+
+
+class Holder(Actor):
+    """Whatever a hold covers once it is placed must still be there when it is released."""
+
+    user = covered = None
+
+    def act(self, db):
+        if self.covered is None:
+            self._release_all(db)
+            self.dawdle(0.1)
+            self.user = self.random.randint(1, 9)
+            db.execute("SELECT retention.place_hold('user', %s, 'case', %s)", self._own())
+            self.covered = self._census(db)
+            self.dawdle(0.6)
+        if lost := self.covered - self._census(db):
+            self.findings.append(f"rows of held user {self.user} were lost: {sorted(lost)[:5]}")
+        self.counts.update({"holds": 1, "held rows checked": len(self.covered)})
+        self.covered = None
+
+    def _own(self):
+        return str(self.user), self.name
+
+    def _census(self, db):
+        return set(db.execute("SELECT part, id FROM intact WHERE user_id = %s", [self.user]))
+
+    def _release_all(self, db):
+        db.execute(
+            "SELECT retention.release_hold(hold_id, 'closed', placed_by) FROM retention.holds"
+            " WHERE placed_by = %s AND released_at IS NULL",
+            [self.name],
+        )
+
+
+class Purger(Actor):
+    def act(self, db):
+        batch_size = self.random.choice([None, 40, 200])
+        max_duration = self.random.choice([None, "1 second"])
+        # One at a time, or the faults would seldom let a run get to the later ones.
+        policies = self.random.choice([None, ["item", "body"], ["ping"], ["event"], ["version"]])
+        db.execute(
+            "CALL retention.purge(confirm => true, policies => %s, batch_size => %s,"
+            " max_duration => %s)",
+            [policies, batch_size, max_duration],
+        )

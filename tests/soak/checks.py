@@ -1,0 +1,67 @@
+"""What must be true after a soak. Each query lists the exceptions."""
+
+import re
+
+_BY_USER = "SELECT target, action, was ->> 'user_id' AS id, count(*) FROM gone GROUP BY 1, 2, 3"
+_BY_SUBJECT = (
+    "SELECT target, action, subject_id, sum(affected) FROM retention.audit GROUP BY 1, 2, 3"
+)
+
+_VIOLATIONS = {
+    "a row that a writer had saved was lost": ("TABLE promised EXCEPT SELECT part, id FROM intact"),
+    "a row that is always held was lost": (
+        "SELECT * FROM gone WHERE '0' IN (was ->> 'user_id', was ->> 'owner_id')"
+    ),
+    "an unexpired row was lost": """
+        SELECT * FROM gone WHERE target <> 'public.versions' AND (was ->> 'created_at')::timestamptz
+            > now() - CASE action WHEN 'clear' THEN interval '7 days' ELSE '30 days' END""",
+    "one of the newest versions was lost": """
+        SELECT * FROM gone WHERE target = 'public.versions' AND 3 > (
+            SELECT count(*) FROM (
+                SELECT FROM versions WHERE app = (was -> 'app')::int AND id > (was -> 'id')::bigint
+                LIMIT 3) AS newer)""",
+    # Ids and ticks share a sequence. A row inserted after its group was deleted starts a new one.
+    "a group was torn": """
+        WITH removed AS (
+            SELECT (was -> 'operation')::bigint AS operation, (was -> 'id')::bigint AS id, tick, xid
+            FROM gone WHERE target = 'public.events')
+        SELECT r.operation, member.id FROM removed AS r JOIN (
+            SELECT operation, id, xid FROM removed UNION ALL SELECT operation, id, NULL FROM events
+        ) AS member USING (operation)
+        WHERE member.id < r.tick AND member.xid IS DISTINCT FROM r.xid AND NOT EXISTS (
+            SELECT FROM removed AS e WHERE e.id = member.id AND e.tick < r.tick)""",
+    "the audit differs from the rows gone": (
+        f"({_BY_USER} EXCEPT {_BY_SUBJECT}) UNION ALL ({_BY_SUBJECT} EXCEPT {_BY_USER})"
+    ),
+    "the log does not bear out the audit": (
+        "SELECT * FROM retention.verify_audit() WHERE problem <> 'orphan'"
+    ),
+    "a policy failed": "SELECT * FROM retention.run_policies WHERE outcome IN ('failed', 'broken')",
+    "a last, undisturbed purge left work": (
+        "SELECT * FROM retention.plan() WHERE affected IS DISTINCT FROM 0"
+    ),
+}
+
+_COUNTS = {
+    "rows changed": "SELECT count(*) FROM gone",
+    "rows saved by a writer": "SELECT count(*) FROM promised",
+    "audit records": "SELECT count(DISTINCT audit_id) FROM retention.audit",
+    "log lines of batches that never committed": "SELECT count(*) FROM retention.verify_audit()",
+    "runs": "SELECT count(*) FROM retention.runs",
+    "runs interrupted": "SELECT count(*) FROM retention.runs WHERE outcome = 'interrupted'",
+}
+
+
+def findings(db, cluster):
+    for violation, query in _VIOLATIONS.items():
+        if rows := db.execute(query).fetchall():
+            yield f"{violation} ({len(rows)} times): {rows[:3]}"
+    # Read without verify_audit, which is under test too.
+    audited = {row[0] for row in db.execute("SELECT audit_id::text FROM retention.audit")}
+    logs = "".join(log.read_text() for log in cluster.data.glob("log/pg_retention*"))
+    if unlogged := audited - set(re.findall(r'"audit_id": "(.{36})"', logs)):
+        yield f"{len(unlogged)} committed audit records are not in the log"
+
+
+def counts(db):
+    return {name: db.execute(query).fetchone()[0] for name, query in _COUNTS.items()}

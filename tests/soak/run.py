@@ -1,0 +1,44 @@
+import itertools
+import random
+import time
+from collections import Counter
+from pathlib import Path
+
+from pg_retention.cluster import Cluster
+
+from . import checks, faults
+from .actors import Holder, Purger, Writer
+
+_CAST = (Writer, Writer, Holder, Holder, Purger, Purger)
+
+
+def soak(most_faults, most_seconds, seed):
+    """Stop at whichever limit comes first. Return the counts, and what went wrong."""
+    chance, counts = random.Random(seed), Counter()
+    # Processes die here, but the machine does not, so nothing is lost for want of fsync.
+    with Cluster(settings={"fsync": "off"}) as cluster:
+        with faults.connect(cluster) as db:
+            db.execute(Path(__file__).with_name("schema.sql").read_text())
+        actors = [role(cluster.dsn(), chance.random()) for role in _CAST]
+        deadline = time.monotonic() + most_seconds
+        for actor in actors:
+            actor.start()
+        try:
+            for kind in itertools.islice(itertools.cycle(faults.KINDS), most_faults):
+                time.sleep(chance.uniform(0.1, 0.7))
+                faults.strike(cluster, kind, chance)
+                counts.update(["faults", f"faults: {kind}"])
+                if time.monotonic() > deadline:
+                    break
+        finally:
+            for actor in actors:
+                actor.stopping.set()
+        findings = []
+        for actor in actors:
+            actor.join(60)
+            counts += actor.counts
+            findings += actor.findings + [f"a {actor.role} is stuck"] * actor.is_alive()
+        with faults.connect(cluster) as db:
+            counts.update(checks.counts(db))
+            db.execute("CALL retention.purge(confirm => true)")
+            return counts, [*findings, *checks.findings(db, cluster)]

@@ -1,0 +1,110 @@
+-- User 0 is always held. Users 1 to 9 are held now and then. Only rows of users from 10 on change hands.
+
+CREATE SEQUENCE tick;
+
+CREATE FUNCTION some_user() RETURNS integer LANGUAGE sql
+RETURN 1 + floor(random() * 60);
+
+-- A tenth are too young for any policy, and a tenth are due to be cleared but not deleted.
+CREATE FUNCTION some_time() RETURNS timestamptz LANGUAGE sql
+RETURN now() - interval '1 day' * (ARRAY[0, 10, 40, 50, 60, 70, 80, 90, 100, 110])[1 + floor(random() * 10)];
+
+CREATE TABLE owners (id integer PRIMARY KEY, user_id integer);
+CREATE TABLE items (
+    id bigint PRIMARY KEY DEFAULT nextval('tick'),
+    user_id integer DEFAULT some_user(),
+    created_at timestamptz DEFAULT some_time(),
+    owner_id integer DEFAULT some_user() REFERENCES owners ON DELETE CASCADE,
+    body text DEFAULT 'payload'
+);
+CREATE TABLE children (
+    id bigint PRIMARY KEY DEFAULT nextval('tick'),
+    user_id integer DEFAULT some_user(),
+    item_id bigint REFERENCES items ON DELETE CASCADE
+);
+CREATE TABLE mentions (
+    id bigint PRIMARY KEY DEFAULT nextval('tick'),
+    user_id integer DEFAULT some_user(),
+    item_id bigint REFERENCES items ON DELETE SET NULL
+);
+CREATE TABLE pings (
+    id bigint PRIMARY KEY DEFAULT nextval('tick'),
+    user_id integer DEFAULT some_user(),
+    created_at timestamptz DEFAULT some_time()
+);
+CREATE TABLE events (LIKE pings INCLUDING ALL, operation bigint);
+CREATE TABLE versions (LIKE pings INCLUDING ALL, app integer DEFAULT some_user());
+CREATE INDEX ON items (created_at);
+CREATE INDEX ON children (item_id);
+CREATE INDEX ON mentions (item_id);
+CREATE INDEX ON events (operation);
+CREATE INDEX ON versions (app, id);
+INSERT INTO owners SELECT
+    n AS id,
+    n AS user_id
+FROM generate_series(0, 60) AS n;
+
+-- All that a policy could take, once for each user whose hold covers it.
+-- noqa: disable=AL03,LT09,LT14
+CREATE VIEW intact (part, id, user_id) AS
+SELECT 'items', id, unnest(ARRAY[user_id, owner_id]) FROM items
+UNION ALL
+SELECT 'body', id, unnest(ARRAY[user_id, owner_id]) FROM items WHERE body IS NOT null
+UNION ALL
+SELECT 'children', id, user_id FROM children
+UNION ALL
+SELECT 'mentions', id, user_id FROM mentions WHERE item_id IS NOT null
+UNION ALL
+SELECT 'pings', id, user_id FROM pings
+UNION ALL
+SELECT 'events', id, user_id FROM events
+UNION ALL
+SELECT 'versions', id, user_id FROM versions;
+-- noqa: enable=all
+
+-- Rows that a writer saved, noted in the transaction that saved them.
+CREATE TABLE promised (part text, id bigint);
+
+-- What really went, noted by triggers. The writers themselves never delete or clear anything.
+CREATE TABLE gone (
+    target text,
+    action text,
+    was jsonb,
+    tick bigint DEFAULT nextval('tick'),
+    xid xid8 DEFAULT pg_current_xact_id()
+);
+CREATE FUNCTION witness() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO public.gone VALUES ('public.' || TG_TABLE_NAME, TG_ARGV[0], to_jsonb(OLD));
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER deleted AFTER DELETE ON items FOR EACH ROW EXECUTE FUNCTION witness('delete');
+CREATE TRIGGER cleared AFTER UPDATE OF body ON items FOR EACH ROW EXECUTE FUNCTION witness('clear');
+CREATE TRIGGER deleted AFTER DELETE ON children FOR EACH ROW EXECUTE FUNCTION witness('cascade');
+CREATE TRIGGER unset AFTER UPDATE OF item_id ON mentions FOR EACH ROW EXECUTE FUNCTION witness('set_null');
+CREATE TRIGGER deleted AFTER DELETE ON pings FOR EACH ROW EXECUTE FUNCTION witness('delete');
+CREATE TRIGGER deleted AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION witness('delete');
+CREATE TRIGGER deleted AFTER DELETE ON versions FOR EACH ROW EXECUTE FUNCTION witness('delete');
+
+CREATE EXTENSION pg_retention CASCADE;
+SELECT retention.configure(actor => 'soak', policy_ref => 'soak');
+SELECT retention.set_subject(target, 'user', 'user_id')
+FROM unnest('{owners, items, children, mentions, pings, events, versions}'::regclass[]) AS target;
+SELECT retention.set_delete_policy('item', 'items', clock => 'created_at', keep => '30 days');
+SELECT retention.set_clear_policy('body', 'items', clock => 'created_at', keep => '7 days', columns => '{body}');
+SELECT retention.set_delete_policy('ping', 'pings', clock => 'created_at', keep => '30 days');
+SELECT
+    retention.set_delete_policy('event', 'events', clock => 'created_at', keep => '30 days', group_by => 'operation');
+SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per => 'app', order_by => 'id');
+SELECT retention.place_hold('user', '0', reason => 'always', actor => 'soak');
+
+-- Widens the moment between a batch's log line and its commit, so that faults land there too.
+CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_sleep(0.02);
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER linger AFTER UPDATE ON retention._stage
+FOR EACH ROW WHEN (new.affected > old.affected) EXECUTE FUNCTION linger();
