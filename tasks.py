@@ -70,6 +70,12 @@ def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1)
     _run_all(("tests.soak", str(faults), str(seconds), str(seed)))
 
 
+@task(auto_shortflags=False, help={"only": "Only the guards whose name has this text."})
+def mutate(context: Context, only: str = "") -> None:
+    """Take each guard out of a copy of the extension, and require its test to fail."""
+    _run_all(("tests.mutation", only))
+
+
 @task
 def freeze(context: Context) -> None:
     """Mark this version as released, so that later ones get an update script from it."""
@@ -82,4 +88,6 @@ def freeze(context: Context) -> None:
     print(f"Froze {builder.version()} in sql/releases.json.")
 
 
-namespace = Collection(*pg_retention.tasks.namespace.tasks.values(), lint, test, soak, freeze)
+namespace = Collection(
+    *pg_retention.tasks.namespace.tasks.values(), lint, test, soak, mutate, freeze
+)

@@ -203,6 +203,13 @@ def test_a_trim_yields_to_a_change_that_is_open_or_newer_than_its_snapshot(
     assert_rival_won(arena, rival, arena.remove())
 
 
+@every_path
+def test_the_contested_row_goes_if_there_is_no_rival(arena, path):
+    arena.prepare(path, "read committed")
+    assert arena.remove() is None
+    assert not arena.intact() & {1, 3}
+
+
 @every_level
 @every_path
 def test_the_contested_row_goes_if_the_rival_rolls_back(arena, path, level):

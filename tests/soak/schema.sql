@@ -94,8 +94,7 @@ FROM unnest('{owners, items, children, mentions, pings, events, versions}'::regc
 SELECT retention.set_delete_policy('item', 'items', clock => 'created_at', keep => '30 days');
 SELECT retention.set_clear_policy('body', 'items', clock => 'created_at', keep => '7 days', columns => '{body}');
 SELECT retention.set_delete_policy('ping', 'pings', clock => 'created_at', keep => '30 days');
-SELECT
-    retention.set_delete_policy('event', 'events', clock => 'created_at', keep => '30 days', group_by => 'operation');
+SELECT retention.set_delete_policy('event', 'events', 'created_at', '30 days', group_by => 'operation');
 SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per => 'app', order_by => 'id');
 SELECT retention.place_hold('user', '0', reason => 'always', actor => 'soak');
 

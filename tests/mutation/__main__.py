@@ -1,0 +1,65 @@
+"""python -m tests.mutation [TEXT], which is what `invoke mutate` runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .guards import CHECKOUT, GUARDS
+
+# These must still pass, or the test may have failed only because nothing works.
+CONTROLS = [
+    f"test_races.py::test_the_contested_row_goes_if_there_is_no_rival[{path}]"
+    for path in ("delete", "cascade")
+]
+
+
+def failed(root, tests):
+    """Run the tests on the tree at `root`, and say of each whether it failed."""
+    with tempfile.NamedTemporaryFile() as report:
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--tb=line"]
+        command += [f"--junit-xml={report.name}", *(f"tests/{test}" for test in tests)]
+        ran = subprocess.run(command, cwd=root, capture_output=True, text=True)
+        cases = list(ElementTree.parse(report.name).iter("testcase"))
+    if len(cases) != len(tests) or any(case.find("error") is not None for case in cases):
+        raise LookupError(f"the tests could not run:\n{ran.stdout}{ran.stderr}")
+    by_name = {case.get("name"): case.find("failure") is not None for case in cases}
+    return [by_name[test.partition("::")[2]] for test in tests]
+
+
+def problem_with(guard):
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        for name in ("sql", "plpython", "pg_retention", "tests"):
+            shutil.copytree(CHECKOUT / name, root / name)
+        shutil.copy(CHECKOUT / "pyproject.toml", root)
+        try:
+            (root / guard.file).write_text(guard.removed_from(root))
+            *controls_failed, went_red = failed(root, [*CONTROLS, guard.test])
+        except LookupError as error:
+            return str(error)
+    if any(controls_failed):
+        return "without it nothing is purged at all"
+    return None if went_red else f"{guard.test} still passes"
+
+
+def main(only=""):
+    guards = [guard for guard in GUARDS if only in guard.name]
+    if not guards:
+        return f"no guard's name has {only!r}"
+    tests = list(dict.fromkeys(guard.test for guard in guards))
+    if red := [test for test, is_red in zip(tests, failed(CHECKOUT, tests), strict=True) if is_red]:
+        return f"these fail with every guard in place: {red}"
+    missed = 0
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        for guard, problem in zip(guards, pool.map(problem_with, guards), strict=True):
+            print(f"MISSED  {guard.name}: {problem}" if problem else f"caught  {guard.name}")
+            missed += bool(problem)
+    return f"{missed} of {len(guards)} guards are not held by their test" if missed else None
+
+
+sys.exit(main(*sys.argv[1:]))

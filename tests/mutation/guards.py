@@ -1,0 +1,234 @@
+"""Each guard: its text, what stands there without it, and the test that must then fail."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Guard:
+    name: str
+    file: str
+    text: str
+    without: str
+    test: str
+    # A condition that would notice the guard's absence and stop everything.
+    self_check: str = ""
+
+    def removed_from(self, root):
+        """Return the file's text without the guard."""
+        source = (root / self.file).read_text()
+        if self.text not in source:
+            raise LookupError(f"{self.file} no longer has {self.text!r}")
+        return source.replace(self.text, self.without).replace(self.self_check, "")
+
+
+def _sql(name):
+    return f"sql/routines/{name}.sql"
+
+
+def _planner(name):
+    return f"plpython/retention_planner/{name}.py"
+
+
+def _purge_race(case, level="read_committed"):
+    return f"test_races.py::test_a_purge_yields_to_a_change_that_commits_under_it[{case}-{level}]"
+
+
+def _trim_race(rival):
+    test = "test_a_trim_yields_to_a_change_that_is_open_or_newer_than_its_snapshot"
+    return f"test_races.py::{test}[trim-{rival}-repeatable_read]"
+
+
+def _leak(fault):
+    return f"test_no_leak.py::test_an_error_shows_no_row_content_anywhere[{fault}]"
+
+
+GUARDS = [
+    Guard(
+        "a batch passes the gate",
+        _sql("running/step"),
+        "PERFORM retention._pass_gate();",
+        "",
+        _purge_race("delete-hold_on_row"),
+    ),
+    Guard(
+        "a hold closes the gate",
+        _sql("gate"),
+        "PERFORM pg_advisory_xact_lock(1919251557, 0);",
+        "",
+        "test_contention.py::test_a_hold_waits_for_the_open_batch_and_binds_the_next"
+        "[delete-read_committed]",
+    ),
+    Guard(
+        "a hold is flushed",
+        _sql("gate"),
+        "SET LOCAL synchronous_commit = local;",
+        "",
+        "test_contention.py::test_a_hold_outlives_a_crash_even_where_commits_are_asynchronous",
+    ),
+    Guard(
+        "the forced isolation level",
+        _sql("running/run"),
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+        "",
+        _purge_race("delete-hold_on_row", "repeatable_read"),
+    ),
+    Guard(
+        "a trim notices a hold that it cannot see",
+        _sql("gate"),
+        "PERFORM retention._assert_fresh_snapshot();",
+        "",
+        _trim_race("hold_on_row"),
+    ),
+    Guard(
+        "a trim reads the latest catalog",
+        _sql("running/batch"),
+        "retention._latest_facts(",
+        "retention._facts(",
+        _trim_race("cascading_key_added"),
+    ),
+    Guard(
+        "a trim on an old snapshot trusts no unlocked row",
+        _sql("running/trim"),
+        "(batch -> 'reads_unlocked_rows')::boolean",
+        "false",
+        _trim_race("keyless_reference_added"),
+    ),
+    Guard(
+        "the schema is read again under the batch's locks",
+        _sql("running/batch"),
+        "IS DISTINCT FROM facts THEN",
+        "IS NULL THEN",
+        _purge_race("delete-cascading_key_added"),
+    ),
+    Guard(
+        "a changed policy stops its run",
+        _sql("running/step"),
+        "retention._declarations_version() <>",
+        "0 >",
+        _purge_race("delete-policy_lengthened"),
+    ),
+    Guard(
+        "a pause stops a run",
+        _sql("running/step"),
+        "ELSIF retention._paused_because(stage.policy) IS NOT NULL",
+        "ELSIF false",
+        _purge_race("delete-policy_paused"),
+    ),
+    Guard(
+        "the repeated test",
+        _planner("batch"),
+        "where = all_of(narrowed, not_true(scene.matched(table)))",
+        "where = f't.id IN (SELECT t.id {statement.scan(table, narrowed)})'",
+        _purge_race("delete-row_made_live"),
+    ),
+    Guard(
+        "the rows that a verdict relies on are locked",
+        _planner("batch"),
+        "if verdict.relied_on:",
+        "if False:",
+        _purge_race("delete-owner_subject_changed"),
+    ),
+    Guard(
+        "a cascaded row is tested as it is deleted",
+        _planner("changes"),
+        "if route and is_checked_on_delete(scene, table):",
+        "if False:",
+        _purge_race("cascade-child_subject_changed"),
+    ),
+    Guard(
+        "the newest versions are locked",
+        _planner("batch"),
+        'f"FOR {mode} OF t{',
+        '"" if mode == "SHARE" else f"FOR {mode} OF t{',
+        _purge_race("newest-newest_deleted"),
+    ),
+    Guard(
+        "a batch waits for writers of keyless children",
+        _sql("running/batch"),
+        "PERFORM retention._wait_for_writers(batch -> 'keyless_children');",
+        "",
+        _purge_race("link-held_child_added"),
+    ),
+    Guard(
+        "a batch waits for writers of a group",
+        _sql("running/batch"),
+        "PERFORM retention._wait_for_writers(batch -> 'group_tables');",
+        "",
+        _purge_race("group-member_added"),
+    ),
+    Guard(
+        "a torn group is taken back",
+        _sql("running/batch"),
+        "IF torn <> '{}' THEN",
+        "IF false THEN",
+        _purge_race("group-member_made_live"),
+    ),
+    Guard(
+        "a plan id keeps what was held",
+        _sql("holds"),
+        "OR h.released_xid >=",
+        "OR false AND h.released_xid >=",
+        "test_contention.py::test_a_plan_id_keeps_what_was_held_when_it_was_made"
+        "[open during the plan-delete]",
+    ),
+    Guard(
+        "row security is off",
+        _sql("runner"),
+        "row_security",
+        "enable_gathermerge",  # Turns off, and checks, something harmless instead.
+        "test_contention.py::test_row_security_fails_a_purge_rather_than_hide_a_held_child",
+    ),
+    Guard(
+        "statements run as their author",
+        _sql("runner"),
+        "ALTER FUNCTION %1$s OWNER TO %2$I;",
+        "",
+        "test_access.py::test_a_policy_keeps_its_authors_rights_when_a_superuser_runs_it",
+        self_check=" AND r.rolname = author",
+    ),
+    Guard(
+        "a plan cannot write",
+        _sql("runner"),
+        "SET LOCAL transaction_read_only = on;",
+        "",
+        "test_purge.py::test_an_expression_cannot_write_during_a_plan",
+    ),
+    Guard(
+        "the audit",
+        _sql("running/batch"),
+        "PERFORM retention._record(",
+        "PERFORM ROW(",
+        _purge_race("cascade-row_made_live"),
+    ),
+    Guard(
+        "the log check",
+        _planner("logfile"),
+        'with _refusing("write", path),',
+        "with suppress(OSError),",
+        "test_contention.py::test_nothing_goes_unless_it_is_recorded[log-delete]",
+    ),
+    Guard(
+        "errors are withheld",
+        _sql("runner"),
+        "'The original message is withheld, since it may quote row content.'",
+        "SQLERRM",
+        _leak("cast_in_trim"),
+    ),
+    Guard(
+        "deferred checks run inside the batch",
+        _sql("running/batch"),
+        "'SET CONSTRAINTS ALL IMMEDIATE'",
+        "'SELECT'",
+        _leak("deferred_trigger"),
+    ),
+    Guard(
+        "a failed policy fails the call",
+        _sql("running/run"),
+        "    IF failures IS NOT NULL THEN\n",
+        "    IF false THEN\n",
+        _leak("raise_P0001"),
+    ),
+]
