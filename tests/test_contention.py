@@ -1,13 +1,14 @@
 """Purges, trims and holders that meet: who waits, what is left for later, and what is counted."""
 
 import threading
+from concurrent.futures import wait
 
 import psycopg
 import pytest
-from arena import HELD, LEVELS, OLD, PATHS, every_level, every_path, every_purge, hold
+from arena import HELD, LEVELS, OLD, PATHS, Arena, every_level, every_path, every_purge, hold
 from database import in_background
 
-DELETE, TRIM = PATHS[0], PATHS[-1]
+DELETE, CASCADE, SET_NULL, LINK, _, GROUP, _, TRIM = PATHS
 # Stops a batch in the middle of its change, for as long as a session has advisory lock 1.
 TURNSTILE = """
 CREATE FUNCTION turnstile() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -87,7 +88,7 @@ def test_a_locked_row_is_deferred_and_its_neighbours_go(arena, path):
     arena.assert_audit_is_exact()
 
 
-@pytest.mark.parametrize("path", PATHS[1:4], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [CASCADE, SET_NULL, LINK], ids=lambda path: path.name)
 def test_a_locked_child_defers_only_its_own_parent(arena, path):
     arena.prepare(path, LEVELS[0], lock_timeout="20 milliseconds")
     arena.rival.execute("BEGIN; SELECT FROM children WHERE id = 1 FOR UPDATE")
@@ -126,7 +127,7 @@ def test_a_plan_id_keeps_what_was_held_when_it_was_made(arena, path, release):
 
 
 def test_a_plan_id_skips_a_group_that_was_written_to_since(arena):
-    arena.prepare(next(path for path in PATHS if path.name == "group"), LEVELS[0])
+    arena.prepare(GROUP, LEVELS[0])
     plan_id = arena.db.plan()[0].plan_id
     arena.rival.execute("INSERT INTO items VALUES (9, 'a', 9, 9)")
     assert arena.remove(plan_id=plan_id) is None
@@ -249,3 +250,29 @@ def test_a_hold_outlives_a_crash_even_where_commits_are_asynchronous(own_db):
         own_db.select("place_table_hold", "items", reason="case", actor="legal")
     own_db.cluster.crash_and_recover()
     assert own_db.session().value("SELECT count(*) FROM retention.holds") == 3
+
+
+def test_a_group_waits_for_a_member_whose_transaction_is_prepared_meanwhile(own_db):
+    own_db.cluster.configure({"max_prepared_transactions": "1"})
+    own_db.cluster.restart()
+    arena = Arena(own_db.session())
+    arena.prepare(GROUP, LEVELS[0])
+    arena.rival.execute("BEGIN; INSERT INTO items VALUES (9, 'a', 9, 9, now())")
+    removal = arena.start_removing()
+    arena.rival.execute("PREPARE TRANSACTION 'append'")
+    # Long enough for the batch to look for writers many times.
+    assert not wait([removal], timeout=0.2).done
+    arena.rival.execute("COMMIT PREPARED 'append'")
+    assert removal.result() is None
+    assert arena.intact() == {1, 2, 9}
+
+
+@every_path
+def test_keys_and_triggers_act_even_in_a_replica_session(arena, path):
+    arena.prepare(path, "repeatable read")
+    arena.remover.execute("SET session_replication_role = replica")
+    error = arena.remove()
+    arena.remover.execute("RESET session_replication_role")
+    assert error is None
+    assert 1 not in arena.intact()
+    arena.assert_audit_is_exact()

@@ -222,3 +222,51 @@ def test_the_contested_row_goes_if_the_rival_rolls_back(arena, path, level):
         assert arena.remove() is None
     assert not arena.intact() & {1, 3}
     arena.assert_audit_is_exact()
+
+
+HARMLESS = {
+    "row_edited": update("items", "body = 'edited'"),
+    "child_edited": update("children", "user_id = 50"),
+    "child_added": "INSERT INTO children VALUES (9, 1, 50)",
+    "child_moved_in": update("children", "item_id = 1", row=3),
+    "child_moved_out": update("children", "item_id = 2"),
+    "child_deleted": "DELETE FROM children WHERE id = 1",
+}
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+@pytest.mark.parametrize("path", PATHS[1:4], ids=lambda path: path.name)
+def test_a_change_that_saves_nothing_is_counted_as_it_ends_up(arena, path, change):
+    arena.prepare(path, "read committed")
+    arena.rival.execute(f"BEGIN; {HARMLESS[change]}")
+    removal = arena.start_removing()
+    arena.rival.execute("COMMIT")
+    assert removal.result() is None
+    assert arena.intact() == set()
+    assert arena.db.value("SELECT count(item_id) FROM children") == 0
+    arena.assert_audit_is_exact()
+
+
+PARTITIONED = """
+ALTER TABLE items RENAME TO old_items;
+ALTER TABLE old_items DROP CONSTRAINT items_pkey;
+DELETE FROM retention._subject;
+CREATE TABLE items (LIKE old_items) PARTITION BY RANGE (at);
+ALTER TABLE items ATTACH PARTITION old_items FOR VALUES FROM ('2000-01-01') TO (current_date);
+CREATE TABLE new_items PARTITION OF items FOR VALUES FROM (current_date) TO (MAXVALUE);
+CREATE TABLE loose (LIKE items);
+INSERT INTO loose VALUES (9, 'a', 9, 9, '1999-01-01', 'done', 'payload');
+SELECT retention.set_subject('items', 'user', 'user_id');
+SELECT retention.place_table_hold('loose', reason => 'case', actor => 'legal');
+"""
+
+
+@pytest.mark.parametrize("path", [PATHS[0], *PATHS[4:7]], ids=lambda path: path.name)
+def test_a_row_that_moves_to_a_live_partition_and_a_held_table_that_is_attached_stay(arena, path):
+    arena.prepare(path, "read committed", PARTITIONED)
+    attach = "ALTER TABLE items ATTACH PARTITION loose FOR VALUES FROM (MINVALUE) TO ('2000-01-01')"
+    arena.rival.execute(f"BEGIN; {update('items', 'at = now()')}; {attach}")
+    removal = arena.start_removing()
+    arena.rival.execute("COMMIT")
+    assert removal.result() is None
+    assert arena.intact() & {1, 3, 9} == {1, 9}

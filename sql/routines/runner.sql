@@ -74,6 +74,8 @@ SET array_nulls = on
 SET transform_null_equals = off
 -- A hidden row could be a held one, so row security must fail rather than filter.
 SET row_security = off
+-- A replica session would skip SET NULL, and every check of a key, yet audit them.
+SET session_replication_role = origin
 SET jit = off
 AS $$
 DECLARE

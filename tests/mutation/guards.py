@@ -182,6 +182,13 @@ GUARDS = [
         "test_contention.py::test_row_security_fails_a_purge_rather_than_hide_a_held_child",
     ),
     Guard(
+        "keys and triggers are on",
+        _sql("runner"),
+        "SET session_replication_role = origin",
+        "",
+        "test_contention.py::test_keys_and_triggers_act_even_in_a_replica_session[set_null]",
+    ),
+    Guard(
         "statements run as their author",
         _sql("runner"),
         "ALTER FUNCTION %1$s OWNER TO %2$I;",

@@ -2,7 +2,7 @@
 -- transaction began, yet that key cascades. PostgreSQL runs a cascade on the latest snapshot, and a
 -- STABLE trigger shares the snapshot of its statement, so such a trigger can read the catalog as it is.
 
--- As _facts, at any isolation level. NULL if triggers are switched off.
+-- As _facts, at any isolation level.
 CREATE OR REPLACE FUNCTION retention._latest_facts(policy retention._policy, terms jsonb, relation oid)
 RETURNS jsonb
 LANGUAGE plpgsql
@@ -19,6 +19,7 @@ RETURNS jsonb
 LANGUAGE plpgsql
 -- Under SERIALIZABLE, a scan of the whole table would make concurrent callers conflict.
 SET enable_seqscan = off
+SET session_replication_role = origin
 AS $$
 DECLARE
     place tid;
