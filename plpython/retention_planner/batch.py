@@ -8,26 +8,24 @@ from typing import Any
 
 from . import windows
 from .candidates import (
-    RANK,
     candidates,
     expired,
     given_candidates,
     group_key,
     in_groups,
-    is_surplus,
     new_statement,
-    ranked,
 )
 from .catalog import Json
 from .changes import RACED, Change
 from .effects import subject_field
 from .errors import Refusal
+from .locking import lock_related, pick_candidates, signature
 from .pacing import first_size
 from .progress import Progress
-from .rowsets import MATCHED, Statement, among, fetched
+from .rowsets import fetched
 from .scene import Scene
-from .sql import FALSE, TRUE, all_of, columns, identifier, is_true, literal, not_true, operator
-from .verdicts import Verdict, judge
+from .sql import TRUE, all_of, identifier, is_true, literal, not_true, operator
+from .verdicts import judge
 from .windows import Window
 
 
@@ -148,14 +146,14 @@ def statements(
             retest = all_of(is_true(expired(scene)), not_true(scene.matched(table)))
             where = all_of(fetched(table, going), retest)
     else:
-        batch["pick"] = _pick(
+        batch["pick"] = pick_candidates(
             scene, window, narrowed, progress.rows(batch_size), progress, skip_locked
         )
         also = subject_field(scene, table) if loses_subject else ()
         verdict = judge(statement, scene, given_candidates(statement, scene, also))
         if verdict.relied_on:
-            batch["lock"] = _lock(scene)
-            change.abort_if(f"{_signature(verdict)} <> ($1 ->> 'signature')::numeric", RACED)
+            batch["lock"] = lock_related(scene)
+            change.abort_if(f"{signature(verdict)} <> ($1 ->> 'signature')::numeric", RACED)
         where = fetched(table, verdict.going)
         subjects_from = verdict.going if loses_subject else None
     if policy.type == "clear":
@@ -184,72 +182,6 @@ def _most_rows(
     shares_a_time = window.tie and progress.walk == "clock"
     could_pass = size > limit or shares_a_time or scene.policy.group_by or scene.steps
     return limit if could_pass and (size > 1 or shares_a_time) else None
-
-
-def _pick(
-    scene: Scene, window: Window, narrowed: str, size: int, progress: Progress, skip_locked: bool
-) -> str:
-    """Lock the window's candidates, and return them as a retention._picked."""
-    statement, table = new_statement(scene), scene.table
-    surplus = "0"
-    if scene.policy.keep_newest:
-        wanted, surplus = _versions(statement, scene, window, size, progress.staying)
-    elif scene.policy.group_by:
-        wanted = {"UPDATE": fetched(table, candidates(statement, scene, narrowed))}
-    else:
-        # Rows that plainly stay are left unlocked, since the application may be using them.
-        referenced = [
-            f"NOT {statement.has_related(step)}"
-            for step in scene.steps_that("protect")
-            if step.source is table
-        ]
-        mode = "NO KEY UPDATE" if scene.policy.type == "clear" else "UPDATE"
-        wanted = {mode: all_of(narrowed, not_true(scene.matched(table)), *referenced)}
-    locks, counts = [], []
-    for mode, condition in wanted.items():
-        scan = statement.scan(table, condition)
-        locking = f"FOR {mode} OF t{' SKIP LOCKED' if skip_locked else ''}"
-        locks.append(f"SELECT * FROM (SELECT t.tableoid, t.ctid {scan} {locking}) AS t")
-        counts.append(f"(SELECT count(*) {scan})")
-    skipped = f"{' + '.join(counts)} - count(*)" if skip_locked else "0"
-    return statement.text(
-        "SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid),"
-        f" ({skipped})::bigint, {surplus}::bigint FROM ({' UNION ALL '.join(locks)}) AS t"
-    )
-
-
-def _versions(
-    statement: Statement, scene: Scene, window: Window, size: int, staying: int
-) -> tuple[dict[str, str], str]:
-    """Surplus versions, and the newest of their keys: losing one of those would leave too few."""
-    policy, table = scene.policy, scene.table
-    ranks = ranked(statement, scene, window.condition)
-    unheld = TRUE if scene.matched(table) == FALSE else f"NOT t.{MATCHED}"
-    select = statement.subset(table, ranks, is_surplus(scene), unheld)
-    if window.tie:
-        order = ", ".join(filter(None, [columns("t", policy.per), f"t.{RANK} DESC"]))
-        select += f" ORDER BY {order} OFFSET {staying} LIMIT {size}"
-    surplus = statement.add("surplus", select)
-    same_key = f"EXISTS (SELECT FROM {surplus})"
-    if policy.per:
-        equals = operator(table.column(policy.per[0]).operators, "=")
-        same_key = among(surplus, policy.per, equals=equals)
-    is_newest = f"t.{RANK} <= {policy.keep_newest}"
-    newest = statement.add("newest", statement.subset(table, ranks, is_newest, same_key))
-    wanted = {"SHARE": fetched(table, newest), "UPDATE": fetched(table, surplus)}
-    return wanted, f"(SELECT count(*) FROM {surplus})"
-
-
-def _lock(scene: Scene) -> str:
-    statement = new_statement(scene)
-    verdict = judge(statement, scene, given_candidates(statement, scene), lock=True)
-    return statement.text(f"SELECT {_signature(verdict)}")
-
-
-def _signature(verdict: Verdict) -> str:
-    """Equal in two statements only if the second relies on no row that the first did not lock."""
-    rows = " UNION ALL ".join(f"SELECT ctid FROM {name}" for name in verdict.relied_on)
-    return f"(SELECT coalesce(sum(hashtidextended(ctid, 0)), 0) FROM ({rows}) AS t)"
 
 
 def _remnants(scene: Scene) -> str:

@@ -63,13 +63,28 @@ def rankable(scene: Scene) -> str:
     return all_of(policy.applies(scene.table), known(policy.per + policy.order_by))
 
 
+def by_age(scene: Scene, direction: str) -> str:
+    order = dict.fromkeys(scene.policy.order_by + (scene.table.primary_key or IDENTITY))
+    return ", ".join(f"t.{identifier(name)} {direction}" for name in order)
+
+
+def both_ends(statement: Statement, scene: Scene, one_key: str, oldest: int) -> str:
+    """Narrow one key to its newest and its oldest versions, to spare ranking all between."""
+    table, policy = scene.table, scene.policy
+    may_go = all_of(is_true(policy.old_enough), not_true(scene.matched(table)))
+    ends = (
+        f"(SELECT t.tableoid, t.ctid {statement.scan(table, one_key, rankable(scene), test)}"
+        f" ORDER BY {by_age(scene, direction)} LIMIT {count})"
+        for test, direction, count in ((TRUE, "DESC", policy.keep_newest), (may_go, "ASC", oldest))
+    )
+    return fetched(table, statement.add("ends", " UNION ALL ".join(ends)))
+
+
 def ranked(statement: Statement, scene: Scene, narrowed: str) -> str:
     policy = scene.policy
-    order = dict.fromkeys(policy.order_by + (scene.table.primary_key or IDENTITY))
-    newest_first = ", ".join(f"t.{identifier(name)} DESC" for name in order)
     partition = f"PARTITION BY {columns('t', policy.per)} " if policy.per else ""
     also = (
-        f"row_number() OVER ({partition}ORDER BY {newest_first}) AS {RANK}",
+        f"row_number() OVER ({partition}ORDER BY {by_age(scene, 'DESC')}) AS {RANK}",
         f"{is_true(policy.old_enough)} AS {EXPIRED}",
     )
     return statement.add(

@@ -50,7 +50,9 @@ def resized(pace: AnyPace, outcome: Json, batch_size: int | None, target: float)
     factor: float = MAX_GROWTH
     if not batch_size:
         pace = _measured(pace, changed or size, seconds)
-        factor = min(max(target, 2 * pace.fixed_seconds) / seconds, MAX_GROWTH)
+        fixed = pace.fixed_seconds
+        for_rows = max(target - fixed, fixed)
+        factor = min(for_rows / max(seconds - fixed, seconds / 4), MAX_GROWTH)
         if changed * MAX_GROWTH >= budget or (changed and factor < 1):
             budget = min(max(int(changed * factor), FIRST_SIZE), MAX_SIZE)
     if changed:
@@ -72,7 +74,8 @@ def _measured(pace: AnyPace, rows: int, seconds: float) -> AnyPace:
         return replace(pace, steady_batches=pace.steady_batches + 1)
     # Where the line through both batches meets zero rows.
     intercept = (took * rows - seconds * before) / (rows - before)
-    fixed = min(max(intercept, 0), took, seconds)
+    # Timings are noisy, so one low reading does not undo an earlier finding.
+    fixed = min(max(intercept, 0.9 * pace.fixed_seconds), took, seconds)
     return replace(
         pace, fixed_seconds=fixed, earlier_rows=rows, earlier_seconds=seconds, steady_batches=0
     )
