@@ -1,10 +1,17 @@
 """retention.status in Prometheus's text format."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from pg_retention.output import Rows, plain
 
 _STATES = ("ok", "waiting", "behind", "paused", "failing", "broken")
+# By the column that each comes from.
+_TIMES = {
+    "last_success": ("last_success_timestamp_seconds", "When a purge last finished the policy."),
+    "overdue_by": ("overdue_seconds", "How long ago the oldest removable row expired."),
+    "covered_until": ("covered_until_timestamp_seconds", "Where the policy's partitions end."),
+}
 
 _Sample = tuple[dict[str, str], float]
 
@@ -28,24 +35,18 @@ def metrics(database: str, status: Rows, healthy: bool) -> Iterator[str]:
             for state in _STATES
         ],
     )
-    yield from gauge(
-        "last_success_timestamp_seconds",
-        "When a purge last finished the policy's work.",
-        [
-            ({"policy": r["policy"]}, r["last_success"].timestamp())
-            for r in status
-            if r["last_success"]
-        ],
-    )
-    yield from gauge(
-        "overdue_seconds",
-        "How long ago the oldest removable row expired.",
-        [
-            ({"policy": r["policy"]}, r["overdue_by"].total_seconds())
-            for r in status
-            if r["overdue_by"] is not None
-        ],
-    )
+    for column, (name, meaning) in _TIMES.items():
+        known = [row for row in status if isinstance(row[column], datetime | timedelta)]
+        samples = [({"policy": row["policy"]}, _seconds(row[column])) for row in known]
+        yield from gauge(name, meaning, samples)
+    ticks: list[_Sample] = [
+        ({}, _seconds(row["last_tick"])) for row in status[:1] if row["last_tick"]
+    ]
+    yield from gauge("last_tick_timestamp_seconds", "When maintain() last ran.", ticks)
+
+
+def _seconds(value: datetime | timedelta) -> float:
+    return value.timestamp() if isinstance(value, datetime) else value.total_seconds()
 
 
 def _escaped(label: str) -> str:

@@ -25,8 +25,8 @@ def status(
     if prometheus:
         print(*metrics(server.database, rows, healthy), sep="\n", flush=True)
     else:
-        columns = "policy state last_success overdue_by problem"
-        output.show(rows, json, empty="No policies.", columns=columns)
+        columns = "policy state last_success next_purge overdue_by problem"
+        output.show(rows, json, empty="No policies.", columns=columns, spare="next_purge")
     if not healthy:
         raise Exit(code=FAILED)
 
@@ -36,5 +36,11 @@ def runs(context: Context, limit: int = 20, dsn: str | None = None, json: bool =
     """List the latest purges, and why each stopped."""
     with connect(dsn) as server:
         rows = server.rows("SELECT * FROM retention.runs ORDER BY run_id DESC LIMIT %s", limit)
-    columns = "run_id started_by started_at outcome affected stop_reason waiting_for problem"
-    output.show(rows, json, empty="No runs yet.", columns=columns)
+    output.show(
+        rows,
+        json,
+        empty="No runs yet.",
+        columns="run_id started_at started_by actor outcome affected longest_batch stop_reason"
+        " waiting_for problem",
+        spare="longest_batch started_by actor",
+    )

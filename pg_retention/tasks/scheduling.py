@@ -84,7 +84,7 @@ def maintain(
         raise Exit(code=_loop(dsn, every, json))
     result = _tick(dsn, json)
     if not (json or result.runs or result.exit_status):
-        output.say("No purge was due.")
+        output.say("No purge was started.")
     if result.exit_status:
         raise Exit(code=result.exit_status)
 

@@ -1,0 +1,244 @@
+"""The command as a whole: help, errors, output, and the tasks that are not a purge."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from command import CHECKOUT, finished, on_terminal, run, started, with_events
+
+from pg_retention import builder
+from pg_retention.tasks import namespace
+
+SIGNED = ("--reason", "LIT-7", "--actor", "legal")
+HOSTILE = "[bold red]x[/] :smile: \x1b[2J\x9b2J\u202e\nsecond line"
+
+
+@pytest.fixture
+def events(db):
+    return with_events(db)
+
+
+def test_help_and_listings_load_no_database_driver():
+    script = """
+import contextlib, sys
+from pg_retention.__main__ import main, namespace
+for words in [[], ["--list"], ["--version"], *([name, "--help"] for name in namespace.tasks)]:
+    try:
+        main(["pg-retention", *words])
+    except SystemExit as end:
+        assert end.code == 0, words
+assert not {"psycopg", "rich", "dotenv"} & sys.modules.keys()
+"""
+    out = subprocess.check_output([sys.executable, "-c", script], cwd=CHECKOUT, text=True)
+    assert all(f"] {name} [" in out for name in namespace.tasks)
+    assert builder.version() in out
+
+
+def test_every_option_has_help():
+    for name, task in namespace.tasks.items():
+        assert [option for option in task.get_arguments() if not option.help] == [], name
+
+
+def test_an_ops_script_can_import_the_tasks(events, tmp_path):
+    (tmp_path / "tasks.py").write_text(
+        "from invoke import Collection\n"
+        "from pg_retention import tasks\n"
+        "ns = Collection(tasks.plan, retention=tasks.namespace)\n"
+    )
+    for name in ("plan", "retention.plan"):
+        with started(events, name, "--json", module="invoke", cwd=tmp_path) as process:
+            assert [row["affected"] for row in finished(process).json] == [70]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("purge", "--confirm", "--dry"),
+        ("--dry", "purge", "--confirm"),
+        ("-R", "hold", "user", "1", *SIGNED),
+        ("hold-table", "events", *SIGNED, "--dry"),
+        ("release", "1", *SIGNED, "--dry"),
+        ("pause", "--dry"),
+        ("maintain", "--dry"),
+    ],
+)
+def test_invokes_own_dry_flag_changes_nothing(events, words):
+    events.hold("user", 2)
+    assert "nothing was changed" in run(events, *words).err
+    assert events.value("SELECT count(*) FROM events") == 100
+    assert events.column("SELECT released_at FROM retention.holds") == [None]
+    assert events.column("SELECT state FROM retention.status") == ["waiting"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("plan", "--keep", "events=7"), "has no unit"),
+        (("plan", "--keep", "7 days"), "names no policy"),
+        (("plan", "--keep", "events=7d", "--keep", "events=8d"), "given twice"),
+        (("plan", "--journal-days", "7d"), "whole number of days"),
+        (("plan", "--policy", "nothing"), '"nothing" does not exist'),
+        (("plan", "--as-of", "soon"), '"soon"'),
+        (("purge",), "exactly one of"),
+        (("purge", "--confirm", "--dry-run"), "exactly one of"),
+        (("purge", "--confirm", "--jobs", "two"), "whole number"),
+        (("purge", "--confirm", "--jobs", "0"), "between 1 and"),
+        (("purge", "--confirm", "--policy"), "needed value"),
+        (("purge", "--confirm", "--plan-id", ""), "plan_id"),
+        (("purge", "--confirm", "--keep", "events=1 day"), "approval"),
+        (("hold", "usr", "1", *SIGNED), '"usr"'),
+        (("hold", "user", "1"), "--reason and --actor"),
+        (("hold-table", "nothing", *SIGNED), '"nothing" does not exist'),
+        (("release", "9", *SIGNED), "9"),
+        (("audit", "--verify", "--run", "1"), "takes no filter"),
+        (("status", "--prometheus", "--json"), "cannot be used together"),
+    ],
+)
+def test_bad_input_gets_its_cause_and_changes_nothing(events, words, cause):
+    ran = run(events, *words, status=1)
+    assert cause in ran.err
+    assert ran.out == ""
+    assert events.value("SELECT count(*) FROM events") == 100
+
+
+def test_no_server_is_explained(tmp_path):
+    ran = run(None, "plan", "--dsn", f"host={tmp_path} password=hunter2", status=1)
+    assert "could not connect" in ran.err
+    assert "hunter2" not in ran.err
+
+
+def test_a_missing_extension_is_explained(db):
+    db.execute("DROP EXTENSION pg_retention")
+    assert "CREATE EXTENSION pg_retention" in run(db, "plan", status=1).err
+
+
+def test_a_role_without_access_is_told_how_to_get_it(own_db):
+    own_db.execute("CREATE ROLE visitor LOGIN")
+    assert "grant_access" in run(own_db.session("visitor"), "holds", status=1).err
+
+
+def test_a_different_extension_version_is_reported(events):
+    assert run(events, "holds").err == ""
+    events.execute("UPDATE pg_extension SET extversion = '9.9.9' WHERE extname = 'pg_retention'")
+    warning = run(events, "holds").err
+    assert "9.9.9" in warning
+    assert builder.version() in warning
+
+
+def test_the_connections_date_style_does_not_matter(events):
+    events.execute(f"ALTER DATABASE {events.name} SET DateStyle = 'German'")
+    events.execute(f"ALTER DATABASE {events.name} SET IntervalStyle = 'iso_8601'")
+    assert run(events, "plan", "--json").json[0]["cutoff"][10] == "T"
+    assert run(events, "status", "--json").json[0]["overdue_by"] > 69 * 86400
+
+
+def test_a_hold_is_placed_listed_and_released(events):
+    hold = run(events, "hold", "user", "3", *SIGNED, "--category", "security", "--json").json
+    assert (hold["subject_id"], hold["category"]) == ("3", "security")
+    assert "LIT-7" in run(events, "holds").out
+    assert run(events, "plan", "--json").json[0]["held"] == 7
+    run(events, "release", hold["hold_id"], "--reason", "closed", "--actor", "counsel")
+    assert run(events, "holds", "--json").json == []
+    assert run(events, "holds", "--all", "--json").json[0]["released_by"] == "counsel"
+    run(events, "hold-table", "events", *SIGNED)
+    assert run(events, "plan", "--json").json[0]["held"] == 70
+
+
+def test_users_text_is_neither_markup_nor_terminal_control(events):
+    run(events, "hold", "user", "1", "--reason", HOSTILE, "--actor", "legal")
+    assert r"[bold red]x[/] :smile: \x1b[2J\x9b2J\u202e\nsecond line" in run(events, "holds").out
+    assert run(events, "holds", "--json").json[0]["reason"] == HOSTILE
+    assert "\x1b" not in run(events, "plan", "--policy", HOSTILE, status=1).err
+    with on_terminal(events, "holds") as terminal:
+        terminal.wait_for("line")
+        assert not any(control in terminal.screen for control in ("\x1b[2J", "\x9b", "\u202e"))
+
+
+def test_the_audit_can_be_filtered(events):
+    with_events(events, "others")
+    first = run(events, "purge", "--confirm", "--policy", "events", "--json").json["run_id"]
+    between = events.value("SELECT clock_timestamp()").isoformat()
+    run(events, "purge", "--confirm")
+
+    def found(*words):
+        rows = run(events, "audit", "--json", *words).json
+        return {row["policy"] for row in rows}, sum(row["affected"] for row in rows)
+
+    assert found() == ({"events", "others"}, 140)
+    assert found("--subject", " 03") == ({"events", "others"}, 14)
+    assert found("--subject", "3", "--kind", "user", "--policy", "others") == ({"others"}, 7)
+    assert found("--run", first) == found("--until", between) == ({"events"}, 70)
+    assert found("--since", between) == found("--target", "others") == ({"others"}, 70)
+    assert found("--totals", "--target", "public.events") == ({"events"}, 70)
+    assert len(run(events, "audit", "--json", "--limit", 3).json) == 3
+    assert "Older rows" in run(events, "audit", "--limit", 3).err
+
+
+def test_verifying_the_audit_fails_when_it_was_altered(events):
+    run(events, "purge", "--confirm")
+    assert "agree" in run(events, "audit", "--verify").out
+    events.execute("ALTER TABLE retention._audit DISABLE TRIGGER ALL")
+    events.execute("UPDATE retention._audit SET actor = 'someone else'")
+    problems = run(events, "audit", "--verify", "--json", status=1).json
+    assert {row["problem"] for row in problems} == {"altered"}
+
+
+def test_status_fails_for_a_broken_policy_and_still_prints_metrics(events):
+    events.execute("CREATE TABLE gone (at timestamptz)")
+    events.select("set_delete_policy", 'a "b" \\', "gone", clock="at", keep="1 day")
+    run(events, "purge", "--confirm")
+    healthy = run(events, "status", "--prometheus").out
+    assert f'pg_retention_healthy{{database="{events.name}"}} 1\n' in healthy
+    assert "pg_retention_last_success_timestamp_seconds{" in healthy
+    events.execute("DROP TABLE gone")
+    assert "broken" in run(events, "status", status=1).out
+    metrics = run(events, "status", "--prometheus", status=1).out
+    assert r'policy="a \"b\" \\",state="broken"} 1' in metrics
+    assert 'policy="events",state="ok"} 1' in metrics
+
+
+def test_a_pause_stops_a_confirmed_purge_until_resumed(events):
+    run(events, "pause", "--reason", "incident")
+    assert "incident" in run(events, "purge", "--confirm", status=1).err
+    assert events.value("SELECT count(*) FROM events") == 100
+    run(events, "resume")
+    run(events, "purge", "--confirm")
+    assert events.value("SELECT count(*) FROM events") == 30
+    assert run(events, "runs", "--json").json[0]["outcome"] == "done"
+
+
+def test_maintain_does_not_purge_before_an_interval_has_passed(events):
+    assert "No purge was started" in run(events, "maintain").out
+    assert events.value("SELECT count(*) FROM events") == 100
+
+
+def test_the_maintain_loop_outlives_a_restart_and_ends_on_sigterm(own_db):
+    with_events(own_db).select("configure", purge_interval="1 second")
+    own_db.cluster.stop()
+    with started(own_db, "maintain", "--loop", "--every", 1) as process:
+        assert "could not connect" in process.stderr.readline()
+        own_db.cluster.start()
+        restarted = own_db.session()
+        restarted.wait_until("count(*) > 0 FROM retention.runs WHERE outcome = 'done'")
+        process.send_signal(signal.SIGTERM)
+        ran = finished(process)
+    # The signal may find it between ticks or in one.
+    assert ran.status in (0, 3)
+    assert "70 rows committed" in ran.out
+    assert restarted.value("SELECT count(*) FROM events") == 30
+
+
+@pytest.mark.pg_cron
+def test_schedule_registers_a_job_and_unschedule_removes_it(own_db):
+    own_db.execute("CREATE EXTENSION pg_cron")
+    job_id = run(own_db, "schedule", "--cron", "5 3 * * *", "--json").json["job_id"]
+    assert own_db.rows("SELECT jobid, schedule FROM cron.job") == [(job_id, "5 3 * * *")]
+    assert run(own_db, "unschedule", "--json").json == {"removed": True}
+    assert own_db.rows("SELECT FROM cron.job") == []
+
+
+def test_install_stages_the_files_and_explains_a_wrong_pg_config(tmp_path):
+    run(None, "install", "--destdir", tmp_path)
+    assert list(tmp_path.rglob("pg_retention.control"))
+    assert "--pg-config" in run(None, "install", "--pg-config", tmp_path / "none", status=1).err
