@@ -141,7 +141,7 @@ class Change:
         for effect in self._effects:
             by_audit_row.setdefault((effect.table, effect.action), []).append(effect.rows)
         reports = [
-            self._report(table, action, sets, sum_subjects)
+            self.report(table, action, sets, sum_subjects)
             for (table, action), sets in by_audit_row.items()
         ]
         if self._scene.policy.group_by:
@@ -152,7 +152,7 @@ class Change:
             final += f" WHERE (SELECT retention._abort_batch(CASE {cases} END))"
         return self._statement.text(final)
 
-    def _report(self, table: Table, action: str, sets: Sequence[str], sum_subjects: bool) -> str:
+    def report(self, table: Table, action: str, sets: Sequence[str], sum_subjects: bool) -> str:
         subject = self._scene.audited_subject(table)
         field = SUBJECT if subject else ""
         rows = "(" + " UNION ALL ".join(f"SELECT {field} FROM {s} AS t" for s in sets) + ") AS t"

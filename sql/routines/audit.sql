@@ -8,6 +8,23 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
+    entries constant jsonb := retention._write_audit(run, policy_name, cutoff_used, changes, partition_name, moment);
+BEGIN
+    IF entries IS NOT NULL THEN
+        PERFORM retention._write_log(retention._log_path(moment), entries);
+    END IF;
+END
+$$;
+
+-- The first half of _record. The caller must log the entries returned before it commits.
+CREATE OR REPLACE FUNCTION retention._write_audit(
+    run retention._run, policy_name text, cutoff_used timestamptz, changes retention._change[],
+    partition_name text, moment timestamptz
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
     path constant text := retention._log_path(moment);
     origin constant text := retention._database_identity();
     entries jsonb;
@@ -27,9 +44,7 @@ BEGIN
             'affected', a.affected, 'policy_ref', a.policy_ref, 'actor', a.actor, 'db_user', a.db_user) AS entry
     )
     SELECT jsonb_agg(written.entry) INTO entries FROM written;
-    IF entries IS NOT NULL THEN
-        PERFORM retention._write_log(path, entries);
-    END IF;
+    RETURN entries;
 END
 $$;
 
