@@ -116,7 +116,11 @@ def test_the_partition_that_holds_the_cutoff_has_not_expired(drawn, minutes):
     )
     cutoff = now + minutes * 60 * 10**6
     current = empty.wanted(cutoff)[0]
-    assert table.expired(cutoff) == [p for p in table.partitions if p.upper <= current.lower]
+    older = [p for p in table.partitions if p.upper <= current.lower]
+    assert set(table.expired(cutoff)) <= set(older)
+    # A wall-clock key needs the repeated hours of an autumn night to have passed twice.
+    slack = 2 * 3600 * 10**6 if policy[0] == "timestamp" else 0
+    assert set(table.expired(cutoff + slack)) >= set(older)
 
 
 def test_a_day_runs_from_midnight_to_midnight_in_the_zone():

@@ -13,14 +13,14 @@ AS $$
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
             _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
-            _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions
+            _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects}'),
         ('{operator, auditor}', '{
             policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
-            _default_settings, _status, _is_running
+            _default_settings, _status, _is_running, _partitions
         }'),
         ('{operator, trimmer}', '{trim_versions}')
     ) AS list (levels, names), unnest(levels) AS level, unnest(names) AS name

@@ -44,6 +44,9 @@ DECLARE
 BEGIN
     PERFORM retention._bound_lock_waits();
     terms := coalesce(terms, retention._terms()) || '{"any_hold": true}';
+    IF policy.type = 'partition' AND retention._check_unrelated_rotation(policy, terms) THEN
+        RETURN;
+    END IF;
     FOR sample IN SELECT * FROM retention._sample_statements(policy, terms) WHERE step <> 'lock_tables' LOOP
         -- A standby cannot even plan a statement that writes.
         CONTINUE WHEN pg_is_in_recovery() AND sample.step <> 'remnants';

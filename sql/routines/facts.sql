@@ -206,14 +206,14 @@ AS $$
 $$;
 
 -- Everything about the tables around `seed`. With "any_hold" in `terms`, as if every kind were held.
-CREATE OR REPLACE FUNCTION retention._surroundings(seed oid, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._surroundings(seed oid, terms jsonb, known_tables oid[] DEFAULT null)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    tables constant oid[] := retention._tables_around(seed);
+    tables constant oid[] := coalesce(known_tables, retention._tables_around(seed));
     names constant text[] := tables::regclass[]::text[];
     ours constant boolean := retention._oids_are_ours();
 BEGIN
@@ -279,7 +279,7 @@ AS $$
 DECLARE
     target constant oid := to_regclass(policy.target);
 BEGIN
-    RETURN retention._surroundings(target, terms) || jsonb_build_object(
+    RETURN retention._surroundings(target, terms, retention._unrelated_partition(target, relation)) || jsonb_build_object(
         'relation', relation::bigint,
         'policy', retention._policy_facts(policy, terms, retention._oids_are_ours()) || jsonb_build_object(
             'can_lock', has_any_column_privilege(to_regrole(quote_ident(policy.author)), target, 'UPDATE') IS TRUE));

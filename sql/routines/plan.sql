@@ -79,7 +79,11 @@ BEGIN
         paused := 'paused: ' || retention._paused_because(turn.policy);
         BEGIN
             IF stored.type = 'partition' THEN
-                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms) AS r);
+                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms,
+                    CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
+                    CASE WHEN turn.follows <> '{}' THEN (
+                        SELECT min(unforeseen ->> t.rel::text)
+                        FROM unnest(retention._tables_around(to_regclass(stored.target))) AS t (rel)) END) AS r);
                 RETURN QUERY SELECT r.policy, r.target, r.action, r.cutoff, r.affected, r.held, r.protected,
                     r.no_clock, r.bytes,
                     nullif(concat_ws('; ', paused, r.note), ''), terms ->> 'plan_id' FROM unnest(rotation) AS r;

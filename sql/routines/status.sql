@@ -1,11 +1,13 @@
 CREATE OR REPLACE FUNCTION retention._overdue(
-    policy retention._policy, terms jsonb, unpurged interval, OUT overdue_by interval, OUT is_exact boolean
+    policy retention._policy, terms jsonb, unpurged interval, relation oid DEFAULT null,
+    OUT overdue_by interval, OUT is_exact boolean
 )
 LANGUAGE plpgsql
 AS $$
 DECLARE
     given jsonb := jsonb_build_object(
-        'facts', retention._facts(policy, terms), 'layout', retention._extent(to_regclass(policy.target)),
+        'facts', retention._facts(policy, terms, relation),
+        'layout', retention._extent(coalesce(relation, to_regclass(policy.target))),
         'plan', NULL, 'unpurged_seconds', extract(epoch FROM unpurged));
     probe jsonb := retention._ask('overdue.probe', given);
 BEGIN
@@ -33,7 +35,8 @@ BEGIN
     IF policy.type = 'partition' THEN
         PERFORM retention._assert_rotatable(policy);
         SELECT h.covered_until, h.running_out, h.overdue_by, true INTO covered_until, running_out, overdue_by, is_exact
-        FROM retention._partition_horizon(policy) AS h;
+        FROM retention._partition_horizon(policy, terms, unpurged) AS h;
+        PERFORM retention._check_policy(policy, terms => terms);
     ELSE
         PERFORM retention._check_policy(policy, terms => terms);
         SELECT * INTO overdue_by, is_exact FROM retention._overdue(policy, terms, unpurged);

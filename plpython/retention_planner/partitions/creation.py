@@ -23,7 +23,7 @@ def check(table: Facts) -> None:
         return
     raise Refusal(
         f'clock_unit "{layout.key.kind}" does not fit the partitions of {table["name"]}',
-        detail=f"Their newest bound would be {layout.key.moment(max(bounds))}.",
+        detail=f"Their newest bound would be {layout.key.moment(max(bounds)) or 'after 9999'}.",
         hint="Give the unit that the key is really in.",
     )
 
@@ -52,6 +52,7 @@ def statements(table: Facts, parent: Facts, model: Facts | None, now: int) -> li
     # A default partition lends its storage parameters, but its own partitions are its own affair.
     if model is None or (model["bounds"] == "DEFAULT" and model["partition_by"]):
         model = {}
+    ddl.check_repeatable(model)
     return [_partition(layout, span, parent, model, taken, now) for span in layout.missing(now)]
 
 

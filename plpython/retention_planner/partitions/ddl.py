@@ -28,10 +28,7 @@ class NewTable:
     partition_of: str | None
 
 
-def new_tables(
-    parent: Facts, model: Facts, label: str, taken: set[str], partition_of: str | None = None
-) -> Iterator[NewTable]:
-    """Yield the partition, and then whatever the model has below it."""
+def check_repeatable(model: Facts) -> None:
     if (model.get("partition_by") or "").startswith("RANGE"):
         raise Refusal(
             f"partition {model['name']} is itself partitioned by range",
@@ -39,6 +36,14 @@ def new_tables(
             hint="Give the table a delete policy instead.",
             sqlstate=NOT_SUPPORTED,
         )
+    for child in model.get("children") or ():
+        check_repeatable(child)
+
+
+def new_tables(
+    parent: Facts, model: Facts, label: str, taken: set[str], partition_of: str | None = None
+) -> Iterator[NewTable]:
+    """Yield the partition, and then whatever the model has below it."""
     name = f"{identifier(parent['schema'])}.{identifier(claim_name(parent['table'], label, taken))}"
     yield NewTable(name, model, partition_of)
     for number, child in enumerate(model.get("children") or ()):
@@ -94,11 +99,9 @@ def _roles(names: list[str | None]) -> str:
 
 
 def _grants(parent: Facts, table: str) -> Iterator[str]:
-    if parent["default_grantees"]:
-        # The author's default privileges are not the parent's.
-        others = [r for r in parent["default_grantees"] if r != parent["owner"]]
-        if others:
-            yield f"REVOKE ALL ON {table} FROM {_roles(others)}"
+    # The author's default privileges are not the parent's.
+    if others := [role for role in parent["default_grantees"] or () if role != parent["owner"]]:
+        yield f"REVOKE ALL ON {table} FROM {_roles(others)}"
     for grant in parent["grants"] or ():
         option = " WITH GRANT OPTION" if grant["grantable"] else ""
         yield f"GRANT {grant['privileges']} ON {table} TO {_roles([grant['role']])}{option}"

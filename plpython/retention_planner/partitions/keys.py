@@ -61,10 +61,15 @@ def wall_clock(instant: int, zone: tzinfo) -> datetime:
     return moment.astimezone(zone).replace(tzinfo=None)
 
 
+def _reading(wall: datetime, zone: tzinfo, fold: int) -> int:
+    return (
+        wall.replace(tzinfo=zone, fold=fold) - EPOCH.replace(tzinfo=timezone.utc)
+    ) // MICROSECOND
+
+
 def first_instant(wall: datetime, zone: tzinfo) -> int:
     """Return when the zone's clocks first show `wall`, or jump over it."""
-    start = EPOCH.replace(tzinfo=timezone.utc)
-    late, early = ((wall.replace(tzinfo=zone, fold=f) - start) // MICROSECOND for f in (0, 1))
+    late, early = _reading(wall, zone, fold=0), _reading(wall, zone, fold=1)
     # The two readings are in this order only for a time that was skipped: find the jump.
     while late - early > 1:
         middle = (early + late) // 2
@@ -91,6 +96,14 @@ class Key:
             return instant // 1000 << 80
         return instant * _PER_SECOND.get(self.kind, SECOND) // SECOND
 
+    def before(self, instant: int) -> int:
+        """Every value under this one is from before the instant."""
+        if self.kind != "timestamp":
+            return self.at(instant)
+        # In the hour that a change of clocks repeats, a row might be from the second time round.
+        second_time = _reading(wall_clock(instant, self.zone), self.zone, fold=1)
+        return self.at(instant) - (second_time - instant)
+
     def on_wall(self, wall: datetime) -> int:
         if self.kind == "timestamp":
             return (wall - EPOCH) // MICROSECOND
@@ -107,14 +120,16 @@ class Key:
             return None
         return wall_clock(micros, timezone.utc if self.kind in ("timestamp", "date") else self.zone)
 
-    def moment(self, value: Value) -> str:
-        """The value as the text of a timestamptz."""
+    def instant(self, value: Value) -> int | None:
         wall = self.wall(value)
-        if wall is None:
-            return "infinity" if value > 0 else "-infinity"
-        if self.kind in ("timestamp", "date"):
-            return _utc_text(first_instant(wall, self.zone))
-        return _utc_text(self._microseconds(int(value)))
+        if wall and self.kind in ("timestamp", "date"):
+            return first_instant(wall, self.zone)
+        return self._microseconds(int(value)) if wall else None
+
+    def moment(self, value: Value) -> str | None:
+        """The text of a timestamptz. Never an infinity, which many drivers cannot read."""
+        instant = self.instant(value)
+        return None if instant is None else _utc_text(instant)
 
     def literal(self, value: Value) -> str:
         """A finite value as SQL that reads the same under any TimeZone and DateStyle."""

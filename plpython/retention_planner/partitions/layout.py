@@ -65,7 +65,7 @@ class Layout:
 
     def expired(self, cutoff: int) -> list[Partition]:
         """A partition that the cutoff falls inside is kept whole."""
-        limit = self.key.at(cutoff)
+        limit = self.key.before(cutoff)
         return [p for p in self.partitions if p.upper <= limit]
 
     def covered_until(self, now: int) -> Value:

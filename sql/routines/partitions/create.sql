@@ -201,10 +201,10 @@ BEGIN
             FROM retention._create_partitions_step(policy_name, max_moved, step.resume_after, step.attempts);
             COMMIT;
             FOREACH problem IN ARRAY coalesce(step.problems, '{}') LOOP
-                problems := problems || format('%s: %s', policy_name, problem);
+                problems := problems || pg_catalog.format('%s: %s', policy_name, problem);
             END LOOP;
             EXIT WHEN step.is_done;
-            PERFORM pg_sleep(0.05 * step.attempts);
+            PERFORM pg_catalog.pg_sleep(0.05 * step.attempts);
         END LOOP;
     END LOOP;
 END
@@ -219,6 +219,7 @@ BEGIN
     IF max_moved < 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_moved must not be negative';
     END IF;
+    CALL retention._assert_can_commit();
     CALL retention._create_partitions_quietly(problems, policies, max_moved);
     IF cardinality(problems) > 0 THEN
         RAISE object_not_in_prerequisite_state USING

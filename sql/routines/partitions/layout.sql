@@ -27,21 +27,14 @@ BEGIN
         SELECT jsonb_build_object(
             'policy', policy.name,
             'name', policy.target,
-            'kind', coalesce(policy.arguments ->> 'clock_unit', base.typname),
-            'time_zone', coalesce(policy.arguments ->> 'time_zone', 'UTC'),
-            'every', policy.arguments -> 'every',
-            'premake', policy.arguments -> 'premake',
+            'kind', coalesce(policy.compiled ->> 'clock_unit', (
+                SELECT typname FROM pg_type WHERE oid = (policy.compiled #>> '{clock,type}')::regtype)),
+            'time_zone', coalesce(policy.compiled ->> 'time_zone', 'UTC'),
+            'every', policy.compiled -> 'every',
+            'premake', policy.compiled -> 'premake',
             'oids', children.oids,
             'bounds', children.bounds)
         FROM pg_partitioned_table AS p
-        JOIN pg_attribute AS a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]
-        JOIN pg_type AS declared ON declared.oid = a.atttypid
-        -- A domain is printed by the output function of its base type.
-        JOIN pg_type AS base ON base.oid = CASE declared.typoutput::text
-            WHEN 'timestamptz_out' THEN 'timestamptz'::regtype
-            WHEN 'timestamp_out' THEN 'timestamp'::regtype
-            WHEN 'date_out' THEN 'date'::regtype
-            ELSE declared.oid::regtype END
         CROSS JOIN LATERAL (
             SELECT array_agg(i.inhrelid::bigint) AS oids,
                 -- Given the table as well, pg_get_expr would lock it.
@@ -103,6 +96,29 @@ BEGIN
             SELECT i.inhrelid FROM tree, LATERAL (
                 SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.relation OFFSET 0) AS i)
         SELECT relation FROM tree);
+END
+$$;
+
+-- A partition that no key or link touches is judged from itself and its ancestors, however many
+-- siblings it has. NULL for any other table.
+CREATE OR REPLACE FUNCTION retention._unrelated_partition(parent oid, partition oid)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE STRICT
+AS $$
+DECLARE
+    tables constant oid[] := ARRAY(SELECT pg_partition_ancestors(partition)::oid) || retention._partition_tree(partition);
+BEGIN
+    IF parent <> ALL (tables)
+        OR EXISTS (
+            SELECT FROM pg_depend AS d
+            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (retention._partition_tree(partition))
+                AND d.classid = 'pg_constraint'::regclass AND (SELECT k.contype FROM pg_constraint AS k WHERE k.oid = d.objid) = 'f')
+        OR EXISTS (
+            SELECT FROM retention._link AS l
+            WHERE ARRAY[l.parent_oid, l.child_oid, to_regclass(l.parent), to_regclass(l.child)]::oid[] && tables) THEN
+        RETURN NULL;
+    END IF;
+    RETURN tables;
 END
 $$;
 

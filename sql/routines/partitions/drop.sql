@@ -1,0 +1,234 @@
+-- Dropping one partition. The caller has passed the hold gate, and rolls back on any error.
+--
+-- The rows are judged and counted under a lock on the old partition alone. The parent is locked
+-- last and briefly, so writers of other partitions never wait for a count.
+
+-- Why a partition must stay even when it is empty; NULL if it need not.
+CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
+RETURNS text
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    tree constant oid[] := retention._partition_tree(partition);
+BEGIN
+    RETURN (
+        SELECT pg_describe_object(d.classid, d.objid, 0) || ' depends on it'
+        FROM pg_depend AS d
+        WHERE d.deptype = 'n' AND d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tree)
+            -- Its own parts go with it, and DETACH removes its share of a key that refers to the parent.
+            AND NOT EXISTS (
+                SELECT FROM pg_depend AS own
+                WHERE own.classid = d.classid AND own.objid = d.objid AND own.deptype <> 'n'
+                    AND (own.refclassid = 'pg_constraint'::regclass OR own.refobjid = ANY (tree))
+                OFFSET 0)
+        UNION ALL
+        SELECT format('policy "%s" names it', p.name) FROM retention._policy AS p WHERE p.target_oid = ANY (tree)
+        UNION ALL
+        SELECT 'a link names it' FROM retention._link AS l WHERE ARRAY[l.parent_oid, l.child_oid] && tree
+        LIMIT 1);
+END
+$$;
+
+-- `attachment` tells this attachment from a later one, which may have other bounds.
+CREATE OR REPLACE FUNCTION retention._is_attached(policy retention._policy, partition oid, attachment xid)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_inherits AS i
+        WHERE i.inhrelid = partition AND i.inhparent = to_regclass(policy.target)::oid AND i.xmin = attachment);
+END
+$$;
+
+-- Fails if anyone waits for a table or a row that we have locked. Were we to wait for the parent in
+-- turn, theirs could be the transaction that PostgreSQL cancels as a deadlock.
+CREATE OR REPLACE FUNCTION retention._give_way(to_holds boolean)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM pg_locks AS l
+        WHERE CASE WHEN NOT l.granted AND (l.locktype <> 'advisory' OR (to_holds AND l.classid = 1919251557))
+            THEN pg_backend_pid() = ANY (pg_blocking_pids(l.pid)) END) THEN
+        PERFORM retention._abort_batch('RT008');
+    END IF;
+END
+$$;
+
+-- One change with each subject once. There is at least one change.
+CREATE OR REPLACE FUNCTION retention._merge_changes(changes retention._change[])
+RETURNS retention._change
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    merged retention._change := changes[1];
+BEGIN
+    IF cardinality(changes) > 1 THEN
+        merged.affected := (SELECT sum(c.affected) FROM unnest(changes) AS c);
+        SELECT array_agg(s.uuid_id) FILTER (WHERE merged.uuid_ids IS NOT NULL),
+            array_agg(s.bigint_id) FILTER (WHERE merged.bigint_ids IS NOT NULL),
+            array_agg(s.text_id) FILTER (WHERE merged.text_ids IS NOT NULL), array_agg(s.row_count)
+        INTO merged.uuid_ids, merged.bigint_ids, merged.text_ids, merged.counts
+        FROM (
+            SELECT p.uuid_id, p.bigint_id, p.text_id, sum(p.row_count)::bigint AS row_count
+            FROM unnest(changes) AS c, unnest(c.uuid_ids, c.bigint_ids, c.text_ids, c.counts) AS p (uuid_id, bigint_id, text_id, row_count)
+            GROUP BY 1, 2, 3) AS s;
+    END IF;
+    RETURN merged;
+END
+$$;
+
+-- Writes the audit of a locked partition and returns the entries for the log, or fails if it is not free.
+CREATE OR REPLACE FUNCTION retention._audit_partition(
+    run retention._run, policy retention._policy, partition_name text, batch jsonb, blocks bigint[], moment timestamptz
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    -- Counted in well under lock_timeout, so that whoever waits is noticed in time.
+    span constant bigint := greatest(1024 / greatest(cardinality(blocks), 1), 1);
+    last_block constant bigint := coalesce((SELECT max(b) FROM unnest(blocks) AS b), 0);
+    most_subjects constant integer := 200000;
+    held constant text[] := retention._held_ids(batch -> 'held', run.terms);
+    cutoff constant timestamptz := retention._cutoff(policy.name, run.terms);
+    first_block bigint := 0;
+    parameters jsonb;
+    change retention._change;
+    pending retention._change[] := '{}';
+    subjects integer := 0;
+    entries jsonb := '[]';
+BEGIN
+    WHILE first_block < last_block LOOP
+        IF first_block > 0 THEN
+            PERFORM retention._give_way(to_holds => clock_timestamp() - moment > retention._setting('batch_target')::interval);
+        END IF;
+        parameters := jsonb_build_object('from', format('(%s,0)', first_block), 'to', format('(%s,0)', first_block + span));
+        first_block := first_block + span;
+        IF batch ? 'lock' THEN
+            parameters['signature'] := to_jsonb(retention._execute(NULL::numeric, batch -> 'context', batch ->> 'lock', parameters, held));
+        END IF;
+        FOR change IN SELECT * FROM retention._execute(change, batch -> 'context', batch ->> 'tally', parameters, held) LOOP
+            pending := pending || change;
+            subjects := subjects + coalesce(cardinality(change.counts), 0);
+        END LOOP;
+        CONTINUE WHEN subjects < most_subjects;
+        pending := ARRAY[retention._merge_changes(pending)];
+        subjects := cardinality((pending[1]).counts);
+        CONTINUE WHEN subjects < most_subjects / 2;
+        -- Memory stays flat however many subjects there are.
+        entries := entries || retention._write_audit(run, policy.name, cutoff, pending, partition_name, moment);
+        pending := '{}';
+        subjects := 0;
+    END LOOP;
+    IF cardinality(pending) = 0 AND entries <> '[]' THEN
+        RETURN entries;
+    ELSIF cardinality(pending) = 0 THEN
+        pending := ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];
+    END IF;
+    RETURN entries || retention._write_audit(run, policy.name, cutoff, ARRAY[retention._merge_changes(pending)], partition_name, moment);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)
+RETURNS bigint[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT bytes / current_setting('block_size')::integer
+        FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes
+        WHERE bytes > 0);
+END
+$$;
+
+-- Takes the parent, or only makes sure that it could: a long count is wasted on a parent that is not to be had.
+CREATE OR REPLACE FUNCTION retention._lock_parent(policy retention._policy, only_probe boolean)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+BEGIN
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    PERFORM retention._command(retention._partition_context(policy), format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', policy.target));
+    IF only_probe THEN
+        RAISE SQLSTATE 'RT000';
+    END IF;
+EXCEPTION WHEN SQLSTATE 'RT000' THEN
+    RETURN;
+END
+$$;
+
+-- Returns the rows dropped, or NULL if the partition has left the policy's table. `is_emptied` says
+-- that it was just found empty.
+CREATE OR REPLACE FUNCTION retention._drop_partition(
+    run retention._run, policy retention._policy, partition oid, attachment xid, is_emptied boolean
+)
+RETURNS bigint
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    context constant jsonb := retention._partition_context(policy);
+    partition_name constant text := retention._partition_name(partition);
+    moment constant timestamptz := clock_timestamp();
+    is_large boolean;
+    facts jsonb;
+    batch jsonb;
+    entries jsonb;
+    dropped bigint;
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    is_large := (SELECT sum(b) > 1024 FROM unnest(retention._partition_blocks(partition)) AS b) IS TRUE;
+    -- With nothing to count the parent can come first, which also works under a stream of statements that cannot prune.
+    IF is_large OR is_emptied THEN
+        PERFORM retention._lock_parent(policy, only_probe => is_large);
+        PERFORM retention._bound_lock_waits(retention._partition_lock_wait()) WHERE NOT is_large;
+    END IF;
+    PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', partition_name));
+    IF to_regclass(partition_name) <> partition OR NOT retention._is_attached(policy, partition, attachment) THEN
+        RETURN NULL;
+    END IF;
+    facts := retention._facts(policy, run.terms, partition);
+    batch := retention._ask('partitions.dropping.tally', jsonb_build_object('facts', facts));
+    IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
+        PERFORM retention._abort_batch('RT007');
+    ELSIF retention._has_delete_trigger(retention._partition_tree(partition)) AND retention._has_rows(policy, partition) THEN
+        PERFORM retention._abort_batch('RT007');
+    ELSIF batch ->> 'keyless_children' IS NOT NULL AND NOT is_emptied THEN
+        PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', batch ->> 'keyless_children'));
+    END IF;
+    entries := retention._audit_partition(run, policy, partition_name, batch, retention._partition_blocks(partition), moment);
+    dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
+    -- Our lock holds the partition's own keys still, but not those between the tables around it.
+    IF (is_emptied AND dropped > 0) OR ((batch -> 'is_related')::boolean AND dropped > 0 AND retention._facts(policy, run.terms, partition) <> facts) THEN
+        PERFORM retention._abort_batch('RT003');
+    END IF;
+    IF is_large OR NOT is_emptied THEN
+        PERFORM retention._give_way(to_holds => false);
+    END IF;
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
+    PERFORM retention._command(context, concat(
+        CASE WHEN (batch -> 'is_referenced')::boolean THEN format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, partition_name) END,
+        'DROP TABLE ', partition_name));
+    IF EXISTS (SELECT FROM pg_class WHERE oid = partition) THEN
+        -- A schema was renamed under us, and the name meant another table.
+        PERFORM retention._abort_batch('RT003');
+    END IF;
+    PERFORM retention._write_log(retention._log_path(moment), entries);
+    RETURN dropped;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_rows(policy retention._policy, partition oid)
+RETURNS boolean
+LANGUAGE sql
+AS $$
+    SELECT retention._query(NULL::boolean, retention._partition_context(policy),
+        format('SELECT EXISTS (SELECT FROM %s)', retention._partition_name(partition)))
+$$;
