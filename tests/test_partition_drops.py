@@ -311,6 +311,7 @@ def test_a_long_reader_defers_the_drop_and_no_insert_or_held_row_is_lost(db):
     assert not exists(db, "lines_ago4")
 
 
+@pytest.mark.pg_partman
 def test_a_table_that_pg_partman_set_up_is_adopted_and_rotated(db):
     make_lines(db)
     db.execute("""
