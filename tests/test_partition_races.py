@@ -71,7 +71,11 @@ DROP_RIVALS = {
     "policy_lengthened": ("", ROTATION.policy("2 years"), [1, 3]),
     "policy_paused": ("", "SELECT retention.pause('incident', '{p}')", [1, 3]),
     "policy_dropped": ("", "SELECT retention.drop_policy('p')", [1, 3]),
-    "subject_declared": ("", "SELECT retention.set_subject('lines', 'user', 'owner_id + 98')", [1]),
+    "subject_declared": (
+        "",
+        "SELECT retention.set_subject('lines', 'user', 'owner_id + 98')",
+        [1, 3],
+    ),
     "cascading_key_added": (NOTES + NOTE, CASCADE, [1]),
     "trigger_added": ("", VETO, [1]),
     "partition_detached": ("", DETACH, [1, 3]),
