@@ -15,7 +15,7 @@ from ..sql import FALSE, TRUE, all_of, any_of, is_true, not_true
 from ..verdicts import HELD, judge
 
 # The SQLSTATE with which a count ends at the first row that keeps the partition.
-PINNED = "RT007"
+PINNED = "RT009"
 
 _IN_BLOCKS = "t.ctid >= ($1 ->> 'from')::tid AND t.ctid < ($1 ->> 'to')::tid"
 

@@ -196,9 +196,9 @@ BEGIN
     facts := retention._facts(policy, run.terms, partition);
     batch := retention._ask('partitions.dropping.tally', jsonb_build_object('facts', facts));
     IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
-        PERFORM retention._abort_batch('RT007');
+        PERFORM retention._abort_batch('RT009');
     ELSIF retention._has_delete_trigger(retention._partition_tree(partition)) AND retention._has_rows(policy, partition) THEN
-        PERFORM retention._abort_batch('RT007');
+        PERFORM retention._abort_batch('RT009');
     ELSIF batch ->> 'keyless_children' IS NOT NULL AND NOT is_emptied THEN
         PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', batch ->> 'keyless_children'));
     END IF;

@@ -104,15 +104,18 @@ $$;
 CREATE OR REPLACE FUNCTION retention._unrelated_partition(parent oid, partition oid)
 RETURNS oid[]
 LANGUAGE plpgsql STABLE STRICT
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    tables constant oid[] := ARRAY(SELECT pg_partition_ancestors(partition)::oid) || retention._partition_tree(partition);
+    tree constant oid[] := retention._partition_tree(partition);
+    tables constant oid[] := ARRAY(SELECT pg_partition_ancestors(partition)::oid EXCEPT SELECT partition) || tree;
 BEGIN
     IF parent <> ALL (tables)
         OR EXISTS (
-            SELECT FROM pg_depend AS d
-            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (retention._partition_tree(partition))
-                AND d.classid = 'pg_constraint'::regclass AND (SELECT k.contype FROM pg_constraint AS k WHERE k.oid = d.objid) = 'f')
+            SELECT FROM unnest(tree) AS t (relation), LATERAL (
+                SELECT d.classid, d.objid FROM pg_depend AS d
+                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = t.relation OFFSET 0) AS d
+            WHERE d.classid = 'pg_constraint'::regclass AND (SELECT k.contype FROM pg_constraint AS k WHERE k.oid = d.objid) = 'f')
         OR EXISTS (
             SELECT FROM retention._link AS l
             WHERE ARRAY[l.parent_oid, l.child_oid, to_regclass(l.parent), to_regclass(l.child)]::oid[] && tables) THEN
@@ -126,6 +129,7 @@ $$;
 CREATE OR REPLACE FUNCTION retention._has_delete_trigger(relations oid[])
 RETURNS boolean
 LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     RETURN EXISTS (

@@ -108,7 +108,7 @@ AS $$
             JOIN pg_attribute AS c ON c.attrelid = k.conrelid AND c.attnum = pair.child_column
             JOIN pg_operator AS o ON o.oid = pair.equals)))
     FROM pg_constraint AS k
-    WHERE k.contype = 'f' AND k.confrelid = ANY (retention._partition_tree(relation))
+    WHERE k.contype = 'f' AND k.confrelid IN (SELECT unnest(retention._partition_tree(relation)))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._sibling_likeness(sibling oid)
@@ -155,7 +155,7 @@ AS $$
     SELECT string_agg(format('ALTER TABLE %s REPLICA IDENTITY USING INDEX %I',
                              retention._partition_name(own.indrelid), c.relname), '; ')
     FROM pg_index AS own JOIN pg_class AS c ON c.oid = own.indexrelid
-    WHERE own.indrelid = ANY (retention._partition_tree(partition))
+    WHERE own.indrelid IN (SELECT unnest(retention._partition_tree(partition)))
         AND (SELECT indexrelid FROM pg_index WHERE indrelid = parent AND indisreplident)
             IN (SELECT pg_partition_ancestors(own.indexrelid))
 $$;

@@ -39,7 +39,7 @@ BEGIN
     BEGIN
         free_rows := retention._query(NULL::bigint, query -> 'context', query ->> 'count', NULL,
             retention._held_ids(query -> 'held', terms), rels, tids) WHERE pinned_by IS NULL;
-    EXCEPTION WHEN SQLSTATE 'RT007' THEN
+    EXCEPTION WHEN SQLSTATE 'RT009' THEN
         free_rows := NULL;
     END;
     IF free_rows = 0 OR (free_rows > 0 AND NOT retention._has_delete_trigger(retention._partition_tree(partition))) THEN

@@ -93,7 +93,7 @@ BEGIN
     RETURN retention._after_task(progress) || jsonb_build_object('affected', coalesce(
         retention._drop_partition(run, policy, partition, (task ->> 'attachment')::xid, is_emptied), 0));
 EXCEPTION
-    WHEN SQLSTATE 'RT007' THEN
+    WHEN SQLSTATE 'RT009' THEN
         RETURN retention._after_task(progress, CASE WHEN NOT is_emptied THEN 'delete' END);
     WHEN lock_not_available OR deadlock_detected THEN
         RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => true);
