@@ -12,11 +12,13 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._has_runner(author name)
 RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT EXISTS (
+BEGIN
+    RETURN EXISTS (
         SELECT FROM pg_proc AS p JOIN pg_roles AS r ON r.oid = p.proowner
-        WHERE p.oid = to_regproc(retention._runner_name(author)) AND p.prosecdef AND r.rolname = author)
+        WHERE p.oid = to_regproc(retention._runner_name(author)) AND p.prosecdef AND r.rolname = author);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._make_runner(author name)
@@ -101,9 +103,11 @@ $$;
 -- For statements that read no rows (LOCK, DDL, EXPLAIN): their errors cannot quote any.
 CREATE OR REPLACE FUNCTION retention._command(context jsonb, statement text)
 RETURNS void
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    SELECT FROM retention._as_author(NULL::text, context, statement, returns_rows => false)
+BEGIN
+    PERFORM FROM retention._as_author(NULL::text, context, statement, returns_rows => false);
+END
 $$;
 
 -- For statements that read rows. PostgreSQL's errors may quote them, so only the kind gets out.
