@@ -118,6 +118,7 @@ RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET jit = off
 SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
 AS $$
 BEGIN
     RETURN (
@@ -292,6 +293,7 @@ RETURNS jsonb
 LANGUAGE plpgsql
 SET jit = off
 SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
 AS $$
 DECLARE
     members constant oid[] := retention._with_descendants(ARRAY[rel]);

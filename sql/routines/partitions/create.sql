@@ -14,7 +14,7 @@ AS $$ SELECT 5 $$;
 
 CREATE OR REPLACE FUNCTION retention._partition_context(policy retention._policy)
 RETURNS jsonb
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql STABLE
 AS $$ SELECT jsonb_build_object('role', policy.author, 'search_path', policy.search_path) $$;
 
 -- `resume_after` is NULL once nothing more can be done; `deferred` says that a lock was not to be had.

@@ -8,6 +8,8 @@ CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
 RETURNS text
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET jit = off
 AS $$
 DECLARE
     tree constant oid[] := retention._partition_tree(partition);
@@ -34,6 +36,8 @@ $$;
 CREATE OR REPLACE FUNCTION retention._is_attached(policy retention._policy, partition oid, attachment xid)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
     RETURN EXISTS (

@@ -1,4 +1,7 @@
 -- Catalog facts about a partition policy's table. None of these waits for a lock on a partition.
+--
+-- The catalog's statistics lag behind thousands of new partitions, so look-ups that are repeated for
+-- each partition are held to their indexes.
 
 -- The planner takes instants as numbers, which no setting of the session can change.
 CREATE OR REPLACE FUNCTION retention._microseconds(instant timestamptz)
@@ -21,6 +24,8 @@ RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
     RETURN (
@@ -87,6 +92,8 @@ $$;
 CREATE OR REPLACE FUNCTION retention._partition_tree(top oid)
 RETURNS oid[]
 LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
     RETURN ARRAY(
@@ -105,6 +112,8 @@ CREATE OR REPLACE FUNCTION retention._unrelated_partition(parent oid, partition 
 RETURNS oid[]
 LANGUAGE plpgsql STABLE STRICT
 SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET jit = off
 AS $$
 DECLARE
     tree constant oid[] := retention._partition_tree(partition);
@@ -130,6 +139,8 @@ CREATE OR REPLACE FUNCTION retention._has_delete_trigger(relations oid[])
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
     RETURN EXISTS (

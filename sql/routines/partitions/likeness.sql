@@ -47,6 +47,8 @@ CREATE OR REPLACE FUNCTION retention._names_like(stem name, namespace oid)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_custom_plan
+SET enable_seqscan = off
+SET jit = off
 AS $$
 DECLARE
     prefix constant text := CASE WHEN octet_length(stem) > 32 THEN left(stem, 4) ELSE stem || '_p' END;
@@ -116,6 +118,8 @@ RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT
 SET datestyle = 'ISO, YMD'
 SET standard_conforming_strings = on
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
     RETURN (

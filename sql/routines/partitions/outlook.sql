@@ -18,9 +18,11 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._partition_bytes(partition oid)
 RETURNS bigint
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    SELECT sum(pg_total_relation_size(t.relation))::bigint FROM unnest(retention._partition_tree(partition)) AS t (relation)
+BEGIN
+    RETURN (SELECT sum(pg_total_relation_size(t.relation)) FROM unnest(retention._partition_tree(partition)) AS t (relation));
+END
 $$;
 
 -- What a purge would do to an expired partition: drop `free_rows` with it, or else delete as `counts`
