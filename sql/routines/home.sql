@@ -2,11 +2,13 @@
 
 CREATE OR REPLACE FUNCTION retention._database_identity()
 RETURNS text
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()),
+BEGIN
+    RETURN concat_ws('/', (SELECT system_identifier FROM pg_control_system()),
                      (SELECT oid FROM pg_database WHERE datname = current_database()),
-                     'retention._policy'::regclass::oid)
+                     'retention._policy'::regclass::oid);
+END
 $$;
 
 -- NULL on a standby. The control file lags behind a promotion; the WAL file name does not.
@@ -20,19 +22,23 @@ $$;
 -- Stored OIDs mean nothing in a restored database. Policies with no home are a restore under way.
 CREATE OR REPLACE FUNCTION retention._oids_are_ours()
 RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT coalesce(
+BEGIN
+    RETURN coalesce(
         (SELECT database_identity = retention._database_identity() FROM retention._home),
-        NOT EXISTS (SELECT FROM retention._policy))
+        NOT EXISTS (SELECT FROM retention._policy));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._has_moved()
 RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT NOT retention._oids_are_ours()
-        OR EXISTS (SELECT FROM retention._home WHERE timeline <> retention._timeline())
+BEGIN
+    RETURN NOT retention._oids_are_ours()
+        OR EXISTS (SELECT FROM retention._home WHERE timeline <> retention._timeline());
+END
 $$;
 
 -- Why nothing may be destroyed under this policy (or, for NULL, under any); NULL if it may.
