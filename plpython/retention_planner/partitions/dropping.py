@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..batch import signature
 from ..candidates import candidates, expired, new_statement
 from ..catalog import Json
 from ..changes import RACED, Change
 from ..effects import subject_field
+from ..locking import signature
 from ..rowsets import Statement
 from ..scene import Scene
 from ..sql import FALSE, TRUE, all_of, any_of, is_true, not_true
