@@ -99,7 +99,11 @@ def inventory(
 ) -> None:
     """List every table with its size, its policies and a likely clock."""
     with connect(dsn) as server:
-        rows = server.rows("SELECT * FROM retention.inventory")
+        rows = server.rows(
+            "SELECT * FROM retention.inventory"
+            " WHERE NOT %s OR (policies IS NULL AND cascades_from IS NULL)",
+            uncovered,
+        )
     output.show(rows, json, empty="No tables.")
 
 

@@ -53,6 +53,10 @@ class Surroundings:
 
     def matched(self, table: Table) -> str:
         """True, and never NULL, where a hold names the row `t` itself."""
+        return is_true(self.match_test(table))
+
+    def match_test(self, table: Table) -> str:
+        """As `matched`, but it can be NULL, and an index on the subject can serve it."""
         catalog = self.catalog
         scopes = [catalog.scope(held) for held in catalog.held_tables]
         tests = [in_scope("t", table, scope) for scope in scopes if scope & table.family]
@@ -60,7 +64,7 @@ class Surroundings:
             if subject.kind in catalog.held_kinds:
                 is_held = self._is_held(subject.kind, self.subject_id(subject, table), table)
                 tests.append(all_of(in_scope("t", table, catalog.scope(subject.table)), is_held))
-        return is_true(any_of(*tests))
+        return any_of(*tests)
 
     def _is_held(self, kind: str, value: Expression, table: Table) -> str:
         slot = (kind, value.type)

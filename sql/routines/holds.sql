@@ -4,9 +4,10 @@ RETURNS SETOF retention._hold
 LANGUAGE sql STABLE
 AS $$
     SELECT * FROM retention._hold AS h
-    WHERE h.released_at IS NULL
+    WHERE (h.released_at IS NULL
         OR h.released_at >= (terms ->> 'released_after')::timestamptz
-        OR h.released_xid >= (terms ->> 'released_from_xid')::xid8
+        OR h.released_xid >= (terms ->> 'released_from_xid')::xid8)
+        AND (terms -> 'only_hold' IS NULL OR h.hold_id = (terms -> 'only_hold')::bigint)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._fits(value text, type_name text)

@@ -1,0 +1,102 @@
+"""Which holds cover some rows, and which rows one hold covers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..catalog import Json, Table
+from ..graph import Edge, in_scope
+from ..rowsets import GIVEN, MATCHED, Statement, among, fetched
+from ..scene import Surroundings
+from ..sql import FALSE, all_of, literal, operator
+from ..verdicts import covered_through_owners, owner_steps
+
+
+def around(facts: Json, reader: Json) -> Surroundings:
+    return Surroundings(facts, reader["role"], reader["search_path"])
+
+
+def label(edge: Edge) -> str:
+    return f'foreign key "{edge.name}"' if edge.is_key else f"the {edge.name}"
+
+
+def is_given(table: Table) -> str:
+    """True for the rows in $3 and $4, which may be of another table."""
+    return all_of(fetched(table, GIVEN), among(GIVEN))
+
+
+def holds_on(statement: Statement, rows: Mapping[Table, Sequence[str]]) -> str:
+    """An array of jsonb: the held ids and held tables through which some of `rows` are covered."""
+    owners, _ = covered_through_owners(statement, rows)
+    selects = [
+        select
+        for table, owner_rows in owners.items()
+        for select in _matches(statement, table, owner_rows)
+    ]
+    return f"ARRAY({' UNION '.join(selects)})" if selects else "'{}'::jsonb[]"
+
+
+def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
+    scene, catalog = statement.scene, statement.scene.catalog
+    if scene.matched(table) == FALSE:
+        return
+    matched = f"({statement.subset(table, rows, f't.{MATCHED}')})"
+    for held in catalog.held_tables:
+        if catalog.scope(held) & table.family:
+            inside = f"SELECT FROM {matched} AS t WHERE {in_scope('t', table, catalog.scope(held))}"
+            yield f"SELECT jsonb_build_object('target', {literal(held.name)}) WHERE EXISTS ({inside})"
+    slots = scene.needs()["held"]
+    for subject in catalog.subjects_of(table):
+        if subject.kind in catalog.held_kinds:
+            value = scene.subject_id(subject, table)
+            slot = slots.index({"kind": subject.kind, "type": value.type}) + 1
+            scoped = in_scope("t", table, catalog.scope(subject.table))
+            ids = f"SELECT {value.sql} {statement.scan(table, fetched(table, matched), scoped)}"
+            # The id is reported as the hold spells it, which the row need not.
+            yield (
+                f"SELECT jsonb_build_object('kind', {literal(subject.kind)},"
+                f" 'type', {literal(value.type)}, 'id', h.id)"
+                f" FROM pg_catalog.unnest(($2)[{slot}]::text[]) AS h (id)"
+                f" WHERE h.id::{value.type} {operator(value.operators, '=')} ANY ({ids})"
+            )
+
+
+def holds_on_given(facts: Json, reader: Json, table: int) -> dict[str, Any]:
+    scene = around(facts, reader)
+    target, statement = scene.catalog.tables[table], Statement(scene)
+    given = statement.add("given", statement.select(target, is_given(target)))
+    final = f"SELECT to_jsonb({holds_on(statement, {target: [given]})})"
+    return {"statement": statement.text(final), **scene.needs()}
+
+
+def covered_rows(statement: Statement, table: Table) -> str | None:
+    """The set of all covered rows of `table`, found from the matches downwards."""
+    scene = statement.scene
+    steps = owner_steps(scene, [table])
+    tables = dict.fromkeys([table, *(step.target for step in steps)])
+    matches = {
+        owner: [statement.select(owner, scene.match_test(owner))]
+        for owner in tables
+        if scene.matched(owner) != FALSE
+    }
+    return statement.spread("covered", matches, [step.back for step in steps]).get(table)
+
+
+def coverage(facts: Json, reader: Json, table: int) -> dict[str, Any]:
+    """A query that counts a table's covered rows, and the relations at which that cover ends."""
+    scene = around(facts, reader)
+    target, statement = scene.catalog.tables[table], Statement(scene)
+    rows = covered_rows(statement, target)
+    ends = [
+        {"target": step.target.name, "relation": label(step.edge)}
+        for step in scene.graph.children(target)
+        if not step.edge.owns
+        and not any(
+            subject.kind in scene.catalog.held_kinds
+            and subject.id.column in step.edge.child.columns
+            for subject in scene.catalog.subjects_of(step.target)
+        )
+    ]
+    count = statement.text(f"SELECT count(*) FROM {rows}") if rows else "SELECT 0::bigint"
+    return {"statement": count, "ends": ends, **scene.needs()}

@@ -1,0 +1,20 @@
+"""One line of retention.doctor()."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# A policy cannot run, or rows are not protected as declared.
+ERROR = "error"
+# Purges are slow, incomplete or have effects that may surprise.
+WARNING = "warning"
+INFO = "info"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str
+    target: str
+    problem: str
+    # One statement to a line. None where mending it takes a decision.
+    fix: str | None = None

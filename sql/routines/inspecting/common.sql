@@ -1,0 +1,60 @@
+-- What inspecting.timing needs beside a policy's facts.
+CREATE OR REPLACE FUNCTION retention._timing(policy retention._policy, terms jsonb)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'policies', retention._compiled_policies(), 'keep', terms -> 'keep',
+        'layout', CASE WHEN policy.type = 'partition' THEN retention._required_layout(policy) END)
+$$;
+
+-- The context for reading a table where no policy gives one: that of an author who may, the nearest first.
+CREATE OR REPLACE FUNCTION retention._reader_of(rel oid)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    near constant text[] := retention._tables_around(rel)::regclass[]::text[];
+    reader jsonb;
+BEGIN
+    SELECT jsonb_build_object('role', d.author, 'search_path', d.search_path) INTO reader
+    FROM (
+        SELECT 1 AS preference, s.target, s.author, s.search_path FROM retention._subject AS s
+        UNION ALL
+        SELECT 2, p.target, p.author, p.search_path FROM retention._policy AS p
+    ) AS d
+    JOIN pg_roles AS r ON r.rolname = d.author
+    WHERE has_table_privilege(r.oid, rel, 'SELECT')
+    ORDER BY d.target = ANY (near) DESC, d.preference, d.author LIMIT 1;
+    IF reader IS NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('no role that has declared a policy or a subject may read %s', rel::regclass);
+    END IF;
+    RETURN reader;
+END
+$$;
+
+-- Each of `starts`, with itself and every table that it owns. A partition stands for its whole tree.
+CREATE OR REPLACE FUNCTION retention._owned_by(starts oid[])
+RETURNS TABLE (start oid, rel oid)
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations() AS r WHERE r.owns),
+    below (start, rel) AS (
+        SELECT s.oid, retention._root(s.oid) FROM unnest(starts) AS s (oid) WHERE s.oid IS NOT NULL
+        UNION
+        SELECT b.start, r.child FROM below AS b JOIN relation AS r ON r.parent = b.rel
+    )
+    SELECT * FROM below
+$$;
+
+-- The relations on which another session has, or waits for, one of these locks.
+CREATE OR REPLACE FUNCTION retention._locked_by_others(modes text[])
+RETURNS oid[]
+LANGUAGE sql
+AS $$
+    SELECT ARRAY(
+        SELECT DISTINCT l.relation FROM pg_locks AS l
+        WHERE l.locktype = 'relation' AND l.mode = ANY (modes) AND l.pid IS DISTINCT FROM pg_backend_pid()
+            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database()))
+$$;

@@ -1,0 +1,74 @@
+-- The column most likely to say how old a row is: by its type, then by its name, then by an index.
+CREATE OR REPLACE FUNCTION retention._likely_clock(rel oid)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (
+        SELECT a.attname FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = a.atttypid,
+            lower(regexp_replace(a.attname, '([a-z])([A-Z])', '\1_\2', 'g')) AS words
+        WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped AND words !~ 'birth|^dob$' AND (
+            coalesce(nullif(t.typbasetype, 0), t.oid) = ANY ('{timestamptz, timestamp, date}'::regtype[])
+            OR t.oid = ANY ('{integer, bigint}'::regtype[]) AND words ~ '(_at|_ts|^ts|timestamp|epoch)(_m?s)?$')
+        ORDER BY
+            EXISTS (SELECT FROM pg_partitioned_table AS p WHERE p.partrelid = rel AND p.partattrs[0] = a.attnum) DESC,
+            words ~ 'expir' DESC,
+            words ~ 'creat|insert|record|occur|logged|received|^(at|ts|time|timestamp)$' DESC,
+            words ~ 'updat|modif|delet|clear',
+            EXISTS (SELECT FROM pg_index AS i WHERE i.indrelid = rel AND i.indkey[0] = a.attnum) DESC,
+            a.attnotnull DESC, a.attnum
+        LIMIT 1);
+END
+$$;
+
+-- The size of a table that is locked is taken from its statistics, since measuring it would wait.
+CREATE OR REPLACE FUNCTION retention._bytes_without_waiting(rel oid, locked oid[])
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    parts oid[];
+BEGIN
+    IF locked <> '{}' THEN
+        parts := ARRAY(SELECT c.reltoastrelid FROM pg_class AS c WHERE c.oid = rel) || rel;
+        parts := parts || ARRAY(SELECT i.indexrelid FROM pg_index AS i WHERE i.indrelid = ANY (parts));
+    END IF;
+    IF parts && locked THEN
+        RETURN (SELECT sum(c.relpages) FROM pg_class AS c WHERE c.oid = ANY (parts)) * current_setting('block_size')::bigint;
+    END IF;
+    RETURN pg_total_relation_size(rel);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._inventory()
+RETURNS TABLE (
+    target text, rows bigint, bytes bigint, partitions integer, policies text[], cascades_from text[],
+    subjects text[], likely_clock text
+)
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET jit = off
+AS $$
+    WITH stored AS (
+        SELECT retention._root(c.oid) AS rel, (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
+            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint) END) AS rows,
+            sum(retention._bytes_without_waiting(c.oid, (SELECT retention._locked_by_others('{AccessExclusiveLock}')))) AS bytes
+        FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
+        GROUP BY 1
+    ), policy AS MATERIALIZED (
+        SELECT p.name, p.type, retention._root(to_regclass(p.target)) AS rel FROM retention._policy AS p
+    ), own AS (
+        SELECT p.rel, array_agg(p.name ORDER BY p.name) AS names FROM policy AS p GROUP BY 1
+    ), owners AS (
+        SELECT o.rel, array_agg(p.name ORDER BY p.name) AS names
+        FROM retention._owned_by(ARRAY(SELECT rel FROM policy)) AS o JOIN policy AS p ON p.rel = o.start
+        WHERE p.type <> 'clear' AND o.rel <> o.start GROUP BY 1
+    ), subject AS (
+        SELECT retention._root(to_regclass(s.target)) AS rel, array_agg(DISTINCT s.kind) AS kinds FROM retention._subject AS s GROUP BY 1
+    )
+    SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names, subject.kinds,
+        retention._likely_clock(s.rel)
+    FROM stored AS s LEFT JOIN own USING (rel) LEFT JOIN owners USING (rel) LEFT JOIN subject USING (rel)
+    ORDER BY s.bytes DESC, 1
+$$;

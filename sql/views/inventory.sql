@@ -1,0 +1,13 @@
+CREATE OR REPLACE VIEW retention.inventory AS
+SELECT
+    i.target,
+    i.rows,
+    i.bytes,
+    i.partitions,
+    i.policies,
+    i.cascades_from,
+    i.subjects,
+    i.likely_clock
+FROM retention._inventory() AS i;
+COMMENT ON VIEW retention.inventory IS
+'Every table, largest first, with its estimated rows, its size, the policies that reach it and a likely clock.';
