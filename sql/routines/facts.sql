@@ -230,8 +230,9 @@ BEGIN
             WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
-            WHERE r.rolname = ANY (ARRAY(SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author
-                FROM policy))
+            WHERE r.rolname = ANY (ARRAY(
+                SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
+                UNION SELECT (terms ->> 'reader')::name))
         )
         SELECT jsonb_build_object(
             'tables', retention._table_facts(tables),

@@ -122,9 +122,14 @@ AS $$
 DECLARE
     constraint_named text;
     call_stack text;
+    is_marked boolean;
 BEGIN
+    is_marked := retention._begin_own_statement();
     RETURN QUERY SELECT *
     FROM retention._as_author(shape, context, statement, returns_rows, parameters, held, rels, tids);
+    IF is_marked THEN
+        PERFORM retention._end_own_statement();
+    END IF;
 EXCEPTION WHEN query_canceled THEN
     -- Its context would quote a trigger's dynamic SQL, and a trigger can raise it with any text.
     RAISE query_canceled USING MESSAGE = coalesce(

@@ -45,7 +45,8 @@ def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
     for held in catalog.held_tables:
         if catalog.scope(held) & table.family:
             inside = f"SELECT FROM {matched} AS t WHERE {in_scope('t', table, catalog.scope(held))}"
-            yield f"SELECT jsonb_build_object('target', {literal(held.name)}) WHERE EXISTS ({inside})"
+            named = f"jsonb_build_object('target', {literal(held.name)})"
+            yield f"SELECT {named} WHERE EXISTS ({inside})"
     slots = scene.needs()["held"]
     for subject in catalog.subjects_of(table):
         if subject.kind in catalog.held_kinds:

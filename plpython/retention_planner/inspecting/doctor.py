@@ -47,10 +47,10 @@ def _triggers(scene: Scene, table: Table, command: str, members: list[Json]) -> 
     triggers = {t["name"]: t for m in members for t in m["triggers"] if command in t["commands"]}
     for name, trigger in triggers.items():
         named = f'trigger "{name}"'
+        watched = set(trigger["columns"])
+        if policy.type == "clear" and watched and watched.isdisjoint(policy.overwritten):
+            continue
         if command == "UPDATE" and trigger["before_row"]:
-            if policy.type == "clear" and trigger["columns"]:
-                if set(trigger["columns"]).isdisjoint(policy.overwritten):
-                    continue
             yield from _restarted_clocks(scene, table, trigger)
         effect = "what it changes is outside holds, the plan and the audit"
         if trigger["before_row"] and command == "DELETE":

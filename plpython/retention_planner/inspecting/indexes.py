@@ -145,10 +145,8 @@ class Indexes:
                 table = catalog.tables[subject.table.oid or 0]
                 lacking = self._lacking_expression(table.family, subject.id)
                 if lacking and _is_indexable(subject.id):
-                    problem = (
-                        f'no index serves subject "{subject.kind}" on {_unqualified(subject.id.sql)}'
-                        ", so hold_coverage reads the whole table"
-                    )
+                    named = f'subject "{subject.kind}" on {_unqualified(subject.id.sql)}'
+                    problem = f"no index serves {named}, so hold_coverage reads the whole table"
                     yield Finding(
                         INFO, table.name, problem, self._fix(table, lacking, [subject.id.sql])
                     )

@@ -34,6 +34,16 @@ BEGIN
 END
 $$;
 
+-- The planner's arguments for a question about one table, apart from any policy.
+CREATE OR REPLACE FUNCTION retention._read_by(reader jsonb, rel oid, terms jsonb)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'facts', retention._surroundings(rel, terms || jsonb_build_object('reader', reader -> 'role')),
+        'reader', reader, 'table', rel::bigint)
+$$;
+
 -- Each of `starts`, with itself and every table that it owns. A partition stands for its whole tree.
 CREATE OR REPLACE FUNCTION retention._owned_by(starts oid[])
 RETURNS TABLE (start oid, rel oid)

@@ -51,8 +51,7 @@ AS $$
 DECLARE
     query jsonb;
 BEGIN
-    query := retention._ask('inspecting.covering.coverage', jsonb_build_object(
-        'facts', retention._surroundings(rel, terms), 'reader', retention._reader_of(rel), 'table', rel::oid::bigint));
+    query := retention._ask('inspecting.covering.coverage', retention._read_by(retention._reader_of(rel), rel, terms));
     RETURN QUERY
     SELECT rel::text, retention._query(
         NULL::bigint, query -> 'context', query ->> 'statement', NULL, retention._held_ids(query -> 'held', terms)), NULL;

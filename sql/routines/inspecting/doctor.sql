@@ -16,6 +16,7 @@ BEGIN
     SELECT * FROM (
         SELECT f.* FROM retention._policy AS p, retention._examine_policy(p, terms, locked, expiring) AS f
         UNION SELECT * FROM retention._examine_bindings()
+        UNION SELECT * FROM retention._examine_guards(locked)
         UNION SELECT * FROM retention._examine_schedule()
     ) AS f
     ORDER BY array_position('{error, warning, info}', f.severity), f.target NULLS FIRST, f.problem;

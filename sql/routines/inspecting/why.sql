@@ -160,8 +160,7 @@ BEGIN
     IF facts -> 'held_kinds' = '[]' AND facts -> 'held_tables' = '[]' THEN
         RETURN NULL;
     END IF;
-    query := retention._ask('inspecting.covering.holds_on_given', jsonb_build_object(
-        'facts', facts, 'reader', retention._reader_of(target), 'table', target::bigint));
+    query := retention._ask('inspecting.covering.holds_on_given', retention._read_by(retention._reader_of(target), target, terms));
     RETURN retention._name_holds(retention._query(
         NULL::jsonb, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', terms), ARRAY[rel], ARRAY[place]), terms);

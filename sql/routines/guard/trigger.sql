@@ -1,0 +1,170 @@
+-- The trigger of guard(). It judges a whole statement afterwards, from its old rows: a trigger for each
+-- row would lock every row first, and so slow every DELETE, ours included.
+-- Its arguments are the author and her search path. The settings are those that a session could use to
+-- change how names and values are written.
+CREATE OR REPLACE FUNCTION retention._guard()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET datestyle = 'ISO, YMD'
+SET intervalstyle = 'postgres'
+SET extra_float_digits = 1
+SET standard_conforming_strings = on
+SET quote_all_identifiers = off
+SET jit = off
+AS $$
+DECLARE
+    old_rows text := 'gone';
+    has_rows boolean;
+    query jsonb;
+    chunk jsonb;
+BEGIN
+    IF TG_OP = 'UPDATE' THEN
+        old_rows := retention._rows_with_unset_key(TG_RELID);
+    END IF;
+    IF TG_OP <> 'TRUNCATE' THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s AS o)', old_rows) INTO has_rows;
+        IF NOT has_rows THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    PERFORM retention._pass_gate_inline(wait => true);
+    IF NOT EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL) OR retention._is_own_statement() THEN
+        RETURN NULL;
+    END IF;
+    query := retention._guard_query(
+        TG_RELID, TG_OP, jsonb_build_object('role', TG_ARGV[0], 'search_path', TG_ARGV[1]), '{}');
+    IF query IS NULL THEN
+        RETURN NULL;
+    ELSIF TG_OP = 'TRUNCATE' THEN
+        PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, NULL);
+        RETURN NULL;
+    END IF;
+    FOR chunk IN EXECUTE retention._in_chunks(old_rows, query -> 'columns') LOOP
+        PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, chunk);
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
+-- The old rows of an UPDATE whose SET NULL or SET DEFAULT keys no new row has any more.
+CREATE OR REPLACE FUNCTION retention._rows_with_unset_key(rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
+        format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
+    FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
+    WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
+$$;
+
+-- A query for the rows as JSON arrays of texts. Unlike a cast, format() runs no code of the table's owner.
+CREATE OR REPLACE FUNCTION retention._in_chunks(source text, column_names jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format(
+        'SELECT jsonb_agg(texts) FROM (SELECT texts, row_number() OVER () / 50000 AS chunk '
+        'FROM (SELECT DISTINCT ARRAY[%s]::text[] AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk',
+        string_agg(format('CASE WHEN num_nulls(o.%1$I) = 0 THEN format(''%%s'', o.%1$I) COLLATE "C" END', c.name), ', ' ORDER BY c.place),
+        source)
+    FROM jsonb_array_elements_text(column_names) WITH ORDINALITY AS c (name, place)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_old_snapshot()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+$$;
+
+-- NULL if no hold can cover a row of the table.
+CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader jsonb, terms jsonb)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    given jsonb := retention._read_by(reader, rel, terms);
+    answer jsonb;
+BEGIN
+    IF given #> '{facts,held_kinds}' = '[]' AND given #> '{facts,held_tables}' = '[]' THEN
+        RETURN NULL;
+    ELSIF command = 'TRUNCATE' THEN
+        RETURN retention._ask('inspecting.guard.before_truncate', given);
+    END IF;
+    -- A lock fails on an owner that has changed since the snapshot, and may now be held.
+    given := given || jsonb_build_object('lock', retention._has_old_snapshot(), 'bounds', NULL);
+    answer := retention._ask('inspecting.guard.after_change', given);
+    IF answer ? 'wants_bounds' THEN
+        answer := retention._ask('inspecting.guard.after_change', given || jsonb_build_object('bounds', (
+            SELECT jsonb_object_agg(c.oid, pg_get_partition_constraintdef(c.oid)) FROM pg_class AS c
+            WHERE c.oid = ANY (retention._partition_tree(rel)) AND c.relkind <> 'p')));
+    END IF;
+    RETURN answer;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_if_covered(rel regclass, command text, query jsonb, old_rows jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    held constant text[] := retention._held_ids(query -> 'held', '{}');
+    is_covered boolean;
+BEGIN
+    IF NOT retention._has_old_snapshot() THEN
+        is_covered := retention._query(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
+    ELSIF command <> 'TRUNCATE' THEN
+        is_covered := retention._execute(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
+    ELSE
+        RAISE restrict_violation USING
+            MESSAGE = format('TRUNCATE could remove rows of %s that are on hold', rel),
+            DETAIL = 'It also removes rows that this transaction cannot see.',
+            HINT = 'Run it under READ COMMITTED.';
+    END IF;
+    IF is_covered IS NOT false THEN
+        RAISE restrict_violation USING
+            MESSAGE = CASE command
+                WHEN 'UPDATE' THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
+                ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
+            HINT = 'Leave those rows out. An operator can name the holds with retention.why().';
+    END IF;
+END
+$$;
+
+-- Our own statements have been judged already, and a guard lets them pass. Returns whether it marked one.
+CREATE OR REPLACE FUNCTION retention._begin_own_statement()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    -- Under SERIALIZABLE, the marks of two transactions would conflict.
+    IF current_setting('transaction_read_only')::boolean OR retention._has_old_snapshot() OR NOT EXISTS (
+        SELECT FROM pg_depend AS d WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO retention._own_statement DEFAULT VALUES;
+    RETURN true;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._end_own_statement()
+RETURNS void
+LANGUAGE sql
+AS $$
+    DELETE FROM retention._own_statement WHERE xid = pg_current_xact_id() AND trigger_depth = pg_trigger_depth()
+$$;
+
+-- What a user's trigger does in turn is one level deeper, and is checked.
+CREATE OR REPLACE FUNCTION retention._is_own_statement()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._has_old_snapshot() THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM retention._own_statement AS s WHERE s.xid = pg_current_xact_id() AND s.trigger_depth = pg_trigger_depth() - 1);
+END
+$$;

@@ -1,0 +1,264 @@
+"""guard(): anyone's DELETE or TRUNCATE of held rows fails."""
+
+import subprocess
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+from database import Database, in_background
+
+LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
+
+
+@contextmanager
+def refused():
+    with pytest.raises(psycopg.errors.RestrictViolation, match="on hold"):
+        yield
+
+
+@pytest.fixture
+def shop(db):
+    db.execute("""
+        CREATE TABLE users (id int PRIMARY KEY);
+        CREATE TABLE orders (id int PRIMARY KEY, user_id int REFERENCES users ON DELETE CASCADE,
+                             at timestamptz DEFAULT '2020-01-01');
+        CREATE TABLE notes (order_id int REFERENCES orders ON DELETE CASCADE, "Writer" text);
+        CREATE TABLE reviews (order_id int REFERENCES orders ON DELETE SET NULL,
+                              critic int, stars int);
+        INSERT INTO users VALUES (1), (2), (3);
+        INSERT INTO orders VALUES (10, 1), (20, 2), (30, 3);
+        INSERT INTO notes VALUES (10, NULL), (20, 'ann'), (30, 'bob');
+        INSERT INTO reviews VALUES (20, 8), (30, 9);
+        SELECT retention.set_subject('users', 'user', 'id');
+        SELECT retention.set_subject('notes', 'writer', 'upper("Writer")');
+        SELECT retention.set_subject('reviews', 'critic', 'critic');
+        SELECT retention.guard('orders')""")
+    return db
+
+
+@pytest.fixture
+def app(shop):
+    """A role with every right on the tables, and none on the extension."""
+    role = f"app_{shop.name}"
+    shop.execute(f"CREATE ROLE {role} LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    return shop.session(role)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_held_rows_cannot_be_deleted_by_any_route_and_others_can(shop, app, level):
+    app.execute(f"SET default_transaction_isolation = '{level}'")
+    hold = shop.hold("user", 1)
+    for statement in (
+        "DELETE FROM orders",
+        "DELETE FROM notes WHERE order_id = 10",
+        "DELETE FROM users WHERE id = 1",
+        "MERGE INTO orders USING (SELECT) AS s ON id = 10 WHEN MATCHED THEN DELETE",
+        "TRUNCATE notes",
+        "TRUNCATE users CASCADE",
+    ):
+        with refused():
+            app.execute(statement)
+    app.execute("DELETE FROM users WHERE id = 2; DELETE FROM orders WHERE id = 30")
+    assert shop.column("SELECT order_id FROM notes") == [10]
+    shop.release(hold)
+    app.execute("TRUNCATE users CASCADE")
+
+
+def test_the_other_guarded_tables_are_named(shop):
+    assert "also guarding public.users, public.notes, public.reviews" in shop.notices[-1]
+    assert shop.rows("SELECT target, complete FROM retention.guards") == [("public.orders", True)]
+
+
+@pytest.mark.parametrize(("kind", "subject"), [("writer", "ANN"), ("critic", 8)])
+def test_a_row_whose_removal_would_delete_or_change_a_covered_one_stays(shop, app, kind, subject):
+    shop.hold(kind, subject)
+    for statement in ("DELETE FROM orders WHERE id = 20", "DELETE FROM users"):
+        with refused():
+            app.execute(statement)
+    app.execute("DELETE FROM orders WHERE id = 30; UPDATE reviews SET stars = 5")
+
+
+def test_truncate_goes_through_where_no_row_is_covered(shop, app):
+    shop.hold("user", 99)
+    app.execute("TRUNCATE users CASCADE")
+    assert shop.value("SELECT count(*) FROM notes") == 0
+
+
+def test_a_table_hold_binds_it(shop, app):
+    shop.select("place_table_hold", "notes", reason="case", actor="legal")
+    with refused():
+        app.execute("DELETE FROM orders WHERE id = 10")
+
+
+def test_a_covered_row_is_found_in_the_last_chunk_of_a_large_delete(shop):
+    shop.execute("INSERT INTO notes SELECT NULL, 'w' || n FROM generate_series(1, 50500) AS n")
+    shop.hold("writer", "W9999")
+    with refused():
+        shop.execute("DELETE FROM notes")
+
+
+def test_a_delete_waits_for_a_hold_that_is_being_placed(shop, app):
+    legal = shop.session()
+    with legal.connection.transaction():
+        legal.hold("user", 1)
+        deleting = in_background(app.execute, "DELETE FROM orders")
+        shop.wait_until_blocked(app)
+    with refused():
+        deleting.result()
+
+
+@pytest.mark.parametrize("level", LEVELS[1:])
+def test_an_old_snapshot_cannot_miss_a_hold_or_a_new_owner(shop, app, level):
+    for rival in (
+        lambda: shop.hold("user", 1),
+        lambda: shop.execute("UPDATE orders SET user_id = 1"),
+    ):
+        app.execute(f"BEGIN ISOLATION LEVEL {level}; SELECT FROM notes")
+        rival()
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            app.execute("DELETE FROM notes WHERE order_id = 20")
+        app.execute("ROLLBACK")
+
+
+def test_the_sessions_settings_do_not_change_what_is_held(db):
+    db.execute("""
+        CREATE TABLE days (day date, score float8);
+        INSERT INTO days VALUES ('2020-01-02', 0), (NULL, 0.30000000000000004);
+        SELECT retention.set_subject('days', 'day', 'day');
+        SELECT retention.set_subject('days', 's', 'score');
+        SELECT retention.guard('days')""")
+    db.hold("day", "2020-01-02")
+    db.hold("s", "0.30000000000000004")
+    db.execute("SET datestyle = 'SQL, DMY'; SET extra_float_digits = -5")
+    db.execute("SET quote_all_identifiers = on; SET standard_conforming_strings = off")
+    for condition in ("day IS NULL", "day IS NOT NULL"):
+        with refused():
+            db.execute(f"DELETE FROM days WHERE {condition}")
+
+
+@pytest.fixture
+def lines(db):
+    db.execute("""
+        CREATE TABLE lines (user_id int, "N" int) PARTITION BY LIST ("N");
+        CREATE TABLE lines_1 PARTITION OF lines FOR VALUES IN (1);
+        SELECT retention.set_subject('lines', 'user', 'user_id'), retention.guard('lines');
+        CREATE TABLE lines_2 PARTITION OF lines FOR VALUES IN (2);
+        CREATE TABLE lines_3 ("N" int, user_id int);
+        ALTER TABLE lines ATTACH PARTITION lines_3 DEFAULT;
+        INSERT INTO lines SELECT u, n FROM generate_series(1, 2) u, generate_series(1, 3) n""")
+    return db
+
+
+def test_partitions_are_guarded_and_so_are_later_ones(lines):
+    lines.hold("user", 1)
+    for table in ("lines", "lines_1", "lines_2", "lines_3"):
+        for command in ("DELETE FROM", "TRUNCATE"):
+            with refused():
+                lines.execute(f"{command} {table}")
+    assert lines.execute("DELETE FROM lines WHERE user_id = 2").rowcount == 3
+
+
+def test_a_hold_on_one_partition_keeps_only_its_rows(lines):
+    lines.select("place_table_hold", "lines_2", reason="case", actor="legal")
+    with refused():
+        lines.execute('DELETE FROM lines WHERE "N" = 2')
+    lines.execute("TRUNCATE lines_1")
+    assert lines.execute('DELETE FROM lines WHERE "N" <> 2').rowcount == 2
+
+
+def test_a_covered_reply_deep_in_a_thread_stays(db):
+    db.execute("""
+        CREATE TABLE posts (id int PRIMARY KEY, up int REFERENCES posts ON DELETE CASCADE, who int);
+        INSERT INTO posts VALUES (1, NULL, 1), (2, 1, 2), (3, 2, 3), (4, 3, 4), (5, 1, 5);
+        SELECT retention.set_subject('posts', 'user', 'who'), retention.guard('posts')""")
+    db.hold("user", 2)
+    for post in (1, 2, 4):
+        with refused():
+            db.execute("DELETE FROM posts WHERE id = %s", post)
+    db.execute("DELETE FROM posts WHERE id = 5")
+
+
+def test_a_purge_is_not_checked_again_but_what_its_triggers_do_is(shop):
+    shop.select("set_delete_policy", "order", "orders", clock="at", keep="1 year")
+    shop.hold("user", 1)
+    shop.execute("""
+        CREATE FUNCTION sweep() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN DELETE FROM public.notes; RETURN NULL; END';
+        CREATE TRIGGER sweep AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION sweep()""")
+    with pytest.raises(psycopg.Error):
+        shop.purge()
+    assert shop.value("SELECT count(*) FROM notes") == 3
+    # Any check would now fail, for want of an author to run it as.
+    shop.execute("""
+        DROP TRIGGER sweep ON orders;
+        CREATE OR REPLACE TRIGGER pg_retention_guard_delete AFTER DELETE ON notes
+            REFERENCING OLD TABLE AS gone EXECUTE FUNCTION retention._guard('nobody', '')""")
+    shop.purge()
+    assert shop.column("SELECT id FROM orders") == [10]
+    assert shop.value("SELECT count(*) FROM retention._own_statement") == 0
+
+
+def test_a_trim_does_not_open_the_guard_for_the_rest_of_its_transaction(shop):
+    shop.select("set_delete_policy", "newest", "orders", keep_newest=1, order_by="id")
+    shop.hold("user", 1)
+    with refused(), shop.connection.transaction():
+        assert shop.value("SELECT retention.trim_versions('newest')") == 1
+        shop.execute("DELETE FROM orders")
+
+
+def test_doctor_mends_a_guard_that_was_switched_off(shop):
+    shop.hold("user", 1)
+    shop.execute("ALTER TABLE users DISABLE TRIGGER USER")
+    (finding,) = (row for row in shop.select("doctor") if "guard" in row.problem)
+    shop.execute(finding.fix)
+    with refused():
+        shop.execute("DELETE FROM users")
+
+
+def test_guarding_again_changes_nothing_and_unguard_leaves_what_others_need(shop):
+    history = "SELECT count(*) FROM retention.policy_history WHERE object = 'guard'"
+    shop.select("guard", "orders")
+    assert shop.value(history) == 1
+    shop.select("guard", "notes")
+    shop.select("unguard", "orders")
+    shop.hold("user", 1)
+    with refused():
+        shop.execute("DELETE FROM orders")
+    with pytest.raises(psycopg.errors.UndefinedObject):
+        shop.select("unguard", "orders")
+    shop.select("unguard", "notes")
+    assert shop.value("SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'pg_retention%'") == 0
+    assert shop.value("SELECT count(*) FROM pg_event_trigger") == 0
+
+
+def test_an_operator_needs_the_trigger_privilege(shop):
+    role = f"operator_{shop.name}"
+    shop.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
+    shop.select("grant_access", role, "operator")
+    operator = shop.session(role)
+    for function in ("guard", "unguard"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="triggers"):
+            operator.select(function, "orders")
+    shop.execute(f"GRANT TRIGGER ON ALL TABLES IN SCHEMA public TO {role}")
+    operator.select("unguard", "orders")
+    operator.select("guard", "orders")
+    shop.hold("user", 1)
+    with refused():
+        shop.execute("DELETE FROM notes")
+    shop.execute(f"REVOKE SELECT ON users FROM {role}")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        shop.execute("DELETE FROM notes")
+    assert any("guard cannot check rows" in row.problem for row in shop.select("doctor"))
+
+
+def test_it_works_in_a_restored_database_before_anyone_resumes(shop):
+    shop.hold("user", 1)
+    bindir = shop.cluster.bindir
+    dump = subprocess.run([bindir / "pg_dump", shop.dsn], capture_output=True, check=True).stdout
+    with Database.created(shop.cluster, f"{shop.name}_copy", "template0") as copy:
+        restore = [bindir / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", copy.dsn]
+        subprocess.run(restore, input=dump, capture_output=True, check=True)
+        with refused():
+            copy.execute("DELETE FROM orders")
+        copy.execute("DELETE FROM orders WHERE id = 20")
+        assert copy.column("SELECT complete FROM retention.guards") == [True]
