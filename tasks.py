@@ -12,6 +12,7 @@ from invoke.tasks import task
 
 import pg_retention.tasks
 from pg_retention import builder
+from pg_retention.installer import InstallationError
 
 CHECKOUT = Path(__file__).parent
 LINTERS = (
@@ -76,6 +77,46 @@ def mutate(context: Context, only: str = "") -> None:
     _run_all(("tests.mutation", only))
 
 
+@task(
+    auto_shortflags=False,
+    help={
+        "workloads": "Workloads or groups, with commas: rows, partitions, growth, jobs, shapes,"
+        " calls or all (default: rows,partitions).",
+        "repeats": "Runs of each contender, whose median is shown (default: 5).",
+        "scale": "Multiply every size by this (default: 1).",
+        "rows": "The size of the table in calls-rows (default: 10000).",
+        "ours": "Leave out the baselines.",
+        "only": "Only the contenders whose name has one of these words, with commas.",
+        "patience": "Stop repeating a contender once it has taken this many seconds in all.",
+        "pg_config": "The pg_config of the PostgreSQL to run on (default: $PG_CONFIG, or PATH).",
+    },
+)
+def bench(
+    context: Context,
+    workloads: str = "rows,partitions",
+    repeats: int = 5,
+    scale: float = 1.0,
+    rows: int = 10_000,
+    ours: bool = False,
+    only: str = "",
+    patience: float = 0.0,
+    pg_config: str = "",
+) -> None:
+    """Time purges and other calls beside their baselines, in a throwaway cluster."""
+    if repeats < 1 or scale <= 0 or rows < 1:
+        raise Exit("--repeats, --scale and --rows must be above zero")
+    sys.path.insert(0, str(CHECKOUT / "tests"))
+    from bench import suite
+
+    names = [name.strip() for name in workloads.split(",")]
+    try:
+        results = suite.run(names, repeats, scale, rows, ours, only, patience, pg_config or None)
+    except InstallationError as error:
+        raise Exit(str(error)) from None
+    if any(result.errors for result in results):
+        raise Exit("some contenders failed, or left the wrong rows")
+
+
 @task
 def freeze(context: Context) -> None:
     """Mark this version as released, so that later ones get an update script from it."""
@@ -89,5 +130,5 @@ def freeze(context: Context) -> None:
 
 
 namespace = Collection(
-    *pg_retention.tasks.namespace.tasks.values(), lint, test, soak, mutate, freeze
+    *pg_retention.tasks.namespace.tasks.values(), lint, test, soak, mutate, bench, freeze
 )
