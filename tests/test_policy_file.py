@@ -1,0 +1,252 @@
+"""Applying a policy file, with and without the environment, and printing one."""
+
+import pytest
+from command import load_example, run, with_events
+
+from pg_retention.examples import EXAMPLES
+from pg_retention.policy_file.reading import MAX_FILE_BYTES
+
+SUBJECT = '[[subject]]\ntarget = "events"\nkind = "user"\nid = "user_id"\n'
+LINK = (
+    '[[link]]\nparent = "events"\nchild = "bodies"\naction = "delete"\nmatch = "c.event = p.id"\n'
+)
+
+
+def policy(keep="30 days", name="events", more=""):
+    return (
+        f'[policy.{name}]\ntype = "delete"\ntarget = "events"\nclock = "at"\n'
+        + (f'keep = "{keep}"\n' if keep else "")
+        + more
+    )
+
+
+@pytest.fixture
+def events(db):
+    return with_events(db)
+
+
+@pytest.fixture
+def apply(events, tmp_path):
+    def apply(text, *words, env=None, status=0):
+        for name, content in (("retention.toml", text), (".env", env or "")):
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        files = (tmp_path / "retention.toml", "--env-file", tmp_path / ".env")
+        return run(events, "apply", *files, *words, status=status)
+
+    return apply
+
+
+def printed(db):
+    return run(db, "policies", "--toml").out
+
+
+def expired(db):
+    return sum(db.planned().values())
+
+
+def counts(ran):
+    return [
+        (c["change"], c["name"], c["expired_before"], c["expired_after"], c["needs_approval"])
+        for c in ran.json["changes"]
+    ]
+
+
+def test_the_preview_counts_each_change_and_leaves_no_trace(events, apply):
+    before = printed(events), events.rows("SELECT * FROM retention.policy_history")
+    assert counts(apply(policy("60 days"), "--json")) == [("changed", "events", 70, 40, False)]
+    assert counts(apply(policy("10 days"), "--json")) == [("changed", "events", 70, 90, True)]
+    assert "keep: 30 days -> 10 days; needs approval" in apply(policy("10 days")).out
+    apply(policy("60 days"), "--confirm", "--dry")
+    assert (printed(events), events.rows("SELECT * FROM retention.policy_history")) == before
+
+
+def test_a_shortening_shows_its_effect_and_needs_an_approval(events, apply):
+    refused = apply(policy("10 days"), "--confirm", status=1)
+    assert "90" in refused.out
+    assert "--approval" in refused.err
+    assert expired(events) == 70
+    apply(policy("10 days"), "--confirm", "--approval", "CAB-1")
+    assert expired(events) == 90
+    assert events.value("SELECT approval FROM retention.policies") == "CAB-1"
+    assert events.value("SELECT count(*) FROM events") == 100
+
+
+def test_a_new_link_shows_the_rows_that_it_adds_to_an_unchanged_policy(events, apply):
+    events.execute("CREATE TABLE bodies AS SELECT id AS event FROM events")
+    link, affected = counts(apply(policy() + LINK, "--json"))
+    assert (link[0], link[4]) == ("set", True)
+    assert affected == ("affected", "events", 70, 140, False)
+
+
+def test_one_bad_declaration_applies_nothing(events, apply):
+    before = printed(events)
+    text = '[settings]\nactor = "new"\n' + policy("60 days") + policy("7", name="second")
+    assert "policy second: retention period" in apply(text, "--confirm", status=1).err
+    assert printed(events) == before
+
+
+def test_a_fault_that_only_the_real_attempt_meets_applies_nothing(events, apply):
+    events.execute(
+        "CREATE SEQUENCE attempts;"
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS"
+        " $$BEGIN ASSERT nextval('public.attempts') = 1, 'second attempt'; RETURN NEW; END$$;"
+        "CREATE TRIGGER fail BEFORE INSERT ON retention._history FOR EACH ROW"
+        " WHEN (NEW.name = 'second') EXECUTE FUNCTION fail()"
+    )
+    before = printed(events)
+    text = policy("60 days") + policy("90 days", name="second")
+    assert "second attempt" in apply(text, "--confirm", status=1).err
+    assert printed(events) == before
+
+
+def test_what_the_file_lacks_is_reported_and_dropped_only_on_request(events, apply):
+    events.execute("CREATE TABLE bodies AS SELECT id AS event FROM events")
+    follower = policy(None, "follower", 'keep_as_long_as = ["leader"]\n')
+    apply(follower + policy(name="leader") + LINK, "--confirm", "--approval", "A")
+    missing = apply(policy(), "--confirm", "--json").json["missing"]
+    assert sorted(row["object"] for row in missing) == ["link", "policy", "policy", "subject"]
+    assert "policy leader" in apply(policy(), "--confirm").out
+    apply(policy(), "--drop-missing")
+    assert events.value("SELECT count(*) FROM retention.policies") == 3
+    apply(policy() + SUBJECT, "--drop-missing", "--confirm")
+    assert events.column("SELECT name FROM retention.policies") == ["events"]
+    assert events.rows("SELECT FROM retention.links") == []
+    assert events.column("SELECT kind FROM retention.subjects") == ["user"]
+
+
+def test_counting_gives_up_in_time_since_holds_wait_for_it(events, apply):
+    slow = policy("1 day", "slow", "only_if = \"pg_sleep(60)::text = ''\"\n")
+    ran = apply(policy() + slow, "--count-seconds", 1, "--json")
+    assert "not counted within 1 s" in ran.err
+    assert counts(ran) == [("set", "slow", None, None, False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (policy(more='onlyif = "true"'), 'Did you mean "only_if"'),
+        (policy().replace("type", "Type"), 'Did you mean "type"'),
+        (policy().replace("policy", "policies"), 'Did you mean "policy"'),
+        (policy().replace("delete", "delet"), 'Did you mean "delete"'),
+        ("[settings]\npurge_intervall = '1 day'", 'Did you mean "purge_interval"'),
+        (policy(more='columns = ["at"]'), "is for clear policies"),
+        (policy().replace('target = "events"', ""), 'lacks the key "target"'),
+        (policy().replace('"events"', '"nothing"'), '"nothing" does not exist'),
+        (policy(None, more="keep = 30"), "has no unit"),
+        (policy(None, more="keep = true"), "must be a string"),
+        (policy(None, more="keep = 30 days"), "line 5"),
+        (policy() + policy(), "twice"),
+        (policy(None, more="keep_as_long_as = ['events']"), "circle"),
+        (policy().replace("policy.events", "policy"), "[policy.NAME]"),
+        (SUBJECT.replace("[[subject]]", "[subject]"), "[[subject]]"),
+        (SUBJECT.replace("events", "nothing"), '"nothing" does not exist'),
+        (policy().encode("utf-16"), "Save it as UTF-8"),
+        pytest.param("#" * (MAX_FILE_BYTES + 1), "limit of 1,024 kB", id="too large"),
+        pytest.param("a = " + "[" * 5000, "not valid TOML", id="too deep"),
+    ],
+)
+def test_a_faulty_file_gets_its_cause(apply, text, cause):
+    assert cause in apply(text, "--confirm", status=1).err
+
+
+def test_files_saved_on_windows_mean_the_same(events, apply):
+    def as_windows(text):
+        return text.replace("\n", "\r\n").encode("utf-8-sig")
+
+    text = policy(more='only_if = """\nt.id > 0\nAND t.id < 1000"""\n') + SUBJECT
+    apply(text, "--confirm", "--approval", "A", env="RETENTION_EVENTS_DAYS=60\n")
+    again = apply(as_windows(text), env=as_windows("RETENTION_EVENTS_DAYS=60\n"))
+    assert "Nothing to change" in again.out
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_printed_policies_declare_the_same_again(db, example, tmp_path):
+    text = printed(load_example(db, example))
+    file = tmp_path / "printed.toml"
+    file.write_text(text)
+    for unchanged in (file, EXAMPLES[example].policy_file):
+        ran = run(db, "apply", unchanged, "--json").json
+        assert ran["changes"] == ran["missing"] == []
+    planned = db.planned()
+    db.execute("DROP EXTENSION pg_retention CASCADE; CREATE EXTENSION pg_retention")
+    run(db, "apply", file, "--confirm", "--count-seconds", 0)
+    assert (printed(db), db.planned()) == (text, planned)
+
+
+def test_odd_names_and_every_type_of_value_survive_printing(events, apply):
+    table = '"Größe %s. ""x"""'
+    events.execute(f'CREATE TABLE {table} (event int, at timestamptz, "a b" text NOT NULL)')
+    events.select("configure", max_rows_per_second=5000, ignored_replicas=["a,b", "c"])
+    events.select("set_subject", table, "user", "event", audit=False)
+    events.select("set_link", "events", table, "protect", match="c.event = p.id")
+    replacement = {"a b": "'\\ \" \x7f 😀\n'"}
+    events.select("set_clear_policy", "é.1 x", table, clock="at", keep="1 year", set_to=replacement)
+    text = printed(events)
+    events.execute("DROP EXTENSION pg_retention CASCADE; CREATE EXTENSION pg_retention")
+    apply(text, "--confirm")
+    assert printed(events) == text
+    assert "audit = false" in text
+    assert events.column(
+        "SELECT arguments -> 'set_to' FROM retention.policies WHERE type = 'clear'"
+    ) == [replacement]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "RETENTION_EVENTS_DAYS=60",
+        "export RETENTION_EVENTS_HOURS='1440' # two months",
+        "retention_events_days = 60",
+        'RETENTION_EVENTS_KEEP="60 days"',
+        "N=60\nnot ours, and not a variable\nRETENTION_EVENTS_DAYS=${N}",
+        "OWN_PERIOD=P60D",
+    ],
+)
+def test_a_period_can_come_from_an_env_file(events, apply, line):
+    assert apply(policy(more='env = "OWN_PERIOD"'), "--confirm", env=line).err == ""
+    assert expired(events) == 40
+
+
+def test_the_real_environment_comes_before_the_env_file(events, apply, monkeypatch):
+    monkeypatch.setenv("RETENTION_EVENTS_HOURS", "1920")
+    apply(policy(), "--confirm", env="RETENTION_EVENTS_DAYS=60")
+    assert expired(events) == 20
+
+
+def test_a_variable_that_matches_nothing_is_reported(apply):
+    warning = apply(policy(), env="RETENTION_EVENT_DAYS=60\nOTHER_DAYS=1").err
+    assert "RETENTION_EVENT_DAYS matches no" in warning
+    assert 'Did you mean "RETENTION_EVENTS_DAYS"' in warning
+    assert "OTHER" not in warning
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ("RETENTION_EVENTS_DAYS=0", "is zero"),
+        ("RETENTION_INTERVAL_HOURS=0", "is zero"),
+        ("RETENTION_EVENTS_DAYS=", "is empty"),
+        ("RETENTION_EVENTS_DAYS=1.095", "no whole number"),
+        ("RETENTION_EVENTS_DAYS=60\nRETENTION_EVENTS_HOURS=60", "both set"),
+        ("A=1\n\nRETENTION_EVENTS_DAYS: 60", "line 3"),
+        ("RETENTION_ENABLED=maybe", "neither true nor false"),
+        ("RETENTION_EVENTS_DAYS=1", "approval"),
+    ],
+)
+def test_a_faulty_variable_gets_its_cause(events, apply, env, cause):
+    text = policy(more='approval = "for thirty days"')
+    assert cause in apply(text, "--confirm", env=env, status=1).err
+    assert expired(events) == 70
+
+
+def test_the_enabled_variable_pauses_and_lifts_no_pause_but_its_own(events, apply):
+    def states(enabled):
+        apply(policy() + policy(name="other"), "--confirm", env=f"RETENTION_ENABLED={enabled}")
+        return events.column("SELECT state FROM retention.status ORDER BY policy")
+
+    assert states("False") == ["paused", "paused"]
+    events.select("pause", reason="under review", policies=["other"])
+    assert states("true") == ["waiting", "paused"]
+    states("false")
+    events.select("pause", reason="incident")
+    assert states("true") == states("false") == states("true") == ["paused", "paused"]
