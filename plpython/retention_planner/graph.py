@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -9,9 +10,14 @@ from typing import TypeVar
 from .catalog import Binding, Catalog, Json, Table
 from .errors import WRONG_STATE, Refusal
 from .expressions import Expression, columns_of, with_aliases
-from .sql import TRUE, all_of, identifier
+from .sql import FALSE, TRUE, all_of, identifier, is_true
 
 Node = TypeVar("Node", bound=Hashable)
+
+# A default as PostgreSQL prints it, if it has only literals and casts.
+_CONSTANT = re.compile(
+    r"""(?:[-+ ().0-9]|'[^'\\]*'|::[a-z_][a-z0-9_ .]*(?![a-z0-9_ .])|::"[^"]*")+"""
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class Edge:
     is_key: bool
     # Whose rights limit its use; None for a plain foreign key.
     author: str | None = None
+    # The child's columns that set_null writes, and a test for the parent `t` that they then name.
+    unsets: tuple[str, ...] = ()
+    is_fallback: str = FALSE
 
 
 @dataclass(frozen=True)
@@ -148,16 +157,31 @@ class Graph:
             condition=all_of(*pairs),
             operator=key["operators"][0] if plain else None,
             is_key=True,
+            unsets=tuple(column["name"] for column in key["unset"] or ()),
+            is_fallback=self._is_fallback(key) if key["on_delete"] == "d" else FALSE,
         )
 
     def _can_unset(self, key: Json) -> bool:
         """No, if it would fail, or would spread through another key's ON UPDATE."""
         child = self._catalog.tables[key["child"]]
-        return not any(
-            self.is_referenced(child, name)
-            or (key["on_delete"] == "n" and child.column(name).not_null)
-            for name in key["unset_columns"] or key["child_columns"]
-        )
+        for column in key["unset"]:
+            becomes_null = key["on_delete"] == "n" or column["default"] is None
+            required = column["required"] or child.column(column["name"]).not_null
+            if (becomes_null and required) or self.is_referenced(child, column["name"]):
+                return False
+        return True
+
+    def _is_fallback(self, key: Json) -> str:
+        """Without the row that SET DEFAULT points children at, no other parent could be removed."""
+        child, tests = self._catalog.tables[key["child"]], []
+        for column in key["unset"]:
+            if not _CONSTANT.fullmatch(column["default"] or ""):
+                return FALSE
+            place = key["child_columns"].index(column["name"])
+            value = f"CAST({column['default']} AS {child.column(column['name']).type})"
+            referenced = identifier(key["parent_columns"][place])
+            tests.append(f"t.{referenced} {key['operators'][place]} {value}")
+        return is_true(all_of(*tests))
 
     def _with_link(self, edges: list[Edge], link: Json) -> list[Edge]:
         parent, child = Binding(**link["parent"]), Binding(**link["child"])

@@ -184,6 +184,10 @@ class Scene(Surroundings):
         spans = policy.group_by and not set(step.edge.child.columns) <= set(policy.group_by)
         if policy.keep_newest or spans:
             return FALSE
+        # Once unset, the child might never count as expired again.
+        read = {*policy.group_by, *(c for e in policy.expressions for c in e.columns)}
+        if step.edge.action == "set_null" and not read.isdisjoint(step.edge.unsets):
+            return FALSE
         try:
             policy.check_fits(step.target)
         except Refusal:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .catalog import Table
-from .graph import Step
+from .graph import Step, in_scope
 from .rowsets import MATCHED, Sets, Statement, among
 from .scene import Scene, Surroundings
 from .sql import FALSE, all_of, any_of, not_true, operator
@@ -112,6 +112,9 @@ def judge(statement: Statement, scene: Scene, candidates: str, *, lock: bool = F
             protected.add(step.source, statement.has_related(step))
         else:
             protected.add(step.source, statement.has_related(step, scene.still_kept(step)))
+        if step.edge.action == "set_null":
+            referenced = in_scope("t", step.source, step.edge.parent.scope)
+            protected.add(step.source, all_of(referenced, step.edge.is_fallback))
 
     judged = statement.add(
         "judged",

@@ -160,6 +160,33 @@ BEGIN
 END
 $$;
 
+-- The columns that a SET NULL or SET DEFAULT key writes. One partition can require what its parent does not.
+CREATE OR REPLACE FUNCTION retention._unset_facts(child oid, numbers smallint[])
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE member (oid) AS (
+            SELECT child
+            UNION
+            SELECT i.inhrelid FROM member AS m JOIN pg_inherits AS i ON i.inhparent = m.oid
+            WHERE (SELECT c.relkind = 'p' FROM pg_class AS c WHERE c.oid = m.oid)
+        )
+        SELECT jsonb_agg(jsonb_build_object(
+            'name', a.attname,
+            'required', (
+                SELECT bool_or((
+                    SELECT x.attnotnull FROM pg_attribute AS x WHERE x.attrelid = m.oid AND x.attname = a.attname))
+                FROM member AS m),
+            'default', coalesce(
+                (SELECT pg_get_expr(d.adbin, 0) FROM pg_attrdef AS d WHERE d.adrelid = child AND d.adnum = a.attnum),
+                (SELECT pg_get_expr(y.typdefaultbin, 0) FROM pg_type AS y WHERE y.oid = a.atttypid))
+        ) ORDER BY a.attnum)
+        FROM pg_attribute AS a WHERE a.attrelid = child AND a.attnum = ANY (numbers));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._key_facts(tables oid[])
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
@@ -172,7 +199,8 @@ BEGIN
             'name', k.conname, 'parent', k.confrelid::bigint, 'child', k.conrelid::bigint, 'on_delete', k.confdeltype,
             'parent_columns', retention._column_names(k.confrelid, k.confkey),
             'child_columns', retention._column_names(k.conrelid, k.conkey),
-            'unset_columns', retention._column_names(k.conrelid, k.confdelsetcols),
+            'unset', CASE WHEN k.confdeltype IN ('n', 'd')
+                THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
             'operators', ARRAY(
                 SELECT (SELECT CASE WHEN o.oprnamespace = 'pg_catalog'::regnamespace THEN o.oprname::text
                                ELSE format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) END

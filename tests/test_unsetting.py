@@ -1,0 +1,72 @@
+"""SET NULL and SET DEFAULT keys that could not be carried out, or would do harm."""
+
+import pytest
+from outcomes import ago, ids, own_row, purge_as_planned
+
+
+@pytest.fixture
+def users(db):
+    db.execute(f"""CREATE TABLE users (id int PRIMARY KEY, at timestamptz DEFAULT {ago(40)});
+        INSERT INTO users VALUES (-1), (1), (2)""")
+    db.select("set_delete_policy", "users", "users", clock="at", keep="30 days")
+    return db
+
+
+@pytest.mark.parametrize(
+    "posts",
+    [
+        "CREATE TABLE posts (author int NOT NULL REFERENCES users ON DELETE SET DEFAULT)",
+        """CREATE DOMAIN required AS int NOT NULL;
+        CREATE TABLE posts (author required REFERENCES users ON DELETE SET DEFAULT)""",
+        """CREATE TABLE posts (author int REFERENCES users ON DELETE SET NULL, k int)
+            PARTITION BY LIST (k);
+        CREATE TABLE some_posts PARTITION OF posts (author NOT NULL) DEFAULT""",
+        """CREATE TABLE posts (author int REFERENCES users ON DELETE SET NULL)
+            PARTITION BY HASH (author);
+        CREATE TABLE all_posts PARTITION OF posts (author NOT NULL)
+            FOR VALUES WITH (MODULUS 1, REMAINDER 0)""",
+    ],
+)
+def test_a_child_that_cannot_be_unset_protects_its_parent(users, posts):
+    users.execute(f"{posts}; INSERT INTO posts VALUES (1)")
+    assert own_row(users, "users").protected == 1
+    purge_as_planned(users)
+    assert ids(users, "users") == [1]
+
+
+@pytest.mark.parametrize(
+    "column", ["int NOT NULL DEFAULT -1", "bigint DEFAULT '-1'", "int DEFAULT -1::bigint", "ghost"]
+)
+def test_the_row_that_a_key_falls_back_on_stays(users, column):
+    users.execute(f"""CREATE DOMAIN ghost AS int NOT NULL DEFAULT -1;
+        CREATE TABLE posts (author {column} REFERENCES users ON DELETE SET DEFAULT);
+        INSERT INTO posts VALUES (1)""")
+    assert purge_as_planned(users)["users", "public.posts", "set_null"] == 1
+    assert ids(users, "users") == ids(users, "posts", "author") == [-1]
+
+
+def test_a_default_that_is_no_constant_is_not_run_to_find_that_row(users):
+    users.execute("""CREATE SEQUENCE calls;
+        CREATE TABLE posts (author int DEFAULT nextval('calls')
+            REFERENCES users ON DELETE SET DEFAULT)""")
+    assert own_row(users, "users").affected == 3
+    assert not users.value("SELECT is_called FROM calls")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"clock": "at", "group_by": "author"},
+        {"clock": "at", "only_if": "author IS NOT NULL"},
+        {"clock": "(SELECT u.at FROM users AS u WHERE u.id = t.author)"},
+    ],
+)
+def test_a_child_is_not_unset_out_of_its_own_policy(users, rule):
+    users.execute(f"""CREATE TABLE posts (author int REFERENCES users ON DELETE SET NULL,
+            at timestamptz DEFAULT {ago(40)});
+        INSERT INTO posts VALUES (1), (1)""")
+    users.select("set_delete_policy", "posts", "posts", keep="30 days", **rule)
+    purge_as_planned(users)
+    assert (ids(users, "users"), ids(users, "posts", "author")) == ([1], [])
+    purge_as_planned(users)
+    assert ids(users, "users") == []
