@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .policies import UNWRITTEN_SINCE_PLAN
 from .rowsets import GIVEN, IDENTITY, Statement, fetched
 from .scene import Scene
 from .sql import TRUE, all_of, columns, identifier, is_true, not_true, operator
@@ -9,13 +10,6 @@ from .verdicts import in_groups_of
 
 RANK = '"#rank"'
 EXPIRED = '"#expired"'
-
-# A visible row was written after the plan if its xmin lies between the plan's horizon and now. The
-# upper limit keeps frozen rows from before a wraparound out of it.
-_WRITTEN_SINCE_PLAN = (
-    "age(t.xmin) <= (SELECT age(($1 ->> 'horizon')::xid8::xid))"
-    " AND age(t.xmin) > (SELECT age(pg_snapshot_xmax(pg_current_snapshot())::xid))"
-)
 
 
 def new_statement(scene: Scene, *, without_given: bool = False) -> Statement:
@@ -125,8 +119,7 @@ def _whole_groups(statement: Statement, scene: Scene, narrowed: str) -> str:
             f"pg_catalog.unnest(pg_catalog.array_agg({c})) AS {c}" for c in map(identifier, names)
         )
         keys = f"SELECT {', '.join(lists)} FROM (SELECT DISTINCT * FROM ({keys}) AS s) AS s"
-    # With no horizon in $1, the test for late writes is NULL and keeps nothing.
-    may_go = all_of(is_true(expired(scene)), not_true(_WRITTEN_SINCE_PLAN))
+    may_go = all_of(is_true(expired(scene)), UNWRITTEN_SINCE_PLAN)
     members = statement.add(
         "member", statement.select(table, in_groups(scene, keys), also=[f"{may_go} AS {EXPIRED}"])
     )

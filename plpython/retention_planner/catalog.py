@@ -114,6 +114,9 @@ class Catalog:
         tables = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
         return frozenset().union(*(table.family for table in tables if table))
 
+    def has_all_rows(self, scope: frozenset[int], of: frozenset[int]) -> bool:
+        return all(self.tables[oid].kind == "p" for oid in of - scope)
+
     def subjects_of(self, table: Table) -> list[Subject]:
         found = [s for s in self.subjects if self.scope(s.table) & table.family]
         for subject in found:

@@ -10,7 +10,14 @@ from .catalog import Binding, Json, Table
 from .clocks import Clock, timestamp
 from .expressions import Expression
 from .periods import MAX_YEARS, parse_period
-from .sql import FALSE, TRUE, all_of, any_of, identifier
+from .sql import FALSE, TRUE, all_of, any_of, identifier, not_true
+
+# A visible row was written after the plan if its xmin lies between the plan's horizon and now. The
+# upper limit keeps frozen rows from before a wraparound out of it. With no horizon in $1, none was.
+UNWRITTEN_SINCE_PLAN = not_true(
+    "age(t.xmin) <= (SELECT age(($1 ->> 'horizon')::xid8::xid))"
+    " AND age(t.xmin) > (SELECT age(pg_snapshot_xmax(pg_current_snapshot())::xid))"
+)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from .catalog import Catalog, Json, Subject, Table
 from .errors import NOT_PERMITTED, NOT_SUPPORTED, TOO_LARGE, Refusal
 from .expressions import Expression
 from .graph import Graph, Step, in_scope, reachable
-from .policies import Policy
+from .policies import UNWRITTEN_SINCE_PLAN, Policy
 from .sql import FALSE, all_of, any_of, is_true, not_true, operator
 
 # Real schemas stay under ten; each level is another join in every batch.
@@ -181,8 +181,7 @@ class Scene(Surroundings):
 
     def _may_go_with_parent(self, policy: Policy, step: Step) -> str:
         # Ranks, and groups that could span parents, are judged by their own policy alone.
-        spans = policy.group_by and not set(step.edge.child.columns) <= set(policy.group_by)
-        if policy.keep_newest or spans:
+        if policy.keep_newest or (policy.group_by and not self._takes_whole_groups(policy, step)):
             return FALSE
         # Once unset, the child might never count as expired again.
         read = {*policy.group_by, *(c for e in policy.expressions for c in e.columns)}
@@ -195,7 +194,14 @@ class Scene(Surroundings):
         for expression in policy.expressions:
             self.sql(expression, policy.author)
         keyed = (f"{step.target.column(c).expression.sql} IS NOT NULL" for c in policy.group_by)
-        return all_of(policy.expired(step.target), *keyed)
+        unwritten = UNWRITTEN_SINCE_PLAN if policy.group_by else None
+        return all_of(policy.expired(step.target), *keyed, unwritten)
+
+    def _takes_whole_groups(self, policy: Policy, step: Step) -> bool:
+        child = step.edge.child
+        return set(child.columns) <= set(policy.group_by) and self.catalog.has_all_rows(
+            child.scope, self.catalog.scope(policy.table)
+        )
 
     def _follow_removals(self) -> list[Step]:
         steps, depths, queue = [], {self.table: 0}, [self.table]
