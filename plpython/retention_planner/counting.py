@@ -7,6 +7,7 @@ from typing import Any
 from .candidates import candidates, everything, new_statement
 from .catalog import Json
 from .effects import Effect, in_own_turn, own_action, set_to_null
+from .estimates import depends_on_batches, sharing_rows, subqueries
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
 from .sql import FALSE, TRUE, identifier, literal, not_true
@@ -98,24 +99,9 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
     ]
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
-        "estimate": _depends_on_batches(scene),
+        "estimate": depends_on_batches(scene),
+        "changes": {str(t.oid): sharing_rows(scene, t) for t in scene.changed_tables},
         "judged": sorted({table.root, *(step.target.root for step in scene.steps)}),
-        "reads": sorted({name for e in policy.expressions for name in e.reads}),
+        "reads": sorted({name for e in subqueries(scene) for name in e.reads}),
         **scene.needs(),
     }
-
-
-def _depends_on_batches(scene: Scene) -> str | None:
-    """Why one batch could change what a later batch of the same policy finds."""
-    removed = {oid for table in scene.removed_from for oid in table.family}
-    for step in scene.steps_that("protect"):
-        if removed & step.target.family:
-            return f"rows of {step.target.name} that go may free others in the same run"
-    nulled = [step.target for step in scene.steps_that("set_null")]
-    for table in nulled:
-        if nulled.count(table) > 1 or removed & table.family:
-            return f"a row of {table.name} may be changed by more than one batch"
-    reads = {name for expression in scene.policy.expressions for name in expression.reads}
-    if scene.declared_table.name in reads:
-        return "its expressions read other rows of the table that it changes"
-    return None

@@ -148,6 +148,10 @@ def columns_of(sql: str, alias: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_name(tokens[index + 2]) for index in _references(tokens, alias)))
 
 
+def names_in(sql: str) -> set[str]:
+    return {_name(token) for kind, token in _tokens(sql) if kind in ("word", "quoted")}
+
+
 def with_aliases(sql: str, aliases: Mapping[str, str]) -> str:
     tokens = [token for _, token in _tokens(sql)]
     renamed = {index: new for old, new in aliases.items() for index in _references(tokens, old)}

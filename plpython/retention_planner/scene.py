@@ -30,11 +30,13 @@ class Surroundings:
         self._owners: dict[Table, list[Step]] = {}
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
+        self.expressions_used: list[Expression] = []
 
     def sql(self, expression: Expression, author: str) -> str:
         if not expression.column:
             self._authors[author] = None
         self.has_read_unlocked_rows |= bool(expression.reads)
+        self.expressions_used.append(expression)
         return expression.sql
 
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:

@@ -2,7 +2,8 @@
 CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, terms jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
-    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[]
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[],
+    OUT changes jsonb
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -18,7 +19,9 @@ BEGIN
     SELECT array_agg(c) INTO counts FROM retention._query(
         NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', terms), rels, tids) AS c;
-    estimate := query ->> 'estimate';
+    -- A policy that finds nothing to do cannot get in its own way.
+    estimate := (SELECT query ->> 'estimate' FROM unnest(counts) AS c WHERE c.affected > 0 LIMIT 1);
+    changes := query -> 'changes';
     judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
 END
@@ -64,6 +67,8 @@ DECLARE
     planned record;
     paused text;
     after text;
+    doubt text;
+    marks jsonb;
     -- Rows that earlier policies remove, which later ones leave out of their counts.
     gone_rels oid[];
     gone_tids tid[];
@@ -110,18 +115,20 @@ BEGIN
             (SELECT min(unforeseen ->> j.rel::text) FROM unnest(planned.judged) AS j (rel)),
             (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text)
                 FROM unnest(planned.reads) AS r (name)));
+        doubt := coalesce(planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire');
         FOREACH counted IN ARRAY planned.counts LOOP
             RETURN NEXT retention._plan_row(turn.policy, terms, counted,
-                concat_ws('; ', paused, 'estimate: ' || coalesce(
-                planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire')));
-            CONTINUE WHEN counted.affected = 0;
-            changed_by[retention._root(counted.target_oid)::text] := to_jsonb(turn.policy);
+                concat_ws('; ', paused, 'estimate: ' || doubt));
+            CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
+            marks := (SELECT jsonb_object_agg(c.root, turn.policy)
+                FROM jsonb_array_elements_text(planned.changes -> counted.target_oid::text) AS c (root));
+            changed_by := changed_by || marks;
             IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < 5e6 THEN
                 gone_rels := gone_rels || counted.rels;
                 gone_tids := gone_tids || counted.tids;
-            ELSE
-                unforeseen[retention._root(counted.target_oid)::text] := to_jsonb(turn.policy);
+                CONTINUE WHEN doubt IS NULL;
             END IF;
+            unforeseen := unforeseen || marks;
         END LOOP;
     END LOOP;
 END

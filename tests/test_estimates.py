@@ -1,0 +1,94 @@
+"""The plan calls a count an estimate wherever the purge could differ, and seldom elsewhere."""
+
+import pytest
+from outcomes import ago, own_row, purge_as_planned
+
+OLD = f"at timestamptz DEFAULT {ago(40)}"
+CHAIN = f"""CREATE TABLE a (id int PRIMARY KEY, up int REFERENCES a {{}}, {OLD},
+        body text DEFAULT '');
+    INSERT INTO a VALUES (3, 2), (2, 1), (1, NULL), (4, NULL)"""
+
+
+def declare(db, name, target, **more):
+    db.select("set_delete_policy", name, target, **{"clock": "at", "keep": "30 days", **more})
+
+
+def assert_was_an_estimate(db, policy):
+    """It must say so, and here it really is one."""
+    note, planned = own_row(db, policy).note, db.planned()
+    db.purge(batch_size=1)
+    assert {key[0] for key, _ in planned.items() ^ db.audited().items()} >= {policy}
+    assert (note or "").startswith("estimate: ")
+
+
+def test_what_follows_an_estimate_is_one_too(db):
+    db.execute(CHAIN.format(""))
+    declare(db, "delete", "a")
+    db.select("set_clear_policy", "clear", "a", clock="at", keep="30 days", columns=["body"])
+    assert_was_an_estimate(db, "clear")
+
+
+def test_groups_that_refer_to_each_other(db):
+    db.execute(CHAIN.format("ON DELETE CASCADE"))
+    declare(db, "p", "a", group_by="id")
+    assert_was_an_estimate(db, "p")
+
+
+def test_a_partition_whose_rows_cascade_into_its_own_table(db):
+    db.execute(f"""CREATE TABLE a (id int PRIMARY KEY, up int REFERENCES a ON DELETE CASCADE, {OLD})
+            PARTITION BY LIST (id);
+        CREATE TABLE a_1 PARTITION OF a DEFAULT; INSERT INTO a VALUES (1, NULL), (2, 1)""")
+    declare(db, "p", "a_1")
+    assert_was_an_estimate(db, "p")
+
+
+def test_a_policy_on_a_table_and_one_on_its_heir(db):
+    db.execute(f"""CREATE TABLE a ({OLD},
+        body text DEFAULT '');
+        CREATE TABLE heir () INHERITS (a); INSERT INTO heir DEFAULT VALUES""")
+    for name, target in (("first", "heir"), ("second", "a")):
+        db.select("set_clear_policy", name, target, clock="at", keep="30 days", columns=["body"])
+    assert_was_an_estimate(db, "second")
+
+
+def test_unsetting_a_column_that_protects_another_parent(db):
+    db.execute(f"""CREATE TABLE a (id int PRIMARY KEY, code int UNIQUE, {OLD});
+        CREATE TABLE b (a int REFERENCES a ON DELETE SET NULL REFERENCES a (code));
+        INSERT INTO a VALUES (1, 2), (2, 1); INSERT INTO b VALUES (1)""")
+    declare(db, "p", "a")
+    assert_was_an_estimate(db, "p")
+
+
+@pytest.fixture
+def family(db):
+    db.execute(f"""CREATE TABLE a (id int PRIMARY KEY, {OLD});
+        CREATE TABLE b (a int REFERENCES a ON DELETE CASCADE, friend int, {OLD});
+        INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (1, 2)""")
+    return db
+
+
+def test_a_filter_on_children_of_other_parents(family):
+    declare(family, "p", "a", only_if="NOT EXISTS (SELECT FROM b WHERE b.friend = t.id)")
+    assert own_row(family, "p").note.startswith("estimate: ")
+
+
+def test_a_child_whose_policy_reads_what_an_earlier_one_removes(family):
+    family.execute(f"CREATE TABLE pins (a int, {OLD}); INSERT INTO pins VALUES (1)")
+    declare(family, "1", "pins")
+    declare(family, "2", "a")
+    declare(family, "3", "b", only_if="NOT EXISTS (SELECT FROM pins WHERE pins.a = t.a)")
+    assert_was_an_estimate(family, "2")
+
+
+def test_reading_along_the_key_that_cascades_is_exact(family):
+    declare(family, "p", "a", clock="(SELECT max(b.at) FROM b WHERE b.a = t.id)")
+    family.select("set_subject", "b", "user", "(SELECT a.id FROM a WHERE a.id = t.a)")
+    family.hold("user", 2)
+    assert {row.note for row in family.plan()} == {None}
+    purge_as_planned(family, batch_size=1)
+
+
+def test_a_policy_with_nothing_to_do_is_exact(db):
+    db.execute(CHAIN.format(""))
+    declare(db, "p", "a", keep="1 year")
+    assert own_row(db, "p").note is None
