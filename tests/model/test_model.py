@@ -1,0 +1,178 @@
+"""Purges random schemas, and checks every batch, its audit and the plan against the reference.
+
+MODEL_CASES sets the number of cases, and MODEL_SEED chooses other ones.
+"""
+
+import os
+from collections import Counter
+from typing import NamedTuple
+
+import pytest
+from cases import draw_case
+from hypothesis import HealthCheck, event, given, note, seed, settings
+from hypothesis import strategies as st
+from reference import Judge, Policy
+from scripts import SCHEMA, set_up
+
+CASES = int(os.environ.get("MODEL_CASES", 60))
+SEED = int(os.environ.get("MODEL_SEED", 0))
+
+# The rows as each batch left them. A trigger on the tables themselves could change what is planned.
+WITNESS = f"""
+CREATE TABLE batches (step serial, xid xid8, audit_id uuid, state jsonb);
+CREATE FUNCTION current_state() RETURNS jsonb LANGUAGE plpgsql AS $$ BEGIN
+    RETURN (SELECT coalesce(jsonb_object_agg(n, columns), '{{}}') FROM {SCHEMA}.all_rows);
+END $$;
+CREATE FUNCTION witness() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.batches
+    VALUES (DEFAULT, pg_current_xact_id(), new.audit_id, public.current_state());
+    RETURN NULL;
+END $$;
+CREATE TRIGGER witness AFTER INSERT ON retention._audit FOR EACH ROW EXECUTE FUNCTION witness();
+SET jit = off
+"""
+RESET = f"""
+SET LOCAL session_replication_role = replica;
+DELETE FROM retention._policy; DELETE FROM retention._policy_state; DELETE FROM retention._history;
+DELETE FROM retention._subject; DELETE FROM retention._link; DELETE FROM retention._hold;
+DELETE FROM retention._audit; DELETE FROM batches;
+SET LOCAL session_replication_role = origin;
+DROP SCHEMA IF EXISTS {SCHEMA} CASCADE
+"""
+
+
+class Batch(NamedTuple):
+    policy: Policy
+    state: dict
+    audit: list
+
+
+def table_of(case, target):
+    """The table that a printed name means, or is a part of."""
+    name = target.removeprefix(f"{SCHEMA}.").strip('"').replace('""', '"')
+    return name if name in case.tables else name[:-2]
+
+
+def read_state(case, stored):
+    state = {int(n): case.state[int(n)] | columns for n, columns in stored.items()}
+    return {n: row | {"written": row != case.state[n]} for n, row in state.items()}
+
+
+def read_batches(db, case):
+    policies = {policy.name: policy for policy in case.rules.policies}
+    batches = {}
+    for row in db.rows("SELECT * FROM batches JOIN retention.audit USING (audit_id) ORDER BY step"):
+        batch = Batch(policies[row.policy], read_state(case, row.state), [])
+        batches.setdefault(row.xid, batch).audit.append(row)
+    return list(batches.values())
+
+
+def changes(policy, before, after):
+    """Each row that differs, and how."""
+    edit = "clear" if policy.clears else "set_null"
+    return {n: edit if n in after else "gone" for n in before if before[n] != after.get(n)}
+
+
+def kind_of(action):
+    return "gone" if action in ("delete", "cascade") else action
+
+
+def check_batch(case, before, batch):
+    """The batch took only rows that were free to go, with all that follows, and audited them."""
+    judge = Judge(case.rules, before)
+    changed = changes(batch.policy, before, batch.state)
+    taken = {n for n in judge.with_verdict(batch.policy, "goes") if n in changed}
+    taken -= {n for n in taken if changed[n] == "set_null"}
+    expected = judge.after(batch.policy, taken)
+    assert changed == changes(batch.policy, before, expected), f"a batch of {batch.policy.name}"
+    assert batch.state == expected
+
+    def subject_of(row):
+        subjects = [s for s in case.rules.subjects if s.target.table == row["table"]]
+        if any(subject.target.part is not None for subject in subjects):
+            return "any"  # Which one comes first depends on the table that the audit names.
+        if subjects and subjects[0].audit and row[subjects[0].column] is not None:
+            return subjects[0].kind, str(row[subjects[0].column])
+        return None
+
+    really = Counter((before[n]["table"], how, subject_of(before[n])) for n, how in changed.items())
+    audited = Counter()
+    for row in batch.audit:
+        key = table_of(case, row.target), kind_of(row.action)
+        subject = row.subject_id and (row.subject_kind, row.subject_id)
+        audited[*key, "any" if (*key, "any") in really else subject] += row.affected
+    assert +audited == really
+
+
+def check_plan(case, policy, before, plan, batches):
+    """Unless it says that it is an estimate, the plan is what the reference and the purge do."""
+    judge = Judge(case.rules, before)
+    planned, audited, totals = Counter(), Counter(), Counter()
+    for row in plan:
+        planned[row.target, row.action] += row.affected
+        totals[table_of(case, row.target), kind_of(row.action)] += row.affected
+    for row in (row for batch in batches for row in batch.audit):
+        audited[row.target, row.action] += row.affected
+    assert +planned == +audited, f"the plan of {policy.name}"
+    after = judge.after(policy, judge.with_verdict(policy, "goes"))
+    expected = changes(policy, before, after)
+    assert +totals == Counter((before[n]["table"], how) for n, how in expected.items())
+    assert after == (batches[-1].state if batches else before)
+    (own,) = [row for row in plan if row.action in ("delete", "clear")]
+    kept = [len(judge.with_verdict(policy, verdict)) for verdict in ("held", "protected")]
+    assert [own.held, own.protected] == kept, f"what {policy.name} keeps"
+    assert own.no_clock == len(judge.without_clock(policy)), f"no clock in {policy.name}"
+
+
+def check_case(db, case):
+    """Return what the case turned out to exercise."""
+    db.execute(RESET)
+    db.execute(";\n".join(set_up(case)))
+    plan = db.plan()
+    assert all(row.affected is not None for row in plan), [row.note for row in plan]
+    db.purge(batch_size=case.batch_size)
+    batches = read_batches(db, case)
+
+    order = list(dict.fromkeys(row.policy for row in plan))
+    policies = sorted(case.rules.policies, key=lambda policy: order.index(policy.name))
+    assert policies == sorted(policies, key=lambda policy: bool(policy.clears))
+    assert batches == sorted(batches, key=lambda batch: order.index(batch.policy.name))
+    state, seen = case.state, set()
+    for policy in policies:
+        start, own = state, [batch for batch in batches if batch.policy is policy]
+        for batch in own:
+            check_batch(case, state, batch)
+            state = batch.state
+        free = [Judge(case.rules, s).with_verdict(policy, "goes") for s in (start, state)]
+        # A row that the policy itself has edited may have moved behind its cursor.
+        missed = {n for n in free[0] & free[1] if start[n] == state[n]}
+        assert not missed, f"{policy.name} left rows that were free all along"
+        rows = [row for row in plan if row.policy == policy.name]
+        if any("estimate" in (row.note or "") for row in rows):
+            seen.add("an estimate")
+        else:
+            check_plan(case, policy, start, rows, own)
+        seen |= {row.action for row in rows if row.affected}
+        seen |= {why for why in ("held", "protected") for row in rows if getattr(row, why)}
+    assert read_state(case, db.value("SELECT current_state()")) == state
+    assert all(state.get(n) == case.state[n] for n in Judge(case.rules, case.state).covered)
+    return seen
+
+
+@pytest.fixture
+def witnessed(db):
+    db.execute(WITNESS)
+    return db
+
+
+def test_random_schemas_are_purged_as_the_reference_says(witnessed):
+    @seed(SEED)
+    @settings(max_examples=CASES, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @given(st.randoms(use_true_random=False).map(draw_case))
+    def check(case):
+        note(";\n".join([*set_up(case), f"-- batch_size => {case.batch_size}"]))
+        witnessed.notices.clear()
+        for feature in check_case(witnessed, case):
+            event(feature)
+
+    check()
