@@ -13,10 +13,13 @@ from .sql import identifier
 MAX_LENGTH = 20_000
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
-# Follows PostgreSQL's own scanner, including an escape string continued on a later line.
+# What joins a string to another on a later line.
+_GAP = r"[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*[\n\r])*"
+# Follows PostgreSQL's own scanner, which never backs up to an earlier end of a string.
 _TOKEN = re.compile(
     rf"""(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
-    |(?P<string>[eE]'(?:[^'\\]|\\.|''|'[ \t\f\v]*[\n\r][ \t\n\r\f\v]*')*'|'[^']*')
+    |(?P<string>(?:[eE]'(?:[^'\\]|\\.|''|'{_GAP}')*|'(?:[^']|''|'{_GAP}')*)'(?!'|{_GAP}'))
+    |(?P<unclosed>[eE]')
     |(?P<quoted>"(?:[^"]|"")*")
     |(?P<dollar>\$(?:{_LETTER}(?:{_LETTER}|[0-9])*)?\$)
     |(?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*)
@@ -84,7 +87,7 @@ def checked(text: str, argument: str) -> str:
 
     kept, depth = [], 0
     for kind, token in _tokens(text):
-        if kind == "comment" or (kind == "other" and token[0] in "'\"$"):
+        if kind in ("comment", "unclosed") or (kind == "other" and token[0] in "'\"$"):
             raise refusal(f"It has an unclosed or stray {token}.")
         if kind == "other":
             depth += {"(": 1, ")": -1}.get(token, 0)
@@ -160,10 +163,13 @@ def with_aliases(sql: str, aliases: Mapping[str, str]) -> str:
 
 def column_names(text: str) -> list[str] | None:
     """Read `a, "B"` as SQL would; None if it is anything but a list of names."""
-    tokens = [(kind, token) for kind, token in _tokens(text[:MAX_LENGTH]) if kind != "space"]
+    if len(text) > MAX_LENGTH:
+        return None
+    tokens = [(kind, token) for kind, token in _tokens(text) if kind != "space"]
     names, commas = tokens[::2], tokens[1::2]
     if len(names) == len(commas) or any(token != "," for _, token in commas):
         return None
     if any(kind not in ("word", "quoted") for kind, _ in names):
         return None
-    return [_name(token) if kind == "quoted" else token.lower() for kind, token in names]
+    # PostgreSQL folds only ASCII letters, and so does bytes.lower().
+    return [_name(t) if kind == "quoted" else t.encode().lower().decode() for kind, t in names]

@@ -38,7 +38,7 @@ _ISO = re.compile(
     rf"(?:t(?:(?P<h>{_NUMBER})h)?(?:(?P<min>{_NUMBER})m)?(?:(?P<s>{_NUMBER})s)?)?"
 )
 # How PostgreSQL prints the time part of an interval.
-_CLOCK_TIME = re.compile(rf"\b([0-9]+):([0-5][0-9]):({_NUMBER})$")
+_CLOCK_TIME = re.compile(rf"(?<![^ ])([0-9]+):([0-5][0-9]):({_NUMBER})$")
 _EXAMPLE = 'Write a number and a unit, such as "90 days", "24 hours" or "1 year".'
 
 
