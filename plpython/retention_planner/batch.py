@@ -126,6 +126,7 @@ def statements(
 ) -> dict[str, Any]:
     """Up to four statements, each with a snapshot newer than the last one's locks."""
     policy, table = scene.policy, scene.table
+    scene.runs_user_code |= scene.changes_run_user_code
     narrowed = window.condition
     if progress.skipped_groups:
         skipped = ", ".join(map(literal, progress.skipped_groups))

@@ -42,6 +42,7 @@ class Table:
     rules: tuple[str, ...]
     # Whether a BEFORE DELETE trigger could keep a row.
     can_veto: bool
+    has_triggers: bool
     # The top of its partition tree, or itself.
     root: int
     # Itself and every table whose rows a scan of it returns.
@@ -152,6 +153,7 @@ def tables_of(facts: list[Json]) -> dict[int, Table]:
             primary_key=tuple(by_oid[fact["root"]]["primary_key"]),
             rules=tuple(fact["rules"]),
             can_veto=any(by_oid[member]["can_veto"] for member in members),
+            has_triggers=any(by_oid[member]["has_triggers"] for member in members),
             root=fact["root"],
             family=members,
         )

@@ -54,7 +54,8 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
     policy, table = scene.policy, scene.table
     statement = new_statement(scene, without_given=after_others)
     sizes = [
-        f"coalesce(pg_column_size(t.{identifier(c)}), 0)" for c in (*policy.columns, *policy.set_to)
+        f"coalesce(pg_catalog.pg_column_size(t.{identifier(c)}), 0)"
+        for c in (*policy.columns, *policy.set_to)
     ]
     also = (f"{' + '.join(sizes)} AS {_BYTES}",) if sizes else ()
     verdict = judge(statement, scene, candidates(statement, scene, everything(scene), also))

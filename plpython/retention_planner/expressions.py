@@ -44,6 +44,8 @@ class Expression:
     columns: Mapping[str, str] = field(default_factory=dict)
     # Tables that its subqueries read.
     reads: tuple[str, ...] = ()
+    # Whether it uses a function, an operator or a view that is not built in.
+    calls: bool = False
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Expression:

@@ -85,4 +85,4 @@ def lock_related(scene: Scene) -> str:
 def signature(verdict: Verdict) -> str:
     """Equal in two statements only if the second relies on no row that the first did not lock."""
     rows = " UNION ALL ".join(f"SELECT ctid FROM {name}" for name in verdict.relied_on)
-    return f"(SELECT coalesce(sum(hashtidextended(ctid, 0)), 0) FROM ({rows}) AS t)"
+    return f"(SELECT coalesce(sum(pg_catalog.hashtidextended(ctid, 0)), 0) FROM ({rows}) AS t)"

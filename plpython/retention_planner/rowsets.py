@@ -34,7 +34,7 @@ def among(
     # The filter is always true, but PostgreSQL expects little to pass it, and so hashes the set
     # whatever its size. Left to choose, it may compare every row with every other.
     partners = f"SELECT {columns('s', theirs or names)} FROM {rows} AS s"
-    partners += f" WHERE {all_of(where, 'num_nulls(s.ctid) = 0')}"
+    partners += f" WHERE {all_of(where, 'pg_catalog.num_nulls(s.ctid) = 0')}"
     known = [f"{columns('t', [name])} IS NOT NULL" for name in names if name not in IDENTITY]
     return all_of(*known, f"(({columns('t', names)}) {equals} ANY ({partners})) IS TRUE")
 

@@ -31,18 +31,22 @@ class Surroundings:
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
+        # A function or a trigger, whose body may rely on the author's search path.
+        self.runs_user_code = False
 
     def sql(self, expression: Expression, author: str) -> str:
         if not expression.column:
             self._authors[author] = None
         self.has_read_unlocked_rows |= bool(expression.reads)
         self.expressions_used.append(expression)
+        self.runs_user_code |= expression.calls
         return expression.sql
 
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:
         if step.edge.author:
             self._authors[step.edge.author] = None
         self.has_read_unlocked_rows |= not step.edge.is_key
+        self.runs_user_code |= not step.edge.is_key
         return step.on(source, target)
 
     def subject_id(self, subject: Subject, table: Table) -> Expression:
@@ -112,10 +116,12 @@ class Surroundings:
     def needs(self) -> dict[str, Any]:
         """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
         rights = self.catalog.rights
+        # Whoever can create in a schema on the path could overload a function that we call.
+        path = self._search_path if self.runs_user_code else "pg_catalog, pg_temp"
         for role in self._authors:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
                 return {
-                    "context": {"role": role, "search_path": self._search_path},
+                    "context": {"role": role, "search_path": path},
                     "held": [{"kind": kind, "type": type_} for kind, type_ in self._held_slots],
                 }
         raise Refusal(
@@ -137,6 +143,7 @@ class Scene(Surroundings):
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
         self.can_lock: bool = facts["policy"]["can_lock"]
         policy.check_fits(self.table)
+        self.runs_user_code |= any(expression.calls for expression in policy.expressions)
         self.steps = [] if policy.type == "clear" else self._follow_removals()
         for table in self.removed_from:
             self._check_changeable(table, "UPDATE" if policy.type == "clear" else "DELETE")
@@ -156,6 +163,12 @@ class Scene(Surroundings):
     def changed_tables(self) -> list[Table]:
         nulled = [step.target for step in self.steps_that("set_null")]
         return list(dict.fromkeys(self.removed_from + nulled))
+
+    @property
+    def changes_run_user_code(self) -> bool:
+        """An UPDATE also runs checks, index expressions and generated columns."""
+        updates = self.policy.type == "clear" or bool(self.steps_that("set_null"))
+        return updates or any(table.has_triggers for table in self.removed_from)
 
     def name_of(self, table: Table) -> str:
         return self.declared_table.name if table is self.table else table.name

@@ -113,7 +113,7 @@ def search(scene: Scene, progress: Progress, batch_size: int | None, layout: Jso
     else:
         return None
     return (
-        f"SELECT jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
+        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
         f"SELECT {key} AS value FROM {scene.table.name} AS t WHERE {visited}"
         f" ORDER BY 1 OFFSET {progress.rows(batch_size)} LIMIT 1) AS s"
     )

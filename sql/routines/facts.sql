@@ -133,6 +133,8 @@ BEGIN
             -- ROW, BEFORE and DELETE are bits 1, 2 and 8.
             'can_veto', c.relhastriggers AND (
                 SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND g.tgtype & 11 = 11),
+            'has_triggers', c.relhastriggers AND (
+                SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND NOT g.tgisinternal),
             'primary_key', CASE WHEN NOT c.relispartition THEN coalesce((
                 SELECT retention._column_names(c.oid, k.conkey) FROM pg_constraint AS k
                 WHERE k.conrelid = c.oid AND k.contype = 'p'), '{}') END,

@@ -102,6 +102,11 @@ BEGIN
             'definition', pg_get_viewdef(parsed), 'tables', ARRAY(SELECT DISTINCT rel::text FROM used ORDER BY 1),
             'columns', (SELECT coalesce(jsonb_object_agg(attname, type), '{}') FROM used
                 WHERE rel = target AND attname IS NOT NULL)))
+        || jsonb_build_object('calls', EXISTS (
+            SELECT FROM pg_rewrite AS r JOIN pg_depend AS d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+            WHERE r.ev_class = parsed AND d.refobjid <> parsed AND NOT (
+                d.refclassid = 'pg_class'::regclass
+                AND (SELECT c.relkind IN ('r', 'p') FROM pg_class AS c WHERE c.oid = d.refobjid))))
     INTO compiled;
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);
