@@ -138,6 +138,12 @@ class Scene(Surroundings):
         super().__init__(facts, policy.author, facts["policy"]["search_path"])
         if policy.table.is_stale:
             raise policy.table.refusal(f'Declare policy "{policy.name}" again, or drop it.')
+        if not facts["policy"]["is_operator"]:
+            raise Refusal(
+                f'its author, role "{policy.author}", is no longer an operator',
+                hint=f'Declare policy "{policy.name}" again as an operator.',
+                sqlstate=NOT_PERMITTED,
+            )
         self.declared_table = self.catalog.tables[policy.table.oid or 0]
         # The table to scan: the policy's own, or one of its partitions.
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]

@@ -310,11 +310,13 @@ LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     target constant oid := to_regclass(policy.target);
+    author constant oid := to_regrole(quote_ident(policy.author));
 BEGIN
     RETURN retention._surroundings(target, terms, retention._unrelated_partition(target, relation)) || jsonb_build_object(
         'relation', relation::bigint,
         'policy', retention._policy_facts(policy, terms, retention._oids_are_ours()) || jsonb_build_object(
-            'can_lock', has_any_column_privilege(to_regrole(quote_ident(policy.author)), target, 'UPDATE') IS TRUE));
+            'is_operator', has_type_privilege(author, 'retention._level_operator'::regtype, 'USAGE') IS TRUE,
+            'can_lock', has_any_column_privilege(author, target, 'UPDATE') IS TRUE));
 END
 $$;
 
