@@ -19,6 +19,11 @@ WITH operation AS MATERIALIZED (SELECT nextval('tick') AS id FROM generate_serie
 INSERT INTO events (operation) SELECT id FROM operation, generate_series(1, 3);
 INSERT INTO versions SELECT FROM generate_series(1, 10)
 """
+_APPEND = """
+INSERT INTO events (operation, user_id, created_at)
+SELECT DISTINCT operation, 10, now() - interval '1 year'
+FROM (SELECT operation FROM events ORDER BY operation DESC LIMIT 100) AS latest
+"""
 
 
 def _recent(table, condition="true"):
@@ -44,7 +49,7 @@ def _held_child(table):
 
 
 _WRITES = [
-    *(_update(table, "created_at = now()") for table in ("items", "pings", "events")),
+    *(_update(table, "created_at = now()") for table in ("items", "pings", "events", "lines")),
     *(_update(table, "user_id = 0") for table in ("items", "children", "pings", "events")),
     _update("items", "created_at = now()", "body", "body IS NOT NULL"),
     _update("items", "owner_id = 0", condition="owner_id >= 10"),
@@ -52,7 +57,8 @@ _WRITES = [
     _update("versions", "user_id = 0"),
     _held_child("children"),
     _held_child("mentions"),
-    *[f"INSERT INTO events (operation) SELECT operation FROM ({_recent('events')}) AS chosen"] * 3,
+    *[_APPEND] * 3,
+    "SELECT supply_partition()",
     *["SELECT retention.trim_versions('version', some_user()::text)"] * 3,
 ]
 
@@ -142,7 +148,9 @@ class Purger(Actor):
         batch_size = self.random.choice([None, 40, 200])
         max_duration = self.random.choice([None, "1 second"])
         # One at a time, or the faults would seldom let a run get to the later ones.
-        policies = self.random.choice([None, ["item", "body"], ["ping"], ["event"], ["version"]])
+        policies = self.random.choice(
+            [None, ["item", "body"], ["ping"], ["event"], ["version"], ["line"]]
+        )
         db.execute(
             "CALL retention.purge(confirm => true, policies => %s, batch_size => %s,"
             " max_duration => %s)",

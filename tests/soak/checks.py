@@ -2,10 +2,14 @@
 
 import re
 
-_BY_USER = "SELECT target, action, was ->> 'user_id' AS id, count(*) FROM gone GROUP BY 1, 2, 3"
-_BY_SUBJECT = (
-    "SELECT target, action, subject_id, sum(affected) FROM retention.audit GROUP BY 1, 2, 3"
-)
+_BY_USER = """(
+    SELECT target, action, was ->> 'user_id', count(*) FROM gone GROUP BY 1, 2, 3
+    UNION ALL
+    SELECT 'public.lines', 'delete', user_id::text, count(*) FROM supplied_lines AS s
+    WHERE NOT EXISTS (SELECT FROM lines WHERE id = s.id) GROUP BY 3)"""
+_BY_SUBJECT = """
+    SELECT target, replace(action, 'drop_partition', 'delete'), subject_id, sum(affected)
+    FROM retention.audit WHERE affected > 0 GROUP BY 1, 2, 3"""
 
 _VIOLATIONS = {
     "a row that a writer had saved was lost": ("TABLE promised EXCEPT SELECT part, id FROM intact"),
@@ -43,7 +47,10 @@ _VIOLATIONS = {
 }
 
 _COUNTS = {
-    "rows changed": "SELECT count(*) FROM gone",
+    "rows changed": "SELECT sum(affected)::bigint FROM retention.audit",
+    "partitions dropped": (
+        "SELECT count(DISTINCT partition) FROM retention.audit WHERE action = 'drop_partition'"
+    ),
     "rows saved by a writer": "SELECT count(*) FROM promised",
     "audit records": "SELECT count(DISTINCT audit_id) FROM retention.audit",
     "log lines of batches that never committed": "SELECT count(*) FROM retention.verify_audit()",
@@ -64,4 +71,4 @@ def findings(db, cluster):
 
 
 def counts(db):
-    return {name: db.execute(query).fetchone()[0] for name, query in _COUNTS.items()}
+    return {name: db.execute(query).fetchone()[0] or 0 for name, query in _COUNTS.items()}

@@ -34,6 +34,7 @@ CREATE TABLE pings (
 );
 CREATE TABLE events (LIKE pings INCLUDING ALL, operation bigint);
 CREATE TABLE versions (LIKE pings INCLUDING ALL, app integer DEFAULT some_user());
+CREATE TABLE lines (LIKE pings INCLUDING DEFAULTS) PARTITION BY RANGE (created_at);
 CREATE INDEX ON items (created_at);
 CREATE INDEX ON children (item_id);
 CREATE INDEX ON mentions (item_id);
@@ -58,6 +59,8 @@ UNION ALL
 SELECT 'pings', id, user_id FROM pings
 UNION ALL
 SELECT 'events', id, user_id FROM events
+UNION ALL
+SELECT 'lines', id, user_id FROM lines
 UNION ALL
 SELECT 'versions', id, user_id FROM versions;
 -- noqa: enable=all
@@ -87,15 +90,31 @@ CREATE TRIGGER deleted AFTER DELETE ON pings FOR EACH ROW EXECUTE FUNCTION witne
 CREATE TRIGGER deleted AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION witness('delete');
 CREATE TRIGGER deleted AFTER DELETE ON versions FOR EACH ROW EXECUTE FUNCTION witness('delete');
 
+-- A drop fires no trigger, so lines are noted as they come instead.
+CREATE TABLE supplied_lines (LIKE pings);
+CREATE FUNCTION supply_partition() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    number constant bigint := nextval('tick');
+    start constant timestamptz := timestamptz '2000-01-01' + number * interval '1 second';
+BEGIN
+    EXECUTE format('CREATE TABLE lines_%s (LIKE lines INCLUDING DEFAULTS)', number);
+    EXECUTE format('WITH line AS (INSERT INTO lines_%s (created_at) SELECT $1 FROM generate_series(1, 20) RETURNING *)
+        INSERT INTO supplied_lines TABLE line', number) USING start;
+    EXECUTE format('ALTER TABLE lines ATTACH PARTITION lines_%s FOR VALUES FROM (%L) TO (%L)',
+        number, start, start + interval '1 second');
+END
+$$;
+
 CREATE EXTENSION pg_retention CASCADE;
 SELECT retention.configure(actor => 'soak', policy_ref => 'soak');
 SELECT retention.set_subject(target, 'user', 'user_id')
-FROM unnest('{owners, items, children, mentions, pings, events, versions}'::regclass[]) AS target;
+FROM unnest('{owners, items, children, mentions, pings, events, versions, lines}'::regclass[]) AS target;
 SELECT retention.set_delete_policy('item', 'items', clock => 'created_at', keep => '30 days');
 SELECT retention.set_clear_policy('body', 'items', clock => 'created_at', keep => '7 days', columns => '{body}');
 SELECT retention.set_delete_policy('ping', 'pings', clock => 'created_at', keep => '30 days');
 SELECT retention.set_delete_policy('event', 'events', 'created_at', '30 days', group_by => 'operation');
 SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per => 'app', order_by => 'id');
+SELECT retention.set_partition_policy('line', 'lines', keep => '30 days', premake => 1);
 SELECT retention.place_hold('user', '0', reason => 'always', actor => 'soak');
 
 -- Widens the moment between a batch's log line and its commit, so that faults land there too.
