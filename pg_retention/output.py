@@ -10,7 +10,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,9 @@ Rows = Sequence[Mapping[str, Any]]
 # Control characters, line separators, overrides of the writing direction, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _GAP = 2
+_PROSE_WIDTH = 30
+# rich lays out about two thousand rows a second.
+_MOST_ROWS_FITTED = 1000
 _VERDICT_COLUMNS = ("state", "outcome", "severity")
 _COLOURS = {
     verdict: colour
@@ -39,6 +42,10 @@ _COLOURS = {
 def plain(text: str) -> str:
     """Spell out whatever could move the cursor or pass for another line."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def is_interactive() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def say(text: str = "") -> None:
@@ -104,13 +111,18 @@ def done(value: object, as_json: bool, sentence: str) -> None:
 
 
 def show(
-    rows: Rows, as_json: bool, *, empty: str, columns: str | None = None, spare: str = ""
+    rows: Iterable[Mapping[str, Any]],
+    as_json: bool,
+    *,
+    empty: str,
+    columns: str | None = None,
+    spare: str = "",
 ) -> None:
     """Print every column as JSON, or the chosen ones as a table."""
     if as_json:
         json_rows(rows)
-    elif rows:
-        table(rows, columns, spare=spare)
+    elif listed := list(rows):
+        table(listed, columns, spare=spare)
     else:
         say(empty)
 
@@ -118,32 +130,48 @@ def show(
 def table(rows: Rows, columns: str | None = None, *, spare: str = "") -> None:
     """Print the columns that hold anything. A narrow terminal loses the `spare` ones, in order."""
     from rich.cells import cell_len
+
+    names = columns.split() if columns else list(rows[0])
+    cells = {name: [cell(name, row[name]) for row in rows] for name in names}
+    widths = {
+        name: max(map(cell_len, [name, *texts])) for name, texts in cells.items() if any(texts)
+    }
+    numeric = {name for name in widths if any(_is_number(row[name]) for row in rows)}
+    if sys.stdout.isatty() and len(rows) <= _MOST_ROWS_FITTED:
+        _print_fitted(cells, widths, numeric, spare.split())
+        return
+
+    def padded(name: str, text: str) -> str:
+        gap = " " * (widths[name] - cell_len(text))
+        return gap + text if name in numeric else text + gap
+
+    # A row stays on one line, for grep.
+    for texts in (widths, *zip(*(cells[name] for name in widths), strict=True)):
+        print((" " * _GAP).join(map(padded, widths, texts)).rstrip())
+    sys.stdout.flush()
+
+
+def _print_fitted(
+    cells: dict[str, list[str]], widths: dict[str, int], numeric: set[str], spare: list[str]
+) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    names = columns.split() if columns else list(rows[0])
-    cells = {name: [cell(name, row[name]) for row in rows] for name in names}
-    cells = {name: texts for name, texts in cells.items() if any(texts)}
-    # In a pipe a row stays on one line, for grep.
-    console = Console() if sys.stdout.isatty() else Console(width=1_000_000)
-    widths = {name: max(map(cell_len, [name, *texts])) for name, texts in cells.items()}
-    for name in spare.split():
-        if _total(widths) > console.width:
+    console = Console()
+    # Prose can wrap, so it need not push other columns out.
+    for name in spare:
+        if _total({n: min(width, _PROSE_WIDTH) for n, width in widths.items()}) > console.width:
             widths.pop(name, None)
-    numeric = {name for name in widths if any(_is_number(row[name]) for row in rows)}
     _narrow(widths, console.width, fixed=numeric)
-
-    grid = Table(box=None, pad_edge=False, header_style="bold underline")
+    grid = Table(box=None, pad_edge=False, header_style="bold")
     for name, width in widths.items():
         side: Any = "right" if name in numeric else "left"
         grid.add_column(Text(name), justify=side, width=width, overflow="fold")
     for texts in zip(*(cells[name] for name in widths), strict=True):
         styled = zip(widths, texts, strict=True)
         grid.add_row(*(Text(text, _style(name, text)) for name, text in styled))
-    with console.capture() as captured:
-        console.print(grid)
-    print(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE), end="", flush=True)
+    console.print(grid)
 
 
 def _total(widths: dict[str, int]) -> int:
@@ -178,6 +206,8 @@ def cell(column: str, value: Any) -> str:
     if _is_number(value) and not column.endswith(("_id", "pid")):
         return size(int(value)) if column.endswith("bytes") else f"{value:,}"
     if isinstance(value, datetime):
+        if value.time() == time.min:
+            return value.date().isoformat()
         return value.isoformat(" ", "seconds").removesuffix(":00" if value.tzinfo else "")
     if isinstance(value, timedelta):
         return duration(value)

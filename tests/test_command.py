@@ -184,6 +184,21 @@ def test_verifying_the_audit_fails_when_it_was_altered(events):
     assert {row["problem"] for row in problems} == {"altered"}
 
 
+def test_inventory_doctor_why_and_coverage_tell_what_the_database_says(events):
+    events.execute("CREATE TABLE forgotten (created_at timestamptz); DROP INDEX events_at_idx")
+    assert "public.events" in run(events, "inventory").out
+    uncovered = run(events, "inventory", "--uncovered", "--json").json
+    assert [(row["target"], row["likely_clock"]) for row in uncovered] == [
+        ("public.forgotten", "created_at")
+    ]
+    assert "\n    CREATE INDEX CONCURRENTLY" in run(events, "doctor").out
+    hold_id = events.hold("user", 7)
+    assert run(events, "why", "events", "t.id % 100 = 77", "--json").json[0]["state"] == "held"
+    assert run(events, "holds", "--coverage", hold_id, "--json").json[0]["covered"] == 10
+    events.execute("ALTER TABLE events DROP COLUMN at")
+    assert "error: " in run(events, "doctor", status=1).out
+
+
 def test_status_fails_for_a_broken_policy_and_still_prints_metrics(events):
     events.execute("CREATE TABLE gone (at timestamptz)")
     events.select("set_delete_policy", 'a "b" \\', "gone", clock="at", keep="1 day")

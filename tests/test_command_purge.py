@@ -77,6 +77,13 @@ def test_a_policy_changed_while_the_question_is_open_stops_the_purge(events):
     assert left(events) == 100
 
 
+def test_a_given_plan_id_is_previewed_and_purged_with_its_own_cutoff(events):
+    plan_id = run(events, "plan", "--json").json[0]["plan_id"]
+    events.execute("INSERT INTO events VALUES (101, 1, now() - interval '720 hours')")
+    assert "70 rows" in run(events, "purge", "--dry-run", "--plan-id", plan_id).out
+    assert "70 rows" in run(events, "purge", "--confirm", "--plan-id", plan_id).out
+
+
 def test_yes_shows_the_plan_and_skips_the_question(events):
     with on_terminal(events, "purge", "--confirm", "--yes") as terminal:
         terminal.wait_for("70 rows committed")

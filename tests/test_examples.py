@@ -1,7 +1,7 @@
 """The two shipped examples, held to what their systems require."""
 
 from collections import Counter
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from command import load_example, run
@@ -167,6 +167,20 @@ def test_the_plan_writes_nothing(operations):
     assert "840 rows" in run(operations, "purge", "--dry-run").out
 
 
+def test_the_plan_lists_each_candidate_operation(operations):
+    candidates = run(operations, "plan", "--subjects", "--journal-days", 198, "--json").json
+    assert sum(row["affected"] for row in candidates) == sum(
+        operations.planned(keep={"journal": "198 days"}).values()
+    )
+    (journal,) = (row for row in candidates if row["policy"] == "journal")
+    newest = operations.value(
+        "SELECT max(recorded_at) FROM journal WHERE operation_id = %s", operation(199)
+    )
+    assert journal["subject_id"] == operation(199)
+    assert datetime.fromisoformat(journal["counts_from"]) == newest
+    assert datetime.fromisoformat(journal["eligible_at"]) == newest + timedelta(days=198)
+
+
 def test_a_confirmed_purge_needs_a_policy_reference_and_an_actor(operations):
     operations.select("configure", reset=["actor", "policy_ref"])
     before = contents(operations)
@@ -178,7 +192,7 @@ def test_a_confirmed_purge_needs_a_policy_reference_and_an_actor(operations):
 
 def test_tasks_that_only_look_change_no_data(operations):
     before = contents(operations)
-    for task in ("plan", "policies", "holds", "audit", "status", "runs", "partitions", "rotate"):
+    for task in ("plan", "policies", "holds", "audit", "status", "runs", "partitions", "doctor"):
         run(operations, task)
     run(operations, "apply", EXAMPLES["operations"].policy_file, "--confirm")
     assert contents(operations) == before

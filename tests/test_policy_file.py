@@ -30,7 +30,7 @@ def apply(events, tmp_path):
     def apply(text, *words, env=None, status=0):
         for name, content in (("retention.toml", text), (".env", env or "")):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        files = (tmp_path / "retention.toml", "--env-file", tmp_path / ".env")
+        files = [tmp_path / "retention.toml", *(["--env-file", tmp_path / ".env"] if env else [])]
         return run(events, "apply", *files, *words, status=status)
 
     return apply
@@ -107,11 +107,25 @@ def test_what_the_file_lacks_is_reported_and_dropped_only_on_request(events, app
     assert sorted(row["object"] for row in missing) == ["link", "policy", "policy", "subject"]
     assert "policy leader" in apply(policy(), "--confirm").out
     apply(policy(), "--drop-missing")
+    assert "is empty" in apply("", "--drop-missing", "--confirm", status=1).err
     assert events.value("SELECT count(*) FROM retention.policies") == 3
     apply(policy() + SUBJECT, "--drop-missing", "--confirm")
     assert events.column("SELECT name FROM retention.policies") == ["events"]
     assert events.rows("SELECT FROM retention.links") == []
     assert events.column("SELECT kind FROM retention.subjects") == ["user"]
+
+
+def test_dropping_what_is_missing_spares_a_subject_that_is_only_spelled_otherwise(events, apply):
+    apply(policy() + SUBJECT.replace('"user_id"', '"t.user_id"'), "--drop-missing", "--confirm")
+    assert events.column("SELECT kind FROM retention.subjects") == ["user"]
+
+
+def test_the_same_file_binds_a_policy_to_a_table_that_was_replaced(events, apply):
+    events.execute(
+        "CREATE TABLE copy AS TABLE events; DROP TABLE events; ALTER TABLE copy RENAME TO events"
+    )
+    assert "bound to its table again" in apply(policy() + SUBJECT, "--confirm").out
+    assert expired(events) == 70
 
 
 def test_counting_gives_up_in_time_since_holds_wait_for_it(events, apply):
@@ -135,6 +149,7 @@ def test_counting_gives_up_in_time_since_holds_wait_for_it(events, apply):
         (policy(None, more="keep = 30"), "has no unit"),
         (policy(None, more="keep = true"), "must be a string"),
         (policy(None, more="keep = 30 days"), "line 5"),
+        (policy().replace("clock = ", "clock =\xa0"), "NO-BREAK SPACE"),
         (policy() + policy(), "twice"),
         (policy(None, more="keep_as_long_as = ['events']"), "circle"),
         (policy().replace("policy.events", "policy"), "[policy.NAME]"),
@@ -218,6 +233,7 @@ def test_a_variable_that_matches_nothing_is_reported(apply):
     assert "RETENTION_EVENT_DAYS matches no" in warning
     assert 'Did you mean "RETENTION_EVENTS_DAYS"' in warning
     assert "OTHER" not in warning
+    assert "sets nothing" in apply(policy(), env="APP_RETENTION_EVENTS_DAYS=60").err
 
 
 @pytest.mark.parametrize(

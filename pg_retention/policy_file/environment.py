@@ -125,7 +125,7 @@ def _read_env_file(path: str, ours: re.Pattern[str]) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     readable = []
-    for binding in parse_stream(io.StringIO(read_text(path), newline=None)):
+    for binding in parse_stream(io.StringIO(read_text(path))):
         text = binding.original.string
         unreadable = binding.error or (binding.key and binding.value is None)
         if not unreadable:

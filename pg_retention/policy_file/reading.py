@@ -1,5 +1,7 @@
 """From a file's text to declarations. The server judges the values; this checks keys and shapes."""
 
+import io
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -26,7 +28,7 @@ def read_text(path: str) -> str:
     if len(content) > MAX_FILE_BYTES:
         raise Failure(f'"{path}" is larger than the limit of {MAX_FILE_BYTES // 1024:,} kB')
     try:
-        return content.decode("utf-8-sig")
+        return io.StringIO(content.decode("utf-8-sig"), newline=None).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Failure(
@@ -39,7 +41,12 @@ def load(path: str) -> Row:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Failure(f'"{path}" is not valid TOML', detail=f"{error}.") from None
+        detail = f"{error}."
+        if place := re.search(r"at line (\d+)", detail):
+            # Escaped, so that a no-break space or a curly quote can be seen for what it is.
+            line = text.split("\n")[int(place[1]) - 1][:200]
+            detail += "\n" + line.encode("ascii", "namereplace").decode()
+        raise Failure(f'"{path}" is not valid TOML', detail=detail) from None
 
 
 def declarations(document: Row, known: Mapping[str, Signature]) -> Declarations:

@@ -18,6 +18,15 @@ if TYPE_CHECKING:
     from pg_retention.policy_file.applying import Change, Preview
 
 COUNT_SECONDS = 5
+# What is told of a new declaration; the rest is in the file.
+_GIST = {
+    "type": "{}",
+    "action": "{}",
+    "keep": "keep {}",
+    "keep_newest": "keep newest {}",
+    "keep_as_long_as": "as long as {}",
+    "expires_at": "at {}",
+}
 
 
 @command(
@@ -44,11 +53,17 @@ def apply(
     from pg_retention.policy_file import applying
 
     document = reading.load(file)
+    if drop_missing and not document:
+        raise Failure(f'"{file}" is empty, so --drop-missing would drop everything')
     with connect(dsn) as server:
         declared = reading.declarations(document, declarations.signatures(server))
         variables = environment.overlay(declared, env_file, env_prefix)
         for name, hint in variables.unmatched.items():
             output.warn(f"{name} matches no policy or setting", hint=hint)
+        if env_file is not None and not variables.used:
+            output.warn(
+                f'"{env_file}" sets nothing', hint=f"Is {env_prefix} the right --env-prefix?"
+            )
         request = Request(declared, approval, drop_missing, variables.enabled)
         preview = applying.preview(server, request, count_seconds)
         unapproved = [change.name for change in preview.changes if change.needs_approval]
@@ -81,14 +96,30 @@ def apply(
 def _show(preview: Preview, variables: environment.Environment) -> None:
     for name, effect in variables.used.items():
         output.say(f"From {name}: {effect}.")
-    if preview.changes:
-        output.table([_as_row(change) for change in preview.changes])
-        output.say()
+    for change in preview.changes:
+        if change.object != "policy":
+            heading = f"{change.change.capitalize()} {change.object} {change.name}"
+            output.say(": ".join(filter(None, (heading, _details(change)))))
+    rows = [
+        {
+            "change": change.change,
+            "policy": change.name,
+            "details": _details(change),
+            "expired_now": change.expired_before,
+            "expired_then": change.expired_after,
+        }
+        for change in preview.changes
+        if change.object == "policy"
+    ]
+    if rows:
+        output.table(rows)
     for kind, name in preview.missing:
         output.say(f"Not in the file, and kept (--drop-missing drops it): {kind} {name}")
+    if preview.changes or preview.missing:
+        output.say()
 
 
-def _as_row(change: Change) -> dict[str, object]:
+def _details(change: Change) -> str:
     old, new = change.before, change.after
     if change.object == "setting":
         details = [f"{_spelled(old)} -> {_spelled(new)}"]
@@ -99,15 +130,10 @@ def _as_row(change: Change) -> dict[str, object]:
             if old.get(key) != new.get(key)
         ] or ["bound to its table again"]
     else:
-        keys = ("type", "action", "keep", "keep_newest", "keep_as_long_as", "expires_at")
-        details = [f"{key}: {_spelled(new[key])}" for key in keys if key in (new or ())]
-    return {
-        "change": change.change,
-        "object": f"{change.object} {change.name}",
-        "details": "; ".join(details + ["needs approval"] * change.needs_approval),
-        "expired_now": change.expired_before,
-        "expired_then": change.expired_after,
-    }
+        details = [
+            form.format(_spelled(new[key])) for key, form in _GIST.items() if key in (new or ())
+        ]
+    return "; ".join(details + ["needs approval"] * change.needs_approval)
 
 
 def _spelled(value: object) -> str:

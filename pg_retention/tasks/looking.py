@@ -104,7 +104,7 @@ def inventory(
             " WHERE NOT %s OR (policies IS NULL AND cascades_from IS NULL)",
             uncovered,
         )
-    output.show(rows, json, empty="No tables.")
+    output.show(rows, json, empty="No tables.", spare="partitions subjects cascades_from rows")
 
 
 @command()
@@ -116,7 +116,13 @@ def partitions(
         rows = server.rows(
             "SELECT * FROM retention.partitions WHERE %s OR policy = ANY (%s)", not policy, policy
         )
-    output.show(rows, json, empty="No partitions are under a policy.")
+    output.show(
+        rows,
+        json,
+        empty="No partitions are under a policy.",
+        columns="policy partition lower_bound upper_bound rows bytes drops_at pinned_by",
+        spare="upper_bound policy bytes",
+    )
 
 
 @command()

@@ -148,8 +148,7 @@ def rotate(
 
 def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bool) -> None:
     server, planned = servers[0], Counter[str]()
-    on_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-    if on_terminal:
+    if output.is_interactive():
         rows = server.select("plan", **scope)
         for row in rows:
             planned[row["policy"]] += row["affected"] or 0
@@ -230,11 +229,13 @@ def _show_subjects(
     periods: dict[str, str] | None,
     as_json: bool,
 ) -> None:
-    if not policies:
-        raise Failure("--subjects needs --policy")
-    rows = [
-        row
-        for name in policies
-        for row in server.select("plan_subjects", name, as_of=as_of, keep=periods)
-    ]
-    output.show(rows, as_json, empty="No candidates.")
+    policies = policies or server.value(
+        "SELECT ARRAY(SELECT name FROM retention.policies ORDER BY 1)"
+    )
+    rows = server.stream(
+        "SELECT s.* FROM unnest(%s::text[]) AS name, retention.plan_subjects(name, %s, %s) AS s",
+        policies,
+        as_of,
+        periods,
+    )
+    output.show(rows, as_json, empty="No candidates.", spare="subject_kind target")

@@ -8,7 +8,7 @@ from invoke.exceptions import Exit
 
 from pg_retention import output, run
 from pg_retention.errors import Failure
-from pg_retention.server import connect
+from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command
 
 
@@ -82,16 +82,16 @@ def maintain(
         raise Failure("--every must be at least 1 second")
     if loop:
         raise Exit(code=_loop(dsn, every, json))
-    result = _tick(dsn, json)
+    with connect(dsn) as server:
+        result = _tick(server, json)
     if not (json or result.runs or result.exit_status):
         output.say("No purge was started.")
     if result.exit_status:
         raise Exit(code=result.exit_status)
 
 
-def _tick(dsn: str | None, as_json: bool) -> run.Result:
-    with connect(dsn) as server:
-        result = run.perform([server], "maintain", {})
+def _tick(server: Server, as_json: bool) -> run.Result:
+    result = run.perform([server], "maintain", {})
     run.report(result, as_json)
     return result
 
@@ -108,7 +108,8 @@ def _loop(dsn: str | None, every: int, as_json: bool) -> int:
         while not stopping:
             next_tick = time.monotonic() + every
             try:
-                result = _tick(dsn, as_json)
+                with connect(dsn) as server:
+                    result = run.Result() if stopping else _tick(server, as_json)
             except Failure as failure:
                 output.error(failure)
                 result = run.Result(failures=[failure])

@@ -44,7 +44,8 @@ def demo(
             cluster.keep()
             output.say("The cluster is still running. To look around, and to remove it:")
             output.say(f"  {cluster.psql_command()}")
-            output.say(f"  pg-retention holds --dsn {shlex.quote(dsn)}")
+            short_dsn = f"host={cluster.root} port=5432 user=postgres dbname=postgres"
+            output.say(f"  pg-retention holds --dsn {shlex.quote(short_dsn)}")
             output.say(f"  {cluster.removal_command()}")
     if not keep:
         output.say("The cluster is gone. With --keep it stays, for a look around in psql.")
@@ -61,9 +62,11 @@ def _tour(context: Context, example: Example, dsn: str) -> None:
     step("Declare the policies.", apply, str(example.policy_file), confirm=True)
     held = (example.kind, example.subject_id)
     step("Put one subject on legal hold.", hold, *held, reason="LIT-7", actor="legal")
-    step("See what has expired, and what the hold keeps.", plan)
-    step("Remove it.", purge, confirm=True, yes=True)
-    step("The audit says whose rows went.", audit, limit=5)
+    # On a terminal, purge shows the plan itself.
+    if not output.is_interactive():
+        step("See what has expired, and what the hold keeps.", plan)
+    step("Remove what has expired and is not held.", purge, confirm=True, yes=True)
+    step("The audit says whose rows went.", audit, kind=example.kind, limit=5)
     step("Nothing of the held subject did.", audit, kind=example.kind, subject=example.subject_id)
     if example.name == "platform":
         step("Old months are gone, except for held rows; the coming ones are ready.", partitions)
