@@ -111,7 +111,8 @@ BEGIN
         IF retention._latest_facts(policy, run.terms, relation) IS DISTINCT FROM facts THEN
             PERFORM retention._abort_batch('RT005');
         END IF;
-        PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes);
+        PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes,
+            retention._partition_name(relation));
     END IF;
     RETURN (
         SELECT jsonb_build_object(
