@@ -329,3 +329,10 @@ def test_a_table_that_pg_partman_set_up_is_adopted_and_rotated(db):
     assert users_left(db, "lines_default") == []
     assert users_left(db, partition_of_month(db, 4)) == [1, 2, 2]
     assert db.value("SELECT count(*) FROM retention.partitions WHERE upper_bound > now()") == 6
+
+
+def test_explain_shows_the_count_that_precedes_a_drop(db):
+    make_lines(db)
+    rotate_lines(db)
+    explained = db.value("SELECT retention.explain_policy('line')")
+    assert "'drop_partition'" in explained and "DELETE FROM" in explained

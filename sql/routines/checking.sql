@@ -99,6 +99,7 @@ AS $$
         E'-- One batch, run as %s. A real batch adds a range to its first condition.\n'
         '-- $1 has its terms, $2 the held ids, $3 and $4 the rows locked by "pick".\n\n%s',
         min(s.context ->> 'role'), string_agg(format(E'-- %s\n%s;', s.step, s.statement), E'\n\n'))
+        || coalesce(retention._explain_drop(retention._named_policy(name)), '')
     FROM retention._sample_statements(retention._named_policy(name), retention._terms() || '{"any_hold": true}') AS s
 $$;
 COMMENT ON FUNCTION retention.explain_policy IS 'The statements that one batch of a policy runs.';

@@ -158,7 +158,8 @@ BEGIN
         is_done := NOT step.deferred AND resume_after IS NULL;
     ELSIF retention._ask('partitions.creation.horizon', jsonb_build_object(
         'table', retention._required_layout(policy), 'now', retention._microseconds(now()))) -> 'running_out' THEN
-        problems := problems || 'partitions are running out, and another transaction holds a lock that creating them needs'::text;
+        problems := array_append(problems,
+            'partitions are running out, and another transaction holds a lock that creating them needs');
     ELSE
         PERFORM retention._warn_creation_deferred(policy);
     END IF;
@@ -176,7 +177,8 @@ BEGIN
     RAISE WARNING USING
         ERRCODE = 'lock_not_available',
         MESSAGE = format('%s: creating partitions was deferred', policy.name),
-        DETAIL = format('Another transaction holds a lock on %s, on its default partition or on a table linked to it.', policy.target),
+        DETAIL = format('Another transaction holds a lock on %s, on its default partition or on a table linked to it.',
+            policy.target),
         HINT = 'The next retention.create_partitions() or retention.maintain() tries again.';
 END
 $$;

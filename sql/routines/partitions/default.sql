@@ -16,10 +16,11 @@ DECLARE
 BEGIN
     -- The first look takes no lock, so rows that cannot move cost the application nothing.
     FOR look IN 1..2 LOOP
-        strays := retention._query(NULL::bigint, context, new_partition #>> '{move,count}', to_jsonb(most + 1::numeric));
+        strays := retention._query(NULL::bigint, context, new_partition #>> '{move,count}',
+            to_jsonb(most + 1::numeric));
         IF strays > 0 THEN
             obstacle := CASE WHEN strays > most
-                THEN format('there are more than %s; call retention.create_partitions(max_moved => ...) at a quiet time', most)
+                THEN format('there are more than %s; call create_partitions(max_moved => ...) at a quiet time', most)
                 ELSE retention._obstacle_to_move(context, parent, new_partition) END;
             IF obstacle IS NOT NULL THEN
                 RETURN format('rows of its period cannot leave %s: %s', parent ->> 'default', obstacle);
@@ -72,7 +73,8 @@ DECLARE
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RETURN 'this transaction is not READ COMMITTED; call retention.create_partitions()';
-    ELSIF retention._has_delete_trigger(tree) OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (tree) AND ev_type = '4') THEN
+    ELSIF retention._has_delete_trigger(tree)
+        OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (tree) AND ev_type = '4') THEN
         RETURN 'a DELETE trigger or rule would fire';
     ELSIF retention._publications_of(source) IS NOT NULL THEN
         RETURN 'subscribers would get the DELETE and not the INSERT';

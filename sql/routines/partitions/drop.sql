@@ -46,98 +46,6 @@ BEGIN
 END
 $$;
 
--- Fails if anyone waits for a table or a row that we have locked. Were we to wait for the parent in
--- turn, theirs could be the transaction that PostgreSQL cancels as a deadlock.
-CREATE OR REPLACE FUNCTION retention._give_way(to_holds boolean)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    IF EXISTS (
-        SELECT FROM pg_locks AS l
-        WHERE CASE WHEN NOT l.granted AND (l.locktype <> 'advisory' OR (to_holds AND l.classid = 1919251557))
-            THEN pg_backend_pid() = ANY (pg_blocking_pids(l.pid)) END) THEN
-        PERFORM retention._abort_batch('RT008');
-    END IF;
-END
-$$;
-
--- One change with each subject once. There is at least one change.
-CREATE OR REPLACE FUNCTION retention._merge_changes(changes retention._change[])
-RETURNS retention._change
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    merged retention._change := changes[1];
-BEGIN
-    IF cardinality(changes) > 1 THEN
-        merged.affected := (SELECT sum(c.affected) FROM unnest(changes) AS c);
-        SELECT array_agg(s.uuid_id) FILTER (WHERE merged.uuid_ids IS NOT NULL),
-            array_agg(s.bigint_id) FILTER (WHERE merged.bigint_ids IS NOT NULL),
-            array_agg(s.text_id) FILTER (WHERE merged.text_ids IS NOT NULL), array_agg(s.row_count)
-        INTO merged.uuid_ids, merged.bigint_ids, merged.text_ids, merged.counts
-        FROM (
-            SELECT p.uuid_id, p.bigint_id, p.text_id, sum(p.row_count)::bigint AS row_count
-            FROM unnest(changes) AS c, unnest(c.uuid_ids, c.bigint_ids, c.text_ids, c.counts) AS p (uuid_id, bigint_id, text_id, row_count)
-            GROUP BY 1, 2, 3) AS s;
-    END IF;
-    RETURN merged;
-END
-$$;
-
--- Writes the audit of a locked partition and returns the entries for the log, or fails if it is not free.
-CREATE OR REPLACE FUNCTION retention._audit_partition(
-    run retention._run, policy retention._policy, partition_name text, batch jsonb, blocks bigint[], moment timestamptz
-)
-RETURNS jsonb
-LANGUAGE plpgsql
-SET work_mem = '32MB'
-AS $$
-DECLARE
-    -- Counted in well under lock_timeout, so that whoever waits is noticed in time.
-    span constant bigint := greatest(1024 / greatest(cardinality(blocks), 1), 1);
-    last_block constant bigint := coalesce((SELECT max(b) FROM unnest(blocks) AS b), 0);
-    most_subjects constant integer := 200000;
-    held constant text[] := retention._held_ids(batch -> 'held', run.terms);
-    cutoff constant timestamptz := retention._cutoff(policy.name, run.terms);
-    first_block bigint := 0;
-    parameters jsonb;
-    change retention._change;
-    pending retention._change[] := '{}';
-    subjects integer := 0;
-    entries jsonb := '[]';
-BEGIN
-    WHILE first_block < last_block LOOP
-        IF first_block > 0 THEN
-            PERFORM retention._give_way(to_holds => clock_timestamp() - moment > retention._setting('batch_target')::interval);
-        END IF;
-        parameters := jsonb_build_object('from', format('(%s,0)', first_block), 'to', format('(%s,0)', first_block + span));
-        first_block := first_block + span;
-        IF batch ? 'lock' THEN
-            parameters['signature'] := to_jsonb(retention._execute(NULL::numeric, batch -> 'context', batch ->> 'lock', parameters, held));
-        END IF;
-        FOR change IN SELECT * FROM retention._execute(change, batch -> 'context', batch ->> 'tally', parameters, held) LOOP
-            pending := pending || change;
-            subjects := subjects + coalesce(cardinality(change.counts), 0);
-        END LOOP;
-        CONTINUE WHEN subjects < most_subjects;
-        pending := ARRAY[retention._merge_changes(pending)];
-        subjects := cardinality((pending[1]).counts);
-        CONTINUE WHEN subjects < most_subjects / 2;
-        -- Memory stays flat however many subjects there are.
-        entries := entries || retention._write_audit(run, policy.name, cutoff, pending, partition_name, moment);
-        pending := '{}';
-        subjects := 0;
-    END LOOP;
-    IF cardinality(pending) = 0 AND entries <> '[]' THEN
-        RETURN entries;
-    ELSIF cardinality(pending) = 0 THEN
-        pending := ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];
-    END IF;
-    RETURN entries || retention._write_audit(run, policy.name, cutoff, ARRAY[retention._merge_changes(pending)], partition_name, moment);
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)
 RETURNS bigint[]
 LANGUAGE plpgsql
@@ -158,7 +66,8 @@ SET lock_timeout = 0
 AS $$
 BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
-    PERFORM retention._command(retention._partition_context(policy), format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', policy.target));
+    PERFORM retention._command(retention._partition_context(policy),
+        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', policy.target));
     IF only_probe THEN
         RAISE SQLSTATE 'RT000';
     END IF;
@@ -194,6 +103,7 @@ BEGIN
         PERFORM retention._bound_lock_waits(retention._partition_lock_wait()) WHERE NOT is_large;
     END IF;
     PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', partition_name));
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     IF to_regclass(partition_name) <> partition OR NOT retention._is_attached(policy, partition, attachment) THEN
         RETURN NULL;
     END IF;
@@ -201,24 +111,27 @@ BEGIN
     batch := retention._ask('partitions.dropping.tally', jsonb_build_object('facts', facts));
     IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
         PERFORM retention._abort_batch('RT009');
-    ELSIF retention._has_delete_trigger(retention._partition_tree(partition)) AND retention._has_rows(policy, partition) THEN
+    ELSIF retention._has_delete_trigger(retention._partition_tree(partition))
+        AND retention._has_rows(policy, partition) THEN
         PERFORM retention._abort_batch('RT009');
-    ELSIF batch ->> 'keyless_children' IS NOT NULL AND NOT is_emptied THEN
-        PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', batch ->> 'keyless_children'));
     END IF;
-    entries := retention._audit_partition(run, policy, partition_name, batch, retention._partition_blocks(partition), moment);
+    -- No row is left to have children.
+    batch := CASE WHEN is_emptied THEN batch - 'keyless_children' ELSE batch END;
+    entries := retention._audit_partition(run, policy, partition_name, batch, retention._partition_blocks(partition),
+        moment);
     dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
     -- Our lock holds the partition's own keys still, but not those between the tables around it.
-    IF (is_emptied AND dropped > 0) OR ((batch -> 'is_related')::boolean AND dropped > 0 AND retention._facts(policy, run.terms, partition) <> facts) THEN
+    IF dropped > 0 AND (is_emptied
+        OR ((batch -> 'is_related')::boolean AND retention._facts(policy, run.terms, partition) <> facts)) THEN
         PERFORM retention._abort_batch('RT003');
     END IF;
     IF is_large OR NOT is_emptied THEN
         PERFORM retention._give_way(to_holds => false);
     END IF;
-    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
     PERFORM retention._command(context, concat(
-        CASE WHEN (batch -> 'is_referenced')::boolean THEN format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, partition_name) END,
+        CASE WHEN (batch -> 'is_referenced')::boolean
+            THEN format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, partition_name) END,
         'DROP TABLE ', partition_name));
     IF EXISTS (SELECT FROM pg_class WHERE oid = partition) THEN
         -- A schema was renamed under us, and the name meant another table.

@@ -11,11 +11,12 @@ AS $$
     SELECT (extract(epoch FROM instant) * 1000000)::bigint
 $$;
 
+-- One that has just been dropped gets a name that no table has, so statements fail as undefined_table.
 CREATE OR REPLACE FUNCTION retention._partition_name(relation oid)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT (pg_identify_object('pg_class'::regclass, relation, 0)).identity
+    SELECT coalesce((pg_identify_object('pg_class'::regclass, relation, 0)).identity, 'retention.dropped_' || relation)
 $$;
 
 -- The real bounds of every partition; NULL if the policy's table is gone.
@@ -124,7 +125,8 @@ BEGIN
             SELECT FROM unnest(tree) AS t (relation), LATERAL (
                 SELECT d.classid, d.objid FROM pg_depend AS d
                 WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = t.relation OFFSET 0) AS d
-            WHERE d.classid = 'pg_constraint'::regclass AND (SELECT k.contype FROM pg_constraint AS k WHERE k.oid = d.objid) = 'f')
+            WHERE d.classid = 'pg_constraint'::regclass
+                AND (SELECT k.contype FROM pg_constraint AS k WHERE k.oid = d.objid) = 'f')
         OR EXISTS (
             SELECT FROM retention._link AS l
             WHERE ARRAY[l.parent_oid, l.child_oid, to_regclass(l.parent), to_regclass(l.child)]::oid[] && tables) THEN
@@ -159,7 +161,8 @@ AS $$
     FROM pg_publication AS p
     WHERE p.pubdelete AND EXISTS (
         SELECT FROM pg_class AS c
-        WHERE c.oid IN (SELECT pg_partition_ancestors(relation) UNION SELECT unnest(retention._partition_tree(relation)))
+        WHERE c.oid IN (
+                SELECT pg_partition_ancestors(relation) UNION SELECT unnest(retention._partition_tree(relation)))
             AND (p.puballtables
                 OR (p.oid, c.oid) IN (SELECT prpubid, prrelid FROM pg_publication_rel)
                 OR (p.oid, c.relnamespace) IN (SELECT pnpubid, pnnspid FROM pg_publication_namespace)))

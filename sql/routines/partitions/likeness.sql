@@ -52,11 +52,12 @@ SET jit = off
 AS $$
 DECLARE
     prefix constant text := CASE WHEN octet_length(stem) > 32 THEN left(stem, 4) ELSE stem || '_p' END;
+    pattern constant text := replace(replace(replace(prefix, '!', '!!'), '%', '!%'), '_', '!_') || '%';
 BEGIN
     RETURN to_jsonb(ARRAY(
-        SELECT relname FROM pg_class WHERE starts_with(relname, prefix) AND relnamespace = namespace
+        SELECT relname FROM pg_class WHERE relname LIKE pattern ESCAPE '!' AND relnamespace = namespace
         UNION
-        SELECT typname FROM pg_type WHERE starts_with(typname, prefix) AND typnamespace = namespace));
+        SELECT typname FROM pg_type WHERE typname LIKE pattern ESCAPE '!' AND typnamespace = namespace));
 END
 $$;
 
@@ -104,7 +105,8 @@ AS $$
     SELECT jsonb_agg(DISTINCT jsonb_build_object(
         'child', retention._partition_name(k.conrelid),
         'match', (
-            SELECT string_agg(format('t.%I OPERATOR(%s.%s) c.%I', p.attname, o.oprnamespace::regnamespace, o.oprname, c.attname), ' AND ')
+            SELECT string_agg(format('t.%I OPERATOR(%s.%s) c.%I',
+                p.attname, o.oprnamespace::regnamespace, o.oprname, c.attname), ' AND ')
             FROM unnest(k.confkey, k.conpfeqop, k.conkey) AS pair (parent_column, equals, child_column)
             JOIN pg_attribute AS p ON p.attrelid = k.confrelid AND p.attnum = pair.parent_column
             JOIN pg_attribute AS c ON c.attrelid = k.conrelid AND c.attnum = pair.child_column

@@ -39,7 +39,8 @@ BEGIN
         target := stored.target;
         BEGIN
             FOR p IN SELECT * FROM retention._describe_partitions(stored, terms) LOOP
-                SELECT retention._partition_name(p.oid), p.lower_bound, p.upper_bound, p.bounds = 'DEFAULT', NULL, NULL, p.drops_at, NULL
+                SELECT retention._partition_name(p.oid), p.lower_bound, p.upper_bound, p.bounds = 'DEFAULT', NULL,
+                    NULL, p.drops_at, NULL
                 INTO partition, lower_bound, upper_bound, is_default, rows, bytes, drops_at, pinned_by;
                 BEGIN
                     bytes := retention._partition_bytes(p.oid);
@@ -47,7 +48,8 @@ BEGIN
                         verdict := retention._judge_partition(stored, terms, p.oid);
                         pinned_by := verdict.pinned_by;
                         rows := coalesce(verdict.free_rows, (
-                            SELECT c.affected + c.held + c.protected + c.no_clock FROM unnest(verdict.counts[1:1]) AS c));
+                            SELECT c.affected + c.held + c.protected + c.no_clock
+                            FROM unnest(verdict.counts[1:1]) AS c));
                     ELSE
                         rows := retention._partition_rows(stored, p.oid);
                     END IF;

@@ -8,7 +8,8 @@ RETURNS TABLE (
 LANGUAGE sql
 AS $$
     SELECT * FROM jsonb_to_recordset(retention._ask('partitions.outlook.partitions', jsonb_build_object(
-        'table', retention._required_layout(policy), 'cutoff', retention._microseconds(retention._cutoff(policy.name, terms)),
+        'table', retention._required_layout(policy),
+        'cutoff', retention._microseconds(retention._cutoff(policy.name, terms)),
         'keep', terms -> 'keep', 'policies', CASE WHEN policy.compiled ? 'keep'
             THEN jsonb_build_object(policy.name, policy.compiled) ELSE retention._compiled_policies() END)))
         AS p (oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
@@ -21,7 +22,7 @@ RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    RETURN (SELECT sum(pg_total_relation_size(t.relation)) FROM unnest(retention._partition_tree(partition)) AS t (relation));
+    RETURN (SELECT sum(pg_total_relation_size(t)) FROM unnest(retention._partition_tree(partition)) AS t);
 END
 $$;
 
@@ -37,7 +38,8 @@ DECLARE
     query constant jsonb := retention._ask('partitions.dropping.count', jsonb_build_object(
         'facts', retention._facts(policy, terms, partition), 'after_others', rels IS NOT NULL));
 BEGIN
-    pinned_by := CASE WHEN (query -> 'is_held')::boolean THEN 'a table hold' ELSE retention._partition_dependant(partition) END;
+    pinned_by := CASE WHEN (query -> 'is_held')::boolean THEN 'a table hold'
+        ELSE retention._partition_dependant(partition) END;
     BEGIN
         free_rows := retention._query(NULL::bigint, query -> 'context', query ->> 'count', NULL,
             retention._held_ids(query -> 'held', terms), rels, tids) WHERE pinned_by IS NULL;
@@ -48,7 +50,8 @@ BEGIN
         RETURN;
     END IF;
     free_rows := NULL;
-    SELECT p.counts, p.estimate INTO counts, estimate FROM retention._plan_rows(policy, terms, partition, rels, tids) AS p;
+    SELECT p.counts, p.estimate INTO counts, estimate
+    FROM retention._plan_rows(policy, terms, partition, rels, tids) AS p;
     SELECT nullif(concat_ws(', ', pinned_by, retention._rows(c.held) || CASE WHEN c.held > 0 THEN ' held' END,
         retention._rows(c.protected) || CASE WHEN c.protected > 0 THEN ' referenced' END,
         retention._rows(c.no_clock) || CASE WHEN c.no_clock > 0 THEN ' with no clock' END), '')
@@ -62,7 +65,8 @@ RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT format('%s is kept whole %s', retention._partition_name(partition), CASE WHEN drops_at IS NOT NULL
-        THEN to_char(drops_at AT TIME ZONE 'UTC', '"until" YYYY-MM-DD HH24:MI "UTC"') ELSE 'for ever, having no upper bound' END)
+        THEN to_char(drops_at AT TIME ZONE 'UTC', '"until" YYYY-MM-DD HH24:MI "UTC"')
+        ELSE 'for ever, having no upper bound' END)
 $$;
 
 -- `rels` and `tids` are rows that earlier policies remove; `unforeseen` is one whose removals are not among them.
@@ -97,9 +101,11 @@ BEGIN
                 pinned := pinned || format('%s (%s)', retention._partition_name(p.oid), verdict.pinned_by);
             END IF;
             total.affected := total.affected + coalesce(verdict.free_rows, 0);
-            total.bytes := total.bytes + CASE WHEN verdict.free_rows IS NULL THEN 0 ELSE retention._partition_bytes(p.oid) END;
+            total.bytes := total.bytes + CASE WHEN verdict.free_rows IS NULL THEN 0
+                ELSE retention._partition_bytes(p.oid) END;
         ELSE
-            kept_whole := CASE WHEN p.holds_cutoff THEN retention._kept_whole_note(p.oid, p.drops_at) ELSE kept_whole END;
+            kept_whole := CASE WHEN p.holds_cutoff THEN retention._kept_whole_note(p.oid, p.drops_at)
+                ELSE kept_whole END;
             CONTINUE;
         END IF;
         counts := counts || verdict.counts;
@@ -108,12 +114,14 @@ BEGIN
     RETURN NEXT retention._plan_row(policy.name, terms, total, concat_ws('; ', 'estimate: ' || estimate,
         'drops ' || retention._listing(dropped), 'keeps ' || retention._listing(pinned), kept_whole,
         'a DROP does not reach the subscribers of publication ' || retention._publications_of(parent)));
-    RETURN QUERY SELECT r.* FROM retention._sum_counts(counts) AS c, retention._plan_row(policy.name, terms, c, 'estimate: ' || estimate) AS r;
+    RETURN QUERY SELECT r.* FROM retention._sum_counts(counts) AS c,
+        retention._plan_row(policy.name, terms, c, 'estimate: ' || estimate) AS r;
     total := nothing;
     total.action := 'create_partition';
     RETURN QUERY SELECT r.*
     FROM retention._ask('partitions.outlook.creation_note', jsonb_build_object(
-            'table', retention._partition_layout(policy), 'now', retention._microseconds((terms ->> 'as_of')::timestamptz))) AS missing,
+            'table', retention._partition_layout(policy),
+            'now', retention._microseconds((terms ->> 'as_of')::timestamptz))) AS missing,
         retention._plan_row(policy.name, terms, total, missing #>> '{}') AS r
     WHERE missing IS NOT NULL;
 END
@@ -131,8 +139,9 @@ CREATE OR REPLACE FUNCTION retention._sum_counts(counts retention._count[])
 RETURNS SETOF retention._count
 LANGUAGE sql
 AS $$
-    SELECT c.target, min(c.target_oid), c.action, sum(c.affected)::bigint, sum(c.held)::bigint, sum(c.protected)::bigint,
-        sum(c.no_clock)::bigint, sum(retention._bytes_of(c.target_oid, CASE c.action WHEN 'set_null' THEN 0 ELSE c.affected END))::bigint,
+    SELECT c.target, min(c.target_oid), c.action, sum(c.affected)::bigint, sum(c.held)::bigint,
+        sum(c.protected)::bigint, sum(c.no_clock)::bigint,
+        sum(retention._bytes_of(c.target_oid, CASE c.action WHEN 'set_null' THEN 0 ELSE c.affected END))::bigint,
         NULL::oid[], NULL::tid[]
     FROM unnest(counts) WITH ORDINALITY AS c
     GROUP BY c.target, c.action
@@ -155,7 +164,9 @@ BEGIN
     covered_until := horizon ->> 'covered_until';
     running_out := horizon -> 'running_out';
     terms := coalesce(terms, retention._terms());
-    FOR p IN SELECT * FROM retention._describe_partitions(policy, terms) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT' LOOP
+    FOR p IN
+        SELECT * FROM retention._describe_partitions(policy, terms) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT'
+    LOOP
         CONTINUE WHEN p.is_expired AND overdue_by > '0';
         waited := (retention._overdue(policy, terms, unpurged, p.oid)).overdue_by;
         -- A partition's rows are not due before the partition is.
@@ -166,4 +177,16 @@ EXCEPTION WHEN lock_not_available THEN
     -- The horizon needs no lock, and matters most when the table is locked.
     RETURN;
 END
+$$;
+
+-- What explain_policy adds for a partition policy; NULL for any other.
+CREATE OR REPLACE FUNCTION retention._explain_drop(policy retention._policy)
+RETURNS text
+LANGUAGE sql
+AS $$
+    SELECT E'\n\n-- That batch runs only on the default partition, and on an expired one that is not free.\n'
+        '-- A free one is locked IN SHARE MODE, counted as below in ranges of blocks, and dropped.\n'
+        || (retention._ask('partitions.dropping.tally', jsonb_build_object(
+            'facts', retention._facts(policy, retention._terms() || '{"any_hold": true}'))) ->> 'tally') || ';'
+    WHERE policy.type = 'partition'
 $$;

@@ -45,21 +45,25 @@ AS $$
 DECLARE
     key constant text := retention._partition_key(policy.target_oid);
     rival constant text := (
-        SELECT min(p.name) FROM retention._policy AS p WHERE p.type = 'partition' AND p.target = policy.target AND p.name <> policy.name);
+        SELECT min(p.name) FROM retention._policy AS p
+        WHERE p.type = 'partition' AND p.target = policy.target AND p.name <> policy.name);
 BEGIN
     IF policy.compiled #>> '{clock,column}' IS DISTINCT FROM key THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('the clock of a partition policy is the partition key, "%s"', key), HINT = 'Leave clock out.';
+            MESSAGE = format('the clock of a partition policy is the partition key, "%s"', key),
+            HINT = 'Leave clock out.';
     ELSIF rival IS NOT NULL THEN
         RAISE duplicate_object USING
-            MESSAGE = format('%s already has the partition policy "%s"', policy.target, rival), HINT = 'Change that one, or drop it first.';
+            MESSAGE = format('%s already has the partition policy "%s"', policy.target, rival),
+            HINT = 'Change that one, or drop it first.';
     ELSIF NOT pg_has_role(policy.author, (SELECT relowner FROM pg_class WHERE oid = policy.target_oid), 'USAGE') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('must be owner of table %s', policy.target),
             DETAIL = 'Partitions are created and dropped with the rights of the role that declares the policy.';
     END IF;
     PERFORM retention._assert_unit_fits(policy, retention._terms()) WHERE policy.compiled ? 'clock_unit';
-    PERFORM retention._ask('partitions.creation.check', jsonb_build_object('table', retention._required_layout(policy)));
+    PERFORM retention._ask('partitions.creation.check',
+        jsonb_build_object('table', retention._required_layout(policy)));
 END
 $$;
 
@@ -76,7 +80,8 @@ BEGIN
     IF retention._unrelated_partition(parent, parent) IS NULL THEN
         RETURN false;
     END IF;
-    query := retention._ask('partitions.dropping.check', jsonb_build_object('facts', retention._facts(policy, terms, parent)));
+    query := retention._ask('partitions.dropping.check',
+        jsonb_build_object('facts', retention._facts(policy, terms, parent)));
     PERFORM retention._command(query -> 'context', 'EXPLAIN ' || (query ->> 'statement'));
     RETURN true;
 END

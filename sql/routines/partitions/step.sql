@@ -9,7 +9,8 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     IF policy.compiled ? 'clock_unit' THEN
-        PERFORM retention._assert_plausible(policy, retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms))));
+        PERFORM retention._assert_plausible(policy,
+            retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms))));
     END IF;
 END
 $$;
@@ -22,11 +23,14 @@ BEGIN
     PERFORM retention._assert_unit_fits(policy, terms);
     -- One statement, so that the bounds and the attachments are from one snapshot.
     RETURN to_jsonb(ARRAY(
-        SELECT jsonb_build_object('task', t.task, 'oid', t.partition::bigint, 'attachment', i.xmin, 'is_default', t.place IS NULL)
+        SELECT jsonb_build_object(
+            'task', t.task, 'oid', t.partition::bigint, 'attachment', i.xmin, 'is_default', t.place IS NULL)
         FROM retention._ask('partitions.outlook.due', jsonb_build_object(
-            'table', retention._required_layout(policy), 'cutoff', retention._microseconds(retention._cutoff(policy.name, terms)))) AS due
+            'table', retention._required_layout(policy),
+            'cutoff', retention._microseconds(retention._cutoff(policy.name, terms)))) AS due
         CROSS JOIN LATERAL (
-            SELECT 'drop', e.partition::oid, e.place FROM jsonb_array_elements_text(due -> 'expired') WITH ORDINALITY AS e (partition, place)
+            SELECT 'drop', e.partition::oid, e.place
+            FROM jsonb_array_elements_text(due -> 'expired') WITH ORDINALITY AS e (partition, place)
             UNION ALL
             SELECT 'delete', (due ->> 'default')::oid, NULL
             WHERE retention._partition_blocks((due ->> 'default')::oid) <> '{}') AS t (task, partition, place)
@@ -84,7 +88,8 @@ BEGIN
     IF is_emptied THEN
         dependant := retention._partition_dependant(partition);
         IF dependant IS NOT NULL THEN
-            RAISE WARNING '%: partition % is not dropped, because %', policy.name, retention._partition_name(partition), dependant;
+            RAISE WARNING '%: partition % is not dropped, because %', policy.name,
+                retention._partition_name(partition), dependant;
         END IF;
         IF dependant IS NOT NULL OR retention._has_rows(policy, partition) THEN
             RETURN retention._after_task(progress);
@@ -97,7 +102,8 @@ EXCEPTION
         RETURN retention._after_task(progress, CASE WHEN NOT is_emptied THEN 'delete' END);
     WHEN lock_not_available OR deadlock_detected THEN
         RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => true);
-    WHEN SQLSTATE 'RT003' OR SQLSTATE 'RT008' OR serialization_failure OR foreign_key_violation OR dependent_objects_still_exist OR undefined_table THEN
+    WHEN SQLSTATE 'RT003' OR SQLSTATE 'RT008' OR serialization_failure OR foreign_key_violation
+        OR dependent_objects_still_exist OR undefined_table THEN
         RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => false);
 END
 $$;
@@ -122,7 +128,8 @@ BEGIN
     EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
         reached := retention._after_setback(reached, 'table_busy');
     END;
-    progress := progress || jsonb_build_object('rows', reached, 'affected', reached -> 'affected', 'wait_seconds', reached -> 'wait_seconds',
+    progress := progress || jsonb_build_object(
+        'rows', reached, 'affected', reached -> 'affected', 'wait_seconds', reached -> 'wait_seconds',
         'deferred', coalesce(progress ->> 'deferred', reached ->> 'deferred'));
     IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
         RETURN retention._after_task(progress, CASE WHEN NOT (task -> 'is_default')::boolean THEN 'drop_emptied' END);
