@@ -117,8 +117,8 @@ BEGIN
     END IF;
     -- No row is left to have children.
     batch := CASE WHEN is_emptied THEN batch - 'keyless_children' ELSE batch END;
-    entries := retention._audit_partition(run, policy, partition_name, batch, retention._partition_blocks(partition),
-        moment);
+    entries := retention._audit_partition(
+        run, policy, partition_name, batch, retention._partition_blocks(partition), moment);
     dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
     -- Our lock holds the partition's own keys still, but not those between the tables around it.
     IF dropped > 0 AND (is_emptied

@@ -72,15 +72,16 @@ BEGIN
             PERFORM retention._give_way(
                 to_holds => clock_timestamp() - moment > retention._setting('batch_target')::interval);
         END IF;
-        parameters := jsonb_build_object('from', format('(%s,0)', first_block), 'to',
-            format('(%s,0)', first_block + span));
+        parameters := jsonb_build_object(
+            'from', format('(%s,0)', first_block), 'to', format('(%s,0)', first_block + span));
         first_block := first_block + span;
         IF batch ? 'lock' THEN
             parameters['signature'] := to_jsonb(
                 retention._execute(NULL::numeric, batch -> 'context', batch ->> 'lock', parameters, held));
         END IF;
-        FOR change IN SELECT * FROM retention._execute(change, batch -> 'context', batch ->> 'tally', parameters,
-            held) LOOP
+        FOR change IN
+            SELECT * FROM retention._execute(change, batch -> 'context', batch ->> 'tally', parameters, held)
+        LOOP
             pending := pending || change;
             subjects := subjects + coalesce(cardinality(change.counts), 0);
         END LOOP;
