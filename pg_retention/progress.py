@@ -69,13 +69,16 @@ def _bars() -> Bars:
     from rich import progress
     from rich.console import Console
 
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    # Room for the terminal's echo of ^C, which would otherwise wrap and strand a line.
+    console.width -= 3
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TextColumn("{task.completed:,.0f} rows", justify="right"),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+        console=console,
         transient=True,
         redirect_stdout=False,
     )
