@@ -164,7 +164,7 @@ BEGIN
     INSERT INTO retention._history (object, name, change, before) VALUES ('access', role, 'revoked', to_jsonb(level));
     IF level = 'operator' AND EXISTS (SELECT FROM retention._policy AS p WHERE p.author = role) THEN
         RAISE WARNING USING
-            MESSAGE = format('role "%s" is still the author of policies, which may no longer run', role),
+            MESSAGE = format('role "%s" is still the author of policies, which now cannot run', role),
             HINT = 'Declare them again as another operator.';
     END IF;
 END

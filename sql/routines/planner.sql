@@ -16,7 +16,7 @@ DECLARE
     reply constant jsonb := retention._python(entry, arguments);
 BEGIN
     IF reply ? 'refusal' THEN
-        PERFORM retention._refuse(
+        RETURN retention._refuse(
             reply #>> '{refusal,sqlstate}', reply #>> '{refusal,message}',
             reply #>> '{refusal,detail}', reply #>> '{refusal,hint}');
     END IF;
@@ -24,9 +24,10 @@ BEGIN
 END
 $$;
 
--- RAISE, for a detail or a hint that may be absent.
+-- RAISE, for a detail or a hint that may be absent. It has a result so that it can follow RETURN,
+-- which unlike PERFORM keeps the call's text out of the error's context.
 CREATE OR REPLACE FUNCTION retention._refuse(code text, message text, detail text, hint text)
-RETURNS void
+RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 BEGIN

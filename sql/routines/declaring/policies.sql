@@ -105,6 +105,8 @@ DECLARE
     reasons text[];
     total_before bigint;
     neighbours jsonb;
+    detail text;
+    hint text;
 BEGIN
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
@@ -141,6 +143,10 @@ BEGIN
     IF new.type = 'partition' THEN
         PERFORM retention._partition_policy_set(new);
     END IF;
+EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation THEN
+    -- Raised afresh, so that a mistyped argument is not followed by a page of context.
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+    PERFORM retention._refuse(SQLSTATE, SQLERRM, detail, hint);
 END
 $$;
 
