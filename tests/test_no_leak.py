@@ -147,3 +147,47 @@ def test_a_removal_records_no_row_content(arena, path):
     logs = [log.read_text() for log in arena.db.cluster.data.glob("log/pg_retention*")]
     assert logs and arena.db.audited()
     assert MARKER not in str([logs, arena.remover.notices, everything_recorded(arena.db)])
+
+
+LINES = f"""
+CREATE TABLE lines (at timestamptz, body text) PARTITION BY RANGE (at);
+CREATE TABLE rest PARTITION OF lines DEFAULT;
+CREATE TABLE old PARTITION OF lines FOR VALUES FROM ('2000-01-01') TO ('2001-01-01');
+INSERT INTO lines VALUES ('2000-06-01', '{MARKER}');
+SELECT retention.set_partition_policy('line', 'lines', '30 days', premake => 1);
+"""
+# A new partition repeats its latest sibling's key, which the rows that move into it break.
+UNMOVABLE = f"""
+DO $$ BEGIN EXECUTE (
+    SELECT format('DROP TABLE %s; ALTER TABLE %s ADD PRIMARY KEY (body)', max(name), min(name))
+    FROM pg_partition_tree('lines'), CAST(relid AS text) AS name WHERE name LIKE 'lines_p%');
+END $$;
+INSERT INTO lines SELECT date_trunc('month', now(), 'UTC') + interval '35 days', '{MARKER}'
+FROM generate_series(1, 2);
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "call"),
+    [
+        (
+            "SELECT retention.set_subject('lines', 'user', 't.body::int')",
+            "purge(confirm => true, actor => 'dba', policy_ref => 'v1')",
+        ),
+        (UNMOVABLE, "create_partitions()"),
+    ],
+    ids=["drop", "move"],
+)
+def test_an_error_in_a_rotation_shows_no_row_content(db, setup, call):
+    db.execute(LINES + setup)
+    logged_before = db.cluster.log.stat().st_size
+    with pytest.raises(psycopg.DatabaseError, match=r"22P02|23505") as raised:
+        db.execute(f"CALL retention.{call}")
+    seen = [
+        fields_of(raised.value.diag),
+        answer(db, "SELECT * FROM retention.plan()"),
+        everything_recorded(db),
+        db.notices,
+        db.cluster.log.read_bytes()[logged_before:],
+    ]
+    assert MARKER not in str(seen)

@@ -41,6 +41,11 @@ def _trim_race(rival):
     return f"test_races.py::{test}[trim-{rival}-repeatable_read]"
 
 
+def _drop_race(rival):
+    test = "test_a_drop_yields_to_a_change_that_commits_under_it"
+    return f"test_partition_races.py::{test}[{rival}-read_committed]"
+
+
 def _leak(fault):
     return f"test_no_leak.py::test_an_error_shows_no_row_content_anywhere[{fault}]"
 
@@ -140,7 +145,7 @@ GUARDS = [
     ),
     Guard(
         "the newest versions are locked",
-        _planner("batch"),
+        _planner("locking"),
         'f"FOR {mode} OF t{',
         '"" if mode == "SHARE" else f"FOR {mode} OF t{',
         _purge_race("newest-newest_deleted"),
@@ -165,6 +170,20 @@ GUARDS = [
         "IF torn <> '{}' THEN",
         "IF false THEN",
         _purge_race("group-member_made_live"),
+    ),
+    Guard(
+        "a partition is locked before it is judged",
+        _sql("partitions/drop"),
+        "IN SHARE MODE', partition_name",
+        "IN ACCESS SHARE MODE', partition_name",
+        _drop_race("held_row_added"),
+    ),
+    Guard(
+        "a partition's owners are locked",
+        _planner("partitions/dropping"),
+        "if scene.covering_owners(scene.table):",
+        "if False:",
+        _drop_race("owner_subject_changed"),
     ),
     Guard(
         "a plan id keeps what was held",
