@@ -122,6 +122,17 @@ def test_a_drop_yields_to_a_change_that_commits_under_it(patient, rival, level):
 
 
 @every_level
+@pytest.mark.parametrize("rival", ["partition_detached", "partition_widened", "table_renamed"])
+def test_a_drop_checks_the_attachment_again_once_it_has_its_lock(patient, rival, level):
+    patient.prepare(ROTATION, level)
+    patient.rival.execute("BEGIN; LOCK old IN ROW EXCLUSIVE MODE")
+    removal = patient.start_removing()
+    patient.rival.execute(f"{DROP_RIVALS[rival][1]}; COMMIT")
+    removal.result()
+    assert lines_left(patient.db) == [1, 3]
+
+
+@every_level
 def test_the_partition_goes_whole_if_the_rival_rolls_back(patient, level):
     patient.prepare(ROTATION, level, OWNED)
     patient.rival.execute(f"BEGIN; {hold(1)}")
@@ -148,6 +159,17 @@ def test_deleting_around_a_held_row_yields_too(patient, change, level):
     patient.rival.execute("COMMIT")
     assert removal.result() is None
     assert lines_left(patient.db) == [1, 3]
+
+
+@every_level
+def test_an_emptied_partition_stays_if_a_row_arrives_before_its_drop(patient, level):
+    patient.prepare(ROTATION, level, f"{NOTES} {CASCADE} INSERT INTO notes SELECT id, at FROM old;")
+    patient.rival.execute("BEGIN; LOCK ONLY lines IN ACCESS SHARE MODE")
+    removal = patient.start_removing()
+    assert lines_left(patient.rival) == []
+    patient.rival.execute(f"INSERT INTO lines VALUES (1, {HELD}, 1, {month(-3)}); COMMIT")
+    assert removal.result() is None
+    assert lines_left(patient.db) == [1]
 
 
 # Each has a set-up, a change, and the lines that end up in the new partition if it can be made.

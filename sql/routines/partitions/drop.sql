@@ -89,18 +89,23 @@ DECLARE
     context constant jsonb := retention._partition_context(policy);
     partition_name constant text := retention._partition_name(partition);
     moment constant timestamptz := clock_timestamp();
-    is_large boolean;
+    blocks bigint;
+    parent_first boolean;
     facts jsonb;
     batch jsonb;
     entries jsonb;
     dropped bigint;
 BEGIN
     PERFORM retention._bound_lock_waits();
-    is_large := (SELECT sum(b) > 1024 FROM unnest(retention._partition_blocks(partition)) AS b) IS TRUE;
-    -- With nothing to count the parent can come first, which also works under a stream of statements that cannot prune.
-    IF is_large OR is_emptied THEN
-        PERFORM retention._lock_parent(policy, only_probe => is_large);
-        PERFORM retention._bound_lock_waits(retention._partition_lock_wait()) WHERE NOT is_large;
+    blocks := (SELECT coalesce(sum(b), 0) FROM unnest(retention._partition_blocks(partition)) AS b);
+    -- With nothing to count the parent can come first, which also works under a stream of statements
+    -- that cannot prune. This many empty blocks are read in about the time that a lock is waited for.
+    parent_first := is_emptied AND blocks <= 16384;
+    IF parent_first THEN
+        PERFORM retention._lock_parent(policy, only_probe => false);
+        PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    ELSIF blocks > 1024 THEN
+        PERFORM retention._lock_parent(policy, only_probe => true);
     END IF;
     PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', partition_name));
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
@@ -111,21 +116,17 @@ BEGIN
     batch := retention._ask('partitions.dropping.tally', jsonb_build_object('facts', facts));
     IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
         PERFORM retention._abort_batch('RT009');
-    ELSIF retention._has_delete_trigger(retention._partition_tree(partition))
-        AND retention._has_rows(policy, partition) THEN
-        PERFORM retention._abort_batch('RT009');
+    ELSIF parent_first OR retention._has_delete_trigger(retention._partition_tree(partition)) THEN
+        PERFORM retention._abort_batch('RT009') WHERE retention._has_rows(policy, partition);
     END IF;
-    -- No row is left to have children.
-    batch := CASE WHEN is_emptied THEN batch - 'keyless_children' ELSE batch END;
-    entries := retention._audit_partition(
-        run, policy, partition_name, batch, retention._partition_blocks(partition), moment);
+    entries := retention._audit_partition(run, policy, partition_name, batch,
+        CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partition) END, moment);
     dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
     -- Our lock holds the partition's own keys still, but not those between the tables around it.
-    IF dropped > 0 AND (is_emptied
-        OR ((batch -> 'is_related')::boolean AND retention._facts(policy, run.terms, partition) <> facts)) THEN
+    IF dropped > 0 AND (batch -> 'is_related')::boolean AND retention._facts(policy, run.terms, partition) <> facts THEN
         PERFORM retention._abort_batch('RT003');
     END IF;
-    IF is_large OR NOT is_emptied THEN
+    IF NOT parent_first THEN
         PERFORM retention._give_way(to_holds => false);
     END IF;
     -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
