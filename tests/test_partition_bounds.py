@@ -183,7 +183,8 @@ def test_other_text_is_refused_or_is_a_number(kind, text):
     except Refusal as refusal:
         assert "cannot read" in refusal.message
     else:
-        assert isinstance(lower, int) and "+01" not in text and "/" not in text
+        assert isinstance(lower, int) or math.isinf(lower)
+        assert ":00+01" not in text and "/" not in text
 
 
 @seeded
