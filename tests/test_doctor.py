@@ -1,6 +1,9 @@
 """doctor() and inventory. Every fix is run, and must make its finding go away."""
 
+from contextlib import closing
+
 import pytest
+from database import Database
 
 
 def found(db, words):
@@ -226,3 +229,33 @@ def test_the_inventory_lists_each_table_once_with_what_reaches_it(events):
     assert lines == ("public.lines", 5000, size, 1, None, None, None, "createdAt")
     assert (own.policies, own.subjects, own.likely_clock) == (["event"], ["user"], "at")
     assert (notes.policies, notes.cascades_from, notes.likely_clock) == (None, ["event"], None)
+
+
+def test_a_locked_partition_is_not_waited_for(db):
+    db.execute("""
+        CREATE TABLE lines (at timestamptz PRIMARY KEY) PARTITION BY RANGE (at);
+        CREATE TABLE rest PARTITION OF lines DEFAULT;
+        SELECT retention.set_partition_policy('line', 'lines', keep => '14 days');
+        SELECT retention.guard('lines'), retention.configure(lock_timeout => '1 minute');
+        CREATE PUBLICATION feed FOR TABLE lines;
+        SET statement_timeout = '20s'""")
+    migration = db.session()
+    with migration.connection.transaction():
+        migration.execute("LOCK lines")
+        assert found(db, "does not carry a dropped partition")
+        assert db.column("SELECT partitions FROM retention.inventory") == [7]
+
+
+def test_all_inspection_works_on_a_standby(own_db):
+    own_db.execute("""
+        CREATE TABLE logs (user_id int, at timestamptz);
+        INSERT INTO logs VALUES (1, '2020-01-01'), (2, '2020-01-01');
+        SELECT retention.set_subject('logs', 'user', 'user_id'), retention.guard('logs')""")
+    expire(own_db, target="logs")
+    hold = own_db.hold("user", 1)
+    with own_db.cluster.standby() as cluster, closing(Database(cluster, "postgres")) as standby:
+        assert standby.select("doctor") == own_db.select("doctor")
+        assert standby.column("SELECT policies FROM retention.inventory") == [["event"]]
+        assert [row.state for row in standby.select("why", "logs", "true")] == ["held", "expired"]
+        assert [row.subject_id for row in standby.select("plan_subjects", "event")] == ["2"]
+        assert [row.covered for row in standby.select("hold_coverage", hold)] == [1]

@@ -262,3 +262,50 @@ def test_it_works_in_a_restored_database_before_anyone_resumes(shop):
             copy.execute("DELETE FROM orders")
         copy.execute("DELETE FROM orders WHERE id = 20")
         assert copy.column("SELECT complete FROM retention.guards") == [True]
+
+
+def test_rotation_moves_held_rows_and_drops_free_partitions_under_a_guard(db):
+    db.execute("""
+        CREATE TABLE logs (user_id int, at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE rest PARTITION OF logs DEFAULT;
+        CREATE TABLE free PARTITION OF logs FOR VALUES FROM ('2020-01-01Z') TO ('2020-02-01Z');
+        CREATE TABLE pinned PARTITION OF logs FOR VALUES FROM ('2020-02-01Z') TO ('2020-03-01Z');
+        INSERT INTO logs VALUES (1, now()), (2, '2020-01-09'), (1, '2020-02-09'), (2, '2020-02-09');
+        SELECT retention.set_subject('logs', 'user', 'user_id'), retention.guard('logs')""")
+    db.hold("user", 1)
+    db.select("set_partition_policy", "log", "logs", keep="14 days")
+    db.purge()
+    assert db.column("SELECT user_id FROM logs") == [1, 1]
+    assert db.rows("SELECT to_regclass('free'), count(*) FROM rest") == [(None, 0)]
+    current = db.value("SELECT tableoid::regclass::text FROM logs ORDER BY at DESC LIMIT 1")
+    with refused():
+        db.execute(f"DELETE FROM {current}")
+
+
+def test_an_owner_that_a_migration_adds_is_guarded(shop):
+    shop.execute("""
+        CREATE TABLE teams (id int PRIMARY KEY);
+        ALTER TABLE users ADD team_id int REFERENCES teams ON DELETE CASCADE;
+        INSERT INTO teams VALUES (1);
+        UPDATE users SET team_id = 1;
+        SELECT retention.set_subject('teams', 'team', 'id')""")
+    shop.hold("team", 1)
+    with refused():
+        shop.execute("DELETE FROM teams")
+
+
+def test_children_by_link_and_by_inheritance_are_covered(db):
+    db.execute("""
+        CREATE TABLE mails (id int, user_id int);
+        CREATE TABLE bodies (mail_id int);
+        CREATE TABLE old_bodies () INHERITS (bodies);
+        INSERT INTO mails VALUES (1, 1), (2, 2);
+        INSERT INTO old_bodies VALUES (1), (2);
+        SELECT retention.set_subject('mails', 'user', 'user_id');
+        SELECT retention.set_link('mails', 'bodies', 'delete', match => 'c.mail_id = p.id');
+        SELECT retention.guard('bodies')""")
+    db.hold("user", 1)
+    for table in ("mails", "bodies", "old_bodies"):
+        with refused():
+            db.execute(f"DELETE FROM {table}")
+    db.execute("DELETE FROM bodies WHERE mail_id = 2")

@@ -112,8 +112,7 @@ class Policy:
             return "NULL::timestamptz"
         if not (self.row_keep and self.min_keep):
             return timestamp(self.cutoff)
-        # Bounded, so that no value can overflow; the two cutoffs do the real clamping.
-        own = f"greatest(least({self.row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
+        own = own_period(self.row_keep)
         latest = timestamp(parse_period(self.min_keep).before(self.as_of))
         earliest = timestamp(self.cutoff)
         return f"least(greatest({timestamp(self.as_of)} - {own}, {earliest}), {latest})"
@@ -146,6 +145,11 @@ class Policy:
 
     def replacement(self, table: Table, name: str) -> str:
         return f"CAST({self.set_to[name].sql} AS {table.column(name).declared_type})"
+
+
+def own_period(row_keep: Expression) -> str:
+    # Bounded, so that no value can overflow; min_keep and keep do the real clamping.
+    return f"greatest(least({row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
 
 
 def has_value(column: str) -> str:

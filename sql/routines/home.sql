@@ -117,6 +117,7 @@ BEGIN
         SELECT author FROM retention._policy
         UNION SELECT author FROM retention._subject
         UNION SELECT author FROM retention._link
+        UNION SELECT author FROM retention._guard_triggers()
     LOOP
         IF EXISTS (SELECT FROM pg_roles WHERE rolname = role_name) THEN
             PERFORM retention._make_runner(role_name);

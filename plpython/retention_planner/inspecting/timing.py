@@ -7,7 +7,8 @@ import json
 from ..catalog import Json
 from ..clocks import microseconds
 from ..partitions.layout import read_layout
-from ..periods import MAX_YEARS, parse_period
+from ..periods import parse_period
+from ..policies import own_period
 from ..scene import Scene
 from ..sql import TRUE, literal
 from ..terms import periods_of
@@ -29,7 +30,8 @@ class Timing:
             expired = set(layout.expired(microseconds(policy.cutoff)))
             for partition in layout.partitions:
                 family = scene.catalog.tables[partition.oid].family
-                self._ends.update(dict.fromkeys(family, layout.key.moment(partition.upper)))
+                end = layout.key.moment(partition.upper)
+                self._ends.update((oid, end) for oid in family)
                 self._unexpired.extend(() if partition in expired else family)
 
     @property
@@ -54,6 +56,5 @@ class Timing:
         latest = ", ".join(f"{start} + interval '{period}'" for period in self._periods)
         if not (policy.row_keep and policy.min_keep):
             return f"greatest({latest})"
-        own = f"greatest(least({policy.row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
         floor = f"{start} + interval '{policy.min_keep}'"
-        return f"greatest({floor}, least({latest}, {start} + {own}))"
+        return f"greatest({floor}, least({latest}, {start} + {own_period(policy.row_keep)}))"

@@ -26,7 +26,8 @@ AS $$
         SELECT w.rel, unnest('{delete, truncate}'::text[]) FROM with_owners AS w
         UNION
         SELECT retention._root(k.conrelid), unnest('{unset, truncate}'::text[]) FROM pg_constraint AS k
-        WHERE k.contype = 'f' AND k.confdeltype IN ('n', 'd') AND retention._root(k.confrelid) IN (SELECT rel FROM removed)
+        WHERE k.contype = 'f' AND k.confdeltype IN ('n', 'd')
+            AND retention._root(k.confrelid) IN (SELECT rel FROM removed)
     )
     SELECT DISTINCT m.rel, ('pg_retention_guard_' || n.event)::name
     FROM need AS n, unnest(retention._partition_tree(n.rel)) AS m (rel)
@@ -48,7 +49,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._put_guard_trigger(rel regclass, trigger_name name, context jsonb, is_asked boolean)
+CREATE OR REPLACE FUNCTION retention._put_guard_trigger(
+    rel regclass, trigger_name name, context jsonb, is_asked boolean
+)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -60,7 +63,8 @@ BEGIN
             WHEN 'pg_retention_guard_delete' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
             WHEN 'pg_retention_guard_truncate' THEN 'BEFORE TRUNCATE ON %s'
             -- A foreign key acts from inside a trigger, so the application's own updates call nothing.
-            ELSE 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept WHEN (pg_trigger_depth() > 0)' END, rel),
+            ELSE 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept WHEN (pg_trigger_depth() > 0)'
+        END, rel),
         context ->> 'role', context ->> 'search_path', CASE WHEN is_asked THEN ', ''asked''' END);
 END
 $$;
@@ -108,7 +112,9 @@ BEGIN
         RETURN;
     END IF;
     PERFORM retention._note_change('guard', asked::text, NULL, jsonb_build_object('tables', tables::text[]));
-    IF EXISTS (SELECT FROM retention._subject AS s WHERE s.target = ANY (tables::text[]) AND s.compiled -> 'reads' <> '[]') THEN
+    IF EXISTS (
+        SELECT FROM retention._subject AS s WHERE s.target = ANY (tables::text[]) AND s.compiled -> 'reads' <> '[]'
+    ) THEN
         RAISE WARNING USING
             MESSAGE = 'a subject of a guarded table reads another table',
             DETAIL = 'If one statement deletes from both, the guard cannot tell whom the rows belonged to.',
@@ -182,7 +188,8 @@ AS $$
     WITH present AS MATERIALIZED (SELECT * FROM retention._guard_triggers()),
     asked AS MATERIALIZED (SELECT * FROM present WHERE is_asked)
     SELECT a.rel, a.author, a.search_path, n.rel, n.name, p.is_enabled
-    FROM asked AS a CROSS JOIN retention._guard_needs(a.rel) AS n LEFT JOIN present AS p ON (p.rel, p.name) = (n.rel, n.name)
+    FROM asked AS a CROSS JOIN retention._guard_needs(a.rel) AS n
+    LEFT JOIN present AS p ON (p.rel, p.name) = (n.rel, n.name)
 $$;
 
 -- PostgreSQL does not pass statement triggers on to new partitions, and a new key can add an owner.
@@ -192,7 +199,8 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    altered constant oid[] := ARRAY(SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c WHERE c.classid = 'pg_class'::regclass);
+    altered constant oid[] := ARRAY(
+        SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c WHERE c.classid = 'pg_class'::regclass);
     lacking record;
 BEGIN
     IF NOT EXISTS (
@@ -220,7 +228,8 @@ RETURNS TABLE (target text, tables text[], complete boolean, author text)
 LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT s.asked::text, array_agg(DISTINCT retention._root(s.rel)::regclass::text), bool_and(s.is_enabled IS TRUE), s.author::text
+    SELECT s.asked::text, array_agg(DISTINCT retention._root(s.rel)::regclass::text),
+        bool_and(s.is_enabled IS TRUE), s.author::text
     FROM retention._guard_state() AS s GROUP BY s.asked, s.author
 $$;
 
@@ -232,18 +241,22 @@ DECLARE
     guarded record;
 BEGIN
     RETURN QUERY
-    SELECT 'error', s.asked::text, format('its guard is missing or disabled on %s', string_agg(DISTINCT s.rel::text, ', ')),
+    SELECT 'error', s.asked::text,
+        format('its guard is missing or disabled on %s', string_agg(DISTINCT s.rel::text, ', ')),
         format('SELECT retention.guard(%L);', s.asked)
     FROM retention._guard_state() AS s WHERE s.is_enabled IS NOT TRUE GROUP BY s.asked;
     FOR guarded IN
-        SELECT DISTINCT g.rel, g.author, g.search_path FROM retention._guard_triggers() AS g WHERE g.rel = retention._root(g.rel)
+        SELECT DISTINCT g.rel, g.author, g.search_path FROM retention._guard_triggers() AS g
+        WHERE g.rel = retention._root(g.rel)
     LOOP
         CONTINUE WHEN locked && retention._tables_around(guarded.rel);
         BEGIN
-            PERFORM retention._check_guard(guarded.rel, jsonb_build_object('role', guarded.author, 'search_path', guarded.search_path));
+            PERFORM retention._check_guard(guarded.rel,
+                jsonb_build_object('role', guarded.author, 'search_path', guarded.search_path));
         EXCEPTION WHEN OTHERS THEN
             RETURN QUERY
-            SELECT 'error', guarded.rel::regclass::text, 'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
+            SELECT 'error', guarded.rel::regclass::text,
+                'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
             WHERE SQLSTATE <> '55P03';
         END;
     END LOOP;

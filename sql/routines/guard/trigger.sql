@@ -52,7 +52,8 @@ CREATE OR REPLACE FUNCTION retention._rows_with_unset_key(rel oid)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT format('(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
+    SELECT format(
+        '(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
         format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
     FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
     WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
@@ -66,7 +67,8 @@ AS $$
     SELECT format(
         'SELECT jsonb_agg(texts) FROM (SELECT texts, row_number() OVER () / 50000 AS chunk '
         'FROM (SELECT DISTINCT ARRAY[%s]::text[] AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk',
-        string_agg(format('CASE WHEN num_nulls(o.%1$I) = 0 THEN format(''%%s'', o.%1$I) COLLATE "C" END', c.name), ', ' ORDER BY c.place),
+        string_agg(format('CASE WHEN num_nulls(o.%1$I) = 0 THEN format(''%%s'', o.%1$I) COLLATE "C" END', c.name),
+            ', ' ORDER BY c.place),
         source)
     FROM jsonb_array_elements_text(column_names) WITH ORDINALITY AS c (name, place)
 $$;
@@ -125,7 +127,8 @@ BEGIN
     IF is_covered IS NOT false THEN
         RAISE restrict_violation USING
             MESSAGE = CASE command
-                WHEN 'UPDATE' THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
+                WHEN 'UPDATE'
+                    THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
                 ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
             HINT = 'Leave those rows out. An operator can name the holds with retention.why().';
     END IF;
@@ -140,7 +143,9 @@ AS $$
 BEGIN
     -- Under SERIALIZABLE, the marks of two transactions would conflict.
     IF current_setting('transaction_read_only')::boolean OR retention._has_old_snapshot() OR NOT EXISTS (
-        SELECT FROM pg_depend AS d WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc) THEN
+        SELECT FROM pg_depend AS d
+        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc
+    ) THEN
         RETURN false;
     END IF;
     INSERT INTO retention._own_statement DEFAULT VALUES;
@@ -165,6 +170,7 @@ BEGIN
         RETURN false;
     END IF;
     RETURN EXISTS (
-        SELECT FROM retention._own_statement AS s WHERE s.xid = pg_current_xact_id() AND s.trigger_depth = pg_trigger_depth() - 1);
+        SELECT FROM retention._own_statement AS s
+        WHERE s.xid = pg_current_xact_id() AND s.trigger_depth = pg_trigger_depth() - 1);
 END
 $$;

@@ -15,14 +15,16 @@ BEGIN
     SELECT * INTO hold FROM retention._hold AS h WHERE h.hold_id = hold_coverage.hold_id;
     IF NOT FOUND OR hold.released_at IS NOT NULL THEN
         RAISE undefined_object USING
-            MESSAGE = format('hold %s %s', hold_id, CASE WHEN FOUND THEN 'was released, and covers nothing' ELSE 'does not exist' END),
+            MESSAGE = format('hold %s %s', hold_id,
+                CASE WHEN FOUND THEN 'was released, and covers nothing' ELSE 'does not exist' END),
             HINT = 'See retention.holds.';
     END IF;
     PERFORM retention._bound_lock_waits();
     FOR named IN
         SELECT d.target, ARRAY(
             SELECT c.oid FROM pg_class AS c
-            WHERE c.oid IN (to_regclass(d.target), CASE WHEN retention._oids_are_ours() THEN d.target_oid END)) AS tables
+            WHERE c.oid IN (to_regclass(d.target),
+                CASE WHEN retention._oids_are_ours() THEN d.target_oid END)) AS tables
         FROM (
             SELECT s.target, s.target_oid FROM retention._subject AS s WHERE s.kind = hold.kind
             UNION
@@ -53,8 +55,8 @@ DECLARE
 BEGIN
     query := retention._ask('inspecting.covering.coverage', retention._read_by(retention._reader_of(rel), rel, terms));
     RETURN QUERY
-    SELECT rel::text, retention._query(
-        NULL::bigint, query -> 'context', query ->> 'statement', NULL, retention._held_ids(query -> 'held', terms)), NULL;
+    SELECT rel::text, retention._query(NULL::bigint, query -> 'context', query ->> 'statement', NULL,
+        retention._held_ids(query -> 'held', terms)), NULL;
     RETURN QUERY
     SELECT e.target, NULL::bigint, format('not reached: %s does not pass the hold on from %s', e.relation, rel)
     FROM jsonb_to_recordset(query -> 'ends') AS e (target text, relation text);

@@ -14,10 +14,12 @@ BEGIN
             'expires', c.oid = ANY (expiring),
             'indexes', CASE WHEN c.relhasindex THEN retention._index_details(c.oid) ELSE '{}' END,
             'triggers', CASE WHEN c.relhastriggers THEN retention._trigger_details(c.oid) ELSE '{}' END,
-            'publications', CASE WHEN any_publication THEN retention._publication_details(c.oid) ELSE '{"DELETE": [], "UPDATE": []}' END,
+            'publications', CASE WHEN any_publication THEN retention._publication_details(c.oid)
+                ELSE '{"DELETE": [], "UPDATE": []}' END,
             'has_identity', c.relreplident = 'f' OR (
                 SELECT count(*) > 0 FROM pg_index AS i
-                WHERE i.indrelid = c.oid AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END)))
+                WHERE i.indrelid = c.oid
+                    AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END)))
         FROM pg_class AS c WHERE c.oid = ANY (tables));
 END
 $$;
@@ -42,7 +44,8 @@ BEGIN
             'reads', retention._columns_in(rel, i.indexprs), 'predicate', retention._columns_in(rel, i.indpred))
         FROM pg_index AS i
         WHERE i.indrelid = rel AND i.indisvalid
-            AND (SELECT m.amname FROM pg_class AS c JOIN pg_am AS m ON m.oid = c.relam WHERE c.oid = i.indexrelid) = 'btree');
+            AND (SELECT m.amname FROM pg_class AS c JOIN pg_am AS m ON m.oid = c.relam
+                WHERE c.oid = i.indexrelid) = 'btree');
 END
 $$;
 
@@ -55,10 +58,13 @@ BEGIN
     RETURN ARRAY(
         SELECT jsonb_build_object(
             'name', g.tgname, 'before_row', g.tgtype & 3 = 3, 'source', f.prosrc,
-            'commands', ARRAY[CASE WHEN g.tgtype & 8 <> 0 THEN 'DELETE' END, CASE WHEN g.tgtype & 16 <> 0 THEN 'UPDATE' END],
-            'columns', retention._column_names(rel, g.tgattr::smallint[]), 'arguments', retention._trigger_arguments(g.tgargs))
+            'commands', ARRAY[CASE WHEN g.tgtype & 8 <> 0 THEN 'DELETE' END,
+                CASE WHEN g.tgtype & 16 <> 0 THEN 'UPDATE' END],
+            'columns', retention._column_names(rel, g.tgattr::smallint[]),
+            'arguments', retention._trigger_arguments(g.tgargs))
         FROM pg_trigger AS g JOIN pg_proc AS f ON f.oid = g.tgfoid
-        WHERE g.tgrelid = rel AND NOT g.tgisinternal AND g.tgenabled IN ('O', 'A') AND f.pronamespace <> 'retention'::regnamespace);
+        WHERE g.tgrelid = rel AND NOT g.tgisinternal AND g.tgenabled IN ('O', 'A')
+            AND f.pronamespace <> 'retention'::regnamespace);
 END
 $$;
 
@@ -83,7 +89,8 @@ BEGIN
         FROM pg_publication AS p
         WHERE EXISTS (
             SELECT FROM pg_class AS c
-            WHERE c.oid = ANY (ARRAY(SELECT pg_partition_ancestors(rel)::oid) || rel) AND c.relpersistence = 'p' AND (p.puballtables
+            WHERE c.oid = ANY (ARRAY(SELECT pg_partition_ancestors(rel)::oid) || rel) AND c.relpersistence = 'p'
+                AND (p.puballtables
                 OR (p.oid, c.oid) IN (SELECT prpubid, prrelid FROM pg_publication_rel)
                 OR (p.oid, c.relnamespace) IN (SELECT pnpubid, pnnspid FROM pg_publication_namespace))));
 END

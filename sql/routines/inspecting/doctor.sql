@@ -8,7 +8,8 @@ AS $$
 DECLARE
     terms constant jsonb := retention._terms() || '{"any_hold": true}';
     -- Planning a DELETE takes ROW EXCLUSIVE.
-    locked constant oid[] := retention._locked_by_others('{ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
+    locked constant oid[] := retention._locked_by_others(
+        '{ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
     expiring constant oid[] := ARRAY(SELECT DISTINCT o.rel FROM retention._owned_by(ARRAY(
         SELECT to_regclass(p.target) FROM retention._policy AS p WHERE p.type <> 'clear')) AS o);
 BEGIN
@@ -43,11 +44,11 @@ BEGIN
     BEGIN
         survey := retention._ask('batch.survey', jsonb_build_object('facts', facts));
         RETURN QUERY SELECT 'info', policy.target, format(
-            'policy "%s" was checked only in part, since another session has locked one of its tables', policy.name), NULL
+            'policy "%s" was checked only in part, since another session has locked its tables', policy.name), NULL
         WHERE NOT may_read;
         may_read := may_read AND problem IS NULL;
-        RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::retention.finding, retention._ask('inspecting.doctor.examine',
-            jsonb_build_object(
+        RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::retention.finding, retention._ask(
+            'inspecting.doctor.examine', jsonb_build_object(
                 'facts', facts, 'details', retention._table_details(tables, expiring),
                 'plan', CASE WHEN may_read AND policy.type <> 'partition'
                     THEN retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan') END,
@@ -57,7 +58,8 @@ BEGIN
         END IF;
     EXCEPTION
         WHEN lock_not_available THEN
-            RETURN QUERY SELECT 'info', policy.target, format('policy "%s" was not checked: %s', policy.name, SQLERRM), NULL;
+            RETURN QUERY
+            SELECT 'info', policy.target, format('policy "%s" was not checked: %s', policy.name, SQLERRM), NULL;
         WHEN OTHERS THEN
             problem := coalesce(problem, SQLERRM);
     END;
@@ -76,11 +78,14 @@ AS $$
 BEGIN
     RETURN QUERY
     SELECT CASE WHEN bypasses THEN 'info' ELSE 'warning' END, c.oid::regclass::text,
-        format(CASE WHEN bypasses THEN 'it has row security, which does not apply to purges as %I: they reach every tenant''s rows'
-            ELSE 'row security could hide held rows from %I, so a policy that reads this table as that role fails' END, r.rolname),
+        format(CASE
+            WHEN bypasses THEN 'its row security does not apply to purges as %I, which reach every tenant''s rows'
+            ELSE 'row security could hide held rows from %I, so a policy that reads this table as that role fails'
+        END, r.rolname),
         CASE WHEN NOT bypasses THEN format('ALTER ROLE %I BYPASSRLS;', r.rolname) END
     FROM pg_class AS c, pg_roles AS r, LATERAL (
-        SELECT r.rolsuper OR r.rolbypassrls OR (pg_has_role(r.oid, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity)) AS b (bypasses)
+        SELECT r.rolsuper OR r.rolbypassrls
+            OR (pg_has_role(r.oid, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity)) AS b (bypasses)
     WHERE c.oid = ANY (tables) AND c.relrowsecurity AND r.rolname = policy.author
         AND (NOT c.relispartition OR c.oid = to_regclass(policy.target));
 END
@@ -102,7 +107,8 @@ BEGIN
     -- Past its first blocks, the statistics have to tell.
     IF (SELECT retention._query(NULL::boolean, context, format(
             'SELECT EXISTS (SELECT FROM %s AS t WHERE t.ctid < ''(1000,0)'')', default_partition)) WHERE may_read)
-        OR EXISTS (SELECT FROM pg_class AS c WHERE c.oid = default_partition AND c.reltuples > 0 AND (c.relpages > 1000 OR NOT may_read)) THEN
+        OR EXISTS (SELECT FROM pg_class AS c
+            WHERE c.oid = default_partition AND c.reltuples > 0 AND (c.relpages > 1000 OR NOT may_read)) THEN
         RETURN NEXT ROW('warning'::text, default_partition::text,
             'the default partition has rows: they expire one by one, and each new partition has to read them'::text,
             CASE WHEN found @? '$.findings[*] ? (@.fix != null)' THEN 'CALL retention.create_partitions();' END);
@@ -117,12 +123,14 @@ LANGUAGE sql STABLE
 AS $$
     SELECT 'warning', d.target, format('the table of %s was dropped, renamed or replaced; %s', d.named, d.advice), NULL
     FROM (
-        SELECT s.target, s.target_oid, format('subject "%s"', s.kind), 'declare the subject again, or drop it' FROM retention._subject AS s
+        SELECT s.target, s.target_oid, format('subject "%s"', s.kind), 'declare the subject again, or drop it'
+        FROM retention._subject AS s
         UNION ALL
         SELECT h.target, h.target_oid, 'hold ' || h.hold_id, 'hold it by its new name, which is all that a dump keeps'
         FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
     ) AS d (target, target_oid, named, advice)
-    WHERE to_regclass(d.target) IS NULL OR (to_regclass(d.target) <> d.target_oid AND (SELECT retention._oids_are_ours()))
+    WHERE to_regclass(d.target) IS NULL
+        OR (to_regclass(d.target) <> d.target_oid AND (SELECT retention._oids_are_ours()))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._examine_schedule()
@@ -145,20 +153,23 @@ BEGIN
               WHERE h.object = 'schedule' ORDER BY h.change_id DESC LIMIT 1)
         END OR EXISTS (
             SELECT FROM retention._scheduler AS s
-            WHERE s.last_tick > now() - greatest(retention._setting('purge_interval')::interval, '1 day') - interval '1 hour');
+            WHERE now() - s.last_tick < greatest(retention._setting('purge_interval')::interval, '1 day') + '1 hour');
     RETURN QUERY
     SELECT 'warning', NULL, 'there is no schedule: nothing calls retention.maintain()'
             || CASE WHEN cron_home IS NULL THEN '; load pg_cron, or run "pg-retention maintain --loop"' ELSE '' END,
         CASE WHEN cron_home IS NOT NULL THEN concat_ws(E'\n',
-            CASE WHEN cron_home = current_database() AND NOT has_cron THEN 'CREATE EXTENSION pg_cron;' END, 'SELECT retention.schedule();') END
+            CASE WHEN cron_home = current_database() AND NOT has_cron THEN 'CREATE EXTENSION pg_cron;' END,
+            'SELECT retention.schedule();') END
     WHERE is_scheduled IS NOT TRUE
     UNION ALL
-    SELECT CASE WHEN is_scheduled THEN 'error' ELSE 'info' END, NULL, format('%s is not set, and scheduled purges need it', s.name),
+    SELECT CASE WHEN is_scheduled THEN 'error' ELSE 'info' END, NULL,
+        format('%s is not set, and scheduled purges need it', s.name),
         format('SELECT retention.configure(%s => %L);', s.name, s.example)
     FROM (VALUES ('actor', 'system:retention'), ('policy_ref', 'retention-v1')) AS s (name, example)
     WHERE retention._setting(s.name) IS NULL
     UNION ALL
-    SELECT 'warning', NULL, 'all purging is paused: ' || p.reason, NULL FROM retention._paused_because(NULL) AS p (reason)
+    SELECT 'warning', NULL, 'all purging is paused: ' || p.reason, NULL
+    FROM retention._paused_because(NULL) AS p (reason)
     WHERE p.reason IS NOT NULL;
 END
 $$;

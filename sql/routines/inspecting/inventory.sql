@@ -34,7 +34,8 @@ BEGIN
         parts := parts || ARRAY(SELECT i.indexrelid FROM pg_index AS i WHERE i.indrelid = ANY (parts));
     END IF;
     IF parts && locked THEN
-        RETURN (SELECT sum(c.relpages) FROM pg_class AS c WHERE c.oid = ANY (parts)) * current_setting('block_size')::bigint;
+        RETURN (SELECT sum(c.relpages) FROM pg_class AS c WHERE c.oid = ANY (parts))
+            * current_setting('block_size')::bigint;
     END IF;
     RETURN pg_total_relation_size(rel);
 END
@@ -50,9 +51,12 @@ SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
     WITH stored AS (
-        SELECT retention._root(c.oid) AS rel, (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
-            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint) END) AS rows,
-            sum(retention._bytes_without_waiting(c.oid, (SELECT retention._locked_by_others('{AccessExclusiveLock}')))) AS bytes
+        SELECT retention._root(c.oid) AS rel,
+            (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
+            sum(CASE WHEN c.relkind = 'p' THEN 0
+                ELSE coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint) END) AS rows,
+            sum(retention._bytes_without_waiting(c.oid,
+                (SELECT retention._locked_by_others('{AccessExclusiveLock}')))) AS bytes
         FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
         GROUP BY 1
@@ -65,10 +69,11 @@ AS $$
         FROM retention._owned_by(ARRAY(SELECT rel FROM policy)) AS o JOIN policy AS p ON p.rel = o.start
         WHERE p.type <> 'clear' AND o.rel <> o.start GROUP BY 1
     ), subject AS (
-        SELECT retention._root(to_regclass(s.target)) AS rel, array_agg(DISTINCT s.kind) AS kinds FROM retention._subject AS s GROUP BY 1
+        SELECT retention._root(to_regclass(s.target)) AS rel, array_agg(DISTINCT s.kind) AS kinds
+        FROM retention._subject AS s GROUP BY 1
     )
-    SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names, subject.kinds,
-        retention._likely_clock(s.rel)
+    SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names,
+        subject.kinds, retention._likely_clock(s.rel)
     FROM stored AS s LEFT JOIN own USING (rel) LEFT JOIN owners USING (rel) LEFT JOIN subject USING (rel)
     ORDER BY s.bytes DESC, 1
 $$;

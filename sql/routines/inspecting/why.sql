@@ -30,13 +30,19 @@ SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT format(
         'SELECT pg_catalog.array_agg(rel), pg_catalog.array_agg(tid), pg_catalog.array_agg(row_key) FROM ('
-        'SELECT t.tableoid AS rel, t.ctid AS tid, pg_catalog.concat_ws('', '', %s) AS row_key FROM %s AS t WHERE (%s) LIMIT 101) AS s',
-        string_agg(format('pg_catalog.concat(%L, t.%I)', quote_ident(c.name) || ' = ', c.name), ', ' ORDER BY c.place),
+        'SELECT t.tableoid AS rel, t.ctid AS tid, pg_catalog.concat_ws('', '', %s) AS row_key '
+        'FROM %s AS t WHERE (%s) LIMIT 101) AS s',
+        string_agg(CASE c.name WHEN 'tableoid' THEN 't.tableoid::pg_catalog.regclass'
+            ELSE format('pg_catalog.concat(%L, t.%I)', quote_ident(c.name) || ' = ', c.name) END,
+            ', ' ORDER BY c.place),
         retention._table_name(target),
-        retention._ask('expressions.checked', jsonb_build_object('text', coalesce(condition, ''), 'argument', 'condition')) #>> '{}')
+        retention._ask('expressions.checked',
+            jsonb_build_object('text', coalesce(condition, ''), 'argument', 'condition')) #>> '{}')
     FROM unnest(coalesce(
-        (SELECT retention._column_names(target, k.conkey) FROM pg_constraint AS k WHERE k.conrelid = target AND k.contype = 'p'),
-        CASE WHEN (SELECT relhassubclass FROM pg_class WHERE oid = target) THEN '{tableoid, ctid}' ELSE '{ctid}' END::text[]
+        (SELECT retention._column_names(target, k.conkey) FROM pg_constraint AS k
+            WHERE k.conrelid = target AND k.contype = 'p'),
+        CASE WHEN (SELECT relhassubclass FROM pg_class WHERE oid = target) THEN '{tableoid, ctid}'
+            ELSE '{ctid}' END::text[]
     )) WITH ORDINALITY AS c (name, place)
 $$;
 
@@ -65,7 +71,8 @@ BEGIN
     WHERE tids IS NOT NULL;
     RETURN QUERY
     SELECT g.row_key, a.policy, a.action, coalesce(a.state, 'no_policy'), a.expires_at,
-        coalesce(a.reason, concat_ws('; it is also covered by ', 'no policy reaches it', retention._holds_on_row(terms, target, g.rel, g.tid)))
+        coalesce(a.reason, concat_ws('; ', 'no policy reaches it',
+            retention._holds_on_row(terms, target, g.rel, g.tid)))
     FROM unnest(rels, tids, row_keys) WITH ORDINALITY AS g (rel, tid, row_key, place)
     LEFT JOIN jsonb_to_recordset(answers)
         AS a (place bigint, policy text, action text, state text, expires_at timestamptz, reason text)
@@ -80,7 +87,8 @@ RETURNS SETOF retention._policy
 LANGUAGE sql STABLE
 AS $$
     WITH bound AS (
-        SELECT p.name, coalesce(to_regclass(p.target), CASE WHEN retention._oids_are_ours() THEN p.target_oid END) AS start
+        SELECT p.name, coalesce(to_regclass(p.target),
+            CASE WHEN retention._oids_are_ours() THEN p.target_oid END) AS start
         FROM retention._policy AS p)
     SELECT * FROM retention._policy AS p
     WHERE p.name IN (
@@ -112,21 +120,25 @@ BEGIN
     WITH root AS MATERIALIZED (
         SELECT g.place, (r ->> 'rel')::oid AS rel, (r ->> 'tid')::tid AS tid, g.rel AS asked_rel, g.tid AS asked_tid
         FROM unnest(rels, tids) WITH ORDINALITY AS g (rel, tid, place),
-            retention._query(NULL::jsonb, asked -> 'context', asked ->> 'roots', NULL, held, ARRAY[g.rel], ARRAY[g.tid]) AS r
+            retention._query(NULL::jsonb, asked -> 'context', asked ->> 'roots', NULL, held,
+                ARRAY[g.rel], ARRAY[g.tid]) AS r
     ), judged AS MATERIALIZED (
         SELECT r.rel, r.tid, retention._ask('inspecting.why.describe', jsonb_build_object(
             'policy', facts -> 'policy', 'found', v.found, 'holds', retention._name_holds(v.found -> 'holds', terms),
             'paused', retention._paused_because(policy.name))) AS words
         FROM (SELECT DISTINCT rel, tid FROM root) AS r
-        LEFT JOIN retention._query(NULL::jsonb, asked -> 'context', asked ->> 'verdict', NULL, held, ARRAY[r.rel], ARRAY[r.tid])
-            AS v (found) ON true
+        LEFT JOIN retention._query(NULL::jsonb, asked -> 'context', asked ->> 'verdict', NULL, held,
+            ARRAY[r.rel], ARRAY[r.tid]) AS v (found) ON true
     )
     SELECT DISTINCT ON (r.place, is_own) j.words || jsonb_build_object('place', r.place, 'policy', policy.name) || CASE
         WHEN is_own THEN jsonb_build_object('action', asked -> 'action')
-        ELSE jsonb_build_object('action', 'cascade', 'reason', format('it goes with its owner in %s: %s', policy.target, j.words ->> 'reason'))
+        ELSE jsonb_build_object('action', 'cascade', 'reason',
+            format('it goes with its owner in %s: %s', policy.target, j.words ->> 'reason'))
         END
-    FROM root AS r JOIN judged AS j USING (rel, tid), LATERAL (SELECT (r.rel, r.tid) = (r.asked_rel, r.asked_tid)) AS o (is_own)
-    ORDER BY r.place, is_own, j.words ->> 'state' <> 'expired', j.words ->> 'state' <> 'not_expired', (j.words ->> 'expires_at')::timestamptz;
+    FROM root AS r JOIN judged AS j USING (rel, tid),
+        LATERAL (SELECT (r.rel, r.tid) = (r.asked_rel, r.asked_tid)) AS o (is_own)
+    ORDER BY r.place, is_own, j.words ->> 'state' <> 'expired', j.words ->> 'state' <> 'not_expired',
+        (j.words ->> 'expires_at')::timestamptz;
 EXCEPTION WHEN OTHERS THEN
     -- One policy's trouble must not hide what the others would do.
     RETURN NEXT jsonb_build_object('policy', policy.name, 'reason', SQLERRM,
@@ -140,13 +152,17 @@ RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT string_agg(
-        format('hold %s on %s (%s)', h.hold_id, coalesce(h.kind || ' ' || h.subject_id, 'table ' || h.target), h.reason),
+        format('hold %s on %s (%s)', h.hold_id, coalesce(h.kind || ' ' || h.subject_id, 'table ' || h.target),
+            h.reason),
         ', ' ORDER BY h.hold_id)
     FROM retention._binding_holds(terms) AS h
     WHERE EXISTS (
         SELECT FROM jsonb_to_recordset(matches) AS m (target text, kind text, type text, id text)
-        WHERE m.target = h.target OR CASE WHEN m.kind = h.kind AND (lower(m.id) = lower(h.subject_id) OR m.id = h.untrimmed_id) THEN
-            m.id = ANY ((retention._held_ids(jsonb_build_array(to_jsonb(m)), terms || jsonb_build_object('only_hold', h.hold_id)))[1]::text[]) END)
+        WHERE m.target = h.target OR CASE
+            -- Only a first sieve: which spellings a hold has is for _held_ids to say.
+            WHEN m.kind = h.kind AND (lower(m.id) = lower(h.subject_id) OR m.id = h.untrimmed_id)
+            THEN m.id = ANY ((retention._held_ids(jsonb_build_array(to_jsonb(m)),
+                terms || jsonb_build_object('only_hold', h.hold_id)))[1]::text[]) END)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._holds_on_row(terms jsonb, target oid, rel oid, place tid)
@@ -160,9 +176,12 @@ BEGIN
     IF facts -> 'held_kinds' = '[]' AND facts -> 'held_tables' = '[]' THEN
         RETURN NULL;
     END IF;
-    query := retention._ask('inspecting.covering.holds_on_given', retention._read_by(retention._reader_of(target), target, terms));
-    RETURN retention._name_holds(retention._query(
+    query := retention._ask('inspecting.covering.holds_on_given',
+        retention._read_by(retention._reader_of(target), target, terms));
+    RETURN 'it is also covered by ' || retention._name_holds(retention._query(
         NULL::jsonb, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', terms), ARRAY[rel], ARRAY[place]), terms);
+EXCEPTION WHEN OTHERS THEN
+    RETURN 'holds could not be checked: ' || SQLERRM;
 END
 $$;
