@@ -79,7 +79,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def _jsonable(value: object) -> object:
+def jsonable(value: object) -> object:
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, timedelta):
@@ -90,12 +90,12 @@ def _jsonable(value: object) -> object:
 
 
 def json_value(value: object) -> None:
-    print(json.dumps(value, default=_jsonable), flush=True)
+    print(json.dumps(value, default=jsonable), flush=True)
 
 
 def json_rows(rows: Iterable[Mapping[str, Any]]) -> None:
     """Print an array with a row on each line, without holding the rows in memory."""
-    encode = json.JSONEncoder(default=_jsonable).encode
+    encode = json.JSONEncoder(default=jsonable).encode
     before = "["
     for row in rows:
         sys.stdout.write(f"{before}\n{encode(row)}")
@@ -136,7 +136,7 @@ def table(rows: Rows, columns: str | None = None, *, spare: str = "") -> None:
     widths = {
         name: max(map(cell_len, [name, *texts])) for name, texts in cells.items() if any(texts)
     }
-    numeric = {name for name in widths if any(_is_number(row[name]) for row in rows)}
+    numeric = {name for name in widths if any(is_number(row[name]) for row in rows)}
     if sys.stdout.isatty() and len(rows) <= _MOST_ROWS_FITTED:
         _print_fitted(cells, widths, numeric, spare.split())
         return
@@ -194,7 +194,7 @@ def _style(column: str, text: str) -> str:
     return _COLOURS.get(text, "") if column in _VERDICT_COLUMNS else ""
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, int | Decimal) and not isinstance(value, bool)
 
 
@@ -203,7 +203,7 @@ def cell(column: str, value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if _is_number(value) and not column.endswith(("_id", "pid")):
+    if is_number(value) and not column.endswith(("_id", "pid")):
         return size(int(value)) if column.endswith("bytes") else f"{value:,}"
     if isinstance(value, datetime):
         if value.time() == time.min:

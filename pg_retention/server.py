@@ -45,6 +45,13 @@ class Server:
             cursor.itersize = 2000
             yield from cursor.execute(query.encode(), parameters or None)
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Make every query in the block read the same moment."""
+        with self.connection.transaction():
+            self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            yield
+
     def select(self, function: str, /, *leading: object, **named: object) -> list[Row]:
         """SELECT * FROM retention.function(...). A named argument of None keeps its default."""
         return self._invoke("SELECT * FROM", function, leading, named).fetchall()

@@ -7,6 +7,7 @@ from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import install
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
+from pg_retention.tasks.proving import export, report
 from pg_retention.tasks.purging import plan, purge, rotate
 from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
 from pg_retention.tasks.touring import demo
@@ -16,6 +17,7 @@ __all__ = [
     "audit",
     "demo",
     "doctor",
+    "export",
     "hold",
     "hold_table",
     "holds",
@@ -28,6 +30,7 @@ __all__ = [
     "policies",
     "purge",
     "release",
+    "report",
     "resume",
     "rotate",
     "runs",

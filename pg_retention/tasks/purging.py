@@ -37,7 +37,7 @@ def plan(
     json: bool = False,
 ) -> None:
     """Show what a purge would remove. Changes nothing."""
-    periods = _periods(
+    periods = periods_of(
         keep,
         transport_payload=transport_payload_days,
         journal=journal_days,
@@ -92,7 +92,7 @@ def purge(
         )
     if not 1 <= jobs <= MAX_JOBS:
         raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
-    periods = _periods(
+    periods = periods_of(
         keep,
         transport_payload=transport_payload_days,
         journal=journal_days,
@@ -182,7 +182,7 @@ def _ask_for_name(database: str) -> None:
         raise Failure("the purge was not confirmed, and nothing was removed")
 
 
-def _periods(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
+def periods_of(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
     """Gather --keep and the --...-days options as the `keep` argument of plan and purge."""
     periods = {}
     for name, number in days.items():

@@ -17,6 +17,9 @@ from .verdicts import HELD, PROTECTED, judge
 # that would take too much memory, and the next one's counts are marked as estimates.
 MAX_REMEMBERED_ROWS = 5_000_000
 
+# Rows that an export fetches with one statement.
+_LISTED_AT_ONCE = 5000
+
 _BYTES = '"#bytes"'
 
 
@@ -73,8 +76,7 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
             )
         fields = ", ".join(f"({value})::bigint" for value in (affected, *rest))
         return (
-            f"SELECT {literal(scene.name_of(effect.table))}::text, {effect.table.oid}::oid,"
-            f" '{effect.action}'::text, counts.*, {remembered}"
+            f"SELECT {_heading(scene, effect)}, counts.*, {remembered}"
             f" FROM (SELECT {fields}{f' FROM {verdict.judged} AS t' if effect is own else ''})"
             f" AS counts{source}"
         )
@@ -106,3 +108,24 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
         "reads": sorted({name for e in subqueries(scene) for name in e.reads}),
         **scene.needs(),
     }
+
+
+def listing(facts: Json, after_others: bool) -> dict[str, Any]:
+    """Like `plan`, but each row of retention._count names a few rows of one table or partition."""
+    scene = Scene(facts)
+    statement = new_statement(scene, without_given=after_others)
+    verdict = judge(statement, scene, candidates(statement, scene, everything(scene)))
+    chunk = f"pg_catalog.row_number() OVER () / {_LISTED_AT_ONCE} AS chunk"
+    rows = [
+        f"SELECT {_heading(scene, effect)}, count(*), 0::bigint, 0::bigint, 0::bigint, 0::bigint,"
+        " ARRAY[t.tableoid], pg_catalog.array_agg(t.ctid)"
+        f" FROM (SELECT t.tableoid, t.ctid, {chunk} FROM {effect.rows} AS t) AS t"
+        " GROUP BY t.tableoid, t.chunk"
+        for effect in effects_of(statement, scene, verdict.going)
+    ]
+    return {"statement": statement.text("\nUNION ALL ".join(rows)), **scene.needs()}
+
+
+def _heading(scene: Scene, effect: Effect) -> str:
+    name = literal(scene.name_of(effect.table))
+    return f"{name}::text, {effect.table.oid}::oid, '{effect.action}'::text"

@@ -13,6 +13,7 @@ AS $$
             unguard, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
+            export, _export_places, _export_read,
             _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
@@ -20,6 +21,7 @@ AS $$
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, guards, _guards}'),
         ('{operator, auditor}', '{
             policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
+            trend, audit_by_day,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
             _inventory, _default_settings, _status, _is_running, _partitions
         }'),

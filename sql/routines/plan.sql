@@ -56,8 +56,9 @@ AS $$
         nullif(note, ''), terms ->> 'plan_id'
 $$;
 
-CREATE OR REPLACE FUNCTION retention._plan(terms jsonb, policies text[])
-RETURNS SETOF retention.plan_row
+-- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
+CREATE OR REPLACE FUNCTION retention._plan_lines(terms jsonb, policies text[], with_gone boolean)
+RETURNS TABLE (line retention.plan_row, without_rels oid[], without_tids tid[])
 LANGUAGE plpgsql
 SET lock_timeout = 0
 AS $$
@@ -82,6 +83,8 @@ BEGIN
     FOR turn IN SELECT * FROM retention._in_order(policies) AS o ORDER BY o.place LOOP
         SELECT * INTO stored FROM retention._policy AS p WHERE p.name = turn.policy;
         paused := 'paused: ' || retention._paused_because(turn.policy);
+        without_rels := CASE WHEN with_gone AND turn.follows <> '{}' THEN gone_rels END;
+        without_tids := CASE WHEN with_gone AND turn.follows <> '{}' THEN gone_tids END;
         BEGIN
             IF stored.type = 'partition' THEN
                 rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms,
@@ -89,9 +92,10 @@ BEGIN
                     CASE WHEN turn.follows <> '{}' THEN (
                         SELECT min(unforeseen ->> t.rel::text)
                         FROM unnest(retention._tables_around(to_regclass(stored.target))) AS t (rel)) END) AS r);
-                RETURN QUERY SELECT r.policy, r.target, r.action, r.cutoff, r.affected, r.held, r.protected,
-                    r.no_clock, r.bytes,
-                    nullif(concat_ws('; ', paused, r.note), ''), terms ->> 'plan_id' FROM unnest(rotation) AS r;
+                FOREACH line IN ARRAY rotation LOOP
+                    line.note := nullif(concat_ws('; ', paused, line.note), '');
+                    RETURN NEXT;
+                END LOOP;
                 unforeseen := unforeseen || (
                     SELECT coalesce(jsonb_object_agg(retention._root(to_regclass(r.target)), r.policy), '{}')
                     FROM unnest(rotation) AS r WHERE r.affected > 0 AND to_regclass(r.target) IS NOT NULL);
@@ -103,12 +107,13 @@ BEGIN
                     AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
         EXCEPTION WHEN OTHERS THEN
             -- One policy's trouble must not hide what the others would do.
-            RETURN NEXT ROW(
+            line := ROW(
                 turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'),
                     retention._cutoff(turn.policy, terms),
                 NULL, NULL, NULL, NULL, NULL,
                 CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken: ' ELSE 'not counted: ' END || SQLERRM,
                 terms ->> 'plan_id')::retention.plan_row;
+            RETURN NEXT;
             CONTINUE;
         END;
         after := coalesce(
@@ -117,8 +122,8 @@ BEGIN
                 FROM unnest(planned.reads) AS r (name)));
         doubt := coalesce(planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire');
         FOREACH counted IN ARRAY planned.counts LOOP
-            RETURN NEXT retention._plan_row(turn.policy, terms, counted,
-                concat_ws('; ', paused, 'estimate: ' || doubt));
+            line := retention._plan_row(turn.policy, terms, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
+            RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := (SELECT jsonb_object_agg(c.root, turn.policy)
                 FROM jsonb_array_elements_text(planned.changes -> counted.target_oid::text) AS c (root));
@@ -132,6 +137,13 @@ BEGIN
         END LOOP;
     END LOOP;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._plan(terms jsonb, policies text[])
+RETURNS SETOF retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT (p.line).* FROM retention._plan_lines(terms, policies, with_gone => false) AS p
 $$;
 
 CREATE OR REPLACE FUNCTION retention.plan(

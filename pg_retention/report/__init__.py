@@ -1,0 +1,1 @@
+"""The auditor's report: one HTML page that needs nothing else."""
