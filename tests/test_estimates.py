@@ -92,3 +92,37 @@ def test_a_policy_with_nothing_to_do_is_exact(db):
     db.execute(CHAIN.format(""))
     declare(db, "p", "a", keep="1 year")
     assert own_row(db, "p").note is None
+
+
+@pytest.fixture
+def months(db):
+    """Two expired partitions with a row each."""
+    db.execute("""CREATE TABLE a (id int, at date, up int, up_at date, PRIMARY KEY (id, at))
+            PARTITION BY RANGE (at);
+        CREATE TABLE a_1 PARTITION OF a FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
+        CREATE TABLE a_2 PARTITION OF a FOR VALUES FROM ('2020-02-01') TO ('2020-03-01');
+        INSERT INTO a VALUES (1, '2020-01-05', 1, '2020-02-05'), (1, '2020-02-05', NULL, NULL)""")
+    db.select("set_partition_policy", "p", "a", keep="1 year", time_zone="UTC", premake=1)
+    return db
+
+
+def test_a_child_of_rows_in_two_partitions(months):
+    months.execute("CREATE TABLE b (a int); INSERT INTO b VALUES (1)")
+    months.select("set_link", "a", "b", "delete", match="c.a = p.id", approval="test")
+    assert_was_an_estimate(months, "p")
+
+
+def test_a_partition_that_the_drop_of_another_frees(months):
+    months.execute("ALTER TABLE a ADD FOREIGN KEY (up, up_at) REFERENCES a")
+    assert_was_an_estimate(months, "p")
+
+
+def test_a_partition_whose_child_reads_what_an_earlier_policy_removes(months):
+    months.execute(f"""CREATE TABLE pins ({OLD}); INSERT INTO pins DEFAULT VALUES;
+        CREATE TABLE b (a int, a_at date, {OLD},
+            FOREIGN KEY (a, a_at) REFERENCES a ON DELETE CASCADE);
+        INSERT INTO b VALUES (1, '2020-01-05');
+        ALTER TABLE pins ADD id int UNIQUE; ALTER TABLE a ADD pin int REFERENCES pins (id)""")
+    declare(months, "pins", "pins")
+    declare(months, "b", "b", only_if="NOT EXISTS (SELECT FROM pins)")
+    assert_was_an_estimate(months, "p")

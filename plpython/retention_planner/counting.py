@@ -7,7 +7,7 @@ from typing import Any
 from .candidates import candidates, everything, new_statement
 from .catalog import Json
 from .effects import Effect, in_own_turn, own_action, set_to_null
-from .estimates import depends_on_batches, sharing_rows, subqueries
+from .estimates import depends_on_batches, subqueries
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
 from .sql import FALSE, TRUE, identifier, literal, not_true
@@ -103,7 +103,6 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "estimate": depends_on_batches(scene),
-        "changes": {str(t.oid): sharing_rows(scene, t) for t in scene.changed_tables},
         "judged": sorted({table.root, *(step.target.root for step in scene.steps)}),
         "reads": sorted({name for e in subqueries(scene) for name in e.reads}),
         **scene.needs(),

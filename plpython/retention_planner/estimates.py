@@ -13,11 +13,6 @@ def _overlap(one: Table, other: Table) -> bool:
     return not one.family.isdisjoint(other.family)
 
 
-def sharing_rows(scene: Scene, table: Table) -> list[int]:
-    """The roots under which a change to this table can be seen, inheritance included."""
-    return sorted({t.root for t in scene.catalog.tables.values() if _overlap(t, table)})
-
-
 def subqueries(scene: Scene) -> list[Expression]:
     """Of the policy, and of the subjects, links and other policies in the SQL built so far."""
     matches = [Expression.of(link["match"]) for link in scene.catalog.links if link["match"]]
@@ -33,6 +28,10 @@ def depends_on_batches(scene: Scene) -> str | None:
     for step in scene.steps_that("set_null"):
         if _overlap(step.target, scene.table) or not _is_only_way(scene, step):
             return f"a row of {step.target.name} may be changed by more than one batch"
+    for step in scene.steps_that("cascade") if scene.table is not scene.declared_table else ():
+        # Each partition is counted by itself.
+        if not (step.edge.is_key and _is_only_way(scene, step)):
+            return f"a row of {step.target.name} may be reached from more than one partition"
     for table in scene.removed_from:
         if any(_overlap(table, other) for other in scene.removed_from if other is not table):
             return f"a row of {table.name} may be counted under another table that shares it"

@@ -2,8 +2,7 @@
 CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, terms jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
-    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[],
-    OUT changes jsonb
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[]
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -19,9 +18,9 @@ BEGIN
     SELECT array_agg(c) INTO counts FROM retention._query(
         NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', terms), rels, tids) AS c;
-    -- A policy that finds nothing to do cannot get in its own way.
-    estimate := (SELECT query ->> 'estimate' FROM unnest(counts) AS c WHERE c.affected > 0 LIMIT 1);
-    changes := query -> 'changes';
+    -- A policy that finds nothing to do cannot get in its own way, unless this is only one of its partitions.
+    estimate := (SELECT query ->> 'estimate' FROM unnest(counts) AS c
+        WHERE c.affected > 0 OR relation IS NOT NULL LIMIT 1);
     judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
 END
@@ -54,6 +53,33 @@ AS $$
         coalesce(counted.bytes, retention._bytes_of(counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0
             ELSE counted.affected END)),
         nullif(note, ''), terms ->> 'plan_id'
+$$;
+
+-- Maps to the policy each table in which a change to these can be seen, inheritance included.
+CREATE OR REPLACE FUNCTION retention._changed_tables(tables oid[], policy_name text)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE kin (rel) AS (
+        SELECT retention._root(t.rel) FROM unnest(tables) AS t (rel) WHERE t.rel IS NOT NULL
+        UNION
+        SELECT CASE k.rel WHEN i.inhparent THEN i.inhrelid ELSE i.inhparent END
+        FROM kin AS k JOIN pg_inherits AS i ON k.rel IN (i.inhparent, i.inhrelid)
+        WHERE (SELECT c.relkind <> 'p' FROM pg_class AS c WHERE c.oid = k.rel)
+    )
+    SELECT coalesce(jsonb_object_agg(rel, policy_name), '{}') FROM kin
+$$;
+
+-- An earlier policy that changes these tables unforeseeably, or changes what their policies read.
+CREATE OR REPLACE FUNCTION retention._changed_before(tables oid[], unforeseen jsonb, changed_by jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce(
+        (SELECT min(unforeseen ->> t.rel::text) FROM unnest(tables) AS t (rel)),
+        (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name #>> '{}'))::text)
+         FROM retention._policy AS p, jsonb_path_query(p.compiled, '$.*.reads[*]') AS r (name)
+         WHERE p.type = 'delete' AND to_regclass(p.target) = ANY (tables)))
 $$;
 
 -- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
@@ -89,16 +115,15 @@ BEGIN
             IF stored.type = 'partition' THEN
                 rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms,
                     CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
-                    CASE WHEN turn.follows <> '{}' THEN (
-                        SELECT min(unforeseen ->> t.rel::text)
-                        FROM unnest(retention._tables_around(to_regclass(stored.target))) AS t (rel)) END) AS r);
+                    CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
+                        retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
                 FOREACH line IN ARRAY rotation LOOP
                     line.note := nullif(concat_ws('; ', paused, line.note), '');
                     RETURN NEXT;
                 END LOOP;
-                unforeseen := unforeseen || (
-                    SELECT coalesce(jsonb_object_agg(retention._root(to_regclass(r.target)), r.policy), '{}')
-                    FROM unnest(rotation) AS r WHERE r.affected > 0 AND to_regclass(r.target) IS NOT NULL);
+                unforeseen := unforeseen || retention._changed_tables(ARRAY(
+                    SELECT to_regclass(r.target) FROM unnest(rotation) AS r
+                    WHERE r.affected > 0 OR r.note LIKE 'estimate: %'), turn.policy);
                 CONTINUE;
             END IF;
             SELECT * INTO planned FROM retention._plan_rows(stored, terms, NULL,
@@ -125,8 +150,7 @@ BEGIN
             line := retention._plan_row(turn.policy, terms, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
-            marks := (SELECT jsonb_object_agg(c.root, turn.policy)
-                FROM jsonb_array_elements_text(planned.changes -> counted.target_oid::text) AS c (root));
+            marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);
             changed_by := changed_by || marks;
             IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < 5e6 THEN
                 gone_rels := gone_rels || counted.rels;
