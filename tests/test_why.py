@@ -152,6 +152,16 @@ def test_a_row_waits_for_the_end_of_its_partition(db):
     assert [row.affected for row in db.select("plan_subjects", "line")] == [1]
 
 
+def test_a_row_that_never_expires_has_no_time(db):
+    db.execute("""
+        CREATE TABLE lines (at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE open PARTITION OF lines FOR VALUES FROM ('2001-01-01Z') TO (MAXVALUE);
+        INSERT INTO lines VALUES ('2002-01-01'), ('infinity')""")
+    db.select("set_partition_policy", "line", "lines", keep="14 days")
+    rows = db.select("why", "lines", "true")
+    assert [(row.state, row.expires_at) for row in rows] == [("not_expired", None)] * 2
+
+
 @pytest.mark.parametrize(
     ("condition", "message"),
     [

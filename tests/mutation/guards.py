@@ -257,4 +257,32 @@ GUARDS = [
         "    IF false THEN\n",
         _leak("raise_P0001"),
     ),
+    Guard(
+        "a table guard passes the gate",
+        _sql("guard/trigger"),
+        "    PERFORM retention._pass_gate_inline(wait => true);\n",
+        "",
+        "test_guard.py::test_a_delete_waits_for_a_hold_that_is_being_placed",
+    ),
+    Guard(
+        "a table guard checks what a purge's triggers delete",
+        _sql("guard/trigger"),
+        " AND s.trigger_depth = pg_trigger_depth() - 1",
+        "",
+        "test_guard.py::test_a_purge_is_not_checked_again_but_what_its_triggers_do_is",
+    ),
+    Guard(
+        "a table guard closes again after our own statement",
+        _sql("runner"),
+        "PERFORM retention._end_own_statement();",
+        "NULL;",
+        "test_guard.py::test_a_trim_does_not_open_the_guard_for_the_rest_of_its_transaction",
+    ),
+    Guard(
+        "a table guard locks owners under an old snapshot",
+        _planner("inspecting/guard"),
+        '" FOR SHARE OF t" if lock else ""',
+        '""',
+        "test_guard.py::test_an_old_snapshot_cannot_miss_a_hold_or_a_new_owner[SERIALIZABLE]",
+    ),
 ]

@@ -22,7 +22,7 @@ class Timing:
         self._policy = policy = scene.policy
         overrides = {n: parse_period(p) for n, p in given["keep"].items() if isinstance(p, str)}
         self._periods = periods_of(policy.name, given["policies"], overrides)
-        # For each table in a partition: when the partition ends, and whether that has expired.
+        # For each table in a partition: when the partition ends.
         self._ends: dict[int, str] = {}
         self._unexpired: list[int] = []
         if given["layout"] and policy.cutoff:
@@ -30,8 +30,8 @@ class Timing:
             expired = set(layout.expired(microseconds(policy.cutoff)))
             for partition in layout.partitions:
                 family = scene.catalog.tables[partition.oid].family
-                end = layout.key.moment(partition.upper)
-                self._ends.update((oid, end) for oid in family)
+                end = layout.key.moment(partition.upper) or "infinity"
+                self._ends.update(dict.fromkeys(family, end))
                 self._unexpired.extend(() if partition in expired else family)
 
     @property

@@ -88,7 +88,8 @@ def _verdict(scene: Scene, times: Timing) -> str:
         "rank": rank,
         "holds": holds_on(statement, touched),
         "obstacles": _obstacles(statement, scene, effects),
-        "expires_at": f"max({times.expires_at})",
+        # Many drivers cannot read an infinity.
+        "expires_at": f"nullif(max({times.expires_at}), 'infinity')",
         "passes": f"bool_and({is_true(policy.only_if.sql if policy.only_if else TRUE)})",
         "applies": f"bool_and({is_true(policy.applies(table))})",
         "keyed": f"bool_and({known(policy.group_by + policy.per + policy.order_by)})",
