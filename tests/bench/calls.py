@@ -33,7 +33,10 @@ _CALLS = {
         f"SELECT retention.place_hold('user', '{_NOBODY}', 'case', 'legal')",
         ["hold", "user", _NOBODY, "--reason", "case", "--actor", "legal"],
     ),
-    "trim_versions": ("BEGIN; SELECT retention.trim_versions('versions', '1'); ROLLBACK", None),
+    "trim_versions": (
+        "SELECT retention.trim_versions('versions', nextval('documents')::text)",
+        None,
+    ),
     "audit look-up": (
         f"SELECT * FROM retention.audit WHERE subject_id = '{_GONE}'",
         ["audit", "--subject", _GONE],
@@ -52,6 +55,7 @@ def _start(rows, more_data=(), more_declarations=()):
         f" FROM generate_series(1, {max(rows // 10, 100)}) n",
         "ALTER TABLE versions ADD PRIMARY KEY (id)",
         "CREATE INDEX ON versions (document, id)",
+        "CREATE SEQUENCE documents",
     )
     return Start(
         (*tables.events(rows), *versions, *more_data, FREEZE),
