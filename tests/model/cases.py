@@ -20,6 +20,7 @@ IDS = range(1, 6)
 class Table:
     name: str
     shape: str  # plain, partitioned or inherited: the last two have the parts 0 and 1
+    has_default: bool  # whether part 1 is the DEFAULT partition
     keyed: bool
     clock_type: str
     indexed: list
@@ -40,6 +41,7 @@ class Case:
     released: list
     batch_size: int | None
     analyzed: bool
+    asked_about: list
 
 
 class Dice:
@@ -78,6 +80,7 @@ def _table(dice, number):
     return Table(
         name=f"{dice.pick(ODD_NAMES) if odd else 'table'}{number}",
         shape=dice.loaded(*["plain"] * 4, "partitioned", "partitioned", "inherited"),
+        has_default=dice.one_in(2),
         keyed=not dice.one_in(6),
         clock_type=dice.pick(["timestamptz"] * 3 + ["timestamp", "date", "bigint"]),
         indexed=[column for column in ("at", "grp") if dice.one_in(2)],
@@ -134,6 +137,8 @@ def _policy(dice, tables, relations, number):
         days=dice.pick([10, 10, 100]),
         only_live=dice.one_in(4),
     )
+    if table.shape == "partitioned" and dice.loaded(False, False, True):
+        return Policy(f"rotate {table.name}", Place(table.name), policy.days, rotates=True)
     if around := [r for r in relations if table.name in (r.parent.table, r.child.table)]:
         policy.only_without = dice.pick(around) if dice.loaded(*[False] * 5, True) else None
     shape = dice.loaded(*["delete"] * 4, "group", "group", "newest", "newest", "clear")
@@ -238,6 +243,7 @@ def draw_case(random):
         {r.name if r.on_delete else (r.parent, r.child): r for r in relations}.values()
     )
     policies = [_policy(dice, tables, relations, n) for n in dice.times(1, 1, 2, 2, 3)]
+    policies = list({policy.name: policy for policy in policies}.values())
     subjects = _subjects(dice, tables)
     holds = [
         (dice.pick(subjects).kind, dice.pick(["1", "2", "01", "5"]))
@@ -254,4 +260,5 @@ def draw_case(random):
         released=[(subjects[0].kind, "2")] if subjects and dice.one_in(6) else [],
         batch_size=dice.pick([None, None, 1, 2, 3]),
         analyzed=dice.one_in(3),
+        asked_about=[dice.pick(range(len(rows))) for _ in dice.times(0, 1, 2) if rows],
     )

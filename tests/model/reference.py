@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 NO_CLOCK = (None, "epoch", "-infinity")
+PART_AGES = (500, 50)
+SHORTEST_ROW_KEEP = 7
 
 
 class Place(NamedTuple):
@@ -67,6 +69,7 @@ class Policy:
     name: str
     target: Place
     days: int | None = None  # a row's "at" is its age in days
+    rotates: bool = False  # a partition policy, whose clock is the part
     only_live: bool = False
     only_without: Relation | None = None  # only rows with no live row at its other end
     row_keep: bool = False
@@ -75,6 +78,9 @@ class Policy:
     per: tuple = ()
     clears: dict = field(default_factory=dict)  # column -> what it becomes
     stamps: bool = False
+
+    def age(self, row):
+        return PART_AGES[row["part"]] if self.rotates else row["at"]
 
 
 class Subject(NamedTuple):
@@ -91,9 +97,6 @@ class Rules:
     subjects: list
     holds: list  # (kind, id)
     table_holds: list
-
-
-SHORTEST_ROW_KEEP = 7
 
 
 class Judge:
@@ -151,7 +154,7 @@ class Judge:
         row, days = self.state[n], policy.days
         if policy.row_keep and row["wish"] is not None:
             days = max(SHORTEST_ROW_KEEP, min(row["wish"], days))
-        return days is None or (row["at"] not in NO_CLOCK and row["at"] > days)
+        return days is None or (policy.age(row) not in NO_CLOCK and policy.age(row) > days)
 
     def is_surplus(self, policy, n):
         def rank(m):
@@ -196,8 +199,10 @@ class Judge:
             return False
         if relation.effect == "reset" and policy.only_without:
             # The child might no longer count as expired afterwards, and so stay for ever.
-            _, pairs = policy.only_without.other_end(policy.target.table)
-            if any(own in relation.resets for _, own in pairs):
+            table, pairs = policy.only_without.other_end(policy.target.table)
+            read = {own for _, own in pairs}
+            read |= {other for other, _ in pairs if table == policy.target.table}
+            if read & set(relation.resets):
                 return False
         return self.has_expired(policy, child)
 
@@ -228,7 +233,7 @@ class Judge:
 
     def without_clock(self, policy):
         rows = self.rows_of(policy) if policy.days else ()
-        return {n for n in rows if self.passes(policy, n) and self.state[n]["at"] in NO_CLOCK}
+        return {n for n in rows if self.passes(policy, n) and policy.age(self.state[n]) in NO_CLOCK}
 
     def after(self, policy, rows):
         """The state once the policy has dealt with these rows, and the rest of their groups."""

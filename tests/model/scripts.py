@@ -1,26 +1,17 @@
 """A case as SQL, which a failing test prints so that it can be pasted into psql."""
 
 import json
+import time
 
 from psycopg import sql
-from reference import SHORTEST_ROW_KEEP, Place
+from reference import PART_AGES, SHORTEST_ROW_KEEP, Place
 
 SCHEMA = '"My App"'
-TYPES = {"live": "boolean", "who": "varchar(9)", "stamp": "timestamptz"}
-COLUMNS = [
-    "id",
-    "part",
-    "alt",
-    "at",
-    "live",
-    "wish",
-    "usr",
-    "who",
-    "grp",
-    "ord",
-    "payload",
-    "stamp",
-]
+TYPES = {"live": "boolean", "who": "varchar(9)", "part": "bigint"}
+COLUMNS = ["id", "part", "alt", "at", "live", "wish", "usr", "who", "grp", "ord", "payload"]
+# In the database a part is a time in seconds, so that a partition policy can rotate by it.
+DAY = 86_400
+PART_TIMES = [(int(time.time()) // DAY - age) * DAY for age in PART_AGES]
 
 
 def _name(text):
@@ -37,7 +28,7 @@ def _columns(table, columns):
     return ", ".join(_name(table.spelling.get(column, column)) for column in columns)
 
 
-def _place(case, place):
+def name_of(case, place):
     # An inherited table's part 0 is the table itself.
     if place.part is None or (place.part, case.tables[place.table].shape) == (0, "inherited"):
         return f"{SCHEMA}.{_name(place.table)}"
@@ -45,24 +36,26 @@ def _place(case, place):
 
 
 def _create(case, table):
-    whole, first, second = (_place(case, Place(table.name, part)) for part in (None, 0, 1))
+    whole, first, second = (name_of(case, Place(table.name, part)) for part in (None, 0, 1))
     types = TYPES | {"at": table.clock_type}
-    columns = ["n int"] + [
+    columns = ["n int", "stamp timestamptz"] + [
         f"{_columns(table, [c])} {types.get(c, 'int')}{' NOT NULL' * (c in ('id', 'part'))}"
         for c in COLUMNS + table.references
     ]
     if table.shape == "partitioned":
-        yield f"CREATE TABLE {whole} ({', '.join(columns)}) PARTITION BY LIST (part)"
-        yield f"CREATE TABLE {first} PARTITION OF {whole} FOR VALUES IN (0)"
+        bounds = [f"FOR VALUES FROM ({start}) TO ({start + DAY})" for start in PART_TIMES]
+        bounds[1] = "DEFAULT" if table.has_default else bounds[1]
+        yield f"CREATE TABLE {whole} ({', '.join(columns)}) PARTITION BY RANGE (part)"
+        yield f"CREATE TABLE {first} PARTITION OF {whole} {bounds[0]}"
         # A partition need not have its parent's column numbers.
         yield f"CREATE TABLE {second} ({', '.join(reversed(columns))})"
-        yield f"ALTER TABLE {whole} ATTACH PARTITION {second} DEFAULT"
+        yield f"ALTER TABLE {whole} ATTACH PARTITION {second} {bounds[1]}"
     else:
         yield f"CREATE TABLE {whole} ({', '.join(columns)})"
     if table.shape == "inherited":
         yield f"CREATE TABLE {second} () INHERITS ({whole})"
     for column, place in table.not_null.items():
-        yield f"ALTER TABLE {_place(case, place)} ALTER {_columns(table, [column])} SET NOT NULL"
+        yield f"ALTER TABLE {name_of(case, place)} ALTER {_columns(table, [column])} SET NOT NULL"
     key = ("id", "part") if table.shape != "plain" else ("id",)
     referenced = {
         tuple(r.columns.values())
@@ -79,6 +72,8 @@ def _create(case, table):
 
 
 def _value(table, column, value):
+    if column == "part":
+        return str(PART_TIMES[value])
     if column != "at" or value is None:
         return sql.quote(value)
     moment = f"now() - interval '{value} days'" if isinstance(value, int) else sql.quote(value)
@@ -96,7 +91,7 @@ def _insert(case, table):
             for n, row in case.state.items()
             if place.has(row)
         ]:
-            head = f"INSERT INTO {_place(case, place)} (n, {_columns(table, columns)}) VALUES"
+            head = f"INSERT INTO {name_of(case, place)} (n, {_columns(table, columns)}) VALUES"
             yield head + "\n  " + ",\n  ".join(rows)
 
 
@@ -104,9 +99,9 @@ def _foreign_key(case, key):
     parent, child = case.tables[key.parent.table], case.tables[key.child.table]
     some = key.on_delete.startswith("SET") and len(key.resets) < len(key.columns)
     return (
-        f"ALTER TABLE {_place(case, key.child)} ADD CONSTRAINT {_name(key.name)}"
+        f"ALTER TABLE {name_of(case, key.child)} ADD CONSTRAINT {_name(key.name)}"
         f" FOREIGN KEY ({_columns(child, key.columns)})"
-        f" REFERENCES {_place(case, key.parent)} ({_columns(parent, key.columns.values())})"
+        f" REFERENCES {name_of(case, key.parent)} ({_columns(parent, key.columns.values())})"
         f" ON DELETE {key.on_delete}{f' ({_columns(child, key.resets)})' * some}"
         f"{' DEFERRABLE INITIALLY DEFERRED' * key.deferred}"
     )
@@ -119,8 +114,8 @@ def _link(case, relation):
     )
     return _call(
         "set_link",
-        _place(case, relation.parent),
-        _place(case, relation.child),
+        name_of(case, relation.parent),
+        name_of(case, relation.child),
         relation.link,
         **({"foreign_key": relation.name} if relation.on_delete else {"match": match}),
         approval="model",
@@ -129,12 +124,15 @@ def _link(case, relation):
 
 def _policy(case, policy):
     table = case.tables[policy.target.table]
+    if policy.rotates:
+        named = {"keep": f"{policy.days} days", "every": "1 day", "premake": 1, "clock_unit": "s"}
+        return _call("set_partition_policy", policy.name, name_of(case, policy.target), **named)
     conditions = ["t.live"] * policy.only_live
     if policy.only_without:
         name, pairs = policy.only_without.other_end(table.name)
         other = case.tables[name]
         tests = [f"o.{_columns(other, [o])} = t.{_columns(table, [own])}" for o, own in pairs]
-        source = f"{_place(case, Place(name))} AS o"
+        source = f"{name_of(case, Place(name))} AS o"
         conditions += [f"NOT EXISTS (SELECT FROM {source} WHERE o.live AND {' AND '.join(tests)})"]
     named = {"only_if": " AND ".join(conditions) or None}
     if policy.days:
@@ -155,7 +153,7 @@ def _policy(case, policy):
         named["set_to"] = json.dumps(replaced) if replaced else None
         named |= {"stamp": "stamp" if policy.stamps else None, "anonymize": True}
     function = "set_clear_policy" if policy.clears else "set_delete_policy"
-    return _call(function, policy.name, _place(case, policy.target), **named)
+    return _call(function, policy.name, name_of(case, policy.target), **named)
 
 
 def _rows_view(case):
@@ -165,12 +163,12 @@ def _rows_view(case):
         pairs = [
             f"'{column}', {_columns(table, [column])}"
             for column in COLUMNS + table.references
-            if column not in ("at", "stamp")
+            if column not in ("at", "part")
         ]
         selects.append(
             f"SELECT n, jsonb_build_object({', '.join(pairs)},"
             f" 'stamp', nullif(stamp IS NOT NULL, false)) AS columns"
-            f" FROM {_place(case, Place(table.name))}"
+            f" FROM {name_of(case, Place(table.name))}"
         )
     return f"CREATE VIEW {SCHEMA}.all_rows AS " + "\n  UNION ALL ".join(selects)
 
@@ -183,18 +181,18 @@ def set_up(case):
         yield from _create(case, table)
         yield from _insert(case, table)
         if case.analyzed:
-            yield f"ANALYZE {_place(case, Place(table.name))}"
+            yield f"ANALYZE {name_of(case, Place(table.name))}"
     for key in rules.relations:
         if key.default:
             column = _columns(case.tables[key.child.table], key.resets)
-            child = _place(case, key.child)
+            child = name_of(case, key.child)
             yield f"ALTER TABLE ONLY {child} ALTER {column} SET DEFAULT {key.default}"
         if key.on_delete:
             yield _foreign_key(case, key)
     yield _rows_view(case)
     for target, kind, column, audit in rules.subjects:
         named = {"id": _columns(case.tables[target.table], [column]), "audit": audit}
-        yield _call("set_subject", _place(case, target), kind, **named)
+        yield _call("set_subject", name_of(case, target), kind, **named)
     yield from (_link(case, relation) for relation in rules.relations if relation.link)
     yield from (_policy(case, policy) for policy in rules.policies)
     why = {"reason": "case", "actor": "legal"}
@@ -202,4 +200,4 @@ def set_up(case):
         placed = _call("place_hold", *hold, **why)
         yield f"SELECT retention.release_hold(({placed}), 'over', 'legal')"
     yield from (_call("place_hold", *hold, **why) for hold in rules.holds)
-    yield from (_call("place_table_hold", _place(case, p), **why) for p in rules.table_holds)
+    yield from (_call("place_table_hold", name_of(case, p), **why) for p in rules.table_holds)

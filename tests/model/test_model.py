@@ -11,11 +11,12 @@ import pytest
 from cases import draw_case
 from hypothesis import HealthCheck, event, given, note, seed, settings
 from hypothesis import strategies as st
-from reference import Judge, Policy
-from scripts import SCHEMA, set_up
+from reference import Judge, Place, Policy
+from scripts import SCHEMA, name_of, set_up
 
 CASES = int(os.environ.get("MODEL_CASES", 60))
 SEED = int(os.environ.get("MODEL_SEED", 0))
+WHY_IT_STAYS = ["not_expired", "excluded", "cleared", "newest", "no_clock", "held"]
 
 # The rows as each batch left them. A trigger on the tables themselves could change what is planned.
 WITNESS = f"""
@@ -28,7 +29,8 @@ CREATE FUNCTION witness() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     VALUES (DEFAULT, pg_current_xact_id(), new.audit_id, public.current_state());
     RETURN NULL;
 END $$;
-CREATE TRIGGER witness AFTER INSERT ON retention._audit FOR EACH ROW EXECUTE FUNCTION witness();
+CREATE CONSTRAINT TRIGGER witness AFTER INSERT ON retention._audit INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION witness();
 SET jit = off
 """
 RESET = f"""
@@ -74,7 +76,7 @@ def changes(policy, before, after):
 
 
 def kind_of(action):
-    return "gone" if action in ("delete", "cascade") else action
+    return "gone" if action in ("delete", "cascade", "drop_partition") else action
 
 
 def check_batch(case, before, batch):
@@ -118,10 +120,36 @@ def check_plan(case, policy, before, plan, batches):
     expected = changes(policy, before, after)
     assert +totals == Counter((before[n]["table"], how) for n, how in expected.items())
     assert after == (batches[-1].state if batches else before)
-    (own,) = [row for row in plan if row.action in ("delete", "clear")]
-    kept = [len(judge.with_verdict(policy, verdict)) for verdict in ("held", "protected")]
-    assert [own.held, own.protected] == kept, f"what {policy.name} keeps"
-    assert own.no_clock == len(judge.without_clock(policy)), f"no clock in {policy.name}"
+    for verdict in ("held", "protected"):
+        kept = judge.with_verdict(policy, verdict)
+        assert sum(getattr(row, verdict) for row in plan) == len(kept), f"{verdict}: {policy.name}"
+    assert sum(row.no_clock for row in plan) == len(judge.without_clock(policy)), policy.name
+
+
+def check_explanations(db, case):
+    """why() and hold_coverage() agree with the reference too."""
+    judge = Judge(case.rules, case.state)
+    for n in case.asked_about:
+        answers = db.select("why", name_of(case, Place(case.state[n]["table"])), f"n = {n}")
+        states = {row.policy: row.state for row in answers if row.action != "cascade"}
+        for policy in case.rules.policies:
+            if policy.target.has(case.state[n]):
+                verdict, state = judge.verdict(policy, n), states[policy.name]
+                # It also says "held" of a row that has yet to expire.
+                allowed = (
+                    WHY_IT_STAYS if verdict == "stays" else [verdict.replace("goes", "expired")]
+                )
+                assert state in allowed, f"row {n} is {state} under {policy.name}, and {verdict}"
+    if len(case.rules.holds + case.rules.table_holds) == 1:
+        hold = db.value("SELECT hold_id FROM retention.holds WHERE released_at IS NULL")
+        covered = {
+            row.target: row.covered for row in db.select("hold_coverage", hold) if row.covered
+        }
+        for table in case.tables:
+            rows = [n for n in judge.covered if case.state[n]["table"] == table]
+            # The count of a table includes that of its heir.
+            counts = [count for name, count in covered.items() if table_of(case, name) == table]
+            assert max(counts, default=0) == len(rows)
 
 
 def check_case(db, case):
@@ -130,6 +158,7 @@ def check_case(db, case):
     db.execute(";\n".join(set_up(case)))
     plan = db.plan()
     assert all(row.affected is not None for row in plan), [row.note for row in plan]
+    check_explanations(db, case)
     db.purge(batch_size=case.batch_size)
     batches = read_batches(db, case)
 
