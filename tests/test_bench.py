@@ -1,7 +1,6 @@
-import pytest
 from bench import rows, suite
 from bench.harness import Harness
-from bench.model import Contender
+from bench.model import HELD, Contender
 from bench.tables import PURGE
 
 
@@ -14,27 +13,16 @@ def test_bench_times_each_contender_and_ends_with_a_table(capsys):
     assert "| delete | audited loop / pg_retention |" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("work", "complaint"),
-    [
-        ("DELETE FROM events WHERE at < now() - interval '90 days'", "remaining rows"),
-        (
-            "DELETE FROM events WHERE at < now() - interval '90 days'"
-            " AND subject NOT IN (SELECT subject FROM holds)",
-            "audited rows",
-        ),
-    ],
-)
-def test_bench_gives_no_time_to_a_contender_that_ignores_holds_or_the_audit(
-    own_db, work, complaint
-):
+def test_bench_gives_no_time_to_a_contender_that_ignores_holds_or_the_audit(own_db):
     start = rows.deleting(0.002)
+    blind = "DELETE FROM events WHERE at < now() - interval '90 days'"
+    works = {"right": PURGE, "blind": blind, "silent": f"{blind} AND NOT ({HELD})"}
     harness = Harness(own_db.cluster, print)
 
-    samples, errors = harness.race(
-        [Contender("right", start, PURGE), Contender("wrong", start, work)], repeats=1, patience=0
-    )
+    contenders = [Contender(name, start, work) for name, work in works.items()]
+    samples, errors = harness.race(contenders, repeats=1, patience=0)
 
     harness.admin.close()
     assert list(samples) == ["right"]
-    assert errors["wrong"].startswith(complaint)
+    assert errors["blind"].startswith("remaining rows")
+    assert errors["silent"].startswith("audited rows")

@@ -141,6 +141,8 @@ class Harness:
 
 
 def _tally(db, fates, scope):
+    # Enough to hash 100,000 holds.
+    db.execute("SET work_mem = '256MB'")
     tallies = []
     for fate in fates:
         free = f"({fate.expired}) AND NOT ({fate.held})"
