@@ -116,6 +116,30 @@ def test_a_shorter_period_can_be_exported_before_it_is_approved(db, folder):
     assert (manifest["rows"], db.value("SELECT count(*) FROM events")) == (90, 100)
 
 
+def test_a_row_that_will_be_set_to_null_is_saved_as_it_was(db, folder):
+    with_events(db).execute(
+        "CREATE TABLE notes (event_id int REFERENCES events ON DELETE SET NULL);"
+        "INSERT INTO notes VALUES (1), (99)"
+    )
+
+    files = {file["action"]: file for file in run(db, "export", folder, "--json").json["files"]}
+
+    assert lines(folder, files["set_null"]) == ['{"event_id":99}']
+
+
+def test_an_export_that_differs_from_its_plan_is_not_kept(db, folder):
+    with_events(db).execute(
+        "CREATE FUNCTION fickle() RETURNS bigint STABLE LANGUAGE sql"
+        " AS $$SELECT CASE WHEN current_query() LIKE 'COPY%' THEN 50 ELSE 0 END$$"
+    )
+    db.select(
+        "set_delete_policy", "events", "events", "at", "30 days", "id > fickle()", approval="A"
+    )
+
+    assert "does not match its plan" in run(db, "export", folder, status=1).err
+    assert list(folder.parent.iterdir()) == []
+
+
 def test_an_inheritance_child_keeps_its_own_columns(db, folder):
     with_events(db).execute(
         "CREATE TABLE special (extra text) INHERITS (events);"

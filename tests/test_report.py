@@ -66,6 +66,13 @@ def test_users_text_stays_text_and_the_page_refers_to_nothing(db, path):
     assert "url(" not in path.read_text()
 
 
+def test_the_page_says_what_could_not_be_verified(db):
+    with_events(db).select("configure", system_log="server")
+    db.purge()
+
+    assert "cannot be verified" in run(db, "report", "-").out
+
+
 def test_a_database_with_no_policies_has_a_report(db):
     assert "There are no policies." in run(db, "report", "-").out
 

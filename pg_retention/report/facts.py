@@ -31,6 +31,8 @@ class Facts:
     failures: Listing
     discrepancies: Listing
     uncovered: Listing
+    # The server's warnings, such as that part of the audit could not be verified.
+    caveats: list[str]
 
 
 def gather(server: Server, days: int) -> Facts:
@@ -42,6 +44,8 @@ def gather(server: Server, days: int) -> Facts:
         )
         return Listing(rows, rows[0]["listed"] if rows else 0)
 
+    caveats: list[str] = []
+    server.on_notice = lambda notice: caveats.append(notice.message_primary or "")
     with server.snapshot():
         server.execute("SET LOCAL TimeZone = 'UTC'")
         now = server.value("SELECT now()")
@@ -77,4 +81,5 @@ def gather(server: Server, days: int) -> Facts:
                 "inventory WHERE policies IS NULL AND cascades_from IS NULL",
                 "bytes DESC NULLS LAST",
             ),
+            caveats=caveats,
         )

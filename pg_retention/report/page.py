@@ -23,11 +23,11 @@ def render(facts: Facts) -> str:
     style = Html(files("pg_retention.report").joinpath("style.css").read_text("utf-8"))
     sections = {
         "Policies": _policies(facts),
+        "Holds": _holds(facts),
+        "Failures": _failures(facts),
         "Rows purged": _purged(facts),
         "Table sizes": _sizes(facts),
-        "Holds": _holds(facts),
         "Approvals and changes": _changes(facts),
-        "Failures": _failures(facts),
         "Tables with no policy": _listed(
             facts.uncovered, "target rows bytes", "Every table is covered."
         ),
@@ -41,6 +41,7 @@ def render(facts: Facts) -> str:
             class_="quiet",
         ),
         _summary(facts),
+        *(tag("p", f"Note: {caveat}.", class_="caveat") for caveat in facts.caveats),
         *(tag("section", tag("h2", name), content) for name, content in sections.items()),
     )
     head = tag("head", _HEAD, tag("title", title), tag("style", style))
