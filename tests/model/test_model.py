@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from reference import Judge, Place, Policy
 from scripts import SCHEMA, name_of, set_up
 
-CASES = int(os.environ.get("MODEL_CASES", 60))
+CASES = int(os.environ.get("MODEL_CASES", 100))
 SEED = int(os.environ.get("MODEL_SEED", 0))
 WHY_IT_STAYS = ["not_expired", "excluded", "cleared", "newest", "no_clock", "held"]
 
