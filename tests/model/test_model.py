@@ -83,8 +83,10 @@ def check_batch(case, before, batch):
     """The batch took only rows that were free to go, with all that follows, and audited them."""
     judge = Judge(case.rules, before)
     changed = changes(batch.policy, before, batch.state)
-    taken = {n for n in judge.with_verdict(batch.policy, "goes") if n in changed}
-    taken -= {n for n in taken if changed[n] == "set_null"}
+    direct = {n for n, how in changed.items() if how != "set_null"}
+    # Part of a group can only have gone through a delete link, which overrides its policy.
+    free = judge.with_verdict(batch.policy, "goes")
+    taken = {n for n in free if judge.unit(batch.policy, n) <= direct}
     expected = judge.after(batch.policy, taken)
     assert changed == changes(batch.policy, before, expected), f"a batch of {batch.policy.name}"
     assert batch.state == expected
