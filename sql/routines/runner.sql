@@ -48,7 +48,7 @@ BEGIN
                 EXECUTE statement USING parameters, held, rels, tids;
                 GET DIAGNOSTICS changed = ROW_COUNT;
                 shape := changed;
-                RETURN NEXT shape;
+                RETURN QUERY SELECT shape;
             END IF;
         END
         $body$;
