@@ -12,7 +12,9 @@ def simulate(fixed, per_row, fan_out=1, rows=2_000_000):
         changed = pace.size * fan_out
         times.append(fixed + per_row * changed)
         rows -= changed
-        pace = resized(pace, {"seconds": times[-1], "rows": changed, "subjects": 0}, None, TARGET)
+        pace = resized(
+            pace, {"seconds": times[-1], "rows": changed, "rows_per_subject": None}, None, TARGET
+        )
         assert pace.size <= MAX_SIZE
     return times
 

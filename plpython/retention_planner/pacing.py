@@ -59,7 +59,7 @@ def resized(pace: AnyPace, outcome: Json, batch_size: int | None, target: float)
         factor = min(factor, (batch_size or budget) / changed)
     if pace.steady_batches >= MAX_STEADY_BATCHES and 0.5 < factor < 1.25 and size < MAX_SIZE:
         factor = 0.5
-    repeats = outcome["subjects"] * 2 <= changed
+    repeats = (outcome["rows_per_subject"] or 0) >= 2
     return replace(
         pace,
         size=min(max(int(size * factor), 1), MAX_SIZE),

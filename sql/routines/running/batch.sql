@@ -118,7 +118,7 @@ BEGIN
         SELECT jsonb_build_object(
             'rows', coalesce(sum(c.affected), 0),
             'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
-            'subjects', coalesce(sum(cardinality(c.counts)), 0),
+            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL) / sum(cardinality(c.counts)),
             'skipped', coalesce(picked.skipped, 0), 'surplus', coalesce(picked.surplus, 0))
         FROM unnest(changes) AS c);
 END
