@@ -139,3 +139,18 @@ def test_a_renamed_subject_column_stops_the_policy_until_it_is_declared_again(db
     db.select("drop_subject", "events", "user", "who")
     purge_as_planned(db)
     assert ids(db, "events") == [1]
+
+
+def test_a_run_sees_a_hold_whose_transaction_had_closed_the_gate_before(db):
+    events(db, values="(1, 7), (2, 8), (3, 9)")
+    db.hold("user", 1)
+    run_id = db.select("_begin_run", "purge", None, None, None, None, "dba", "v1", 1, None)[0][0]
+    holder = db.session()
+    holder.execute("BEGIN; SAVEPOINT first_try")
+    holder.hold("user", 2)
+    holder.execute("ROLLBACK TO first_try")
+    db.select("_step", run_id)
+    holder.hold("user", 9)
+    holder.execute("COMMIT")
+    db.call("_work", run_id=run_id)
+    assert ids(db, "events") == [3]

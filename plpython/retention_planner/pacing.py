@@ -59,10 +59,12 @@ def resized(pace: AnyPace, outcome: Json, batch_size: int | None, target: float)
         factor = min(factor, (batch_size or budget) / changed)
     if pace.steady_batches >= MAX_STEADY_BATCHES and 0.5 < factor < 1.25 and size < MAX_SIZE:
         factor = 0.5
+    # Where nothing goes, a larger window costs only the reading, and saves whole batches.
+    largest = MAX_SIZE if changed else 4 * MAX_SIZE
     repeats = (outcome["rows_per_subject"] or 0) >= 2
     return replace(
         pace,
-        size=min(max(int(size * factor), 1), MAX_SIZE),
+        size=min(max(int(size * factor), 1), largest),
         budget=budget,
         sum_subjects=changed <= ALWAYS_SUM_UP_TO or (pace.sum_subjects and repeats),
     )

@@ -15,13 +15,15 @@ from .rows import CLEAR_POLICY, deleting
 from .tables import FREEZE, PURGE
 
 _THROTTLE = 20_000
+# The index that doctor gives for a clear policy.
+_PARTIAL = "CREATE INDEX ON events (at) WHERE payload IS NOT NULL"
 
 
-def _idle(rows):
+def _idle(rows, *indexes):
     """The older half was cleared before, and nothing is old enough to delete."""
     payload = f"CASE WHEN n > {rows // 2} THEN 'x' END"
     return Start(
-        (*tables.events(rows, subject="n", payload=payload), FREEZE),
+        (*tables.events(rows, subject="n", payload=payload), *indexes, FREEZE),
         (tables.delete_policy().replace("90 days", "1 year"), CLEAR_POLICY, PURGE),
         check="SELECT NOT EXISTS (SELECT FROM retention.audit WHERE affected > 0)",
     )
@@ -136,8 +138,15 @@ def workloads(scale):
             (
                 Contender("1M rows", _idle(scaled(1_000_000, scale)), PURGE, "call"),
                 Contender("10M rows", _idle(scaled(10_000_000, scale)), PURGE, "call"),
+                Contender("1M, partial", _idle(scaled(1_000_000, scale), _PARTIAL), PURGE, "call"),
+                Contender(
+                    "10M, partial", _idle(scaled(10_000_000, scale), _PARTIAL), PURGE, "call"
+                ),
             ),
             # "The same", within the noise of a short run.
-            (Ratio("10M rows", "1M rows", at_most=1.25),),
+            (
+                Ratio("10M rows", "1M rows", at_most=1.25),
+                Ratio("10M, partial", "1M, partial", at_most=1.25),
+            ),
         ),
     ]

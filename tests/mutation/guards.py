@@ -67,6 +67,13 @@ GUARDS = [
         "[delete-read_committed]",
     ),
     Guard(
+        "held ids are gathered again while the gate's last closer is open",
+        _sql("running/held_ids"),
+        " OR NOT pg_visible_in_snapshot(closer, pg_current_snapshot())",
+        "",
+        "test_holds.py::test_a_run_sees_a_hold_whose_transaction_had_closed_the_gate_before",
+    ),
+    Guard(
         "a hold is flushed",
         _sql("gate"),
         "SET LOCAL synchronous_commit = local;",

@@ -71,7 +71,7 @@ SET work_mem = '32MB'
 AS $$
 DECLARE
     context constant jsonb := batch -> 'context';
-    held constant text[] := retention._held_ids(batch -> 'held', run.terms);
+    held constant text[] := retention._held_ids_of(run, batch -> 'held');
     parameters jsonb := jsonb_build_object('horizon', run.terms -> 'horizon');
     picked retention._picked;
     changes retention._change[];
