@@ -18,11 +18,11 @@ SELECT
 FROM retention._audit AS a
 LEFT JOIN LATERAL (
     SELECT
-        packed.subject_id,
+        coalesce(packed.uuid_id::text, packed.bigint_id::text, packed.text_id) AS subject_id,
         sum(coalesce(packed.affected, 1))::bigint AS affected
     FROM
-        unnest(coalesce(a.uuid_ids::text[], a.bigint_ids::text[], a.text_ids), a.counts)
-            AS packed (subject_id, affected)
-    GROUP BY packed.subject_id
+        unnest(a.uuid_ids, a.bigint_ids, a.text_ids, a.counts)
+            AS packed (uuid_id, bigint_id, text_id, affected)
+    GROUP BY packed.uuid_id, packed.bigint_id, packed.text_id
 ) AS s ON true;
 COMMENT ON VIEW retention.audit IS 'What was removed or changed: a row for each batch, table and subject.';
