@@ -55,7 +55,7 @@ def approach(
 ) -> dict[str, Any]:
     """How to lock the tables and find the end of the next window."""
     scene = Scene(facts)
-    state = windows.begun(scene, Progress.of(progress), surveyed and surveyed["plan"], layout)
+    state = windows.begun(scene, Progress.of(progress), surveyed, layout)
     if surveyed:
         state = replace(state, size=first_size(batch_size, surveyed["blocks_per_row"]))
     state = replace(state, size=state.rows(most_rows))

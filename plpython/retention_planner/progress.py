@@ -27,6 +27,8 @@ class Progress(Pace):
     last_block: int = 0
     # Whether so much has expired that reading the table in order beats the index.
     bulk: bool = False
+    # Whether the index also has old rows that the policy does not apply to.
+    index_has_others: bool = False
     # For this window only: surplus versions that stay, groups to leave, and the lock strategy.
     staying: int = 0
     skipped_groups: list[str] = field(default_factory=list)

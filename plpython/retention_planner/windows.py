@@ -10,12 +10,14 @@ from .expressions import Expression
 from .pacing import FIRST_SIZE
 from .progress import Progress
 from .scene import Scene
-from .sql import TRUE, all_of, is_true, literal, operator
+from .sql import FALSE, TRUE, all_of, is_true, literal, operator
 
 # From this share of expired rows on, a sweep by blocks is faster than the index.
 BULK_SHARE = 0.2
 # How far a search for the end of a small batch looks ahead.
 SEARCH_BLOCKS = 32
+# How many old rows a search reads before it settles for a window with fewer expired ones.
+SEARCH_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,12 @@ def needs_sort(plan: Json) -> bool:
     return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
 
 
-def begun(scene: Scene, progress: Progress, plan: Json | None, layout: Json) -> Progress:
+def begun(scene: Scene, progress: Progress, surveyed: Json | None, layout: Json) -> Progress:
     """Choose the walk from the plan of `ordered_scan`, and restart it if rows have moved."""
+    plan = surveyed and surveyed["plan"]
+    if surveyed:
+        filtered = scene.policy.applies(scene.table) != TRUE and not surveyed["index_is_partial"]
+        progress = replace(progress, index_has_others=filtered)
     if not progress.walk:
         if scene.policy.keep_newest or not plan:
             progress = replace(progress, walk="key")
@@ -110,12 +116,37 @@ def search(scene: Scene, progress: Progress, batch_size: int | None, layout: Jso
         key, visited = value.sql, all_of(visited, _from_start(value, progress))
         found = replace(value, sql="s.value")
         tie = "false" if progress.start is None else _compare(found, "<=", progress.start)
+        if progress.walk == "clock" and progress.index_has_others:
+            return _search_among_others(scene, value, progress, progress.rows(batch_size), tie)
     else:
         return None
     return (
         f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
         f"SELECT {key} AS value FROM {scene.table.name} AS t WHERE {visited}"
         f" ORDER BY 1 OFFSET {progress.rows(batch_size)} LIMIT 1) AS s"
+    )
+
+
+def _search_among_others(
+    scene: Scene, clock: Expression, progress: Progress, size: int, tie: str
+) -> str:
+    """As `search`, but it ends soon however many old rows are cleared already or filtered out."""
+    policy = scene.policy
+    old = (
+        f"SELECT {clock.sql} AS value, {is_true(policy.applies(scene.table))} AS wanted"
+        f" FROM {scene.table.name} AS t"
+        f" WHERE {all_of(policy.old_enough, _from_start(clock, progress))}"
+        f" ORDER BY 1 LIMIT {SEARCH_ROWS}"
+    )
+    numbered = f"SELECT *, row_number() OVER () AS read FROM ({old}) AS s"
+    stops = (
+        f"SELECT *, row_number() OVER () AS stop FROM ({numbered}) AS s"
+        f" WHERE wanted OR read = {SEARCH_ROWS}"
+    )
+    return (
+        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie},"
+        f" 'is_empty', stop = 1) FROM ({stops}) AS s"
+        f" WHERE stop > {size} OR read = {SEARCH_ROWS} LIMIT 1"
     )
 
 
@@ -136,6 +167,8 @@ def next_window(
     if found and found["tie"]:
         condition = all_of(visited, _compare(key, "=", found["value"]))
         return Window(condition, found["value"], tie=True)
+    if found and found.get("is_empty"):
+        return Window(FALSE, found["value"])
     before_end = found and _compare(key, "<", found["value"])
     condition = all_of(visited, _from_start(key, progress), before_end or None)
     return Window(condition, found["value"] if found else None)

@@ -9,7 +9,7 @@ SET enable_incremental_sort = off
 SET max_parallel_workers_per_gather = 0
 AS $$
     SELECT p.plan::jsonb -> 0 -> 'Plan'
-        FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
+    FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
 $$;
 
 -- What to know before the first batch: whether an index serves the walk, and how many blocks of
@@ -20,10 +20,16 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     survey constant jsonb := retention._ask('batch.survey', jsonb_build_object('facts', facts));
+    scan jsonb;
 BEGIN
     PERFORM retention._assert_plausible(policy, survey);
+    scan := retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan');
     RETURN jsonb_build_object(
-        'plan', retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan'),
+        'plan', scan,
+        'index_is_partial', EXISTS (
+            SELECT FROM jsonb_path_query(scan, 'strict $.**."Index Name"', silent => true) AS n (name)
+            JOIN pg_class AS c ON c.relname = (n.name #>> '{}')::name
+            JOIN pg_index AS i ON i.indexrelid = c.oid WHERE i.indpred IS NOT NULL),
         'blocks_per_row', (
             SELECT coalesce(sum(c.relpages), 0)
             FROM jsonb_to_recordset(survey -> 'referring') AS k (tables oid[], columns text[])
@@ -65,7 +71,7 @@ BEGIN
         PERFORM retention._command(approach -> 'context', approach ->> 'lock_tables');
         batch := retention._ask('batch.for_window', given || jsonb_build_object('progress', progress, 'found', (
             SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search')
-                WHERE approach ->> 'search' IS NOT NULL)));
+            WHERE approach ->> 'search' IS NOT NULL)));
         -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
         PERFORM retention._bound_lock_waits('20 milliseconds') WHERE (progress -> 'skip_locked')::boolean;
         outcome := retention._run_batch(run, policy, relation, facts, batch);
