@@ -63,6 +63,14 @@ def test_set_null_on_a_required_column_protects(db):
     assert ids(db, "parents") == [2]
 
 
+def test_a_set_null_key_that_is_switched_off_protects(db):
+    child(db, "children", "parents", "ON DELETE SET NULL", "(1, 2)")
+    db.execute("ALTER TABLE parents DISABLE TRIGGER ALL")
+    declare(db)
+    purge_as_planned(db)
+    assert ids(db, "parents") == [2]
+
+
 def test_a_held_parents_child_stays_under_a_policy_of_its_own(db):
     child(db, "children", "parents", "ON DELETE CASCADE", "(1, 1), (2, 2)")
     child(db, "grandchildren", "children", "ON DELETE CASCADE", "(1, 1), (2, 2)")

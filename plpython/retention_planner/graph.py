@@ -162,14 +162,14 @@ class Graph:
         )
 
     def _can_unset(self, key: Json) -> bool:
-        """No, if it would fail, or would spread through another key's ON UPDATE."""
+        """No, if it would fail, not happen, or spread through another key's ON UPDATE."""
         child = self._catalog.tables[key["child"]]
         for column in key["unset"]:
             becomes_null = key["on_delete"] == "n" or column["default"] is None
             required = column["required"] or child.column(column["name"]).not_null
             if (becomes_null and required) or self.is_referenced(child, column["name"]):
                 return False
-        return True
+        return bool(key["acts"])
 
     def _is_fallback(self, key: Json) -> str:
         """Without the row that SET DEFAULT points children at, no other parent could be removed."""

@@ -35,7 +35,8 @@ RETURNS TABLE (name text, object text, privilege text, owner oid, acl aclitem[])
 LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT proname::text, 'ROUTINE ' || oid::regprocedure, 'EXECUTE', proowner, coalesce(proacl, acldefault('f', proowner))
+    SELECT proname::text, 'ROUTINE ' || oid::regprocedure, 'EXECUTE', proowner,
+        coalesce(proacl, acldefault('f', proowner))
     FROM pg_proc WHERE pronamespace = 'retention'::regnamespace
     UNION ALL
     SELECT relname, 'TABLE ' || oid::regclass, 'SELECT', relowner, relacl
@@ -58,7 +59,8 @@ BEGIN
     SELECT DISTINCT m.role_oid, g.object, g.privilege,
         EXISTS (SELECT FROM aclexplode(g.acl) AS x WHERE x.grantee = m.role_oid AND x.privilege_type = g.privilege)
     FROM (
-        SELECT r.oid, a.level FROM retention.access AS a JOIN pg_roles AS r ON r.rolname = a.role WHERE only_role IS NULL
+        SELECT r.oid, a.level FROM retention.access AS a JOIN pg_roles AS r ON r.rolname = a.role
+            WHERE only_role IS NULL
         UNION ALL
         SELECT only_role, only_level WHERE only_role IS NOT NULL
     ) AS m (role_oid, level)
@@ -94,7 +96,8 @@ BEGIN
         SELECT DISTINCT g.object, CASE x.grantee WHEN 0 THEN 'PUBLIC' ELSE x.grantee::regrole::text END AS grantee
         FROM retention._grantable() AS g, aclexplode(g.acl) AS x
         WHERE x.grantee <> g.owner AND (x.grantee = 0 OR (
-            x.grantee IN (SELECT (aclexplode(d.defaclacl)).grantee FROM pg_default_acl AS d WHERE d.defaclrole = g.owner)
+            x.grantee IN (SELECT (aclexplode(d.defaclacl)).grantee FROM pg_default_acl AS d
+                WHERE d.defaclrole = g.owner)
             -- The levels that were granted before an update are no defaults.
             AND NOT (x.privilege_type = g.privilege AND is_update
                      AND (x.grantee, g.object) IN (SELECT e.grantee, e.object FROM retention._entitlements() AS e))))
@@ -133,7 +136,8 @@ DECLARE
 BEGIN
     IF (role, level) NOT IN (SELECT a.role, a.level FROM retention.access AS a) THEN
         EXECUTE format('GRANT USAGE ON TYPE retention.%I TO %I', '_level_' || level, role);
-        INSERT INTO retention._history (object, name, change, after) VALUES ('access', role, 'granted', to_jsonb(level));
+        INSERT INTO retention._history (object, name, change, after) VALUES ('access', role, 'granted',
+            to_jsonb(level));
     END IF;
     PERFORM retention._grant_entitlements();
     -- Expressions are checked through a temporary view.

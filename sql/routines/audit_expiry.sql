@@ -34,7 +34,8 @@ BEGIN
     kept_from := retention._audit_cutoff(retention._setting('audit_keep'));
     SELECT max(next.purged_at) INTO reached
     FROM (
-        SELECT a.purged_at, sum(a.affected) OVER (ORDER BY a.purged_at ROWS UNBOUNDED PRECEDING) - a.affected AS ids_before
+        SELECT a.purged_at,
+            sum(a.affected) OVER (ORDER BY a.purged_at ROWS UNBOUNDED PRECEDING) - a.affected AS ids_before
         FROM retention._audit AS a WHERE a.purged_at > after AND a.purged_at < kept_from
         ORDER BY a.purged_at LIMIT 1000
     ) AS next
@@ -86,10 +87,12 @@ DECLARE
 BEGIN
     FOR held_kind IN SELECT DISTINCT h.kind FROM retention._binding_holds(NULL) AS h WHERE h.kind IS NOT NULL LOOP
         held := retention._held_ids(jsonb_build_array(
-            jsonb_build_object('kind', held_kind, 'type', 'uuid'), jsonb_build_object('kind', held_kind, 'type', 'bigint'),
+            jsonb_build_object('kind', held_kind, 'type', 'uuid'),
+                jsonb_build_object('kind', held_kind, 'type', 'bigint'),
             jsonb_build_object('kind', held_kind, 'type', 'text')), NULL);
         held_batches := held_batches || ARRAY(
-            WITH a AS (SELECT * FROM retention._audit WHERE subject_kind = held_kind AND purged_at > after AND purged_at <= through)
+            WITH a AS (SELECT * FROM retention._audit
+                WHERE subject_kind = held_kind AND purged_at > after AND purged_at <= through)
             SELECT a.purged_at FROM a, unnest(a.uuid_ids) AS id WHERE id IN (SELECT unnest(held[1]::uuid[]))
             UNION
             SELECT a.purged_at FROM a, unnest(a.bigint_ids) AS id WHERE id IN (SELECT unnest(held[2]::bigint[]))
@@ -99,7 +102,8 @@ BEGIN
     END LOOP;
     RETURN ARRAY(
         SELECT a.audit_id FROM retention._audit AS a
-        WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit' AND a.purged_at <> ALL (held_batches));
+        WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit'
+            AND a.purged_at <> ALL (held_batches));
 END
 $$;
 
@@ -113,9 +117,11 @@ BEGIN
     run.actor := coalesce(retention._setting('actor'), session_user);
     run.approval := (
         SELECT h.approval FROM retention._history AS h
-        WHERE (h.object, h.name) = ('setting', 'audit_keep') AND h.approval IS NOT NULL ORDER BY h.change_id DESC LIMIT 1);
+        WHERE (h.object, h.name) = ('setting', 'audit_keep') AND h.approval IS NOT NULL ORDER BY h.change_id DESC
+            LIMIT 1);
     run.policy_ref := coalesce(retention._setting('policy_ref'), run.approval);
     PERFORM retention._record(run, 'retention.audit', cutoff, ARRAY[
-        ('retention.audit', 'expire_audit', cardinality(expired), 'retention.audit_id', expired, NULL, NULL, NULL)::retention._change]);
+        ('retention.audit', 'expire_audit', cardinality(expired), 'retention.audit_id', expired, NULL, NULL,
+            NULL)::retention._change]);
 END
 $$;

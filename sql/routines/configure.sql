@@ -84,7 +84,8 @@ BEGIN
     ELSIF setting = 'audit_keep' AND new IS NOT NULL AND coalesce(btrim(approval), '') = ''
         AND retention._ask('settings.shortens', jsonb_build_object('new', new, 'old', old))::boolean THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('keeping the audit for %s instead of %s needs an approval', new, coalesce(old, 'for ever')),
+            MESSAGE = format('keeping the audit for %s instead of %s needs an approval', new,
+                coalesce(old, 'for ever')),
             DETAIL = format('It would remove up to %s more audit records now.', (
                 SELECT count(*) FROM retention._audit AS a
                 WHERE a.purged_at < retention._audit_cutoff(new) AND a.action <> 'expire_audit'

@@ -44,7 +44,8 @@ BEGIN
             INTO ids FROM retention._binding_holds(terms) AS h WHERE h.kind = slot.kind;
         ELSE
             -- Braces, which a UUID may be typed in, would need quotes in the array.
-            SELECT array_agg(CASE slot.type WHEN 'uuid' THEN btrim(h.subject_id, '{}') ELSE h.subject_id END) INTO ids FROM retention._binding_holds(terms) AS h
+            SELECT array_agg(CASE slot.type WHEN 'uuid' THEN btrim(h.subject_id, '{}') ELSE h.subject_id END)
+            INTO ids FROM retention._binding_holds(terms) AS h
             WHERE h.kind = slot.kind
                 AND coalesce((h.fits -> slot.type)::boolean, retention._fits(h.subject_id, slot.type));
         END IF;

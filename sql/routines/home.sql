@@ -86,7 +86,8 @@ BEGIN
     -- No table has OID 0, so what is missing stays broken even if a table of its name appears later.
     UPDATE retention._policy SET target_oid = coalesce(to_regclass(target), 0);
     UPDATE retention._subject SET target_oid = coalesce(to_regclass(target), 0);
-    UPDATE retention._link SET parent_oid = coalesce(to_regclass(parent), 0), child_oid = coalesce(to_regclass(child), 0);
+    UPDATE retention._link SET parent_oid = coalesce(to_regclass(parent), 0),
+        child_oid = coalesce(to_regclass(child), 0);
     UPDATE retention._hold SET target_oid = coalesce(to_regclass(target), 0) WHERE target IS NOT NULL;
     -- Another cluster's transaction ids would make a released hold look active.
     UPDATE retention._hold SET released_xid = NULL WHERE released_xid IS NOT NULL;
@@ -99,7 +100,8 @@ BEGIN
         UNION
         SELECT format('"%s" or "%s", of a link,', parent, child) FROM retention._link WHERE 0 IN (parent_oid, child_oid)
         UNION
-        SELECT format('"%s", of hold %s,', target, hold_id) FROM retention._hold WHERE target_oid = 0 AND released_at IS NULL
+        SELECT format('"%s", of hold %s,', target, hold_id) FROM retention._hold
+            WHERE target_oid = 0 AND released_at IS NULL
     LOOP
         RAISE WARNING 'table % does not exist here', lost;
     END LOOP;

@@ -85,13 +85,15 @@ BEGIN
     IF retention._has_moved() THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('purging is paused: %s', paused),
-            HINT = 'Place any holds that are missing, then call retention.resume(). In a copy, call retention.unschedule().';
+            HINT = 'Place any holds that are missing, then call retention.resume(). '
+                'In a copy, call retention.unschedule().';
     ELSIF paused IS NOT NULL THEN
         RAISE NOTICE 'purging is paused: %', paused;
     ELSIF due <> '{}' AND NOT retention._window_is_open(clock_timestamp()) THEN
         RAISE NOTICE 'purging waits for purge_window (%)', retention._setting('purge_window');
     ELSIF due <> '{}' THEN
-        RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL, retention._setting('maintain_duration'));
+        RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
+            retention._setting('maintain_duration'));
     END IF;
     RETURN NULL;
 END

@@ -73,7 +73,8 @@ BEGIN
         CONTINUE WHEN lifted.policy IS NULL;
         PERFORM retention._restart_interval(lifted.policy);
         IF policies IS NULL THEN
-            RAISE NOTICE 'also resumed policy "%", which % had paused: %', lifted.policy, lifted.paused_by, lifted.reason;
+            RAISE NOTICE 'also resumed policy "%", which % had paused: %', lifted.policy, lifted.paused_by,
+                lifted.reason;
         END IF;
     END LOOP;
 END

@@ -50,8 +50,8 @@ LANGUAGE sql
 AS $$
     SELECT policy_name, counted.target, counted.action, retention._cutoff(policy_name, terms),
         counted.affected, counted.held, counted.protected, counted.no_clock,
-        coalesce(counted.bytes, retention._bytes_of(counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0
-            ELSE counted.affected END)),
+        coalesce(counted.bytes, retention._bytes_of(
+            counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0 ELSE counted.affected END)),
         nullif(note, ''), terms ->> 'plan_id'
 $$;
 
@@ -99,6 +99,8 @@ DECLARE
     -- Rows that earlier policies remove, which later ones leave out of their counts.
     gone_rels oid[];
     gone_tids tid[];
+    rels oid[];
+    tids tid[];
     -- By table: a policy whose changes there cannot be left out in that way, and one that changes it at all.
     unforeseen jsonb := '{}'::jsonb;
     changed_by jsonb := '{}'::jsonb;
@@ -109,12 +111,11 @@ BEGIN
     FOR turn IN SELECT * FROM retention._in_order(policies) AS o ORDER BY o.place LOOP
         SELECT * INTO stored FROM retention._policy AS p WHERE p.name = turn.policy;
         paused := 'paused: ' || retention._paused_because(turn.policy);
-        without_rels := CASE WHEN with_gone AND turn.follows <> '{}' THEN gone_rels END;
-        without_tids := CASE WHEN with_gone AND turn.follows <> '{}' THEN gone_tids END;
+        SELECT gone_rels, gone_tids INTO rels, tids WHERE turn.follows <> '{}';
+        SELECT rels, tids INTO without_rels, without_tids WHERE with_gone;
         BEGIN
             IF stored.type = 'partition' THEN
-                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms,
-                    CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
+                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, terms, rels, tids,
                     CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
                         retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
                 FOREACH line IN ARRAY rotation LOOP
@@ -126,16 +127,14 @@ BEGIN
                     WHERE r.affected > 0 OR r.note LIKE 'estimate: %'), turn.policy);
                 CONTINUE;
             END IF;
-            SELECT * INTO planned FROM retention._plan_rows(stored, terms, NULL,
-                CASE WHEN turn.follows <> '{}' THEN gone_rels END, CASE WHEN turn.follows <> '{}' THEN gone_tids END,
+            SELECT * INTO planned FROM retention._plan_rows(stored, terms, NULL, rels, tids,
                 remember => turn.followed
                     AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
         EXCEPTION WHEN OTHERS THEN
             -- One policy's trouble must not hide what the others would do.
             line := ROW(
                 turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'),
-                    retention._cutoff(turn.policy, terms),
-                NULL, NULL, NULL, NULL, NULL,
+                retention._cutoff(turn.policy, terms), NULL, NULL, NULL, NULL, NULL,
                 CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken: ' ELSE 'not counted: ' END || SQLERRM,
                 terms ->> 'plan_id')::retention.plan_row;
             RETURN NEXT;

@@ -137,7 +137,8 @@ EXCEPTION WHEN query_canceled THEN
         'canceling statement');
 WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS constraint_named = CONSTRAINT_NAME, call_stack = PG_EXCEPTION_CONTEXT;
-    IF statement ~ '^(WITH|SELECT|INSERT|UPDATE|DELETE)' AND (left(SQLSTATE, 2) IN ('42', '0A', '3F') OR SQLSTATE = '55000') THEN
+    IF statement ~ '^(WITH|SELECT|INSERT|UPDATE|DELETE)'
+        AND (left(SQLSTATE, 2) IN ('42', '0A', '3F') OR SQLSTATE = '55000') THEN
         -- If the statement fails without reading a row, that message is safe, and more useful.
         PERFORM retention._command(context, 'EXPLAIN ' || statement);
     END IF;

@@ -47,7 +47,8 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     IF cron IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = 'the schedule is NULL', HINT = 'Write it as cron does: "*/5 * * * *".';
+        RAISE null_value_not_allowed
+            USING MESSAGE = 'the schedule is NULL', HINT = 'Write it as cron does: "*/5 * * * *".';
     END IF;
     IF (run_as = caller OR retention._is_superuser(caller)) IS NOT TRUE THEN
         RAISE insufficient_privilege USING MESSAGE = 'only a superuser may schedule for another role';
@@ -155,7 +156,8 @@ LANGUAGE sql STABLE
 AS $$
     SELECT string_agg(format('%s=''%s''', keyword, regexp_replace(value, '([''\\])', '\\\1', 'g')), ' ')
     FROM (VALUES
-        ('host', coalesce(nullif(btrim(split_part(current_setting('unix_socket_directories'), ',', 1), ' "'), ''), 'localhost')),
+        ('host', coalesce(nullif(btrim(split_part(current_setting('unix_socket_directories'), ',', 1), ' "'), ''),
+            'localhost')),
         ('port', current_setting('port')),
         ('dbname', database_name),
         ('user', current_user::text),

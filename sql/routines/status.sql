@@ -18,7 +18,8 @@ BEGIN
     is_exact := probe -> 'is_exact';
     IF probe ? 'statement' THEN
         overdue_by := retention._query(
-            NULL::interval, probe -> 'context', probe ->> 'statement', NULL, retention._held_ids(probe -> 'held', terms));
+            NULL::interval, probe -> 'context', probe ->> 'statement', NULL,
+                retention._held_ids(probe -> 'held', terms));
     END IF;
 END
 $$;
@@ -96,7 +97,8 @@ BEGIN
                 -- A sample that finds nothing proves nothing.
                 (6, retention._due_at(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
                     'the purge is overdue' || CASE
-                        WHEN ticked IS NULL OR ticked < retention._due_at(s) THEN ', and maintain() has not run since it was due'
+                        WHEN ticked IS NULL
+                            OR ticked < retention._due_at(s) THEN ', and maintain() has not run since it was due'
                         ELSE coalesce(': ' || s.problem, '; see retention.runs') END),
                 (7, s.last_success >= s.waits_from, 'ok', s.problem),
                 (8, true, 'waiting', s.problem)

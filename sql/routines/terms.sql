@@ -16,7 +16,7 @@ BEGIN
         SELECT min(x.id) FROM pg_snapshot_xip(taken) AS x (id)
         WHERE NOT EXISTS (
             SELECT FROM pg_stat_activity AS a
-                WHERE a.backend_xid = x.id::xid AND a.datname <> current_database())))::text::bigint;
+            WHERE a.backend_xid = x.id::xid AND a.datname <> current_database())))::text::bigint;
 END
 $$;
 

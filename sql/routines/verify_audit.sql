@@ -6,7 +6,8 @@ DECLARE
     path text;
     chunk jsonb;
 BEGIN
-    FOR path IN SELECT jsonb_array_elements_text(retention._ask('logfile.find', jsonb_build_object('paths', paths))) LOOP
+    FOR path IN SELECT jsonb_array_elements_text(
+        retention._ask('logfile.find', jsonb_build_object('paths', paths))) LOOP
         chunk := '{"position": 0}';
         WHILE chunk ->> 'position' IS NOT NULL LOOP
             chunk := retention._ask('logfile.read', jsonb_build_object('path', path, 'position', chunk -> 'position'));

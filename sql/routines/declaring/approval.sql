@@ -13,8 +13,8 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     RAISE invalid_parameter_value USING
-        MESSAGE = format('%s needs an approval: it would remove %s more row%s now', what, greatest(more, 0), CASE more
-            WHEN 1 THEN '' ELSE 's' END),
+        MESSAGE = format('%s needs an approval: it would remove %s more row%s now',
+            what, greatest(more, 0), CASE more WHEN 1 THEN '' ELSE 's' END),
         DETAIL = format('It may remove more than before, because %s.', array_to_string(reasons, ' and ')),
         HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
 END
@@ -25,8 +25,7 @@ CREATE OR REPLACE FUNCTION retention._total_before_unprotecting(policies text[],
 RETURNS bigint
 LANGUAGE sql
 AS $$
-    SELECT CASE WHEN cardinality(policies) > 0
-        AND coalesce(btrim(approval), '') = '' THEN retention._planned_total(policies) END
+    SELECT retention._planned_total(policies) WHERE cardinality(policies) > 0 AND coalesce(btrim(approval), '') = ''
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_frees_nothing(what text, policies text[], total_before bigint)
@@ -34,8 +33,7 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    more constant bigint := CASE
-        WHEN total_before IS NOT NULL THEN retention._planned_total(policies) - total_before END;
+    more constant bigint := (SELECT retention._planned_total(policies) - total_before WHERE total_before IS NOT NULL);
 BEGIN
     IF more > 0 THEN
         PERFORM retention._refuse_unapproved(what, '{"it protects rows from other policies"}', more);

@@ -37,7 +37,7 @@ BEGIN
     PERFORM retention._make_runner(author);
     RETURN jsonb_build_object('role', author, 'search_path', concat_ws(', ', 'pg_catalog', (
         SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
-            FROM unnest(path) WITH ORDINALITY AS s (name, place)
+        FROM unnest(path) WITH ORDINALITY AS s (name, place)
         WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp'));
 END
 $$;
@@ -132,8 +132,8 @@ AS $$
     SELECT ARRAY(
         SELECT format('%I.%I', s.name, part[cardinality(part)])
         FROM parse_ident(table_name) AS part,
-            unnest(CASE cardinality(part) WHEN 1 THEN path
-                ELSE part[1:1]::name[] END) WITH ORDINALITY AS s (name, place)
+            unnest(CASE cardinality(part) WHEN 1 THEN path ELSE part[1:1]::name[] END)
+                WITH ORDINALITY AS s (name, place)
         ORDER BY s.place)
 $$;
 

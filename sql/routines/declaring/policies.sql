@@ -111,7 +111,7 @@ BEGIN
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
         retention._table_name(target), target,
-            (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
+        (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
         NULL, author, context ->> 'search_path', nullif(btrim(approval), ''), clock_timestamp());
     IF length(new.name) > 200 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'name is longer than 200 characters';
@@ -131,8 +131,8 @@ BEGIN
         INSERT INTO retention._policy VALUES (new.*);
         PERFORM retention._start_afresh(new.name);
         PERFORM retention._note_change('policy', new.name,
-            CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END, retention._policy_record(new),
-                approval);
+            CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END,
+            retention._policy_record(new), approval);
         PERFORM retention._assert_neighbours_work(target, author, neighbours);
     END IF;
     PERFORM retention._check_policy(new, with_data => true);

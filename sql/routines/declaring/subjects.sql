@@ -16,7 +16,7 @@ RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
     SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[]
-        WHERE subject.position IS NOT NULL
+    WHERE subject.position IS NOT NULL
 $$;
 
 CREATE OR REPLACE FUNCTION retention._declare_subject(
@@ -98,7 +98,7 @@ DECLARE
 BEGIN
     RETURN target IS NOT NULL AND (still_fits OR NOT has_successor) AND retention._held_ids(
         jsonb_build_array(jsonb_build_object('kind', subject.kind, 'type', retention._subject_type(subject))),
-            NULL) <> '{"{}"}';
+        NULL) <> '{"{}"}';
 END
 $$;
 

@@ -42,7 +42,7 @@ BEGIN
     ELSIF paused IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('purging is paused: %s', paused),
-                HINT = 'Call retention.resume() when it is safe to go on.';
+            HINT = 'Call retention.resume() when it is safe to go on.';
     END IF;
 END
 $$;
@@ -67,9 +67,8 @@ BEGIN
             MESSAGE = 'batch_size must be at least 1', HINT = 'Leave it out to size batches by time.';
     END IF;
     IF max_duration IS NOT NULL THEN
-        allowed := (retention._ask(
-            'periods.normal_form',
-                jsonb_build_object('text', max_duration, 'what', 'max_duration')) #>> '{}')::interval;
+        allowed := (retention._ask('periods.normal_form',
+            jsonb_build_object('text', max_duration, 'what', 'max_duration')) #>> '{}')::interval;
     END IF;
     IF shortened <> '{}' AND coalesce(btrim(approval), '') = '' THEN
         PERFORM retention._refuse_unapproved('this keep', ARRAY[format('it shortens policy "%s"', shortened[1])],
@@ -82,8 +81,8 @@ BEGIN
     END IF;
     PERFORM retention._trim_history();
     PERFORM retention._sample_sizes();
-    INSERT INTO retention._run (started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline,
-        statement_start)
+    INSERT INTO retention._run (
+        started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline, statement_start)
     VALUES (
         started_by, terms ->> 'plan_id', terms, nullif(btrim(approval), ''),
         retention._required(coalesce(actor, retention._setting('actor')), 'actor',
@@ -91,7 +90,7 @@ BEGIN
         retention._required(coalesce(policy_ref, retention._setting('policy_ref')), 'policy_ref',
             'Pass policy_ref, or store one with retention.configure().'),
         batch_size, clock_timestamp() + allowed,
-            (SELECT a.query_start FROM pg_stat_get_activity(pg_backend_pid()) AS a))
+        (SELECT a.query_start FROM pg_stat_get_activity(pg_backend_pid()) AS a))
     RETURNING run_id INTO new_id;
     INSERT INTO retention._stage (run_id, policy, position, follows)
     SELECT new_id, o.policy, o.place, o.follows FROM retention._in_order(policies) AS o;
@@ -112,23 +111,22 @@ DECLARE
     line text;
 BEGIN
     SELECT array_agg(format('policy "%s" %s: %s', s.policy, replace(s.outcome, 'broken', 'is broken'), s.problem)
-        ORDER BY s.position)
-            FILTER (WHERE s.outcome IN ('failed', 'broken')),
+            ORDER BY s.position) FILTER (WHERE s.outcome IN ('failed', 'broken')),
         min(coalesce(s.outcome, 'stopped')) FILTER (
             WHERE s.outcome IS NULL OR s.outcome IN ('stopped', 'deferred')
                 OR (s.outcome = 'paused' AND s.stepped_at IS NOT NULL))
     INTO failures, unfinished FROM retention._stage AS s WHERE s.run_id = run.run_id;
     UPDATE retention._run AS r
     SET finished_at = clock_timestamp(), waiting_for = NULL,
-        outcome = CASE WHEN failures IS NOT NULL THEN 'failed' WHEN unfinished IS NOT NULL THEN 'stopped'
-            ELSE 'done' END,
+        outcome = CASE WHEN failures IS NOT NULL THEN 'failed'
+                       WHEN unfinished IS NOT NULL THEN 'stopped' ELSE 'done' END,
         stop_reason = CASE WHEN unfinished IS NOT NULL THEN coalesce(r.stop_reason, unfinished)
                            WHEN failures IS NOT NULL THEN 'a policy failed' ELSE 'nothing left to do' END
     WHERE r.run_id = run.run_id
     RETURNING * INTO run;
     FOR line IN
         SELECT format('%s: %s %s in %s', c.policy, c.action, retention._rows(c.affected), c.target)
-            FROM retention._changes_of(run.run_id) AS c
+        FROM retention._changes_of(run.run_id) AS c
         UNION ALL
         SELECT format('%s: %s, %s', s.policy, s.outcome, s.problem) FROM retention._stage AS s
         WHERE s.run_id = run.run_id AND s.problem IS NOT NULL
@@ -193,11 +191,11 @@ LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT jsonb_build_object(
-        'run_id', r.run_id, 'plan_id', r.plan_id, 'outcome', coalesce(r.outcome, 'interrupted'), 'stop_reason',
-            r.stop_reason,
+        'run_id', r.run_id, 'plan_id', r.plan_id,
+        'outcome', coalesce(r.outcome, 'interrupted'), 'stop_reason', r.stop_reason,
         'policies', ARRAY(
-            SELECT jsonb_build_object('policy', s.policy, 'outcome', coalesce(s.outcome, 'interrupted'), 'problem',
-                s.problem, 'affected', s.affected)
+            SELECT jsonb_build_object('policy', s.policy, 'outcome', coalesce(s.outcome, 'interrupted'),
+                'problem', s.problem, 'affected', s.affected)
             FROM retention._stage AS s WHERE s.run_id = r.run_id ORDER BY s.position),
         'changes', ARRAY(SELECT to_jsonb(c) FROM retention._changes_of(r.run_id) AS c))
     FROM retention._run AS r

@@ -6,7 +6,7 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     UPDATE retention._stage AS s SET outcome = ending, problem = trouble
-        WHERE s.run_id = run.run_id AND s.policy = policy_name;
+    WHERE s.run_id = run.run_id AND s.policy = policy_name;
     UPDATE retention._policy_state AS s
     SET last_attempt = clock_timestamp(), last_outcome = ending, problem = trouble,
         last_success = CASE ending WHEN 'done' THEN clock_timestamp() ELSE s.last_success END
@@ -22,8 +22,8 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._close_stage(run, s.policy, CASE WHEN s.progress @> '{"idle_lap": true}' THEN 'done'
-        ELSE 'stopped' END, NULL)
+    PERFORM retention._close_stage(
+        run, s.policy, CASE WHEN s.progress @> '{"idle_lap": true}' THEN 'done' ELSE 'stopped' END, NULL)
     FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL;
     UPDATE retention._run AS r SET stop_reason = reason WHERE r.run_id = run.run_id;
 END
@@ -37,8 +37,8 @@ AS $$
 DECLARE
     allowed constant interval := run.deadline - run.started_at;
     -- In a limited run the policies take turns, and in its second half none waits for another.
-    turn constant float8 := extract(epoch FROM allowed) / (SELECT 2 * count(*) FROM retention._stage AS s
-        WHERE s.run_id = run.run_id);
+    turn constant float8 := extract(epoch FROM allowed)
+        / (SELECT 2 * count(*) FROM retention._stage AS s WHERE s.run_id = run.run_id);
     in_order constant boolean := coalesce(clock_timestamp() < run.started_at + allowed / 2, true);
     is_late constant boolean := coalesce(clock_timestamp() >= run.deadline, false);
 BEGIN
@@ -49,7 +49,7 @@ BEGIN
         AND (NOT is_late OR s.stepped_at IS NULL)
         AND (NOT in_order OR s.follows = '{}' OR NOT EXISTS (
             SELECT FROM retention._stage AS e
-                WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
+            WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
     ORDER BY floor(extract(epoch FROM s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position;
 END
 $$;
@@ -130,7 +130,7 @@ BEGIN
         END IF;
         reached['plan_id'] := to_jsonb(run.plan_id);
         UPDATE retention._policy_state AS s SET progress = reached, last_attempt = clock_timestamp()
-            WHERE s.policy = stage.policy;
+        WHERE s.policy = stage.policy;
     END IF;
     RETURN reached;
 END
@@ -149,7 +149,7 @@ BEGIN
     UPDATE retention._stage AS s
     SET progress = reached, affected = s.affected + changed, batches = s.batches + (changed > 0)::integer,
         longest_batch = greatest(s.longest_batch, took), time_spent = s.time_spent + took,
-            stepped_at = clock_timestamp()
+        stepped_at = clock_timestamp()
     WHERE s.run_id = run.run_id AND s.policy = stage.policy;
     IF changed > 0 AND (stage.affected = 0
         OR date_trunc('second', stage.stepped_at) < date_trunc('second', clock_timestamp())) THEN
@@ -157,9 +157,8 @@ BEGIN
             MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + changed);
     END IF;
     IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
-        PERFORM retention._close_stage(
-            run, stage.policy, CASE WHEN reached ->> 'deferred' IS NULL THEN 'done'
-                ELSE 'deferred' END, reached ->> 'deferred');
+        PERFORM retention._close_stage(run, stage.policy,
+            CASE WHEN reached ->> 'deferred' IS NULL THEN 'done' ELSE 'deferred' END, reached ->> 'deferred');
     END IF;
 END
 $$;
@@ -203,9 +202,8 @@ BEGIN
         WHEN lock_not_available OR deadlock_detected THEN
             progress := retention._after_setback(stage.progress, 'table_busy');
         WHEN OTHERS OR assert_failure THEN
-            PERFORM retention._close_stage(
-                run, stage.policy, CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken'
-                    ELSE 'failed' END, SQLERRM);
+            PERFORM retention._close_stage(run, stage.policy,
+                CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken' ELSE 'failed' END, SQLERRM);
     END;
     IF progress IS NOT NULL THEN
         PERFORM retention._note_progress(run, stage, progress, began);
