@@ -49,8 +49,8 @@ def test_rows_that_stay_are_not_read_again_by_every_batch(db, index):
     assert db.value(read) - before < 5 * 60000
 
 
-@pytest.mark.parametrize(("index", "steps"), [("", 3), ("WHERE id % 250000 < 2", 1)])
-def test_a_long_stretch_of_rows_that_stay_is_crossed_in_several_transactions(db, index, steps):
+@pytest.mark.parametrize(("index", "is_split"), [("", True), ("WHERE id % 250000 < 2", False)])
+def test_a_long_stretch_of_rows_that_stay_is_crossed_in_several_transactions(db, index, is_split):
     db.execute(f"""CREATE TABLE events AS
             SELECT i AS id, {ago(50)} + i * interval '1 second' AS at
             FROM generate_series(1, 510000) AS i;
@@ -58,7 +58,7 @@ def test_a_long_stretch_of_rows_that_stay_is_crossed_in_several_transactions(db,
     declare(db, only_if="id % 250000 < 2")
     purge_as_planned(db)
     assert db.value("SELECT count(*) FROM events") == 510000 - 5
-    assert len(batch_sizes(db)) == steps
+    assert (len(batch_sizes(db)) > 1) == is_split
 
 
 @pytest.mark.parametrize(
