@@ -171,3 +171,34 @@ def test_rotate_creates_partitions_and_drops_only_when_confirmed(events):
     run(events, "rotate", "--confirm")
     assert events.column(children) == made[1:]
     assert left(events) == 100
+
+
+def with_lines(db, table):
+    """A partitioned table with one expired partition, which lacks its last future one."""
+    db.execute(
+        f"CREATE TABLE {table} (at timestamptz) PARTITION BY RANGE (at);"
+        f"CREATE TABLE {table}_old PARTITION OF {table}"
+        " FOR VALUES FROM ('2020-01-01Z') TO ('2020-02-01Z')"
+    )
+    db.select("set_partition_policy", table, table, keep="14 days")
+    last = db.value("SELECT max(partition) FROM retention.partitions WHERE policy = %s", table)
+    db.execute(f"DROP TABLE {last}")
+
+
+def test_rotate_drops_for_the_other_policies_when_one_is_broken(events):
+    with_lines(events, "gone")
+    events.execute("DROP TABLE gone")
+    with_lines(events, "lines")
+    ran = run(events, "rotate", "--confirm", status=1)
+    assert "could not create every partition: gone" in ran.err
+    assert events.value("SELECT to_regclass('lines_old')") is None
+
+
+def test_rotate_exits_with_3_when_creation_is_deferred(events):
+    with_lines(events, "lines")
+    other = events.session()
+    events.select("configure", lock_timeout="10 ms")
+    other.execute("BEGIN; LOCK ONLY lines IN SHARE UPDATE EXCLUSIVE MODE")
+    assert "deferred" in run(events, "rotate", status=3).err
+    other.execute("COMMIT")
+    run(events, "rotate")

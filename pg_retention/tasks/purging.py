@@ -8,8 +8,8 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 
 from pg_retention import output, run
-from pg_retention.errors import Failure
-from pg_retention.server import Row, Server, connect
+from pg_retention.errors import FAILED, WORK_LEFT, Failure
+from pg_retention.server import Row, Server, as_failure, connect
 from pg_retention.tasks.base import command, is_dry
 
 # Far more than there are tables to work on at once, and far fewer than max_connections.
@@ -136,14 +136,33 @@ def rotate(
         if not names:
             output.show([], json, empty="There is no partition policy.")
             return
-        if not is_dry(context):
-            server.call("create_partitions")
-        if confirm and not is_dry(context):
-            terms = {"policy_ref": policy_ref, "actor": actor}
-            _purge([server], {"policies": names}, terms, yes, json)
-        else:
-            show_plan(server.select("plan", policies=names), json)
-            output.remark("Nothing was dropped; rotate --confirm does that.")
+        status = 0 if is_dry(context) else _create_partitions(server)
+        try:
+            if confirm and not is_dry(context):
+                terms = {"policy_ref": policy_ref, "actor": actor}
+                _purge([server], {"policies": names}, terms, yes, json)
+            else:
+                show_plan(server.select("plan", policies=names), json)
+                output.remark("Nothing was dropped; rotate --confirm does that.")
+        except Exit:
+            if status != FAILED:
+                raise
+    if status:
+        raise Exit(code=status)
+
+
+def _create_partitions(server: Server) -> int:
+    """Return an exit status, since one table's trouble must not stop the drops of the others."""
+    import psycopg
+
+    heard: list[str | None] = []
+    server.connection.add_notice_handler(lambda notice: heard.append(notice.sqlstate))
+    try:
+        server.call("create_partitions")
+    except psycopg.errors.ObjectNotInPrerequisiteState as error:
+        output.error(as_failure(error))
+        return FAILED
+    return WORK_LEFT if psycopg.errors.LockNotAvailable.sqlstate in heard else 0
 
 
 def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bool) -> None:
