@@ -54,8 +54,12 @@ def test_a_holder_needs_no_right_on_the_tables(shop):
     assert counts(shop.session(role), shop.hold("user", 7))["public.orders"] == 2
 
 
-def test_a_released_or_unknown_hold_is_refused(shop):
+def test_a_released_hold_says_that_it_covers_nothing(shop):
     shop.release(shop.hold("user", 7))
-    for hold, message in ((1, "was released"), (2, "does not exist")):
-        with pytest.raises(psycopg.errors.UndefinedObject, match=message):
-            shop.select("hold_coverage", hold)
+    (row,) = shop.select("hold_coverage", 1)
+    assert (row.covered, row.note) == (0, "the hold was released, and covers nothing")
+
+
+def test_an_unknown_hold_is_refused(shop):
+    with pytest.raises(psycopg.errors.UndefinedObject, match="does not exist"):
+        shop.select("hold_coverage", 1)

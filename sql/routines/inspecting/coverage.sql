@@ -13,11 +13,11 @@ DECLARE
     reached oid[];
 BEGIN
     SELECT * INTO hold FROM retention._hold AS h WHERE h.hold_id = hold_coverage.hold_id;
-    IF NOT FOUND OR hold.released_at IS NOT NULL THEN
-        RAISE undefined_object USING
-            MESSAGE = format('hold %s %s', hold_id,
-                CASE WHEN FOUND THEN 'was released, and covers nothing' ELSE 'does not exist' END),
-            HINT = 'See retention.holds.';
+    IF NOT FOUND THEN
+        RAISE undefined_object USING MESSAGE = format('hold %s does not exist', hold_id), HINT = 'See retention.holds.';
+    ELSIF hold.released_at IS NOT NULL THEN
+        RETURN QUERY SELECT hold.target, 0::bigint, NULL, 'the hold was released, and covers nothing';
+        RETURN;
     END IF;
     PERFORM retention._bound_lock_waits();
     FOR named IN
