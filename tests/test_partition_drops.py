@@ -307,7 +307,8 @@ def test_a_long_reader_defers_the_drop_and_no_insert_or_held_row_is_lost(db):
         db.purge()
     finally:
         stop.set()
-    assert users_left(db) == [1] + [5] * writing.result()
+    written = writing.result()
+    assert users_left(db) == [1] + [5] * written
     assert not exists(db, "lines_ago4")
 
 
