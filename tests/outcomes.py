@@ -25,7 +25,7 @@ def purge_as_planned(db, **named):
     planned = db.planned(**{k: v for k, v in named.items() if k in ("policies", "keep")})
     removed = Counter()
     for (_, target, action), count in planned.items():
-        removed[target] += count if action in ("delete", "cascade") else 0
+        removed[target] += count if action in ("delete", "cascade", "drop_partition") else 0
 
     def sizes():
         return Counter({table: db.value(f"SELECT count(*) FROM {table}") for table in removed})

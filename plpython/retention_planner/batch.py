@@ -132,7 +132,8 @@ def statements(
         skipped = ", ".join(map(literal, progress.skipped_groups))
         narrowed = all_of(narrowed, f"{group_key(scene)} NOT IN ({skipped})")
     subject = scene.audited_subject(table)
-    loses_subject = bool(subject and set(subject.id.columns) & set(policy.overwritten))
+    changed = table.changed_with(policy.overwritten)
+    loses_subject = bool(subject and changed & set(subject.id.columns))
     # One statement is safe where the row alone decides: PostgreSQL retests a row that changes.
     row_decides = not (scene.steps or scene.covering_owners(table) or policy.keep_newest)
     skip_locked = progress.skip_locked and scene.can_lock

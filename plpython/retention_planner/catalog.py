@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +22,11 @@ class Column:
     declared_type: str
     operators: str
     collation: str | None
+    nondeterministic: bool
     not_null: bool
     generated: bool
+    # The columns that it is generated from.
+    sources: Sequence[str] | None
 
     @property
     def expression(self) -> Expression:
@@ -56,6 +59,11 @@ class Table:
                 sqlstate=UNDEFINED_COLUMN,
             )
         return self.columns[name]
+
+    def changed_with(self, names: Iterable[str]) -> set[str]:
+        """These columns, and those that are generated from them."""
+        written = set(names)
+        return written | {c.name for c in self.columns.values() if written & set(c.sources or ())}
 
     def check_fits(self, expression: Expression, declare_again: str) -> None:
         for name, declared in expression.columns.items():
@@ -136,25 +144,38 @@ def tables_of(facts: list[Json]) -> dict[int, Table]:
     def family(oid: int) -> frozenset[int]:
         return frozenset({oid}).union(*map(family, children[oid]))
 
+    def root(oid: int) -> int:
+        top = by_oid[by_oid[oid]["root"]]
+        if top["columns"] is not None:
+            return int(top["oid"])
+        # During DETACH CONCURRENTLY a partition is its own root, yet still has a parent.
+        if top["parents"][0] not in by_oid:
+            raise Refusal(
+                f"partition {top['name']} is being detached",
+                hint="Complete that with ALTER TABLE ... DETACH PARTITION ... FINALIZE.",
+                sqlstate=WRONG_STATE,
+            )
+        return root(top["parents"][0])
+
     # Partitions share their root's columns, which are sent once.
     columns = {
         fact["oid"]: {column["name"]: Column(**column) for column in fact["columns"]}
         for fact in facts
-        if fact["root"] == fact["oid"]
+        if fact["columns"] is not None
     }
     tables = {}
     for oid, fact in by_oid.items():
-        members = family(oid)
+        members, top = family(oid), root(oid)
         tables[oid] = Table(
             oid=oid,
             name=fact["name"],
             kind=fact["kind"],
-            columns=columns[fact["root"]],
-            primary_key=tuple(by_oid[fact["root"]]["primary_key"]),
+            columns=columns[top],
+            primary_key=tuple(by_oid[top]["primary_key"]),
             rules=tuple(fact["rules"]),
             can_veto=any(by_oid[member]["can_veto"] for member in members),
             has_triggers=any(by_oid[member]["has_triggers"] for member in members),
-            root=fact["root"],
+            root=top,
             family=members,
         )
     return tables

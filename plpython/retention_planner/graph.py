@@ -94,7 +94,8 @@ class Graph:
             (catalog.tables[key["parent"]].root, column)
             for key in catalog.keys
             if key["parent"] in catalog.tables
-            for column in key["parent_columns"]
+            # A row that moves out of a referenced partition is deleted from it, and that cascades.
+            for column in key["parent_columns"] + key["routing_columns"]
         }
         self._stale: list[tuple[frozenset[int], Refusal]] = []
         keys = [k for k in catalog.keys if {k["parent"], k["child"]} <= catalog.tables.keys()]
@@ -106,7 +107,8 @@ class Graph:
 
     def is_referenced(self, table: Table, column: str) -> bool:
         roots = {self._catalog.tables[oid].root for oid in table.family}
-        return any((root, column) in self._referenced for root in roots)
+        changed = table.changed_with([column])
+        return any((root, name) in self._referenced for root in roots for name in changed)
 
     def children(self, table: Table) -> list[Step]:
         self._check_links(table)
@@ -138,15 +140,13 @@ class Graph:
     def _key_edge(self, key: Json) -> Edge:
         parent = self._end(key["parent"], key["parent_columns"], is_key=True)
         child = self._end(key["child"], key["child_columns"], is_key=True)
-        pairs = []
-        for mine, theirs, operator in zip(parent.columns, child.columns, key["operators"]):
-            collation = self._catalog.tables[key["parent"]].column(mine).collation
-            collate = f" COLLATE {collation}" if collation else ""
-            pairs.append(f"p.{identifier(mine)} {operator} c.{identifier(theirs)}{collate}")
+        pairs = [self._comparison(key, place) for place in range(len(parent.columns))]
         action = {"c": "cascade", "n": "set_null", "d": "set_null"}.get(key["on_delete"], "protect")
         if action == "set_null" and not self._can_unset(key):
             action = "protect"
-        plain = len(set(key["operators"])) == 1 and not any("COLLATE" in pair for pair in pairs)
+        plain = len(set(key["operators"])) == 1 and not any(
+            "COLLATE" in pair or "CAST(" in pair for pair in pairs
+        )
         return Edge(
             name=key["name"],
             parent=parent,
@@ -160,6 +160,20 @@ class Graph:
             unsets=tuple(column["name"] for column in key["unset"] or ()),
             is_fallback=self._is_fallback(key) if key["on_delete"] == "d" else FALSE,
         )
+
+    def _comparison(self, key: Json, place: int) -> str:
+        """One pair of columns, in the type and the collation that the key's own triggers use."""
+        parent, child = (
+            self._catalog.tables[key[side]].column(key[f"{side}_columns"][place])
+            for side in ("parent", "child")
+        )
+        left, right = f"p.{identifier(parent.name)}", f"c.{identifier(child.name)}"
+        types = {column.type.replace("character varying", "text") for column in (parent, child)}
+        if len(types) > 1 and (operand := key["operand_types"][place]):
+            left, right = f"CAST({left} AS {operand})", f"CAST({right} AS {operand})"
+        deciding = child if child.nondeterministic and not parent.nondeterministic else parent
+        collate = f" COLLATE {deciding.collation}" if deciding.collation else ""
+        return f"{left} {key['operators'][place]} {right}{collate}"
 
     def _can_unset(self, key: Json) -> bool:
         """No, if it would fail, not happen, or spread through another key's ON UPDATE."""

@@ -206,7 +206,7 @@ class Scene(Surroundings):
             return FALSE
         # Once unset, the child might never count as expired again.
         read = {*policy.group_by, *(c for e in policy.expressions for c in e.columns)}
-        if step.edge.action == "set_null" and not read.isdisjoint(step.edge.unsets):
+        if step.edge.action == "set_null" and read & step.target.changed_with(step.edge.unsets):
             return FALSE
         try:
             policy.check_fits(step.target)
@@ -269,9 +269,15 @@ class Scene(Surroundings):
             if column.not_null and name in policy.columns:
                 hint = "Give it a replacement in set_to instead of listing it in columns."
                 raise Refusal(f"{named} is NOT NULL", hint=hint)
-            if name in linked or self.graph.is_referenced(table, name):
-                raise Refusal(f"{named} is referenced by other rows", hint="Leave it out.")
-            if name in naming and not policy.anonymize:
+            changed = table.changed_with([name])
+            if changed & linked or self.graph.is_referenced(table, name):
+                raise Refusal(
+                    f"{named} is referenced by other rows",
+                    detail="They refer to it, to a column generated from it,"
+                    " or to a partition that it selects.",
+                    hint="Leave it out.",
+                )
+            if changed & naming and not policy.anonymize:
                 raise Refusal(
                     f"{named} says whom the row belongs to",
                     detail="Once it is overwritten, no hold can find the row.",

@@ -53,7 +53,10 @@ BEGIN
                 SELECT jsonb_build_object(
                     'name', a.attname, 'declared_type', format_type(a.atttypid, a.atttypmod), 'not_null', a.attnotnull,
                     'generated', a.attgenerated <> '' OR a.attidentity = 'a',
-                    'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END
+                    'sources', CASE WHEN a.attgenerated <> '' THEN retention._sources_of(c.oid, a.attnum) END,
+                    'collation', CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END,
+                    'nondeterministic', a.attcollation NOT IN (0, 100) AND NOT (
+                        SELECT l.collisdeterministic FROM pg_collation AS l WHERE l.oid = a.attcollation)
                 ) || retention._type_facts(a.atttypid)
                 FROM pg_attribute AS a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
                 ORDER BY a.attnum) END
@@ -70,6 +73,34 @@ BEGIN
     RETURN ARRAY(
         SELECT (SELECT a.attname::text FROM pg_attribute AS a WHERE a.attrelid = rel AND a.attnum = n.number)
         FROM unnest(numbers) WITH ORDINALITY AS n (number, place) ORDER BY n.place);
+END
+$$;
+
+-- The columns that a generated column is computed from.
+CREATE OR REPLACE FUNCTION retention._sources_of(rel oid, generated smallint)
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN retention._column_names(rel, ARRAY(
+        SELECT d.refobjsubid::smallint FROM pg_attrdef AS e
+        JOIN pg_depend AS d ON d.classid = 'pg_attrdef'::regclass AND d.objid = e.oid
+        WHERE e.adrelid = rel AND e.adnum = generated AND d.refobjid = rel AND d.refobjsubid NOT IN (0, generated)
+        ORDER BY 1));
+END
+$$;
+
+-- The columns that decide whether a row belongs in a partition. Each depends internally on its table.
+CREATE OR REPLACE FUNCTION retention._routing_columns(partition oid)
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(retention._column_names(above.relid, ARRAY(
+            SELECT d.objsubid::smallint FROM pg_depend AS d
+            WHERE d.classid = 'pg_class'::regclass AND d.objid = above.relid AND d.objsubid > 0 AND d.deptype = 'i')))
+        FROM pg_partition_ancestors(partition) AS above WHERE above.relid <> partition ORDER BY 1);
 END
 $$;
 
@@ -110,12 +141,18 @@ BEGIN
             'name', k.conname, 'parent', k.confrelid::bigint, 'child', k.conrelid::bigint, 'on_delete', k.confdeltype,
             'parent_columns', retention._column_names(k.confrelid, k.confkey),
             'child_columns', retention._column_names(k.conrelid, k.conkey),
+            'routing_columns', CASE WHEN pg_partition_root(k.confrelid) <> k.confrelid
+                THEN retention._routing_columns(k.confrelid) ELSE '{}' END,
             'unset', CASE WHEN k.confdeltype IN ('n', 'd')
                 THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
             -- No, if the key is NOT ENFORCED or its trigger is disabled. Bit 8 is DELETE.
             'acts', (
                 SELECT bool_and(g.tgenabled IN ('O', 'A')) FROM pg_trigger AS g
                 WHERE g.tgconstraint = k.oid AND g.tgtype & 8 = 8) IS TRUE,
+            'operand_types', ARRAY(
+                SELECT (SELECT format_type(o.oprleft, -1) FROM pg_operator AS o
+                        WHERE o.oid = e.operator AND o.oprleft = o.oprright)
+                FROM unnest(k.conpfeqop) WITH ORDINALITY AS e (operator, place) ORDER BY e.place),
             'operators', ARRAY(
                 SELECT (SELECT CASE WHEN o.oprnamespace = 'pg_catalog'::regnamespace THEN o.oprname::text
                                ELSE format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) END

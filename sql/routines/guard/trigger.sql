@@ -40,6 +40,7 @@ BEGIN
         PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, NULL);
         RETURN NULL;
     END IF;
+    old_rows := retention._with_virtual_columns(old_rows, TG_RELID);
     FOR chunk IN EXECUTE retention._in_chunks(old_rows, query -> 'columns') LOOP
         PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, chunk);
     END LOOP;
@@ -57,6 +58,19 @@ AS $$
         format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
     FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
     WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
+$$;
+
+-- A trigger's rows lack the values of virtual columns. PostgreSQL allows only built-in code in those.
+CREATE OR REPLACE FUNCTION retention._with_virtual_columns(source text, rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('(SELECT %s FROM %s AS o)', string_agg(CASE a.attgenerated
+        WHEN 'v' THEN format('(%s)::%s AS %I', pg_get_expr(d.adbin, rel), format_type(a.atttypid, a.atttypmod),
+            a.attname)
+        ELSE format('o.%I', a.attname) END, ', '), source)
+    FROM pg_attribute AS a LEFT JOIN pg_attrdef AS d ON d.adrelid = rel AND d.adnum = a.attnum
+    WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
 $$;
 
 -- A query for the rows as JSON arrays of texts. Unlike a cast, format() runs no code of the table's owner.
