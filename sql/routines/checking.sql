@@ -19,6 +19,20 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._assert_unit_fits(
+    policy retention._policy, terms jsonb, relation oid DEFAULT null
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF policy.compiled ? 'clock_unit' THEN
+        PERFORM retention._assert_plausible(policy,
+            retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms, relation))));
+    END IF;
+END
+$$;
+
 -- The statements of one batch over the whole table, in the order in which they run.
 CREATE OR REPLACE FUNCTION retention._sample_statements(policy retention._policy, terms jsonb)
 RETURNS TABLE (step text, statement text, context jsonb)
@@ -52,9 +66,8 @@ BEGIN
         CONTINUE WHEN pg_is_in_recovery() AND sample.step <> 'remnants';
         PERFORM retention._command(sample.context, 'EXPLAIN ' || sample.statement);
     END LOOP;
-    IF with_data AND policy.compiled ? 'clock_unit' THEN
-        PERFORM retention._assert_plausible(
-            policy, retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms))));
+    IF with_data THEN
+        PERFORM retention._assert_unit_fits(policy, terms);
     END IF;
 END
 $$;

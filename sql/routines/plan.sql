@@ -12,9 +12,7 @@ DECLARE
     query constant jsonb := retention._ask('counting.plan', jsonb_build_object(
         'facts', facts, 'after_others', rels IS NOT NULL, 'remember', remember));
 BEGIN
-    IF policy.compiled ? 'clock_unit' THEN
-        PERFORM retention._assert_plausible(policy, retention._ask('batch.survey', jsonb_build_object('facts', facts)));
-    END IF;
+    PERFORM retention._assert_unit_fits(policy, terms, relation);
     SELECT array_agg(c) INTO counts FROM retention._query(
         NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', terms), rels, tids) AS c;

@@ -3,18 +3,6 @@
 -- progress.queue has a task for each expired partition. A `drop` of one that is not free turns into
 -- a `delete` of its removable rows at the end of the queue, and that into a `drop_emptied`.
 
-CREATE OR REPLACE FUNCTION retention._assert_unit_fits(policy retention._policy, terms jsonb)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    IF policy.compiled ? 'clock_unit' THEN
-        PERFORM retention._assert_plausible(policy,
-            retention._ask('batch.survey', jsonb_build_object('facts', retention._facts(policy, terms))));
-    END IF;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._partition_queue(policy retention._policy, terms jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
