@@ -112,6 +112,21 @@ def test_holds_bind_the_audit_until_they_are_released(db):
     assert records(db) == {expiry}
 
 
+def test_the_audit_does_not_expire_past_a_hold_that_is_being_placed(db):
+    expiring(db)
+    db.purge()
+    before = records(db)
+    db.select("configure", audit_keep="1 ms", approval="CHG-9", lock_timeout="20 ms")
+    always_due(db)
+    db.execute("SELECT pg_sleep(0.002)")
+    holder = db.session()
+    with holder.connection.transaction():
+        holder.select("place_table_hold", "events", reason="case", actor="legal")
+        db.call("maintain")
+    db.call("maintain")
+    assert records(db) == before == {("public.events", "delete")}
+
+
 def test_the_audit_stays_while_paused_and_for_an_interval_after_its_period_is_set(db):
     expiring(db)
     db.purge()

@@ -34,6 +34,18 @@ def test_rows_move_out_when_their_period_is_created_and_old_ones_expire(db):
     assert users_left(db, "lines_default") == [1, 1, 2, 2, 8, 9]
 
 
+def test_rows_do_not_move_past_a_hold_that_is_being_placed_on_their_partition(db):
+    make_lines(db, default=True)
+    rotate_lines(db)
+    db.execute(f"DROP TABLE {partition_of_month(db, 5)}")
+    add_lines(db, 5)
+    holder = db.session()
+    with holder.connection.transaction():
+        holder.select("place_table_hold", "lines_default", reason="case", actor="legal")
+        db.call("create_partitions")
+    assert users_left(db, "lines_default") == [1, 2, 2]
+
+
 def test_a_move_keeps_every_value_and_fires_no_insert_trigger(db):
     db.execute("""
         CREATE TABLE t (gone int, id int GENERATED ALWAYS AS IDENTITY, at timestamptz,

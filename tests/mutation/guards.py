@@ -59,6 +59,29 @@ GUARDS = [
         _purge_race("delete-hold_on_row"),
     ),
     Guard(
+        "a trim passes the gate",
+        _sql("running/trim"),
+        "retention._pass_gate_inline(wait => false)",
+        "true",
+        "test_races.py::test_a_trim_yields_to_a_change_that_is_open_or_newer_than_its_snapshot"
+        "[trim-hold_on_row-read_committed]",
+    ),
+    Guard(
+        "a move out of the default partition passes the gate",
+        _sql("partitions/default"),
+        "PERFORM retention._pass_gate();",
+        "NULL;",
+        "test_partition_default.py::"
+        "test_rows_do_not_move_past_a_hold_that_is_being_placed_on_their_partition",
+    ),
+    Guard(
+        "the audit's expiry passes the gate",
+        _sql("audit_expiry"),
+        "PERFORM retention._pass_gate();",
+        "",
+        "test_audit_record.py::test_the_audit_does_not_expire_past_a_hold_that_is_being_placed",
+    ),
+    Guard(
         "a hold closes the gate",
         _sql("gate"),
         "PERFORM pg_advisory_xact_lock(1919251557, 0);",
