@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import marshal
 import re
 import sys
 import zlib
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -15,21 +17,26 @@ SOURCES = _PACKAGE / "extension" if (_PACKAGE / "extension").is_dir() else _PACK
 _LOADER = """\
 planner = SD.get("planner")
 if planner is None:
-    import base64, importlib, importlib.machinery, json, sys, zlib
+    import binascii, importlib.machinery, importlib.util, marshal, sys, zlib
 
     class Finder:
-        sources = json.loads(zlib.decompress(base64.b64decode("{blob}")))
+        modules = {modules}
 
         def find_spec(self, name, path=None, target=None):
-            if name in self.sources:
-                is_package = any(other.startswith(name + ".") for other in self.sources)
+            if name in self.modules:
+                is_package = any(other.startswith(name + ".") for other in self.modules)
                 return importlib.machinery.ModuleSpec(name, self, is_package=is_package)
 
         def create_module(self, spec):
             return None
 
         def exec_module(self, module):
-            exec(compile(self.sources[module.__name__], module.__name__, "exec"), vars(module))
+            source, bytecode = map(binascii.a2b_base64, self.modules[module.__name__])
+            if importlib.util.MAGIC_NUMBER == bytes({magic}):
+                code = marshal.loads(zlib.decompress(bytecode))
+            else:
+                code = compile(zlib.decompress(source), module.__name__, "exec")
+            exec(code, vars(module))
 
     sys.meta_path.append(Finder())
     planner = SD["planner"] = importlib.import_module("{package}")"""
@@ -58,9 +65,17 @@ def _planner_loader(sources: Path) -> str:
         ".".join((package, *parts)).removesuffix(".__init__"): source
         for parts, source in modules.items()
     }
-    # Encoded, because PL/Python and CREATE EXTENSION both rewrite the text that they are given.
-    blob = base64.b64encode(zlib.compress(json.dumps(named).encode())).decode()
-    return _LOADER.format(blob=blob, package=package)
+    # Compiling takes a fifth of a short call, so a server with this Python is spared it.
+    packed = {
+        name: (_packed(source.encode()), _packed(marshal.dumps(compile(source, name, "exec"))))
+        for name, source in named.items()
+    }
+    return _LOADER.format(modules=packed, magic=list(MAGIC_NUMBER), package=package)
+
+
+def _packed(content: bytes) -> str:
+    """Encode it, because PL/Python and CREATE EXTENSION both rewrite the text that they get."""
+    return base64.b64encode(zlib.compress(content)).decode()
 
 
 def version(sources: Path = SOURCES) -> str:

@@ -54,8 +54,8 @@ SELECT is_empty(
 SELECT set_eq(
     $$SELECT relname::text FROM relation
       WHERE relkind <> 'v' AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
-    ARRAY['_gate', '_lookout', '_lookout_child'],
-    'pg_dump keeps every table and sequence but the gate, which CREATE EXTENSION fills, and the empty lookout'
+    ARRAY['_gate', '_lookout', '_lookout_child', '_gathered', '_own_statement'],
+    'pg_dump keeps every table and sequence but the gate, which CREATE EXTENSION fills, and those for scratch'
 );
 
 SELECT finish();

@@ -37,7 +37,7 @@ USES = {
     "SELECT * FROM retention._audit": set(),
     "DELETE FROM retention.holds": set(),
     "DELETE FROM retention._hold": set(),
-    "SELECT retention._python('logfile.find', '{\"paths\": []}')": set(),
+    "SELECT retention._python('logreading.find', '{\"paths\": []}')": set(),
 }
 
 

@@ -1,20 +1,20 @@
 """Batch sizes, against batches whose time is a formula."""
 
 import pytest
-from retention_planner.pacing import MAX_SIZE, Pace, first_size, resized
+from retention_planner.pacing import MAX_SIZE, first_size, resized
+from retention_planner.progress import Progress
 
 TARGET = 0.25
 
 
 def simulate(fixed, per_row, fan_out=1, rows=2_000_000):
-    pace, times = Pace(), []
+    pace, times = Progress(), []
     while rows > 0 and len(times) < 5000:
         changed = pace.size * fan_out
         times.append(fixed + per_row * changed)
         rows -= changed
-        pace = resized(
-            pace, {"seconds": times[-1], "rows": changed, "rows_per_subject": None}, None, TARGET
-        )
+        outcome = {"seconds": times[-1], "rows": changed, "rows_per_subject": None}
+        pace = resized(pace, outcome | {"lists_rows": True}, None, TARGET)
         assert pace.size <= MAX_SIZE
     return times
 

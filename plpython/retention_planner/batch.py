@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, replace
 from typing import Any
 
 from . import windows
@@ -57,10 +56,10 @@ def approach(
     scene = Scene(facts)
     state = windows.begun(scene, Progress.of(progress), surveyed, layout)
     if surveyed:
-        state = replace(state, size=first_size(batch_size, surveyed["blocks_per_row"]))
-    state = replace(state, size=state.rows(most_rows))
+        state = state._replace(size=first_size(batch_size, surveyed["blocks_per_row"]))
+    state = state._replace(size=state.rows(most_rows))
     return {
-        "progress": asdict(state),
+        "progress": state._asdict(),
         "lock_tables": _lock_tables(scene),
         "search": windows.search(scene, state, batch_size, layout),
         **scene.needs(),
@@ -86,7 +85,7 @@ def for_key(facts: Json, key: str) -> dict[str, Any]:
         for column, value in zip(per, values)
     ]
     window = Window(all_of(*tests), None, tie=True)
-    state = Progress(skip_locked=True, size=10_000)
+    state = Progress(skip_locked=True, size=10_000, reads_ahead=False)
     return {
         "lock_tables": _lock_tables(scene),
         "key": [{"type": column.type, "value": value} for column, value in zip(per, values)],
@@ -109,11 +108,12 @@ def _key_values(key: str, count: int) -> list[str]:
     return values
 
 
-def samples(facts: Json) -> dict[str, Any]:
+def samples(facts: Json, reads_ahead: bool) -> dict[str, Any]:
     """A batch over the whole table, to be shown or checked rather than run."""
     scene = Scene(facts)
     window = Window(TRUE if scene.policy.keep_newest else expired(scene), None)
-    return {"lock_tables": _lock_tables(scene), **statements(scene, window, Progress(), None)}
+    state = Progress(reads_ahead=reads_ahead)
+    return {"lock_tables": _lock_tables(scene), **statements(scene, window, state, None)}
 
 
 def _lock_tables(scene: Scene) -> str:
@@ -139,9 +139,10 @@ def statements(
     skip_locked = progress.skip_locked and scene.can_lock
     batch: dict[str, Any] = {}
     statement = new_statement(scene)
-    change = Change(statement, scene)
+    change = Change(statement, scene, reads_ahead=progress.reads_ahead)
     subjects_from = None
-    if row_decides and not skip_locked and not loses_subject:
+    is_one_step = row_decides and not skip_locked and not loses_subject
+    if is_one_step:
         where = all_of(narrowed, not_true(scene.matched(table)))
         if policy.group_by:
             going = judge(statement, scene, candidates(statement, scene, narrowed)).going
@@ -160,6 +161,8 @@ def statements(
         subjects_from = verdict.going if loses_subject else None
     if policy.type == "clear":
         change.clear(where, subjects_from)
+    elif is_one_step and progress.reads_ahead and _is_worth_listing(scene):
+        change.delete_listed(where)
     else:
         change.delete(where)
     most_rows = _most_rows(scene, window, progress, batch_size) if limited else None
@@ -174,6 +177,15 @@ def statements(
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scene.needs(),
     }
+
+
+def _is_worth_listing(scene: Scene) -> bool:
+    """Whether the audit needs the rows, and two statements would judge each row alike."""
+    if scene.policy.group_by or not scene.audited_subject(scene.table):
+        return False
+    subjects = scene.catalog.subjects_of(scene.table)
+    expressions = (*scene.policy.expressions, *(subject.id for subject in subjects))
+    return not (scene.table.has_triggers or any(e.may_vary for e in expressions))
 
 
 def _most_rows(
@@ -191,7 +203,7 @@ def _remnants(scene: Scene) -> str:
     group = [scene.table.column(name) for name in scene.policy.group_by]
     parts = ["k"] if len(group) == 1 else [f"(k::text[])[{n + 1}]" for n in range(len(group))]
     fields = [f"{part}::{c.type} AS {identifier(c.name)}" for part, c in zip(parts, group)]
-    keys = f"SELECT {', '.join(fields)} FROM pg_catalog.unnest((SELECT $2)) AS k"
+    keys = f"SELECT {', '.join(fields)} FROM pg_catalog.unnest((SELECT ($2)[1].texts)) AS k"
     return (
         f"SELECT DISTINCT {group_key(scene)} FROM {scene.table.name} AS t"
         f" WHERE {in_groups(scene, keys)}"

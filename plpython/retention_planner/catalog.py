@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import UNDEFINED_COLUMN, WRONG_STATE, Refusal
 from .expressions import Expression
@@ -14,8 +13,7 @@ from .sql import identifier
 Json = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     name: str
     # The type under any domain, without its modifier.
     type: str
@@ -34,8 +32,7 @@ class Column:
         return Expression(sql, self.type, self.operators, self.name, {self.name: self.type})
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
+class Table(NamedTuple):
     oid: int
     name: str
     kind: str
@@ -50,6 +47,9 @@ class Table:
     root: int
     # Itself and every table whose rows a scan of it returns.
     family: frozenset[int]
+
+    def __hash__(self) -> int:
+        return self.oid
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
@@ -75,8 +75,7 @@ class Table:
                 )
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """A table named in a declaration: what the name means now, and what it meant then."""
 
     name: str
@@ -92,8 +91,7 @@ class Binding:
         return Refusal(f"table {self.name} {what}", hint=hint, sqlstate=WRONG_STATE)
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     table: Binding
     kind: str
     id: Expression

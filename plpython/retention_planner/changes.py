@@ -1,4 +1,8 @@
-"""The one statement of a batch that changes rows, and returns what it did for the audit."""
+"""The one statement of a batch that changes rows, and how the audit learns what it did.
+
+RETURNING fetches each deleted row again, which takes half as long as deleting it. So where a row
+count can prove that nothing else happened, the rows are read ahead of a bare delete or a cascade.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +12,10 @@ from typing import Any
 from .candidates import group_key
 from .catalog import Table
 from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, set_to_null, subject_field
-from .graph import components
+from .graph import Step, components
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
-from .sql import FALSE, any_of, columns, identifier, is_true, literal, not_true
+from .sql import FALSE, all_of, any_of, columns, identifier, is_true, literal, not_true
 from .verdicts import is_checked_on_delete, sole_route
 
 # SQLSTATEs with which a statement takes itself back.
@@ -19,18 +23,23 @@ TOO_MANY_ROWS = "RT002"
 RACED = "RT003"
 NEVER_CLEAN = "RT004"
 
+# The row's writer had ended before the batch began, so an earlier statement saw this version too.
+_SETTLED = "age(t.xmin) > (SELECT age(($1 ->> 'settled')::xid8::xid))"
 _UNSAFE = '"#unsafe"'
 _ID_ARRAYS = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
 
 
 class Change:
-    def __init__(self, statement: Statement, scene: Scene) -> None:
-        self._statement, self._scene = statement, scene
+    def __init__(self, statement: Statement, scene: Scene, *, reads_ahead: bool = False) -> None:
+        self._statement, self._scene, self._reads_ahead = statement, scene, reads_ahead
         self._effects: list[Effect] = []
         # Conditions under which the whole statement is undone, in the order they are tested.
         self._aborts: list[tuple[str, str]] = []
         # The whole change, if it is one command of which only the row count is wanted.
         self._bare: str | None = None
+        self._is_listed = False
+        # The tables whose rows are only counted here, and are deleted by their foreign key.
+        self._left_to_keys: list[Table] = []
 
     def abort_if(self, condition: str, sqlstate: str) -> None:
         self._aborts.append((condition, sqlstate))
@@ -59,6 +68,14 @@ class Change:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", NEVER_CLEAN)
         self._effects.append(Effect(table, "clear", rows))
 
+    def delete_listed(self, where: str) -> None:
+        """List the rows, then delete no others: if as many go, they were the same."""
+        scene, table = self._scene, self._scene.table
+        found = f"FROM {table.name} AS t WHERE"
+        listed = f"SELECT {', '.join(subject_field(scene, table))} {found} {where}"
+        self._effects.append(Effect(table, "delete", self._statement.add("listed", listed)))
+        self._bare, self._is_listed = f"DELETE {found} {all_of(where, _SETTLED)}", True
+
     def delete(self, where: str) -> None:
         """Children go by what their parents' DELETE returned, so a vetoed parent keeps them.
 
@@ -74,6 +91,9 @@ class Change:
                 for table, rows in removed
                 if step.target in component and step.source is table
             ]
+            if len(arrivals) == 1 and self._can_leave_to_key(arrivals[0][0]):
+                self._leave_to_key(*arrivals[0])
+                continue
             starts: dict[Table, list[str]] = {table: [] for table in component}
             for step, rows in arrivals:
                 starts[step.target].append(
@@ -92,19 +112,43 @@ class Change:
                     self.abort_if(f"EXISTS (SELECT FROM {rows} AS t WHERE {vetoed})", RACED)
         self._effects += set_to_null(statement, scene, removed)
 
+    def _can_leave_to_key(self, step: Step) -> bool:
+        """Whether nothing is wanted of the children but their number."""
+        scene, table = self._scene, step.target
+        return (
+            self._reads_ahead
+            and step.edge.cascades_itself
+            and is_checked_on_delete(scene, table)
+            and self._unsafe(table) == FALSE
+            and not (subject_field(scene, table) or table.has_triggers or self._is_related(table))
+        )
+
+    def _leave_to_key(self, step: Step, parents: str) -> None:
+        related = self._scene.on(step)
+        children = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {related}"
+        self._effects.append(Effect(step.target, "cascade", self._statement.add("owned", children)))
+        self._left_to_keys.append(step.target)
+
+    def _is_related(self, table: Table) -> bool:
+        return any(
+            step.source is table
+            or (step.edge.action == "set_null" and step.target.family & table.family)
+            for step in self._scene.steps
+        )
+
+    def _unsafe(self, table: Table) -> str:
+        """True for a child that was not locked, and has since become one that must stay."""
+        scene, route = self._scene, sole_route(self._scene, table)
+        if route and is_checked_on_delete(scene, table):
+            return is_true(any_of(scene.matched(table), scene.still_kept(route)))
+        return FALSE
+
     def _delete_from(self, table: Table, which: str, action: str) -> str:
         statement, scene = self._statement, self._scene
         returned = list(subject_field(scene, table))
-        is_related = any(
-            step.source is table
-            or (step.edge.action == "set_null" and step.target.family & table.family)
-            for step in scene.steps
-        )
-        if is_related or scene.policy.group_by:
+        if self._is_related(table) or scene.policy.group_by:
             returned.append(statement.key_fields(table))
-        route, unsafe = sole_route(scene, table), FALSE
-        if route and is_checked_on_delete(scene, table):
-            unsafe = is_true(any_of(scene.matched(table), scene.still_kept(route)))
+        unsafe = self._unsafe(table)
         if unsafe != FALSE:
             returned.append(f"{unsafe} AS {_UNSAFE}")
         reached_again = table is scene.table and action == "cascade"
@@ -123,12 +167,16 @@ class Change:
         return rows
 
     def statement(self, *, most_rows: int | None, sum_subjects: bool) -> dict[str, Any]:
+        name_of = self._scene.name_of
+        if self._is_listed:
+            return {"listing": self._reporting(most_rows, sum_subjects), "change": self._bare}
         if self._bare and not (most_rows or self._aborts):
-            # RETURNING fetches each row again, which takes half as long as deleting it.
-            (effect,) = self._effects
-            counts = {"target": self._scene.name_of(effect.table), "action": effect.action}
+            counts = {"target": name_of(self._effects[0].table), "action": self._effects[0].action}
             return {"change": self._statement.text(self._bare), "row_count_is": counts}
-        return {"change": self._reporting(most_rows, sum_subjects)}
+        return {
+            "change": self._reporting(most_rows, sum_subjects),
+            "left_to_keys": {name_of(t): sorted(t.family) for t in self._left_to_keys},
+        }
 
     def _reporting(self, most_rows: int | None, sum_subjects: bool) -> str:
         """Return rows of retention._change, unless more than `most_rows` would change."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 from .errors import Refusal
 from .expressions import Expression
@@ -28,8 +28,7 @@ def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(NamedTuple):
     value: Expression
     unit: str | None
     zone: str | None
@@ -124,7 +123,7 @@ class Clock:
 
     @property
     def _computed(self) -> Clock:
-        return replace(self, value=Expression("computed.clock", self.value.type))
+        return self._replace(value=Expression("computed.clock", self.value.type))
 
     def _once(self, test: str) -> str:
         """Run the clock's subquery once, however often `test` mentions it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .catalog import Table
 from .rowsets import Statement, among_any, union
@@ -14,8 +14,7 @@ SUBJECT = '"#subject"'
 OWN_TURN = '"#own_turn"'
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(NamedTuple):
     table: Table
     action: str
     # A FROM item with one row for each row changed.

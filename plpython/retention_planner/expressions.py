@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from .errors import SYNTAX_ERROR, TOO_LARGE, Refusal
 from .sql import identifier
@@ -16,23 +16,19 @@ _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
 # What joins a string to another on a later line.
 _GAP = r"[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*[\n\r])*"
 # Follows PostgreSQL's own scanner, which never backs up to an earlier end of a string.
-_TOKEN = re.compile(
-    rf"""(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
+_TOKEN = rf"""(?xs)(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
     |(?P<string>(?:[eE]'(?:[^'\\]|\\.|''|'{_GAP}')*|'(?:[^']|''|'{_GAP}')*)'(?!'|{_GAP}'))
     |(?P<unclosed>[eE]')
     |(?P<quoted>"(?:[^"]|"")*")
     |(?P<dollar>\$(?:{_LETTER}(?:{_LETTER}|[0-9])*)?\$)
     |(?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*)
     |(?P<comment>/\*)
-    |(?P<other>.)""",
-    re.VERBOSE | re.DOTALL,
-)
+    |(?P<other>.)"""
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _RESULT = "pg_retention_value"
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     """A column or an expression over the row `t`, or for a link over `p` and `c`."""
 
     sql: str
@@ -41,11 +37,18 @@ class Expression:
     operators: str = "pg_catalog"
     column: str | None = None
     # The row's columns that it reads, with the types that they had when it was declared.
-    columns: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] = MappingProxyType({})
     # Tables that its subqueries read.
     reads: tuple[str, ...] = ()
     # Whether it uses a function, an operator or a view that is not built in.
     calls: bool = False
+    # Whether a function in it, built in or not, is VOLATILE.
+    is_volatile: bool = False
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether two statements of one batch could get different values for one row."""
+        return self.is_volatile or self.calls or bool(self.reads)
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Expression:
@@ -53,8 +56,9 @@ class Expression:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str]]:
-    position = 0
-    while match := _TOKEN.match(text, position):
+    # Compiled here, since most calls have no expression to read.
+    token, position = re.compile(_TOKEN), 0
+    while match := token.match(text, position):
         kind, end = str(match.lastgroup), match.end()
         if kind == "dollar":
             closing = text.find(match.group(), end)

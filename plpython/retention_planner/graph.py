@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .catalog import Binding, Catalog, Json, Table
 from .errors import WRONG_STATE, Refusal
@@ -15,13 +14,10 @@ from .sql import FALSE, TRUE, all_of, identifier, is_true
 Node = TypeVar("Node", bound=Hashable)
 
 # A default as PostgreSQL prints it, if it has only literals and casts.
-_CONSTANT = re.compile(
-    r"""(?:[-+ ().0-9]|'[^'\\]*'|::[a-z_][a-z0-9_ .]*(?![a-z0-9_ .])|::"[^"]*")+"""
-)
+_CONSTANT = r"""(?:[-+ ().0-9]|'[^'\\]*'|::[a-z_][a-z0-9_ .]*(?![a-z0-9_ .])|::"[^"]*")+"""
 
 
-@dataclass(frozen=True)
-class End:
+class End(NamedTuple):
     """One side of a relation. A key on a partition counts as its root's, for some rows only."""
 
     table: Table
@@ -29,8 +25,7 @@ class End:
     columns: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Edge:
+class Edge(NamedTuple):
     name: str
     parent: End
     child: End
@@ -50,10 +45,11 @@ class Edge:
     # The child's columns that set_null writes, and a test for the parent `t` that they then name.
     unsets: tuple[str, ...] = ()
     is_fallback: str = FALSE
+    # Whether PostgreSQL would delete the children unasked.
+    cascades_itself: bool = False
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """An edge, followed in one direction from one table."""
 
     edge: Edge
@@ -159,6 +155,7 @@ class Graph:
             is_key=True,
             unsets=tuple(column["name"] for column in key["unset"] or ()),
             is_fallback=self._is_fallback(key) if key["on_delete"] == "d" else FALSE,
+            cascades_itself=action == "cascade" and key["acts"],
         )
 
     def _comparison(self, key: Json, place: int) -> str:
@@ -189,7 +186,7 @@ class Graph:
         """Without the row that SET DEFAULT points children at, no other parent could be removed."""
         child, tests = self._catalog.tables[key["child"]], []
         for column in key["unset"]:
-            if not _CONSTANT.fullmatch(column["default"] or ""):
+            if not re.fullmatch(_CONSTANT, column["default"] or ""):
                 return FALSE
             place = key["child_columns"].index(column["name"])
             value = f"CAST({column['default']} AS {child.column(column['name']).type})"
@@ -241,7 +238,7 @@ class Graph:
             self._stale.append((edge.parent.scope, refusal))
         owns = declared == "c" or action == "cascade"
         author = link["author"] if action == "cascade" else None
-        return replace(edge, action=action, owns=owns, waits=False, author=author)
+        return edge._replace(action=action, owns=owns, waits=False, author=author)
 
     def _match_edge(self, link: Json, action: str) -> Edge:
         match = Expression.of(link["match"])
@@ -267,10 +264,10 @@ def _merged(edges: list[Edge]) -> list[Edge]:
     """Make one edge of the same key declared on many partitions."""
     merged: dict[Edge, Edge] = {}
     for edge in edges:
-        shape = replace(edge, name="", child=replace(edge.child, scope=frozenset()))
+        shape = edge._replace(name="", child=edge.child._replace(scope=frozenset()))
         first = merged.setdefault(shape, edge)
         scope = first.child.scope | edge.child.scope
-        merged[shape] = replace(first, child=replace(first.child, scope=scope))
+        merged[shape] = first._replace(child=first.child._replace(scope=scope))
     return list(merged.values())
 
 

@@ -1,24 +1,16 @@
-"""The system log's files: the only module here that touches the disk. No other imports it."""
+"""Writing the system log. This and `logreading` are the only modules that touch the disk."""
 
 from __future__ import annotations
 
-import glob
-import gzip
 import json
 import os
-import re
 import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from errno import EDQUOT, ENOSPC
-from uuid import UUID
 
 from .errors import Refusal
-
-# Keeps the memory of a verification flat.
-LINES_PER_READ = 20_000
 
 _IO_ERROR = "58030"
 _DISK_FULL = "53100"
@@ -30,7 +22,7 @@ def append(path: str, entries: list[dict[str, object]]) -> None:
     lines = "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries).encode()
     # O_NONBLOCK, or a FIFO would hang the batch before it can be refused.
     flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    with _refusing("write", path), _opened(path, flags) as file:
+    with refusing("write", path), _opened(path, flags) as file:
         found = os.fstat(file)
         if not stat.S_ISREG(found.st_mode):
             raise OSError("it is not a regular file")
@@ -60,41 +52,6 @@ def prepare(path: str, make_folder: bool) -> str | None:
     return None
 
 
-def find(paths: list[str]) -> list[str]:
-    """Return the files at `paths`, those of other months, and what logrotate made of them."""
-    patterns = {re.sub(r"-\d{4}-\d\d\.jsonl$", "-????-??.jsonl", glob.escape(p)) for p in paths}
-    names = (name for p in patterns for suffix in ("", "[.-]*") for name in glob.glob(p + suffix))
-    return sorted({os.path.realpath(name) for name in names if os.path.isfile(name)})
-
-
-def read(path: str, position: int) -> dict[str, object]:
-    """Return the next entries, and the position after them, which is None at the end."""
-    opener = gzip.open if path.endswith(".gz") else open
-    with _refusing("read", path), opener(path, "rb") as file:
-        file.seek(position)
-        lines = [line for _, line in zip(range(LINES_PER_READ), file)]
-        return {
-            "entries": [entry for entry in map(_entry, lines) if entry],
-            "position": file.tell() if len(lines) == LINES_PER_READ else None,
-        }
-
-
-def _entry(line: bytes) -> dict[str, object] | None:
-    """A damaged line is no entry; if its batch was committed, it is reported as missing."""
-    try:
-        fields = json.loads(line)
-        return {
-            "audit_id": str(UUID(fields["audit_id"])),
-            "digest": bytes.fromhex(fields["digest"]).hex(),
-            "affected": int(fields["affected"]),
-            "origin": ascii(fields["origin"])[1:-1],
-            "xid": int(fields["xid"]),
-            "purged_at": datetime.fromisoformat(fields["purged_at"]).isoformat(),
-        }
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
-
-
 @contextmanager
 def _opened(path: str, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o640)
@@ -105,7 +62,7 @@ def _opened(path: str, flags: int) -> Iterator[int]:
 
 
 @contextmanager
-def _refusing(verb: str, path: str) -> Iterator[None]:
+def refusing(verb: str, path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TypeVar
-
 from .catalog import Json
+from .progress import FIRST_SIZE, Progress
 
-FIRST_SIZE = 1000
 # Bounds a backend's memory, and the audit row, however fast the rows go.
 MAX_SIZE = 250_000
 MAX_GROWTH = 8
@@ -18,25 +15,6 @@ MAX_STEADY_BATCHES = 5
 # Below this, summing the audit by subject costs nothing worth saving.
 ALWAYS_SUM_UP_TO = 2500
 
-AnyPace = TypeVar("AnyPace", bound="Pace")
-
-
-@dataclass(frozen=True)
-class Pace:
-    # Rows to look at in a batch, and rows that it may change in all tables together.
-    size: int = FIRST_SIZE
-    budget: int = 10 * FIRST_SIZE
-    # What a batch costs however small it is, such as a scan for want of an index. It is measured
-    # against an earlier batch of another size.
-    fixed_seconds: float = 0
-    earlier_rows: int = 0
-    earlier_seconds: float = 0
-    steady_batches: int = 0
-    sum_subjects: bool = True
-
-    def rows(self, batch_size: int | None) -> int:
-        return min(self.size, batch_size or self.size)
-
 
 def first_size(batch_size: int | None, blocks_per_row: int) -> int:
     """A foreign key with no index makes PostgreSQL scan its table for every row deleted."""
@@ -44,40 +22,39 @@ def first_size(batch_size: int | None, blocks_per_row: int) -> int:
     return min(batch_size or max(min(affordable, FIRST_SIZE), 1), MAX_SIZE)
 
 
-def resized(pace: AnyPace, outcome: Json, batch_size: int | None, target: float) -> AnyPace:
+def resized(pace: Progress, outcome: Json, batch_size: int | None, target: float) -> Progress:
     seconds, changed = max(outcome["seconds"], 0.001), outcome["rows"]
     size, budget = pace.rows(batch_size), pace.budget
     factor: float = MAX_GROWTH
+    # Rows that are only counted, or only read, take no memory.
+    largest = MAX_SIZE if changed and outcome["lists_rows"] else 4 * MAX_SIZE
     if not batch_size:
         pace = _measured(pace, changed or size, seconds)
         fixed = pace.fixed_seconds
         for_rows = max(target - fixed, fixed)
         factor = min(for_rows / max(seconds - fixed, seconds / 4), MAX_GROWTH)
         if changed * MAX_GROWTH >= budget or (changed and factor < 1):
-            budget = min(max(int(changed * factor), FIRST_SIZE), MAX_SIZE)
+            budget = min(max(int(changed * factor), FIRST_SIZE), largest)
     if changed:
         factor = min(factor, (batch_size or budget) / changed)
-    if pace.steady_batches >= MAX_STEADY_BATCHES and 0.5 < factor < 1.25 and size < MAX_SIZE:
+    if pace.steady_batches >= MAX_STEADY_BATCHES and 0.5 < factor < 1.25 and size < largest:
         factor = 0.5
-    # Where nothing goes, a larger window costs only the reading, and saves whole batches.
-    largest = MAX_SIZE if changed else 4 * MAX_SIZE
     repeats = (outcome["rows_per_subject"] or 0) >= 2
-    return replace(
-        pace,
+    return pace._replace(
         size=min(max(int(size * factor), 1), largest),
         budget=budget,
         sum_subjects=changed <= ALWAYS_SUM_UP_TO or (pace.sum_subjects and repeats),
     )
 
 
-def _measured(pace: AnyPace, rows: int, seconds: float) -> AnyPace:
+def _measured(pace: Progress, rows: int, seconds: float) -> Progress:
     before, took = pace.earlier_rows, pace.earlier_seconds
     if max(rows, before) < 1.6 * min(rows, before):
-        return replace(pace, steady_batches=pace.steady_batches + 1)
+        return pace._replace(steady_batches=pace.steady_batches + 1)
     # Where the line through both batches meets zero rows.
     intercept = (took * rows - seconds * before) / (rows - before)
     # Timings are noisy, so one low reading does not undo an earlier finding.
     fixed = min(max(intercept, 0.9 * pace.fixed_seconds), took, seconds)
-    return replace(
-        pace, fixed_seconds=fixed, earlier_rows=rows, earlier_seconds=seconds, steady_batches=0
+    return pace._replace(
+        fixed_seconds=fixed, earlier_rows=rows, earlier_seconds=seconds, steady_batches=0
     )

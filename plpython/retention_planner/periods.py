@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import calendar
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
 
 from .errors import Refusal
 
@@ -33,17 +34,16 @@ _UNITS = {
 }
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _TERM = rf"({_NUMBER}) ?([a-z]+)"
-_ISO = re.compile(
+_ISO = (
     rf"p(?:(?P<y>{_NUMBER})y)?(?:(?P<mon>{_NUMBER})m)?(?:(?P<w>{_NUMBER})w)?(?:(?P<d>{_NUMBER})d)?"
     rf"(?:t(?:(?P<h>{_NUMBER})h)?(?:(?P<min>{_NUMBER})m)?(?:(?P<s>{_NUMBER})s)?)?"
 )
 # How PostgreSQL prints the time part of an interval.
-_CLOCK_TIME = re.compile(rf"(?<![^ ])([0-9]+):([0-5][0-9]):({_NUMBER})$")
+_CLOCK_TIME = rf"(?<![^ ])([0-9]+):([0-5][0-9]):({_NUMBER})$"
 _EXAMPLE = 'Write a number and a unit, such as "90 days", "24 hours" or "1 year".'
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(NamedTuple):
     """Calendar months, plus a fixed length in which a day is 24 hours."""
 
     months: int
@@ -78,6 +78,8 @@ class Period:
         return any(self.before(moment) > other.before(moment) for moment in moments)
 
 
+# Every call reads the periods of all policies.
+@lru_cache(maxsize=1024)
 def parse_period(text: str, what: str = "retention period") -> Period:
     if len(text) > MAX_TEXT_LENGTH:
         raise Refusal(f"{what} is longer than {MAX_TEXT_LENGTH} characters", hint=_EXAMPLE)
@@ -121,9 +123,10 @@ def _terms(text: str, named: str) -> list[tuple[str, str]]:
             detail="PostgreSQL would read it as seconds.",
             hint=f'Write "{text} days" or "{text} hours".',
         )
-    if (iso := _ISO.fullmatch(text)) and iso.lastgroup:
+    if text.startswith("p") and (iso := re.fullmatch(_ISO, text)) and iso.lastgroup:
         return [(number, unit) for unit, number in iso.groupdict().items() if number]
-    text = _CLOCK_TIME.sub(r"\1h \2min \3s", text)
+    if ":" in text:
+        text = re.sub(_CLOCK_TIME, r"\1h \2min \3s", text)
     if not re.fullmatch(rf"{_TERM}(?:,? ?{_TERM})*", text):
         raise Refusal(f"{named} is not a period", hint=_EXAMPLE)
     terms = re.findall(_TERM, text)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from .catalog import Binding, Json, Table
 from .clocks import Clock, timestamp
@@ -20,8 +20,7 @@ UNWRITTEN_SINCE_PLAN = not_true(
 )
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     name: str
     type: str
     table: Binding

@@ -1,23 +1,26 @@
-"""Where a pass over a table stands, and how each batch's outcome moves it on."""
+"""Where a pass over a table stands, and the pace at which it goes."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .catalog import Json
-from .pacing import Pace, resized
 
-# How often in a row a batch may find a table locked, or lose a race, before it gives up.
-ATTEMPTS = 5
-# Locked rows are found by halving batches; this ends that search when they are everywhere.
-MAX_SETBACKS = 200
-
-_LOCKED = "some rows were locked by other transactions"
+FIRST_SIZE = 1000
 
 
-@dataclass(frozen=True)
-class Progress(Pace):
+class Progress(NamedTuple):
+    # Rows to look at in a batch, and rows that it may change in all tables together.
+    size: int = FIRST_SIZE
+    budget: int = 10 * FIRST_SIZE
+    # What a batch costs however small it is, such as a scan for want of an index. It is measured
+    # against an earlier batch of another size.
+    fixed_seconds: float = 0
+    earlier_rows: int = 0
+    earlier_seconds: float = 0
+    steady_batches: int = 0
+    sum_subjects: bool = True
     # How the table is walked: by `clock`, `key` or `blocks`, from `start` on.
     walk: str | None = None
     start: str | None = None
@@ -29,9 +32,11 @@ class Progress(Pace):
     bulk: bool = False
     # Whether the index also has old rows that the policy does not apply to.
     index_has_others: bool = False
+    # Whether rows may be counted before they go; not once a count has turned out wrong.
+    reads_ahead: bool = True
     # For this window only: surplus versions that stay, groups to leave, and the lock strategy.
     staying: int = 0
-    skipped_groups: list[str] = field(default_factory=list)
+    skipped_groups: Sequence[str] = ()
     skip_locked: bool = False
     attempts: int = 0
     setbacks: int = 0
@@ -43,80 +48,7 @@ class Progress(Pace):
 
     @classmethod
     def of(cls, stored: Json) -> Progress:
-        return cls(
-            **{name: stored[name] for name in stored.keys() & cls.__dataclass_fields__.keys()}
-        )
+        return cls(**{name: stored[name] for name in cls._fields if name in stored})
 
-
-def after_batch(
-    progress: Json,
-    window: Json,
-    outcome: Json,
-    batch_size: int | None,
-    target_seconds: float,
-) -> dict[str, Any]:
-    state = replace(Progress.of(progress), wait_seconds=0)
-    state = resized(state, outcome, batch_size, target_seconds)
-    if outcome["skipped"]:
-        state = replace(state, deferred=_LOCKED)
-    if window["tie"] and outcome["surplus"] >= Progress.of(progress).rows(batch_size):
-        # One key has more surplus versions than fit in a batch.
-        staying = state.staying + max(outcome["surplus"] - outcome["own_rows"], 0)
-        return asdict(replace(state, staying=staying, attempts=0, skip_locked=False))
-    state = _past(state, window)
-    if state.walk == "clock" and state.bulk and not state.done:
-        state = _by_blocks(state)
-    return asdict(state)
-
-
-def after_setback(
-    progress: Json, window: Json | None, setback: str, batch_size: int | None, groups: list[str]
-) -> dict[str, Any]:
-    """The batch was rolled back; `setback` says why."""
-    state = replace(Progress.of(progress), wait_seconds=0)
-    if setback == "torn_by_lock":
-        state = replace(state, deferred=_LOCKED)
-    if setback in ("torn", "torn_by_lock"):
-        return asdict(replace(state, skipped_groups=state.skipped_groups + groups))
-    if setback == "too_many_rows" and window:
-        return asdict(_smaller(state, window, batch_size))
-    state = replace(state, attempts=state.attempts + 1, setbacks=state.setbacks + 1)
-    if setback == "table_busy" or not window:
-        if state.attempts >= ATTEMPTS or state.setbacks >= MAX_SETBACKS:
-            return asdict(replace(state, deferred="a lock was not available", gave_up=True))
-        return asdict(replace(state, wait_seconds=0.025 * 2**state.attempts))
-    if state.setbacks >= MAX_SETBACKS:
-        return asdict(replace(state, deferred="too many rows were in use", gave_up=True))
-    if setback == "row_locked" and not state.skip_locked:
-        return asdict(replace(state, skip_locked=True))
-    if setback == "raced" and state.attempts < ATTEMPTS:
-        return asdict(state)
-    return asdict(_smaller(state, window, batch_size))
-
-
-def _smaller(state: Progress, window: Json, batch_size: int | None) -> Progress:
-    state = replace(state, attempts=0)
-    if window["tie"] and state.walk == "clock":
-        # An index cannot divide rows that share one time; their places in the table can.
-        return _by_blocks(state)
-    if state.rows(batch_size) > 1:
-        return replace(state, size=max(state.rows(batch_size) // 4, 1))
-    state = replace(state, deferred="some rows were in use by other transactions")
-    return replace(state, staying=state.staying + 1) if window["tie"] else _past(state, window)
-
-
-def _by_blocks(state: Progress) -> Progress:
-    return replace(state, walk="blocks", start=None, after_start=False, files=None)
-
-
-def _past(state: Progress, window: Json) -> Progress:
-    return replace(
-        state,
-        start=window["end"],
-        after_start=window["tie"],
-        done=window["end"] is None,
-        staying=0,
-        skipped_groups=[],
-        skip_locked=False,
-        attempts=0,
-    )
+    def rows(self, batch_size: int | None) -> int:
+        return min(self.size, batch_size or self.size)

@@ -14,8 +14,8 @@ from .sql import FALSE, all_of, any_of, is_true, not_true, operator
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
-# Types whose values need no quotes in an array, and are parsed when a statement is planned.
-_FOLDED_TYPES = ("uuid", "smallint", "integer", "bigint")
+# The field of retention._ids for each type that has one of its own.
+_ID_FIELDS = {"uuid": "uuids", "smallint": "bigints", "integer": "bigints", "bigint": "bigints"}
 
 
 class Surroundings:
@@ -26,7 +26,7 @@ class Surroundings:
         self.graph = Graph(self.catalog)
         self._search_path = search_path
         self._authors = {author: None}
-        self._held_slots: list[tuple[str, str]] = []
+        self._held_slots: list[dict[str, str]] = []
         self._owners: dict[Table, list[Step]] = {}
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
@@ -72,18 +72,24 @@ class Surroundings:
                 tests.append(all_of(in_scope("t", table, catalog.scope(subject.table)), is_held))
         return any_of(*tests)
 
-    def _is_held(self, kind: str, value: Expression, table: Table) -> str:
-        slot = (kind, value.type)
+    def held_ids(self, kind: str, type_: str, field: str) -> str:
+        """An array of the held ids of a kind that are values of a type."""
+        slot = {"kind": kind, "type": type_, "field": field}
         if slot not in self._held_slots:
             self._held_slots.append(slot)
-        ids = f"($2)[{self._held_slots.index(slot) + 1}]"
-        if value.type in _FOLDED_TYPES and len(table.family) == 1:
+        return f"($2)[{self._held_slots.index(slot) + 1}].{field}"
+
+    def _is_held(self, kind: str, value: Expression, table: Table) -> str:
+        field = _ID_FIELDS.get(value.type, "texts")
+        ids = self.held_ids(kind, value.type, field)
+        # Through one text, the type's input function reads each id, and no cast of its owner's.
+        ids += f"{'::text' if field == 'texts' else ''}::{value.type}[]"
+        if field != "texts" and len(table.family) == 1:
             # A constant array is probed fastest, but every partition would get a copy of it.
             # COALESCE spares PostgreSQL from estimating each id.
-            constant = f"string_to_array(btrim({ids}, '{{}}'), ',')::{value.type}[]"
-            return f"coalesce({value.sql} = ANY ({constant}), false)"
+            return f"coalesce({value.sql} = ANY ({ids}), false)"
         # Inside a subquery PostgreSQL guesses few ids, and so always hashes them.
-        listed = f"SELECT pg_catalog.unnest((SELECT {ids}::{value.type}[]))"
+        listed = f"SELECT pg_catalog.unnest((SELECT {ids}))"
         return f"{value.sql} {operator(value.operators, '=')} ANY ({listed})"
 
     def _can_match(self, table: Table) -> bool:
@@ -122,7 +128,7 @@ class Surroundings:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
                 return {
                     "context": {"role": role, "search_path": path},
-                    "held": [{"kind": kind, "type": type_} for kind, type_ in self._held_slots],
+                    "held": list(self._held_slots),
                 }
         raise Refusal(
             "no one role may run all the expressions that are needed",

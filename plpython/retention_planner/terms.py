@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
@@ -15,6 +14,8 @@ from .periods import Period, parse_period
 
 def check_known(name: str, names: Collection[str]) -> None:
     if name not in names:
+        import difflib  # Only a mistake should pay for loading it.
+
         nearest = difflib.get_close_matches(name[:200], names, n=1)
         hint = f'Did you mean "{nearest[0]}"?' if nearest else "See retention.policies."
         raise Refusal(f'policy "{name}" does not exist', hint=hint, sqlstate=UNDEFINED_OBJECT)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .catalog import Table
 from .graph import Step, in_scope
@@ -15,8 +15,7 @@ HELD = '"#held"'
 PROTECTED = '"#protected"'
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     # The candidates, each with HELD and PROTECTED.
     judged: str
     # Those that are neither.

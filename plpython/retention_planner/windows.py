@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .candidates import expired, rankable
 from .catalog import Json
 from .expressions import Expression
-from .pacing import FIRST_SIZE
-from .progress import Progress
+from .progress import FIRST_SIZE, Progress
 from .scene import Scene
 from .sql import FALSE, TRUE, all_of, is_true, literal, operator
 
@@ -20,8 +19,7 @@ SEARCH_BLOCKS = 32
 SEARCH_ROWS = 250_000
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     # Selects the window's rows, and for all but ranks only the expired ones.
     condition: str
     # Where the next one starts; None after the last.
@@ -56,16 +54,16 @@ def begun(scene: Scene, progress: Progress, surveyed: Json | None, layout: Json)
     plan = surveyed and surveyed["plan"]
     if surveyed:
         filtered = scene.policy.applies(scene.table) != TRUE and not surveyed["index_is_partial"]
-        progress = replace(progress, index_has_others=filtered)
+        progress = progress._replace(index_has_others=filtered)
     if not progress.walk:
         if scene.policy.keep_newest or not plan:
-            progress = replace(progress, walk="key")
+            progress = progress._replace(walk="key")
         else:
             bulk = plan["Plan Rows"] >= BULK_SHARE * layout["rows"] > 0
-            progress = replace(progress, walk="blocks" if needs_sort(plan) else "clock", bulk=bulk)
+            progress = progress._replace(walk="blocks" if needs_sort(plan) else "clock", bulk=bulk)
     if progress.walk == "blocks" and progress.files != layout["files"]:
         last_block = max(layout["blocks"], default=0)
-        progress = replace(progress, start="(0,0)", files=layout["files"], last_block=last_block)
+        progress = progress._replace(start="(0,0)", files=layout["files"], last_block=last_block)
     return progress
 
 
@@ -114,7 +112,7 @@ def search(scene: Scene, progress: Progress, batch_size: int | None, layout: Jso
     elif ordering := _ordering(scene):
         value, visited = ordering
         key, visited = value.sql, all_of(visited, _from_start(value, progress))
-        found = replace(value, sql="s.value")
+        found = value._replace(sql="s.value")
         tie = "false" if progress.start is None else _compare(found, "<=", progress.start)
         if progress.walk == "clock" and progress.index_has_others:
             return _search_among_others(scene, value, progress, progress.rows(batch_size), tie)

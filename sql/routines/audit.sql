@@ -36,7 +36,8 @@ BEGIN
         SELECT run.run_id, policy_name, c.target, c.action, partition_name, c.affected, c.subject_kind,
             c.uuid_ids, c.bigint_ids, c.text_ids, c.counts, cutoff_used, run.policy_ref, run.actor, run.approval,
             moment, path
-        FROM unnest(changes) AS c
+        -- Unlike unnest, this makes no copy of the ids.
+        FROM (SELECT (changes[n]).* FROM generate_subscripts(changes, 1) AS n) AS c
         RETURNING jsonb_build_object(
             'audit_id', a.audit_id, 'digest', retention._digest(a), 'purged_at', retention._utc_text(a.purged_at),
             'database', current_database(), 'origin', origin, 'xid', pg_current_xact_id(), 'run_id', a.run_id,

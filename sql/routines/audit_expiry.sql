@@ -83,22 +83,21 @@ DECLARE
         SELECT a.purged_at FROM retention._audit AS a
         WHERE a.purged_at > after AND a.purged_at <= through AND ARRAY[a.target, a.partition] && held_tables);
     held_kind text;
-    held text[];
+    held retention._ids;
 BEGIN
     FOR held_kind IN SELECT DISTINCT h.kind FROM retention._binding_holds(NULL) AS h WHERE h.kind IS NOT NULL LOOP
-        held := retention._held_ids(jsonb_build_array(
-            jsonb_build_object('kind', held_kind, 'type', 'uuid'),
-                jsonb_build_object('kind', held_kind, 'type', 'bigint'),
-            jsonb_build_object('kind', held_kind, 'type', 'text')), NULL);
+        held.uuids := retention._held_spellings(held_kind, 'uuid', NULL)::uuid[];
+        held.bigints := retention._held_spellings(held_kind, 'bigint', NULL)::bigint[];
+        held.texts := retention._spellings(
+            held_kind, retention._held_spellings(held_kind, 'text', NULL), after, through);
         held_batches := held_batches || ARRAY(
             WITH a AS (SELECT * FROM retention._audit
                 WHERE subject_kind = held_kind AND purged_at > after AND purged_at <= through)
-            SELECT a.purged_at FROM a, unnest(a.uuid_ids) AS id WHERE id IN (SELECT unnest(held[1]::uuid[]))
+            SELECT a.purged_at FROM a, unnest(a.uuid_ids) AS id WHERE id IN (SELECT unnest(held.uuids))
             UNION
-            SELECT a.purged_at FROM a, unnest(a.bigint_ids) AS id WHERE id IN (SELECT unnest(held[2]::bigint[]))
+            SELECT a.purged_at FROM a, unnest(a.bigint_ids) AS id WHERE id IN (SELECT unnest(held.bigints))
             UNION
-            SELECT a.purged_at FROM a, unnest(a.text_ids) AS id
-            WHERE id IN (SELECT unnest(retention._spellings(held_kind, held[3]::text[], after, through))));
+            SELECT a.purged_at FROM a, unnest(a.text_ids) AS id WHERE id IN (SELECT unnest(held.texts)));
     END LOOP;
     RETURN ARRAY(
         SELECT a.audit_id FROM retention._audit AS a

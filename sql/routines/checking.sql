@@ -34,13 +34,14 @@ END
 $$;
 
 -- The statements of one batch over the whole table, in the order in which they run.
-CREATE OR REPLACE FUNCTION retention._sample_statements(policy retention._policy, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._sample_statements(policy retention._policy, terms jsonb, reads_ahead boolean)
 RETURNS TABLE (step text, statement text, context jsonb)
 LANGUAGE sql
 AS $$
     SELECT s.step, b.batch ->> s.step, b.batch -> 'context'
-    FROM retention._ask('batch.samples', jsonb_build_object('facts', retention._facts(policy, terms))) AS b (batch),
-        unnest('{lock_tables, pick, lock, change, remnants}'::text[]) WITH ORDINALITY AS s (step, place)
+    FROM retention._ask('batch.samples', jsonb_build_object(
+            'facts', retention._facts(policy, terms), 'reads_ahead', reads_ahead)) AS b (batch),
+        unnest('{lock_tables, pick, lock, listing, change, remnants}'::text[]) WITH ORDINALITY AS s (step, place)
     WHERE b.batch ? s.step
     ORDER BY s.place
 $$;
@@ -61,7 +62,10 @@ BEGIN
     IF policy.type = 'partition' AND retention._check_unrelated_rotation(policy, terms) THEN
         RETURN;
     END IF;
-    FOR sample IN SELECT * FROM retention._sample_statements(policy, terms) WHERE step <> 'lock_tables' LOOP
+    -- Any pass may have to do without reading ahead, and then needs the most rights.
+    FOR sample IN
+        SELECT * FROM retention._sample_statements(policy, terms, reads_ahead => false) WHERE step <> 'lock_tables'
+    LOOP
         -- A standby cannot even plan a statement that writes.
         CONTINUE WHEN pg_is_in_recovery() AND sample.step <> 'remnants';
         PERFORM retention._command(sample.context, 'EXPLAIN ' || sample.statement);
@@ -113,6 +117,7 @@ AS $$
         '-- $1 has its terms, $2 the held ids, $3 and $4 the rows locked by "pick".\n\n%s',
         min(s.context ->> 'role'), string_agg(format(E'-- %s\n%s;', s.step, s.statement), E'\n\n'))
         || coalesce(retention._explain_drop(retention._named_policy(name)), '')
-    FROM retention._sample_statements(retention._named_policy(name), retention._terms() || '{"any_hold": true}') AS s
+    FROM retention._sample_statements(
+        retention._named_policy(name), retention._terms() || '{"any_hold": true}', reads_ahead => true) AS s
 $$;
 COMMENT ON FUNCTION retention.explain_policy IS 'The statements that one batch of a policy runs.';

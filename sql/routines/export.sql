@@ -81,7 +81,7 @@ DECLARE
     p record;
     listed text;
 BEGIN
-    IF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
+    IF NOT retention._has_one_snapshot() THEN
         RAISE invalid_transaction_state USING
             MESSAGE = 'an export needs one snapshot for all its rows',
             HINT = 'Call it after BEGIN ISOLATION LEVEL REPEATABLE READ, or run "pg-retention export".';

@@ -22,36 +22,43 @@ EXCEPTION WHEN data_exception THEN
 END
 $$;
 
--- For each {kind, type} that a statement asks for, the held ids as an array literal.
-CREATE OR REPLACE FUNCTION retention._held_ids(wanted jsonb, terms jsonb)
+-- The held ids of a kind that are values of a type, as their holds spell them.
+CREATE OR REPLACE FUNCTION retention._held_spellings(held_kind text, type_name text, terms jsonb)
 RETURNS text[]
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
-    slot record;
-    ids text[];
-    slots text[] := '{}'::text[];
+    uuid_form constant text := '________-____-____-____-____________';
 BEGIN
-    FOR slot IN SELECT * FROM jsonb_to_recordset(wanted) AS w (kind text, type text) LOOP
-        IF slot.type IN ('text', 'character varying', 'bpchar') THEN
-            -- A UUID kept as text may be in either case.
-            SELECT array_agg(h.subject_id)
+    IF type_name IN ('text', 'character varying', 'bpchar') THEN
+        -- A UUID kept as text may be in either case.
+        RETURN (
+            SELECT coalesce(array_agg(h.subject_id), '{}')
                 || array_agg(h.untrimmed_id) FILTER (WHERE h.untrimmed_id IS NOT NULL)
-                || array_agg(lower(h.subject_id))
-                    FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
-                || array_agg(upper(h.subject_id))
-                    FILTER (WHERE h.subject_id LIKE '________-____-____-____-____________')
-            INTO ids FROM retention._binding_holds(terms) AS h WHERE h.kind = slot.kind;
-        ELSE
-            -- Braces, which a UUID may be typed in, would need quotes in the array.
-            SELECT array_agg(CASE slot.type WHEN 'uuid' THEN btrim(h.subject_id, '{}') ELSE h.subject_id END)
-            INTO ids FROM retention._binding_holds(terms) AS h
-            WHERE h.kind = slot.kind
-                AND coalesce((h.fits -> slot.type)::boolean, retention._fits(h.subject_id, slot.type));
-        END IF;
-        slots := slots || coalesce(ids, '{}')::text;
-    END LOOP;
-    RETURN slots;
+                || array_agg(lower(h.subject_id)) FILTER (WHERE h.subject_id LIKE uuid_form)
+                || array_agg(upper(h.subject_id)) FILTER (WHERE h.subject_id LIKE uuid_form)
+            FROM retention._binding_holds(terms) AS h WHERE h.kind = held_kind);
+    END IF;
+    RETURN ARRAY(
+        SELECT h.subject_id FROM retention._binding_holds(terms) AS h
+        WHERE h.kind = held_kind
+            AND coalesce((h.fits -> type_name)::boolean, retention._fits(h.subject_id, type_name)));
+END
+$$;
+
+-- The held ids for each {kind, type, field} that a statement asks for.
+CREATE OR REPLACE FUNCTION retention._held_ids(wanted jsonb, terms jsonb)
+RETURNS retention._ids[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(
+            CASE w.field WHEN 'uuids' THEN s.ids::uuid[] END,
+            CASE w.field WHEN 'bigints' THEN s.ids::bigint[] END,
+            CASE w.field WHEN 'texts' THEN s.ids END)::retention._ids
+        FROM jsonb_to_recordset(wanted) AS w (kind text, type text, field text),
+            LATERAL (SELECT retention._held_spellings(w.kind, w.type, terms) OFFSET 0) AS s (ids));
 END
 $$;
 

@@ -1,6 +1,6 @@
 -- Every statement on a user's table goes through here, and so runs with its author's rights.
 --
--- A `context` is {"role", "search_path"}. A statement may use $1 (jsonb), $2 (text[], held ids) and
+-- A `context` is {"role", "search_path"}. A statement may use $1 (jsonb), $2 (the held ids) and
 -- $3 and $4 (oid[] and tid[], a set of rows). It returns rows of the type of `shape`, or else its row count.
 
 CREATE OR REPLACE FUNCTION retention._runner_name(author name)
@@ -34,7 +34,7 @@ BEGIN
     EXECUTE format($ddl$
         CREATE OR REPLACE FUNCTION %1$s(
             shape anyelement, path text, statement text, returns_rows boolean,
-            parameters jsonb, held text[], rels oid[], tids tid[])
+            parameters jsonb, held retention._ids[], rels oid[], tids tid[])
         RETURNS SETOF anyelement LANGUAGE plpgsql SECURITY DEFINER
         SET search_path = pg_catalog, pg_temp
         AS $body$
@@ -61,7 +61,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._as_author(
     shape anyelement, context jsonb, statement text, returns_rows boolean DEFAULT true,
-    parameters jsonb DEFAULT null, held text[] DEFAULT null,
+    parameters jsonb DEFAULT null, held retention._ids[] DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null
 )
 RETURNS SETOF anyelement
@@ -79,6 +79,7 @@ SET row_security = off
 -- A replica session would skip SET NULL, and every check of a key, yet audit them.
 SET session_replication_role = origin
 SET jit = off
+SET plan_cache_mode = auto
 AS $$
 DECLARE
     author constant name := context ->> 'role';
@@ -113,7 +114,7 @@ $$;
 -- For statements that read rows. PostgreSQL's errors may quote them, so only the kind gets out.
 CREATE OR REPLACE FUNCTION retention._execute(
     shape anyelement, context jsonb, statement text, parameters jsonb DEFAULT null,
-    held text[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
+    held retention._ids[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
     returns_rows boolean DEFAULT true
 )
 RETURNS SETOF anyelement
@@ -167,7 +168,7 @@ $$;
 -- As _execute, but nothing that the statement calls can write.
 CREATE OR REPLACE FUNCTION retention._query(
     shape anyelement, context jsonb, statement text, parameters jsonb DEFAULT null,
-    held text[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null
+    held retention._ids[] DEFAULT null, rels oid[] DEFAULT null, tids tid[] DEFAULT null
 )
 RETURNS SETOF anyelement
 LANGUAGE plpgsql

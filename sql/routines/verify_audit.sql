@@ -7,10 +7,10 @@ DECLARE
     chunk jsonb;
 BEGIN
     FOR path IN SELECT jsonb_array_elements_text(
-        retention._ask('logfile.find', jsonb_build_object('paths', paths))) LOOP
+        retention._ask('logreading.find', jsonb_build_object('paths', paths))) LOOP
         chunk := '{"position": 0}';
         WHILE chunk ->> 'position' IS NOT NULL LOOP
-            chunk := retention._ask('logfile.read', jsonb_build_object('path', path, 'position', chunk -> 'position'));
+            chunk := retention._ask('logreading.read', jsonb_build_object('path', path, 'position', chunk -> 'position'));
             RETURN QUERY SELECT * FROM jsonb_to_recordset(chunk -> 'entries')
                 AS entry (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz);
         END LOOP;

@@ -46,6 +46,11 @@ def _drop_race(rival):
     return f"test_partition_races.py::{test}[{rival}-read_committed]"
 
 
+def _listing_race(change):
+    test = "test_the_audit_names_the_rows_that_went_and_not_those_listed"
+    return f"test_reading_ahead.py::{test}[{change}]"
+
+
 def _leak(fault):
     return f"test_no_leak.py::test_an_error_shows_no_row_content_anywhere[{fault}]"
 
@@ -92,7 +97,7 @@ GUARDS = [
     Guard(
         "held ids are gathered again while the gate's last closer is open",
         _sql("running/held_ids"),
-        " OR NOT pg_visible_in_snapshot(closer, pg_current_snapshot())",
+        " OR NOT pg_visible_in_snapshot(last_closer, pg_current_snapshot())",
         "",
         "test_holds.py::test_a_run_sees_a_hold_whose_transaction_had_closed_the_gate_before",
     ),
@@ -172,6 +177,28 @@ GUARDS = [
         "if route and is_checked_on_delete(scene, table):",
         "if False:",
         _purge_race("cascade-child_subject_changed"),
+    ),
+    Guard(
+        "only listed versions of rows are deleted",
+        _planner("changes"),
+        "all_of(where, _SETTLED)",
+        "where",
+        _listing_race("subject_changed"),
+    ),
+    Guard(
+        "as many rows go as were listed",
+        _sql("running/change"),
+        "IF changed <> change.affected THEN",
+        "IF false THEN",
+        _listing_race("deleted"),
+    ),
+    Guard(
+        "as many children go as were counted",
+        _sql("running/change"),
+        "PERFORM retention._abort_batch('RT010') FROM",
+        "PERFORM FROM",
+        "test_reading_ahead.py::"
+        "test_the_audit_counts_the_children_that_went_and_not_those_counted[deleted]",
     ),
     Guard(
         "the newest versions are locked",
@@ -262,7 +289,7 @@ GUARDS = [
     Guard(
         "the log check",
         _planner("logfile"),
-        'with _refusing("write", path),',
+        'with refusing("write", path),',
         "with suppress(OSError),",
         "test_contention.py::test_nothing_goes_unless_it_is_recorded[log-delete]",
     ),

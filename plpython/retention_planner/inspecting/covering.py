@@ -47,19 +47,18 @@ def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
             inside = f"SELECT FROM {matched} AS t WHERE {in_scope('t', table, catalog.scope(held))}"
             named = f"jsonb_build_object('target', {literal(held.name)})"
             yield f"SELECT {named} WHERE EXISTS ({inside})"
-    slots = scene.needs()["held"]
     for subject in catalog.subjects_of(table):
         if subject.kind in catalog.held_kinds:
             value = scene.subject_id(subject, table)
-            slot = slots.index({"kind": subject.kind, "type": value.type}) + 1
+            held_ids = scene.held_ids(subject.kind, value.type, "texts")
             scoped = in_scope("t", table, catalog.scope(subject.table))
             ids = f"SELECT {value.sql} {statement.scan(table, fetched(table, matched), scoped)}"
             # The id is reported as the hold spells it, which the row need not.
             yield (
                 f"SELECT jsonb_build_object('kind', {literal(subject.kind)},"
                 f" 'type', {literal(value.type)}, 'id', h.id)"
-                f" FROM pg_catalog.unnest(($2)[{slot}]::text[]) AS h (id)"
-                f" WHERE h.id::{value.type} {operator(value.operators, '=')} ANY ({ids})"
+                f" FROM unnest({held_ids}, {held_ids}::text::{value.type}[]) AS h (id, value)"
+                f" WHERE h.value {operator(value.operators, '=')} ANY ({ids})"
             )
 
 

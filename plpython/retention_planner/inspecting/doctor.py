@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from .. import windows
@@ -31,7 +30,7 @@ def examine(facts: Json, details: list[Json], plan: Json | None, kinds: list[str
         members = [by_oid[oid] for oid in sorted(table.family)]
         found += [*_triggers(scene, table, command, members)]
         found += [*_publications(scene, table, command, members)]
-    return [asdict(finding) for finding in dict.fromkeys(found)]
+    return [finding._asdict() for finding in dict.fromkeys(found)]
 
 
 def _changes(scene: Scene) -> Iterator[tuple[Table, str]]:
@@ -161,4 +160,4 @@ def gaps(table: Json, now: int) -> dict[str, Any]:
                 f"there is a gap from {key.moment(before.upper)} to {end}: its rows {otherwise}"
             )
             found.append(Finding(INFO, table["name"], problem))
-    return {"findings": [asdict(finding) for finding in found], "default": layout.default}
+    return {"findings": [finding._asdict() for finding in found], "default": layout.default}

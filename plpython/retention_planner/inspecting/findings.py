@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # A policy cannot run, or rows are not protected as declared.
 ERROR = "error"
@@ -11,8 +11,7 @@ WARNING = "warning"
 INFO = "info"
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     severity: str
     target: str
     problem: str

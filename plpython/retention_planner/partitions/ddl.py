@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import NOT_SUPPORTED, Refusal
 from ..sql import identifier, literal
@@ -19,8 +19,7 @@ _INCLUDING = " ".join(
 _REPLICA_IDENTITY = {"f": "FULL", "n": "NOTHING"}
 
 
-@dataclass(frozen=True)
-class NewTable:
+class NewTable(NamedTuple):
     """A partition to be, or one of its own partitions. `model` is the table it takes after."""
 
     name: str

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
 from ..errors import Refusal
 from ..periods import parse_period
@@ -18,8 +18,7 @@ _HOUR = timedelta(hours=1)
 _DAY = timedelta(days=1)
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """From `lower` up to but not including `upper`, in key values."""
 
     lower: int
@@ -27,8 +26,7 @@ class Span:
     label: str
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """Cells of whole `months`, or else of `length`."""
 
     key: Key

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-import uuid
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from ..errors import NOT_SUPPORTED, Refusal
@@ -77,8 +76,7 @@ def first_instant(wall: datetime, zone: tzinfo) -> int:
     return late
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     """`kind` is a time type or a clock unit. Instants are microseconds since 1970 in UTC."""
 
     kind: str
@@ -137,7 +135,7 @@ class Key:
         if self.kind == "timestamptz":
             return f"'{_utc_text(number)}'"
         if self.kind == "uuidv7":
-            return f"'{uuid.UUID(int=number)}'"
+            return f"'{number:032x}'"
         if self.kind == "date":
             return f"'{EPOCH.date() + timedelta(days=number)}'"
         return f"'{self.wall(number) if self.kind == 'timestamp' else number}'"
@@ -166,7 +164,7 @@ def _parse_value(text: str, kind: str) -> Value:
     if text in _INFINITE:
         return _INFINITE[text]
     if kind == "uuidv7":
-        return uuid.UUID(text).int
+        return int(text.replace("-", ""), 16)
     if kind not in _TIME_TYPES:
         return int(text)
     match = _ISO_TIME.fullmatch(text)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import TOO_LARGE, Refusal
 from .grid import Grid, Span, grid_of
@@ -17,16 +16,14 @@ MAX_PREMAKE = 1000
 Facts = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(NamedTuple):
     oid: int
     bounds: str
     lower: Value
     upper: Value
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     grid: Grid
     premake: int
     # In order, and without the default partition.

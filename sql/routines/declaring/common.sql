@@ -107,6 +107,10 @@ BEGIN
             WHERE r.ev_class = parsed AND d.refobjid <> parsed AND NOT (
                 d.refclassid = 'pg_class'::regclass
                 AND (SELECT c.relkind IN ('r', 'p') FROM pg_class AS c WHERE c.oid = d.refobjid))))
+        -- pg_depend has no rows for what is built in.
+        || jsonb_build_object('is_volatile', EXISTS (
+            SELECT FROM pg_rewrite AS r, regexp_matches(r.ev_action::text, 'funcid ([0-9]+)', 'g') AS m (id)
+            JOIN pg_proc AS f ON f.oid = m.id[1]::oid WHERE r.ev_class = parsed AND f.provolatile = 'v'))
     INTO compiled;
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);

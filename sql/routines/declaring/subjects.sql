@@ -96,9 +96,8 @@ DECLARE
         SELECT FROM retention._subject AS s
         WHERE s.target_oid = subject.target_oid AND s.kind = subject.kind AND s.position > subject.position);
 BEGIN
-    RETURN target IS NOT NULL AND (still_fits OR NOT has_successor) AND retention._held_ids(
-        jsonb_build_array(jsonb_build_object('kind', subject.kind, 'type', retention._subject_type(subject))),
-        NULL) <> '{"{}"}';
+    RETURN target IS NOT NULL AND (still_fits OR NOT has_successor)
+        AND retention._held_spellings(subject.kind, retention._subject_type(subject), NULL) <> '{}';
 END
 $$;
 

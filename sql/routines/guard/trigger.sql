@@ -87,13 +87,6 @@ AS $$
     FROM jsonb_array_elements_text(column_names) WITH ORDINALITY AS c (name, place)
 $$;
 
-CREATE OR REPLACE FUNCTION retention._has_old_snapshot()
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-$$;
-
 -- NULL if no hold can cover a row of the table.
 CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader jsonb, terms jsonb)
 RETURNS jsonb
@@ -109,7 +102,7 @@ BEGIN
         RETURN retention._ask('inspecting.guard.before_truncate', given);
     END IF;
     -- A lock fails on an owner that has changed since the snapshot, and may now be held.
-    given := given || jsonb_build_object('lock', retention._has_old_snapshot(), 'bounds', NULL);
+    given := given || jsonb_build_object('lock', retention._has_one_snapshot(), 'bounds', NULL);
     answer := retention._ask('inspecting.guard.after_change', given);
     IF answer ? 'wants_bounds' THEN
         answer := retention._ask('inspecting.guard.after_change', given || jsonb_build_object('bounds', (
@@ -125,10 +118,10 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    held constant text[] := retention._held_ids(query -> 'held', '{}');
+    held constant retention._ids[] := retention._held_ids(query -> 'held', '{}');
     is_covered boolean;
 BEGIN
-    IF NOT retention._has_old_snapshot() THEN
+    IF NOT retention._has_one_snapshot() THEN
         is_covered := retention._query(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
     ELSIF command <> 'TRUNCATE' THEN
         is_covered := retention._execute(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
@@ -156,7 +149,7 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     -- Under SERIALIZABLE, the marks of two transactions would conflict.
-    IF current_setting('transaction_read_only')::boolean OR retention._has_old_snapshot() OR NOT EXISTS (
+    IF current_setting('transaction_read_only')::boolean OR retention._has_one_snapshot() OR NOT EXISTS (
         SELECT FROM pg_depend AS d
         WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc
     ) THEN
@@ -180,7 +173,7 @@ RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF retention._has_old_snapshot() THEN
+    IF retention._has_one_snapshot() THEN
         RETURN false;
     END IF;
     RETURN EXISTS (

@@ -106,7 +106,7 @@ AS $$
 DECLARE
     facts jsonb;
     asked jsonb;
-    held text[];
+    held retention._ids[];
 BEGIN
     facts := retention._facts(policy, terms);
     asked := retention._ask('inspecting.why.questions', jsonb_build_object(
@@ -159,10 +159,10 @@ AS $$
     WHERE EXISTS (
         SELECT FROM jsonb_to_recordset(matches) AS m (target text, kind text, type text, id text)
         WHERE m.target = h.target OR CASE
-            -- Only a first sieve: which spellings a hold has is for _held_ids to say.
+            -- Only a first sieve: which spellings a hold has is for _held_spellings to say.
             WHEN m.kind = h.kind AND (lower(m.id) = lower(h.subject_id) OR m.id = h.untrimmed_id)
-            THEN m.id = ANY ((retention._held_ids(jsonb_build_array(to_jsonb(m)),
-                terms || jsonb_build_object('only_hold', h.hold_id)))[1]::text[]) END)
+            THEN m.id = ANY (
+                retention._held_spellings(m.kind, m.type, terms || jsonb_build_object('only_hold', h.hold_id))) END)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._holds_on_row(terms jsonb, target oid, rel oid, place tid)

@@ -54,7 +54,7 @@ DECLARE
     span constant bigint := greatest(1024 / greatest(cardinality(blocks), 1), 1);
     last_block constant bigint := coalesce((SELECT max(b) FROM unnest(blocks) AS b), 0);
     most_subjects constant integer := 200000;
-    held constant text[] := retention._held_ids_of(run, batch -> 'held');
+    held constant retention._ids[] := retention._held_ids_of(run, batch -> 'held');
     cutoff constant timestamptz := retention._cutoff(policy.name, run.terms);
     first_block bigint := 0;
     parameters jsonb;

@@ -41,22 +41,17 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._change_rows(batch jsonb, parameters jsonb, held text[], picked retention._picked)
-RETURNS retention._change[]
-LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION retention._totals(changes retention._change[])
+RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE
 AS $$
-DECLARE
-    change retention._change;
 BEGIN
-    IF NOT batch ? 'row_count_is' THEN
-        RETURN ARRAY(SELECT c FROM retention._execute(
-            change, batch -> 'context', batch ->> 'change', parameters, held, picked.rels, picked.tids) AS c);
-    END IF;
-    change := jsonb_populate_record(change, batch -> 'row_count_is');
-    change.affected := retention._execute(
-        change.affected, batch -> 'context', batch ->> 'change', parameters, held, picked.rels, picked.tids,
-        returns_rows => false);
-    RETURN CASE WHEN change.affected > 0 THEN ARRAY[change] ELSE '{}' END;
+    RETURN (
+        SELECT jsonb_build_object(
+            'rows', coalesce(sum(c.affected), 0),
+            'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
+            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL) / sum(cardinality(c.counts)))
+        FROM (SELECT (changes[n]).* FROM generate_subscripts(changes, 1) AS n) AS c);
 END
 $$;
 
@@ -71,7 +66,7 @@ SET work_mem = '32MB'
 AS $$
 DECLARE
     context constant jsonb := batch -> 'context';
-    held constant text[] := retention._held_ids_of(run, batch -> 'held');
+    held constant retention._ids[] := retention._held_ids_of(run, batch -> 'held');
     parameters jsonb := jsonb_build_object('horizon', run.terms -> 'horizon');
     picked retention._picked;
     changes retention._change[];
@@ -87,7 +82,9 @@ BEGIN
             parameters['signature'] := to_jsonb(retention._execute(
                 NULL::numeric, context, batch ->> 'lock', parameters, held, picked.rels, picked.tids));
         END IF;
-        changes := retention._change_rows(batch, parameters, held, picked);
+        changes := CASE WHEN batch ?| '{listing, row_count_is}'
+            THEN retention._change_counting(batch, parameters, held, picked)
+            ELSE retention._change_reporting(batch, parameters, held, picked) END;
         -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
         -- A trigger that vetoed every row may have queued some too.
         -- A trim leaves them to its caller, whose transaction it is.
@@ -102,7 +99,8 @@ BEGIN
     IF cardinality(changes) > 0 THEN
         IF groups IS NOT NULL THEN
             PERFORM retention._wait_for_writers(batch -> 'group_tables');
-            torn := ARRAY(SELECT retention._query(NULL::text, context, batch ->> 'remnants', NULL, groups));
+            torn := ARRAY(SELECT retention._query(
+                NULL::text, context, batch ->> 'remnants', NULL, ARRAY[(NULL, NULL, groups)::retention._ids]));
             IF torn <> '{}' THEN
                 RETURN jsonb_build_object('torn', torn, 'skipped', picked.skipped);
             END IF;
@@ -114,12 +112,8 @@ BEGIN
         PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes,
             retention._partition_name(relation));
     END IF;
-    RETURN (
-        SELECT jsonb_build_object(
-            'rows', coalesce(sum(c.affected), 0),
-            'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
-            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL) / sum(cardinality(c.counts)),
-            'skipped', coalesce(picked.skipped, 0), 'surplus', coalesce(picked.surplus, 0))
-        FROM unnest(changes) AS c);
+    RETURN retention._totals(changes) || jsonb_build_object(
+        'skipped', coalesce(picked.skipped, 0), 'surplus', coalesce(picked.surplus, 0),
+        'lists_rows', batch ? 'pick' OR NOT batch ? 'row_count_is');
 END
 $$;

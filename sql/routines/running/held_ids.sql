@@ -1,30 +1,37 @@
--- Gathering 100,000 held ids takes longer than a small batch, so a run keeps them between batches.
-
--- The session's one remembered value, if it has this key; stores it first when one is given. Unlike a
--- setting, it is out of the caller's reach.
-CREATE OR REPLACE FUNCTION retention._remembered(key text, value text[] DEFAULT null)
-RETURNS text[]
-LANGUAGE plpython3u
-AS $$
-if value is not None:
-    SD.clear()
-    SD[key] = value
-return SD.get(key)
-$$;
-
--- As _held_ids, for a batch that has passed the gate.
-CREATE OR REPLACE FUNCTION retention._held_ids_of(run retention._run, wanted jsonb)
-RETURNS text[]
+-- As _held_ids, for a batch that has passed the gate. They are gathered again only once it has closed.
+CREATE OR REPLACE FUNCTION retention._held_ids_of(run retention._run, slots jsonb)
+RETURNS retention._ids[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    closer constant xid8 := (SELECT abs(g.last_value)::text::xid8 FROM retention._gate AS g);
-    key constant text := concat_ws(' ', run.run_id, closer, wanted);
+    last_closer constant xid8 := (SELECT abs(g.last_value)::text::xid8 FROM retention._gate AS g);
+    ids retention._ids[];
 BEGIN
     -- A transaction that rolled back to a savepoint has opened the gate, yet may close it again under the same id.
-    IF run.run_id IS NULL OR wanted = '[]' OR NOT pg_visible_in_snapshot(closer, pg_current_snapshot()) THEN
-        RETURN retention._held_ids(wanted, run.terms);
+    IF run.run_id IS NULL OR slots = '[]' OR NOT pg_visible_in_snapshot(last_closer, pg_current_snapshot()) THEN
+        RETURN retention._held_ids(slots, run.terms);
     END IF;
-    RETURN coalesce(retention._remembered(key), retention._remembered(key, retention._held_ids(wanted, run.terms)));
+    -- The slice is a copy in memory, which no statement has to fetch again.
+    SELECT g.held[:] INTO ids FROM retention._gathered AS g
+    WHERE g.run_id = run.run_id AND g.wanted = slots AND g.closer = last_closer;
+    IF NOT FOUND THEN
+        ids := retention._held_ids(slots, run.terms);
+        DELETE FROM retention._gathered AS g WHERE g.run_id = run.run_id AND g.closer <> last_closer;
+        INSERT INTO retention._gathered VALUES (run.run_id, slots, last_closer, ids);
+    END IF;
+    RETURN ids;
+END
+$$;
+
+-- Also for the runs that were interrupted.
+CREATE OR REPLACE FUNCTION retention._forget_held_ids()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    DELETE FROM retention._gathered WHERE ctid = ANY (ARRAY(
+        SELECT g.ctid FROM retention._gathered AS g
+        WHERE (SELECT retention._is_alive(r) FROM retention._run AS r WHERE r.run_id = g.run_id) IS NOT TRUE
+        FOR UPDATE SKIP LOCKED));
 END
 $$;

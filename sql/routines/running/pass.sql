@@ -80,12 +80,13 @@ BEGIN
         END IF;
         outcome['seconds'] := to_jsonb(extract(epoch FROM clock_timestamp() - began));
         RETURN progress || jsonb_build_object('affected', outcome -> 'rows')
-            || retention._ask('progress.after_batch', jsonb_build_object(
+            || retention._ask('advancing.after_batch', jsonb_build_object(
                 'progress', progress, 'window', batch -> 'window', 'outcome', outcome, 'batch_size', run.batch_size,
                 'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval)));
     EXCEPTION WHEN OTHERS THEN
         setback := CASE
             WHEN SQLSTATE = 'RT002' THEN 'too_many_rows'
+            WHEN SQLSTATE = 'RT010' THEN 'miscounted'
             WHEN SQLSTATE = 'RT006' AND (outcome ->> 'skipped')::bigint > 0 THEN 'torn_by_lock'
             WHEN SQLSTATE = 'RT006' THEN 'torn'
             WHEN SQLSTATE = 'RT005' THEN 'table_busy'
@@ -108,6 +109,6 @@ CREATE OR REPLACE FUNCTION retention._after_setback(
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT progress || '{"affected": 0}' || retention._ask('progress.after_setback', jsonb_build_object(
+    SELECT progress || '{"affected": 0}' || retention._ask('advancing.after_setback', jsonb_build_object(
         'progress', progress, 'setback', setback, 'window', batch_window, 'batch_size', batch_size, 'groups', groups))
 $$;

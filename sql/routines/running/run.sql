@@ -124,6 +124,7 @@ BEGIN
                            WHEN failures IS NOT NULL THEN 'a policy failed' ELSE 'nothing left to do' END
     WHERE r.run_id = run.run_id
     RETURNING * INTO run;
+    PERFORM retention._forget_held_ids();
     FOR line IN
         SELECT format('%s: %s %s in %s', c.policy, c.action, retention._rows(c.affected), c.target)
         FROM retention._changes_of(run.run_id) AS c

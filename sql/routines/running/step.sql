@@ -170,6 +170,8 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
 SET jit = off
+-- Otherwise each of our own queries is planned anew in each of the first five batches.
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     run constant retention._run := retention._own_run(run_id);

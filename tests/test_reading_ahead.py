@@ -1,0 +1,93 @@
+"""Rows that are listed or counted before they go. A trigger rules that out, so none is here."""
+
+import pytest
+from database import in_background
+from outcomes import ago, ids, purge_as_planned
+
+ITEMS = f"""
+CREATE TABLE items (id int PRIMARY KEY, user_id int, at timestamptz DEFAULT {ago(365)});
+INSERT INTO items SELECT n, n FROM generate_series(1, 3) AS n;
+SELECT retention.set_subject('items', 'user', 'user_id');
+SELECT retention.place_hold('user', '99', reason => 'case', actor => 'legal');
+SELECT retention.configure(lock_timeout => '30 seconds');
+"""
+PARTS = """
+INSERT INTO items VALUES (4, 4, now());
+CREATE TABLE parts (id int, item_id int REFERENCES items ON DELETE CASCADE);
+INSERT INTO parts VALUES (1, 1), (2, 1), (3, 2);
+"""
+
+
+def declare(db, **named):
+    db.select("set_delete_policy", "p", "items", clock="at", keep="30 days", **named)
+
+
+def purge_across(db, change):
+    """Commit `change` once the purge has read the rows and is waiting to delete them."""
+    rival, remover = db.session(), db.session()
+    rival.execute(f"BEGIN; {change}")
+    purge = in_background(remover.purge)
+    db.wait_until_blocked(remover)
+    rival.execute("COMMIT")
+    purge.result()
+
+
+def audited_subjects(db):
+    return db.column("SELECT subject_id::int FROM retention.audit ORDER BY 1")
+
+
+@pytest.mark.parametrize(
+    ("change", "left", "audited"),
+    [
+        pytest.param("UPDATE items SET user_id = 7", [], [2, 3, 7], id="subject_changed"),
+        pytest.param("UPDATE items SET user_id = 99", [1], [2, 3], id="moved_to_a_held_subject"),
+        pytest.param("UPDATE items SET at = now()", [1], [2, 3], id="made_live"),
+        pytest.param("DELETE FROM items", [], [2, 3], id="deleted"),
+    ],
+)
+def test_the_audit_names_the_rows_that_went_and_not_those_listed(db, change, left, audited):
+    db.execute(ITEMS)
+    declare(db)
+    assert "-- listing" in db.value("SELECT retention.explain_policy('p')")
+    purge_across(db, f"{change} WHERE id = 1")
+    assert (ids(db, "items"), audited_subjects(db)) == (left, audited)
+
+
+def test_rows_written_since_an_open_transaction_began_still_go(db):
+    db.execute(ITEMS)
+    declare(db)
+    db.session().execute("BEGIN; SELECT pg_current_xact_id()")
+    db.execute("INSERT INTO items VALUES (4, 4)")
+    purge_as_planned(db)
+    assert audited_subjects(db) == [1, 2, 3, 4]
+
+
+def test_a_volatile_filter_is_asked_once_for_each_row(db):
+    db.execute(f"{ITEMS} INSERT INTO items SELECT n, n FROM generate_series(100, 400) AS n")
+    declare(db, only_if="random() < 0.5")
+    assert "-- listing" not in db.value("SELECT retention.explain_policy('p')")
+    before = ids(db, "items")
+    db.purge(batch_size=2)
+    assert sorted(audited_subjects(db) + ids(db, "items")) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param("DELETE FROM parts", id="deleted"),
+        pytest.param("UPDATE parts SET item_id = 4", id="moved"),
+    ],
+)
+def test_the_audit_counts_the_children_that_went_and_not_those_counted(db, change):
+    db.execute(ITEMS + PARTS)
+    declare(db)
+    assert "DELETE FROM public.parts" not in db.value("SELECT retention.explain_policy('p')")
+    purge_across(db, f"{change} WHERE id = 1")
+    assert db.audited() == {("p", "public.items", "delete"): 3, ("p", "public.parts", "cascade"): 2}
+
+
+@pytest.mark.parametrize("track_counts", ["on", "off"])
+def test_children_are_counted_whether_or_not_the_server_keeps_statistics(db, track_counts):
+    db.execute(f"{ITEMS} {PARTS} SET track_counts = {track_counts}")
+    declare(db)
+    assert purge_as_planned(db, batch_size=2)["p", "public.parts", "cascade"] == 3
