@@ -1,6 +1,6 @@
 -- Rules that hold for every object of the extension, present and future.
 BEGIN;
-SELECT plan(7);
+SELECT plan(8);
 
 CREATE TEMPORARY VIEW routine AS
 SELECT
@@ -37,6 +37,12 @@ SELECT is_empty(
     $$SELECT signature FROM routine
       WHERE prosecdef AND NOT 'search_path=pg_catalog, pg_temp' = ANY (coalesce(proconfig, '{}'))$$,
     'every definer pins search_path'
+);
+SELECT is_empty(
+    $$SELECT signature FROM routine
+      WHERE prosecdef AND pronamespace = 'retention'::regnamespace
+          AND NOT proconfig @> '{standard_conforming_strings=on, quote_all_identifiers=off, array_nulls=on}'$$,
+    'every definer pins how its text is read and how names are printed'
 );
 SELECT is_empty(
     $$SELECT signature FROM routine

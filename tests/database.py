@@ -15,6 +15,7 @@ class Database:
         self.dsn = cluster.dsn(name, user)
         self.connection = psycopg.connect(self.dsn, autocommit=True, row_factory=namedtuple_row)
         self.pid = self.connection.info.backend_pid
+        self.is_18 = self.connection.info.server_version >= 180000
         self.notices = []
         self.connection.add_notice_handler(lambda n: self.notices.append(n.message_primary))
         self._others = []

@@ -120,3 +120,20 @@ def test_an_override_is_bounded_and_a_shorter_one_needs_an_approval(db):
     purge_as_planned(db, keep={"p": "22 days"}, approval="CHG-3")
     assert ids(db, "events") == [1]
     assert db.column("SELECT DISTINCT approval FROM retention.audit") == ["CHG-3"]
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "set_subject('busy', 'user', 'id')",
+        "set_link('quiet', 'busy', 'protect', match => 'c.id = p.id')",
+        "set_delete_policy('p', 'busy', clock => 'at', keep => '9 days', only_if => 'id > 0')",
+    ],
+)
+def test_a_declaration_does_not_keep_holds_waiting_behind_a_locked_table(db, declaration):
+    db.execute("CREATE TABLE busy (id int, at timestamptz); CREATE TABLE quiet (id int)")
+    db.select("configure", lock_timeout="20 milliseconds")
+    db.session().execute("BEGIN; LOCK busy")
+    db.execute("SET statement_timeout = '10s'")
+    with refused("lock timeout"):
+        db.execute(f"SELECT retention.{declaration}")

@@ -72,3 +72,95 @@ def test_a_function_in_an_expression_still_finds_its_tables(db, weak):
     declare(db, only_if="is_unseen(who)")
     purge_as_planned(db)
     assert ids(db, "events") == [2]
+
+
+TIERS = """
+CREATE TYPE tier AS ENUM ('a', 'b');
+ALTER TABLE events ALTER who TYPE tier USING who::tier;
+"""
+
+
+def test_a_cast_of_a_types_owner_does_not_run_when_a_hold_is_placed_or_looked_up(db):
+    db.execute(f"""
+        CREATE TABLE events AS SELECT 1 AS id, {ago(40)} AS at, 'b' AS who; {TIERS}
+        CREATE FUNCTION to_tier(text) RETURNS tier LANGUAGE plpgsql AS 'BEGIN RAISE ''ran''; END';
+        CREATE CAST (text AS tier) WITH FUNCTION to_tier(text)""")
+    db.select("set_subject", "events", "tier", "who")
+    declare(db)
+    db.hold("tier", "a")
+    db.purge()
+    assert len(db.select("audit_of", "tier", "b")) == 1
+
+
+def test_a_subject_whose_type_can_hold_a_domains_check_is_refused(db):
+    db.execute("""
+        CREATE DOMAIN checked AS int CHECK (value > 0); CREATE TYPE pair AS (a checked, b int);
+        CREATE TABLE events (who pair)""")
+    with refused("a subject id cannot be of type public.pair"):
+        db.select("set_subject", "events", "user", "who")
+
+
+def test_nobody_can_supply_the_equality_of_an_enum(db, weak):
+    db.execute(f"{TIERS} SELECT retention.set_subject('events', 'tier', 'who')")
+    declare(db)
+    db.hold("tier", "a")
+    weak.execute("""
+        CREATE FUNCTION never(tier, tier) RETURNS boolean RETURN false;
+        CREATE OPERATOR = (LEFTARG = tier, RIGHTARG = tier, FUNCTION = never)""")
+    db.purge()
+    assert ids(db, "events") == [1]
+
+
+def test_an_expression_cannot_leave_a_cursor_to_run_at_the_callers_commit(db, weak):
+    weak.execute("""
+        CREATE FUNCTION leave(int) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            EXECUTE format('DECLARE %I CURSOR WITH HOLD FOR SELECT current_user', random());
+            RETURN true;
+        END $$""")
+    declare(weak, only_if="leave(id)")
+    with refused("left a cursor open"):
+        db.purge()
+    assert db.rows("SELECT FROM pg_cursors WHERE is_holdable") == []
+
+
+def test_the_callers_own_cursors_are_no_obstacle(db, weak):
+    declare(weak)
+    db.execute("DECLARE planned CURSOR WITH HOLD FOR SELECT affected FROM retention.plan()")
+    db.purge()
+    assert db.column("FETCH ALL FROM planned") == [2]
+
+
+def test_a_deferred_trigger_that_an_expression_sets_off_runs_as_the_author(db, weak):
+    weak.execute("""
+        CREATE TABLE bait (n int); CREATE TABLE seen (by_role text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO public.seen VALUES (current_user); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON bait INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION note();
+        CREATE FUNCTION arm(int) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            IF NOT current_setting('transaction_read_only')::boolean THEN
+                INSERT INTO public.bait VALUES (1);
+            END IF;
+            RETURN false;
+        END $$""")
+    declare(weak, only_if="arm(id)", group_by="who")
+    db.execute("""
+        ALTER TABLE events ADD UNIQUE (id); CREATE TABLE pins (id int REFERENCES events (id));
+        GRANT SELECT ON pins TO PUBLIC""")
+    db.purge()
+    assert set(db.column("SELECT by_role FROM seen")) == {weak.value("SELECT current_user")}
+
+
+def test_a_childs_policy_keeps_its_own_search_path_under_its_parents(db):
+    db.execute(f"""
+        CREATE EXTENSION citext;
+        CREATE TABLE events (id int PRIMARY KEY, at timestamptz);
+        CREATE TABLE parts (id int REFERENCES events ON DELETE CASCADE, at timestamptz, tag citext);
+        INSERT INTO events VALUES (1, {ago(40)});
+        INSERT INTO parts VALUES (1, {ago(40)}, 'KEEP')""")
+    only_if = "tag IS DISTINCT FROM 'keep'"
+    db.select("set_delete_policy", "part", "parts", clock="at", keep="30 days", only_if=only_if)
+    db.execute("SET search_path = ''")
+    db.select("set_delete_policy", "event", "public.events", clock="at", keep="30 days")
+    db.purge()
+    assert ids(db, "public.parts") == [1]

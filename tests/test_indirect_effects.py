@@ -6,10 +6,6 @@ from outcomes import ago, ids, own_row, purge_as_planned, refused
 from partitioned import exists, make_lines, rotate_lines
 
 
-def is_18(db):
-    return db.connection.info.server_version >= 180000
-
-
 def make_family(db, parent_type, child_type, parents, child):
     db.execute(f"""CREATE TABLE parents (id {parent_type} PRIMARY KEY, at timestamptz);
         CREATE TABLE children (id {child_type} REFERENCES parents ON DELETE CASCADE, who int);
@@ -42,7 +38,7 @@ def test_a_key_that_cascades_in_any_case_finds_the_held_child(db):
     db.execute("""CREATE COLLATION any_case
         (provider = icu, locale = 'und-u-ks-level2', deterministic = false)""")
     # From 18 on, a key needs such a collation on both sides.
-    collation, other = ("any_case", "b") if is_18(db) else ('"C"', "A")
+    collation, other = ("any_case", "b") if db.is_18 else ('"C"', "A")
     parents = f"('a', {ago(40)}), ('{other}', now())"
     make_family(db, f"text COLLATE {collation}", "text COLLATE any_case", parents, "'A'")
     db.hold("user", 7)
@@ -54,7 +50,7 @@ def test_a_key_that_cascades_in_any_case_finds_the_held_child(db):
 def events(db):
     """The subject is a generated column, and a virtual one where PostgreSQL has those."""
     db.execute(f"""CREATE TABLE events (at timestamptz DEFAULT {ago(40)}, body jsonb,
-            who int GENERATED ALWAYS AS ((body ->> 'who')::int) {"" if is_18(db) else "STORED"});
+            who int GENERATED ALWAYS AS ((body ->> 'who')::int) {"" if db.is_18 else "STORED"});
         INSERT INTO events (body) VALUES ('{{"who": 1}}'), ('{{"who": 2}}')""")
     db.select("set_subject", "events", "user", "who")
     db.hold("user", 1)

@@ -45,14 +45,14 @@ def add_notes(db, action, where):
     """)
 
 
-def test_expired_months_are_dropped_one_to_a_transaction_with_counts_by_subject(db):
+def test_expired_months_are_dropped_with_counts_by_subject(db):
     make_lines(db, months=[-4, -3])
     add_month(db, -5)
     add_lines(db, -3, [None])
     rotate_lines(db)
     assert purge_as_planned(db) == {DROPPED: 7}
     assert db.rows(
-        "SELECT partition, subject_id, affected FROM retention.audit ORDER BY purged_at, subject_id"
+        "SELECT partition, subject_id, affected FROM retention.audit ORDER BY 1 DESC, 2"
     ) == [
         ("public.lines_ago5", None, 0),
         ("public.lines_ago4", "1", 1),
@@ -61,9 +61,43 @@ def test_expired_months_are_dropped_one_to_a_transaction_with_counts_by_subject(
         ("public.lines_ago3", "2", 2),
         ("public.lines_ago3", None, 1),
     ]
-    assert db.value("SELECT count(DISTINCT cmin::text || '/' || xmin) FROM retention._audit") == 3
     assert db.select("verify_audit") == []
     assert len(bounds(db)) == 6
+
+
+def drops_by_transaction(db):
+    return db.column(
+        "SELECT count(DISTINCT partition) FROM retention.audit WHERE action = 'drop_partition'"
+        " GROUP BY purged_at ORDER BY purged_at"
+    )
+
+
+def test_small_partitions_go_twenty_to_a_transaction_and_a_large_one_alone(db):
+    make_lines(db, months=range(-27, -2))
+    db.execute(f"""
+        ALTER TABLE lines_ago5 SET (fillfactor = 10);
+        INSERT INTO lines (user_id, at) SELECT 1, {month(-5)} FROM generate_series(1, 20000)
+    """)
+    rotate_lines(db)
+    assert purge_as_planned(db) == {DROPPED: 20075}
+    assert drops_by_transaction(db) == [20, 2, 1, 2]
+
+
+def test_a_pinned_partition_keeps_none_of_those_that_would_have_gone_with_it(db):
+    make_lines(db, months=[-5, -4, -3])
+    add_lines(db, -4, [7])
+    rotate_lines(db)
+    db.hold("user", 7)
+    assert purge_as_planned(db) == {DROPPED: 6, DELETED: 3}
+    assert users_left(db) == [7]
+
+
+def test_partitions_that_a_key_refers_to_go_one_to_a_transaction(db):
+    make_lines(db, months=[-4, -3])
+    add_notes(db, "", where="false")
+    rotate_lines(db)
+    db.purge()
+    assert drops_by_transaction(db) == [1, 1]
 
 
 def test_the_month_of_the_cutoff_is_kept_whole_and_the_plan_says_until_when(db):

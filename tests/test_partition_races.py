@@ -121,6 +121,18 @@ def test_a_drop_yields_to_a_change_that_commits_under_it(patient, rival, level):
     assert sum(patient.db.audited().values()) == 2 - len(left)
 
 
+@pytest.mark.parametrize("rival", DROP_RIVALS)
+def test_a_drop_of_several_partitions_yields_too(patient, rival):
+    setup, change, left = DROP_RIVALS[rival]
+    older = f"CREATE TABLE older PARTITION OF lines FOR VALUES FROM (MINVALUE) TO ({month(-3)});"
+    patient.prepare(ROTATION, "read committed", older + setup)
+    patient.rival.execute(f"BEGIN; {change}")
+    removal = patient.start_removing()
+    patient.rival.execute("COMMIT")
+    assert removal.result() is None or left == [1, 3]
+    assert lines_left(patient.db) == left
+
+
 @every_level
 @pytest.mark.parametrize("rival", ["partition_detached", "partition_widened", "table_renamed"])
 def test_a_drop_checks_the_attachment_again_once_it_has_its_lock(patient, rival, level):

@@ -274,3 +274,17 @@ class TestVersions:
         self.keep(db, keep_newest=1, per="app, number", order_by="id")
         assert db.select("trim_versions", "p", "[1, 3]") == [(1,)]
         assert 3 not in ids(db, "revisions")
+
+
+@pytest.mark.parametrize("columns", ["tenant, who", "who, tenant"])
+def test_each_column_of_a_group_or_key_is_compared_in_its_own_way(db, columns):
+    db.execute(f"""
+        CREATE EXTENSION citext;
+        CREATE TABLE journal (id int, tenant int, who citext, at timestamptz);
+        INSERT INTO journal VALUES
+            (1, 1, 'A', {ago(40)}), (2, 1, 'a', now()), (3, 1, 'b', {ago(40)});
+        CREATE TABLE versions AS TABLE journal""")
+    db.select("set_delete_policy", "j", "journal", clock="at", keep="30 days", group_by=columns)
+    db.select("set_delete_policy", "v", "versions", keep_newest=1, per=columns, order_by="id")
+    purge_as_planned(db)
+    assert (ids(db, "journal"), ids(db, "versions")) == ([1, 2], [2, 3])

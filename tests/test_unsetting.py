@@ -70,3 +70,14 @@ def test_a_child_is_not_unset_out_of_its_own_policy(users, rule):
     assert (ids(users, "users"), ids(users, "posts", "author")) == ([1], [])
     purge_as_planned(users)
     assert ids(users, "users") == []
+
+
+def test_a_key_whose_triggers_are_off_on_one_partition_protects_instead_of_unsetting(db):
+    db.execute(f"""
+        CREATE TABLE teams (id int PRIMARY KEY, at timestamptz) PARTITION BY LIST (id);
+        CREATE TABLE all_teams PARTITION OF teams DEFAULT;
+        CREATE TABLE players (id int REFERENCES teams ON DELETE SET NULL);
+        INSERT INTO teams VALUES (1, {ago(40)}); INSERT INTO players VALUES (1);
+        ALTER TABLE all_teams DISABLE TRIGGER ALL""")
+    db.select("set_delete_policy", "team", "teams", clock="at", keep="30 days")
+    assert purge_as_planned(db) == {}

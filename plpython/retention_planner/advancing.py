@@ -44,7 +44,8 @@ def after_setback(
     state = Progress.of(progress)._replace(wait_seconds=0)
     if setback == "torn_by_lock":
         state = state._replace(deferred=_LOCKED)
-    if setback in ("torn", "torn_by_lock"):
+    # A group that is torn though it was skipped counts as a lost race, so that this ends.
+    if setback in ("torn", "torn_by_lock") and not set(groups) <= set(state.skipped_groups):
         return state._replace(skipped_groups=[*state.skipped_groups, *groups])._asdict()
     if setback == "miscounted":
         return state._replace(reads_ahead=False)._asdict()

@@ -11,7 +11,6 @@ from .candidates import (
     expired,
     given_candidates,
     group_key,
-    in_groups,
     new_statement,
 )
 from .catalog import Json
@@ -21,7 +20,7 @@ from .errors import Refusal
 from .locking import lock_related, pick_candidates, signature
 from .pacing import first_size
 from .progress import Progress
-from .rowsets import fetched
+from .rowsets import fetched, in_groups
 from .scene import Scene
 from .sql import TRUE, all_of, identifier, is_true, literal, not_true, operator
 from .verdicts import judge
@@ -129,8 +128,8 @@ def statements(
     scene.runs_user_code |= scene.changes_run_user_code
     narrowed = window.condition
     if progress.skipped_groups:
-        skipped = ", ".join(map(literal, progress.skipped_groups))
-        narrowed = all_of(narrowed, f"{group_key(scene)} NOT IN ({skipped})")
+        skipped = f"ARRAY[{', '.join(map(literal, progress.skipped_groups))}]"
+        narrowed = all_of(narrowed, f"NOT {_in_keyed_groups(scene, skipped)}")
     subject = scene.audited_subject(table)
     changed = table.changed_with(policy.overwritten)
     loses_subject = bool(subject and changed & set(subject.id.columns))
@@ -198,13 +197,16 @@ def _most_rows(
     return limit if could_pass and (size > 1 or shares_a_time) else None
 
 
-def _remnants(scene: Scene) -> str:
-    """Those of the groups in $2 that still have a row."""
+def _in_keyed_groups(scene: Scene, group_keys: str) -> str:
+    """True where the row `t` is in a group that an element of the array `group_keys` names."""
     group = [scene.table.column(name) for name in scene.policy.group_by]
     parts = ["k"] if len(group) == 1 else [f"(k::text[])[{n + 1}]" for n in range(len(group))]
     fields = [f"{part}::{c.type} AS {identifier(c.name)}" for part, c in zip(parts, group)]
-    keys = f"SELECT {', '.join(fields)} FROM pg_catalog.unnest((SELECT ($2)[1].texts)) AS k"
-    return (
-        f"SELECT DISTINCT {group_key(scene)} FROM {scene.table.name} AS t"
-        f" WHERE {in_groups(scene, keys)}"
-    )
+    keys = f"(SELECT {', '.join(fields)} FROM pg_catalog.unnest({group_keys}) AS k)"
+    return in_groups(scene.table, scene.policy.group_by, keys)
+
+
+def _remnants(scene: Scene) -> str:
+    """Those of the groups in $2 that still have a row."""
+    remaining = _in_keyed_groups(scene, "(SELECT ($2)[1].texts)")
+    return f"SELECT DISTINCT {group_key(scene)} FROM {scene.table.name} AS t WHERE {remaining}"

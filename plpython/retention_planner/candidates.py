@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from .policies import UNWRITTEN_SINCE_PLAN
-from .rowsets import GIVEN, IDENTITY, Statement, fetched
+from .rowsets import GIVEN, IDENTITY, Statement, among_groups, fetched, in_groups
 from .scene import Scene
-from .sql import TRUE, all_of, columns, identifier, is_true, not_true, operator
-from .verdicts import in_groups_of
+from .sql import TRUE, all_of, columns, identifier, is_true, not_true
 
 RANK = '"#rank"'
 EXPIRED = '"#expired"'
@@ -100,15 +99,6 @@ def group_key(scene: Scene) -> str:
     return parts[0] if len(parts) == 1 else f"ARRAY[{', '.join(parts)}]::text"
 
 
-def in_groups(scene: Scene, keys: str) -> str:
-    """True where the row `t` is in one of the groups that the query `keys` lists."""
-    pairs = [
-        f"{column.expression.sql} {operator(column.operators, '=')} s.{identifier(column.name)}"
-        for column in map(scene.table.column, scene.policy.group_by)
-    ]
-    return f"EXISTS (SELECT FROM ({keys}) AS s WHERE {all_of(*pairs)})"
-
-
 def _whole_groups(statement: Statement, scene: Scene, narrowed: str) -> str:
     table, names = scene.table, scene.policy.group_by
     keys = f"SELECT {columns('t', names)} {statement.scan(table, narrowed, known(names))}"
@@ -120,9 +110,12 @@ def _whole_groups(statement: Statement, scene: Scene, narrowed: str) -> str:
         )
         keys = f"SELECT {', '.join(lists)} FROM (SELECT DISTINCT * FROM ({keys}) AS s) AS s"
     may_go = all_of(is_true(expired(scene)), UNWRITTEN_SINCE_PLAN)
+    is_member = in_groups(table, names, f"({keys})")
     members = statement.add(
-        "member", statement.select(table, in_groups(scene, keys), also=[f"{may_go} AS {EXPIRED}"])
+        "member", statement.select(table, is_member, also=[f"{may_go} AS {EXPIRED}"])
     )
     keeping = f"(SELECT * FROM {members} WHERE NOT {EXPIRED})"
-    whole = statement.subset(table, members, f"t.{EXPIRED}", not_true(in_groups_of(scene, keeping)))
+    whole = statement.subset(
+        table, members, f"t.{EXPIRED}", not_true(among_groups(table, names, keeping))
+    )
     return statement.add("candidate", whole)

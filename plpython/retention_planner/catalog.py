@@ -47,6 +47,8 @@ class Table(NamedTuple):
     root: int
     # Itself and every table whose rows a scan of it returns.
     family: frozenset[int]
+    # A scan of its root misses it already, though its own keys still act.
+    is_detaching: bool
 
     def __hash__(self) -> int:
         return self.oid
@@ -97,6 +99,11 @@ class Subject(NamedTuple):
     id: Expression
     audit: bool
     author: str
+    search_path: str
+
+    @classmethod
+    def of(cls, fact: Json) -> Subject:
+        return cls(**{**fact, "table": Binding(**fact["table"]), "id": Expression.of(fact["id"])})
 
 
 class Catalog:
@@ -105,12 +112,9 @@ class Catalog:
         self.keys: list[Json] = facts["keys"]
         self.links: list[Json] = facts["links"]
         self.policies: list[Json] = facts["policies"]
-        self.subjects = [
-            Subject(
-                Binding(**s["table"]), s["kind"], Expression.of(s["id"]), s["audit"], s["author"]
-            )
-            for s in facts["subjects"]
-        ]
+        self.subjects = [Subject.of(subject) for subject in facts["subjects"]]
+        # Subjects of any table, with an active hold, whose subqueries read one of these tables.
+        self.held_readers = [Subject.of(subject) for subject in facts["held_readers"]]
         self.held_kinds = frozenset(facts["held_kinds"])
         self.held_tables = [Binding(**table) for table in facts["held_tables"]]
         # For each author, the roles whose rights it has.
@@ -132,6 +136,14 @@ class Catalog:
         return found
 
 
+def being_detached(name: str) -> Refusal:
+    return Refusal(
+        f"partition {name} is being detached",
+        hint="Complete that with ALTER TABLE ... DETACH PARTITION ... FINALIZE.",
+        sqlstate=WRONG_STATE,
+    )
+
+
 def tables_of(facts: list[Json]) -> dict[int, Table]:
     by_oid = {fact["oid"]: fact for fact in facts}
     children = defaultdict(list)
@@ -148,11 +160,7 @@ def tables_of(facts: list[Json]) -> dict[int, Table]:
             return int(top["oid"])
         # During DETACH CONCURRENTLY a partition is its own root, yet still has a parent.
         if top["parents"][0] not in by_oid:
-            raise Refusal(
-                f"partition {top['name']} is being detached",
-                hint="Complete that with ALTER TABLE ... DETACH PARTITION ... FINALIZE.",
-                sqlstate=WRONG_STATE,
-            )
+            raise being_detached(top["name"])
         return root(top["parents"][0])
 
     # Partitions share their root's columns, which are sent once.
@@ -175,5 +183,6 @@ def tables_of(facts: list[Json]) -> dict[int, Table]:
             has_triggers=any(by_oid[member]["has_triggers"] for member in members),
             root=top,
             family=members,
+            is_detaching=top != fact["root"],
         )
     return tables

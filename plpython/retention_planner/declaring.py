@@ -167,6 +167,15 @@ def _check_periods(name: str, compiled: dict[str, Any], policies: Mapping[str, J
             check_bounds(dependant, its, periods_of(dependant, after), None)
 
 
+def check_subject(sql: str) -> None:
+    if "*" in columns_of(sql, "t"):
+        raise Refusal(
+            "a subject id cannot be read from the whole row",
+            detail="A renamed or cleared column would go unnoticed, and holds would lose the row.",
+            hint="Name the columns that it needs.",
+        )
+
+
 def removes_more(name: str, new: Json, policies: Mapping[str, Json]) -> list[str]:
     """The ways in which `new` could remove something that the stored policy keeps."""
     old, reasons = policies[name], []

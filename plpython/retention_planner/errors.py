@@ -51,6 +51,7 @@ _CONDITIONS = {
     "58": "system error",
     "P0": "exception raised",
     "RT004": "set_to gives a new value each time, so the policy needs a stamp",
+    "RT011": "an expression or a trigger left a cursor open WITH HOLD",
 }
 
 

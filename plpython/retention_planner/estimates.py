@@ -30,7 +30,7 @@ def depends_on_batches(scene: Scene) -> str | None:
             return f"a row of {step.target.name} may be changed by more than one batch"
     for step in scene.steps_that("cascade") if scene.table is not scene.declared_table else ():
         # Each partition is counted by itself.
-        if not (step.edge.is_key and _is_only_way(scene, step)):
+        if not (step.edge.has_one_parent and _is_only_way(scene, step)):
             return f"a row of {step.target.name} may be reached from more than one partition"
     for table in scene.removed_from:
         if any(_overlap(table, other) for other in scene.removed_from if other is not table):

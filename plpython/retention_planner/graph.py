@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from .catalog import Binding, Catalog, Json, Table
+from .catalog import Binding, Catalog, Json, Table, being_detached
 from .errors import WRONG_STATE, Refusal
 from .expressions import Expression, columns_of, with_aliases
 from .sql import FALSE, TRUE, all_of, identifier, is_true
@@ -42,11 +42,14 @@ class Edge(NamedTuple):
     is_key: bool
     # Whose rights limit its use; None for a plain foreign key.
     author: str | None = None
+    search_path: str | None = None
     # The child's columns that set_null writes, and a test for the parent `t` that they then name.
     unsets: tuple[str, ...] = ()
     is_fallback: str = FALSE
     # Whether PostgreSQL would delete the children unasked.
     cascades_itself: bool = False
+    # Not without a key, nor with a PERIOD key, whose child may span several parents.
+    has_one_parent: bool = False
 
 
 class Step(NamedTuple):
@@ -84,8 +87,8 @@ def in_scope(alias: str, table: Table, scope: frozenset[int]) -> str:
 
 
 class Graph:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, facts: Json) -> None:
+        self.catalog = catalog = Catalog(facts)
         self._referenced = {
             (catalog.tables[key["parent"]].root, column)
             for key in catalog.keys
@@ -100,14 +103,19 @@ class Graph:
         for link in sorted(catalog.links, key=lambda link: bool(link["foreign_key"])):
             edges = self._with_link(edges, link)
         self.edges = _merged(edges)
+        for key in keys:
+            ends = catalog.tables[key["parent"]], catalog.tables[key["child"]]
+            for end in ends:
+                if end.is_detaching:
+                    self._stale.append((ends[0].family | ends[1].family, being_detached(end.name)))
 
     def is_referenced(self, table: Table, column: str) -> bool:
-        roots = {self._catalog.tables[oid].root for oid in table.family}
+        roots = {self.catalog.tables[oid].root for oid in table.family}
         changed = table.changed_with([column])
         return any((root, name) in self._referenced for root in roots for name in changed)
 
     def children(self, table: Table) -> list[Step]:
-        self._check_links(table)
+        self.check_links(table)
         return [
             Step(edge, table, edge.child.table, down=True)
             for edge in self.edges
@@ -115,23 +123,23 @@ class Graph:
         ]
 
     def owners(self, table: Table) -> list[Step]:
-        self._check_links(table)
+        self.check_links(table)
         return [
             Step(edge, table, edge.parent.table, down=False)
             for edge in self.edges
             if edge.owns and not edge.child.scope.isdisjoint(table.family)
         ]
 
-    def _check_links(self, table: Table) -> None:
+    def check_links(self, table: Table) -> None:
         for scope, refusal in self._stale:
             if scope & table.family:
                 raise refusal
 
     def _end(self, oid: int, columns: Iterable[str], is_key: bool) -> End:
-        table = self._catalog.tables[oid]
+        table = self.catalog.tables[oid]
         # A foreign key does not extend to tables that merely inherit.
         scope = frozenset({oid}) if is_key and table.kind != "p" else table.family
-        return End(self._catalog.tables[table.root], scope, tuple(columns))
+        return End(self.catalog.tables[table.root], scope, tuple(columns))
 
     def _key_edge(self, key: Json) -> Edge:
         parent = self._end(key["parent"], key["parent_columns"], is_key=True)
@@ -156,12 +164,13 @@ class Graph:
             unsets=tuple(column["name"] for column in key["unset"] or ()),
             is_fallback=self._is_fallback(key) if key["on_delete"] == "d" else FALSE,
             cascades_itself=action == "cascade" and key["acts"],
+            has_one_parent="&&" not in key["operators"],
         )
 
     def _comparison(self, key: Json, place: int) -> str:
         """One pair of columns, in the type and the collation that the key's own triggers use."""
         parent, child = (
-            self._catalog.tables[key[side]].column(key[f"{side}_columns"][place])
+            self.catalog.tables[key[side]].column(key[f"{side}_columns"][place])
             for side in ("parent", "child")
         )
         left, right = f"p.{identifier(parent.name)}", f"c.{identifier(child.name)}"
@@ -174,7 +183,7 @@ class Graph:
 
     def _can_unset(self, key: Json) -> bool:
         """No, if it would fail, not happen, or spread through another key's ON UPDATE."""
-        child = self._catalog.tables[key["child"]]
+        child = self.catalog.tables[key["child"]]
         for column in key["unset"]:
             becomes_null = key["on_delete"] == "n" or column["default"] is None
             required = column["required"] or child.column(column["name"]).not_null
@@ -184,7 +193,7 @@ class Graph:
 
     def _is_fallback(self, key: Json) -> str:
         """Without the row that SET DEFAULT points children at, no other parent could be removed."""
-        child, tests = self._catalog.tables[key["child"]], []
+        child, tests = self.catalog.tables[key["child"]], []
         for column in key["unset"]:
             if not re.fullmatch(_CONSTANT, column["default"] or ""):
                 return FALSE
@@ -196,7 +205,7 @@ class Graph:
 
     def _with_link(self, edges: list[Edge], link: Json) -> list[Edge]:
         parent, child = Binding(**link["parent"]), Binding(**link["child"])
-        above, below = self._catalog.scope(parent), self._catalog.scope(child)
+        above, below = self.catalog.scope(parent), self.catalog.scope(child)
         mend = f"Declare the link from {parent.name} to {child.name} again, or drop it."
         stale = [binding.refusal(mend) for binding in (parent, child) if binding.is_stale]
         if stale:
@@ -225,7 +234,7 @@ class Graph:
     def _overridden(self, edge: Edge, action: str, link: Json) -> Edge:
         declared = next(
             key["on_delete"]
-            for key in self._catalog.keys
+            for key in self.catalog.keys
             if key["name"] == edge.name and key["child"] in edge.child.scope
         )
         if action == "ignore" and declared not in "ar":
@@ -257,6 +266,7 @@ class Graph:
             operator=None,
             is_key=False,
             author=link["author"],
+            search_path=link["search_path"] if match.calls else None,
         )
 
 

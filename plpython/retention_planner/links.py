@@ -5,6 +5,7 @@ from __future__ import annotations
 from .catalog import Json
 from .errors import Refusal
 from .expressions import columns_of
+from .graph import Graph
 from .scene import Surroundings
 
 
@@ -17,12 +18,12 @@ def check(facts: Json, parent: int, match: Json | None) -> None:
                 detail="Every child would belong to every parent.",
                 hint="Compare columns of p and c, as in 'c.event_id = p.id'.",
             )
-    around = Surroundings(facts, "", "")
-    around.graph.children(around.catalog.tables[parent])
+    graph = Graph(facts)
+    graph.children(graph.catalog.tables[parent])
 
 
 def hold_routes(facts: Json, table: int | None) -> list[str]:
-    around = Surroundings(facts, "", "")
+    around = Surroundings(Graph(facts), "", "")
     if table not in around.catalog.tables:
         return []
     try:

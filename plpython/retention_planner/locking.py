@@ -12,9 +12,9 @@ from .candidates import (
     ranked,
 )
 from .progress import Progress
-from .rowsets import MATCHED, Statement, among, fetched
+from .rowsets import MATCHED, Statement, among_groups, fetched
 from .scene import Scene
-from .sql import FALSE, TRUE, all_of, columns, not_true, operator
+from .sql import FALSE, TRUE, all_of, columns, not_true
 from .verdicts import Verdict, judge
 from .windows import Window
 
@@ -68,8 +68,7 @@ def _versions(
     surplus = statement.add("surplus", select)
     same_key = f"EXISTS (SELECT FROM {surplus})"
     if policy.per:
-        equals = operator(table.column(policy.per[0]).operators, "=")
-        same_key = among(surplus, policy.per, equals=equals)
+        same_key = among_groups(table, policy.per, surplus)
     is_newest = f"t.{RANK} <= {policy.keep_newest}"
     newest = statement.add("newest", statement.subset(table, ranks, is_newest, same_key))
     wanted = {"SHARE": fetched(table, newest), "UPDATE": fetched(table, surplus)}

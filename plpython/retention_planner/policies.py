@@ -25,6 +25,7 @@ class Policy(NamedTuple):
     type: str
     table: Binding
     author: str
+    search_path: str
     as_of: datetime
     # None where there is no age rule, or the policy may not act now.
     cutoff: datetime | None
@@ -55,6 +56,7 @@ class Policy(NamedTuple):
             type=fact["type"],
             table=Binding(**fact["table"]),
             author=fact["author"],
+            search_path=fact["search_path"],
             as_of=datetime.fromisoformat(fact["as_of"]),
             cutoff=datetime.fromisoformat(fact["cutoff"]) if fact["cutoff"] else None,
             clock=Clock(time, unit, zone) if time else None,

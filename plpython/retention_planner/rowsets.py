@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .catalog import Table
 from .graph import Step, components, in_scope
 from .scene import Surroundings
-from .sql import FALSE, TRUE, all_of, any_of, columns, is_true, not_true
+from .sql import FALSE, TRUE, all_of, any_of, columns, identifier, is_true, not_true, operator
 
 IDENTITY = ("tableoid", "ctid")
 MATCHED = '"#matched"'
@@ -37,6 +37,23 @@ def among(
     partners += f" WHERE {all_of(where, 'pg_catalog.num_nulls(s.ctid) = 0')}"
     known = [f"{columns('t', [name])} IS NOT NULL" for name in names if name not in IDENTITY]
     return all_of(*known, f"(({columns('t', names)}) {equals} ANY ({partners})) IS TRUE")
+
+
+def in_groups(table: Table, names: Sequence[str], keys: str) -> str:
+    """True where the row `t` has the same `names` as a row of `keys`, each by its own equality."""
+    pairs = [
+        f"{column.expression.sql} {operator(column.operators, '=')} s.{identifier(column.name)}"
+        for column in map(table.column, names)
+    ]
+    return f"EXISTS (SELECT FROM {keys} AS s WHERE {all_of(*pairs)})"
+
+
+def among_groups(table: Table, names: Sequence[str], rows: str) -> str:
+    """As `in_groups` for a set of rows, and hashed where one operator serves all the columns."""
+    schemas = {table.column(name).operators for name in names}
+    if len(schemas) == 1:
+        return among(rows, names, equals=operator(schemas.pop(), "="))
+    return in_groups(table, names, rows)
 
 
 def fetched(table: Table, rows: str) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from .catalog import Catalog, Json, Subject, Table
-from .errors import NOT_PERMITTED, NOT_SUPPORTED, TOO_LARGE, Refusal
+from .catalog import Json, Subject, Table
+from .errors import NOT_PERMITTED, TOO_LARGE, Refusal
 from .expressions import Expression
+from .fitness import check_fit_to_change
 from .graph import Graph, Step, in_scope, reachable
 from .policies import UNWRITTEN_SINCE_PLAN, Policy
 from .sql import FALSE, all_of, any_of, is_true, not_true, operator
@@ -21,10 +22,9 @@ _ID_FIELDS = {"uuid": "uuids", "smallint": "bigints", "integer": "bigints", "big
 class Surroundings:
     """Some tables with their relations and holds. Notes what the SQL it hands out will need."""
 
-    def __init__(self, facts: Json, author: str, search_path: str) -> None:
-        self.catalog = Catalog(facts)
-        self.graph = Graph(self.catalog)
-        self._search_path = search_path
+    def __init__(self, graph: Graph, author: str, search_path: str) -> None:
+        self.graph, self.catalog = graph, graph.catalog
+        self._search_paths = {search_path: None}
         self._authors = {author: None}
         self._held_slots: list[dict[str, str]] = []
         self._owners: dict[Table, list[Step]] = {}
@@ -34,9 +34,11 @@ class Surroundings:
         # A function or a trigger, whose body may rely on the author's search path.
         self.runs_user_code = False
 
-    def sql(self, expression: Expression, author: str) -> str:
+    def sql(self, expression: Expression, author: str, search_path: str) -> str:
         if not expression.column:
             self._authors[author] = None
+        if expression.calls:
+            self._search_paths[search_path] = None
         self.has_read_unlocked_rows |= bool(expression.reads)
         self.expressions_used.append(expression)
         self.runs_user_code |= expression.calls
@@ -45,6 +47,8 @@ class Surroundings:
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:
         if step.edge.author:
             self._authors[step.edge.author] = None
+        if step.edge.search_path:
+            self._search_paths[step.edge.search_path] = None
         self.has_read_unlocked_rows |= not step.edge.is_key
         self.runs_user_code |= not step.edge.is_key
         return step.on(source, target)
@@ -54,7 +58,7 @@ class Surroundings:
         if subject.id.column:
             return table.column(subject.id.column).expression
         table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
-        self.sql(subject.id, subject.author)
+        self.sql(subject.id, subject.author, subject.search_path)
         return subject.id
 
     def matched(self, table: Table) -> str:
@@ -101,9 +105,13 @@ class Surroundings:
     def covering_owners(self, table: Table) -> list[Step]:
         """The steps up from `table` at the end of which an active hold could match."""
         if table not in self._owners:
+            steps = self.graph.owners(table)
+            # A stale link has no edge, so the way up would seem to end there.
+            for owner in reachable([step.target for step in steps], self._owner_tables):
+                self.graph.check_links(owner)
             self._owners[table] = [
                 step
-                for step in self.graph.owners(table)
+                for step in steps
                 if any(map(self._can_match, reachable([step.target], self._owner_tables)))
             ]
         return self._owners[table]
@@ -123,7 +131,8 @@ class Surroundings:
         """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
         rights = self.catalog.rights
         # Whoever can create in a schema on the path could overload a function that we call.
-        path = self._search_path if self.runs_user_code else "pg_catalog, pg_temp"
+        paths = self._search_paths if self.runs_user_code else ()
+        path = ", ".join(filter(None, ["pg_catalog", *map(_own_schemas, paths), "pg_temp"]))
         for role in self._authors:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
                 return {
@@ -138,10 +147,15 @@ class Surroundings:
         )
 
 
+def _own_schemas(search_path: str) -> str:
+    return search_path.removeprefix("pg_catalog").removesuffix(", pg_temp").removeprefix(", ")
+
+
 class Scene(Surroundings):
-    def __init__(self, facts: Json) -> None:
+    def __init__(self, facts: Json, graph: Graph | None = None) -> None:
+        """`graph` saves reading the same facts again."""
         self.policy = policy = Policy.of(facts["policy"])
-        super().__init__(facts, policy.author, facts["policy"]["search_path"])
+        super().__init__(graph or Graph(facts), policy.author, policy.search_path)
         if policy.table.is_stale:
             raise policy.table.refusal(f'Declare policy "{policy.name}" again, or drop it.')
         if not facts["policy"]["is_operator"]:
@@ -157,12 +171,7 @@ class Scene(Surroundings):
         policy.check_fits(self.table)
         self.runs_user_code |= any(expression.calls for expression in policy.expressions)
         self.steps = [] if policy.type == "clear" else self._follow_removals()
-        for table in self.removed_from:
-            self._check_changeable(table, "UPDATE" if policy.type == "clear" else "DELETE")
-        for step in self.steps_that("set_null"):
-            self._check_changeable(step.target, "UPDATE")
-        if policy.type == "clear":
-            self._check_clearable()
+        check_fit_to_change(self)
 
     def steps_that(self, action: str) -> list[Step]:
         return [step for step in self.steps if step.edge.action == action]
@@ -219,7 +228,7 @@ class Scene(Surroundings):
         except Refusal:
             return FALSE
         for expression in policy.expressions:
-            self.sql(expression, policy.author)
+            self.sql(expression, policy.author, policy.search_path)
         keyed = (f"{step.target.column(c).expression.sql} IS NOT NULL" for c in policy.group_by)
         unwritten = UNWRITTEN_SINCE_PLAN if policy.group_by else None
         return all_of(policy.expired(step.target), *keyed, unwritten)
@@ -245,47 +254,3 @@ class Scene(Surroundings):
                 sqlstate=TOO_LARGE,
             )
         return steps
-
-    def _check_changeable(self, table: Table, command: str) -> None:
-        if command in table.rules:
-            raise Refusal(
-                f"table {table.name} has a rule on {command}",
-                detail="A rule can report a change that happened elsewhere, or not at all.",
-                hint="Replace the rule with a trigger.",
-                sqlstate=NOT_SUPPORTED,
-            )
-        for member in (self.catalog.tables[oid] for oid in table.family):
-            if member.kind == "f":
-                raise Refusal(
-                    f"{member.name} is a foreign table",
-                    detail="Its changes would not commit together with the audit.",
-                    hint="Declare the policy in the database that stores the rows.",
-                    sqlstate=NOT_SUPPORTED,
-                )
-
-    def _check_clearable(self) -> None:
-        table, policy = self.table, self.policy
-        linked = {c for step in self.graph.children(table) for c in step.edge.parent.columns}
-        naming = {c for subject in self.catalog.subjects_of(table) for c in subject.id.columns}
-        naming |= {c for step in self.graph.owners(table) for c in step.edge.child.columns}
-        for name in policy.overwritten:
-            column, named = table.column(name), f'column "{name}" of table {table.name}'
-            if column.generated:
-                raise Refusal(f"{named} is generated", hint="Clear the columns that it comes from.")
-            if column.not_null and name in policy.columns:
-                hint = "Give it a replacement in set_to instead of listing it in columns."
-                raise Refusal(f"{named} is NOT NULL", hint=hint)
-            changed = table.changed_with([name])
-            if changed & linked or self.graph.is_referenced(table, name):
-                raise Refusal(
-                    f"{named} is referenced by other rows",
-                    detail="They refer to it, to a column generated from it,"
-                    " or to a partition that it selects.",
-                    hint="Leave it out.",
-                )
-            if changed & naming and not policy.anonymize:
-                raise Refusal(
-                    f"{named} says whom the row belongs to",
-                    detail="Once it is overwritten, no hold can find the row.",
-                    hint="Pass anonymize => true if that is the intent.",
-                )

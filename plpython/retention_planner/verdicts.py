@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from .catalog import Table
 from .graph import Step, in_scope
-from .rowsets import MATCHED, Sets, Statement, among
+from .rowsets import MATCHED, Sets, Statement, among, among_groups
 from .scene import Scene, Surroundings
-from .sql import FALSE, all_of, any_of, not_true, operator
+from .sql import FALSE, all_of, any_of, not_true
 
 HELD = '"#held"'
 PROTECTED = '"#protected"'
@@ -53,7 +53,7 @@ def covered_through_owners(
 def sole_route(scene: Scene, table: Table) -> Step | None:
     """The one foreign key through which all of a table's rows are reached, if there is one."""
     routes = [step for step in scene.steps if step.target is table]
-    if table is scene.table or len(routes) != 1 or not routes[0].edge.is_key:
+    if table is scene.table or len(routes) != 1 or not routes[0].edge.has_one_parent:
         return None
     return routes[0] if routes[0].edge.action == "cascade" else None
 
@@ -134,12 +134,6 @@ def judge(statement: Statement, scene: Scene, candidates: str, *, lock: bool = F
     )
 
 
-def in_groups_of(scene: Scene, rows: str) -> str:
-    """True where the row `t` is in the same group as one of `rows`."""
-    names = scene.policy.group_by
-    return among(rows, names, equals=operator(scene.table.column(names[0]).operators, "="))
-
-
 class _Obstacles:
     """Rows that must stay, and with them every candidate whose removal would reach one."""
 
@@ -171,4 +165,4 @@ class _Obstacles:
         if stays == FALSE or not scene.policy.group_by:
             return stays
         members = statement.subset(scene.table, candidates, stays)
-        return in_groups_of(scene, statement.add("staying", members))
+        return among_groups(scene.table, scene.policy.group_by, statement.add("staying", members))

@@ -12,7 +12,9 @@ BEGIN
     FOR other IN
         SELECT DISTINCT s.kind, t.name AS type, retention._type_facts(to_regtype(t.name)) ->> 'operators' AS operators
         FROM retention._subject AS s, retention._subject_type(s) AS t (name)
-        WHERE s.kind = coalesce(_spellings.kind, s.kind) AND to_regtype(t.name) IS NOT NULL
+        WHERE s.kind = coalesce(_spellings.kind, s.kind) AND retention._is_plain_type(t.name)
+            -- An enum has one spelling, and an owner who could give it a cast.
+            AND (SELECT y.typtype <> 'e' FROM pg_type AS y WHERE y.oid = to_regtype(t.name))
             AND t.name NOT IN ('uuid', 'smallint', 'integer', 'bigint', 'text', 'character varying')
     LOOP
         EXECUTE format($query$

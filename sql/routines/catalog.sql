@@ -18,8 +18,12 @@ BEGIN
         RETURN retention._type_facts(base) || CASE WHEN is_required THEN jsonb '{"not_null": true}' ELSE '{}' END;
     END IF;
     RETURN jsonb_build_object('type', format_type(type_oid, -1), 'operators', coalesce((
-        SELECT o.oprnamespace::regnamespace::text FROM pg_operator AS o
-        WHERE o.oprname = '=' AND o.oprleft = type_oid AND o.oprright = type_oid ORDER BY o.oid LIMIT 1
+        -- Anyone can create an operator, but only a superuser an operator class.
+        SELECT o.oprnamespace::regnamespace::text
+        FROM pg_opclass AS c JOIN pg_amop AS m ON m.amopfamily = c.opcfamily JOIN pg_operator AS o ON o.oid = m.amopopr
+        WHERE c.opcintype = type_oid AND c.opcdefault
+            AND o.oprname = '=' AND o.oprleft = type_oid AND o.oprright = type_oid
+        ORDER BY c.opcmethod LIMIT 1
     ), 'pg_catalog'));
 END
 $$;
@@ -129,6 +133,23 @@ BEGIN
 END
 $$;
 
+-- False if a trigger of the key is disabled, on any partition of its parent. NULL if it has none, being NOT ENFORCED.
+CREATE OR REPLACE FUNCTION retention._key_acts(key oid, parent oid)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (
+        SELECT bool_and(part.acts) FROM (
+            -- Bit 8 is DELETE.
+            SELECT g.tgenabled IN ('O', 'A') FROM pg_trigger AS g WHERE g.tgconstraint = key AND g.tgtype & 8 = 8
+            UNION ALL
+            SELECT retention._key_acts(k.oid, k.confrelid) FROM pg_constraint AS k
+            WHERE pg_partition_root(parent) IS NOT NULL AND k.conparentid = key AND k.confrelid <> parent
+        ) AS part (acts));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._key_facts(tables oid[])
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
@@ -145,10 +166,7 @@ BEGIN
                 THEN retention._routing_columns(k.confrelid) ELSE '{}' END,
             'unset', CASE WHEN k.confdeltype IN ('n', 'd')
                 THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
-            -- No, if the key is NOT ENFORCED or its trigger is disabled. Bit 8 is DELETE.
-            'acts', (
-                SELECT bool_and(g.tgenabled IN ('O', 'A')) FROM pg_trigger AS g
-                WHERE g.tgconstraint = k.oid AND g.tgtype & 8 = 8) IS TRUE,
+            'acts', retention._key_acts(k.oid, k.confrelid) IS TRUE,
             'operand_types', ARRAY(
                 SELECT (SELECT format_type(o.oprleft, -1) FROM pg_operator AS o
                         WHERE o.oid = e.operator AND o.oprleft = o.oprright)

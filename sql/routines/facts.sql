@@ -22,7 +22,27 @@ AS $$
         'keep_newest', terms -> 'newest' -> policy.name)
 $$;
 
--- Everything about the tables around `seed`. With "any_hold" in `terms`, as if every kind were held.
+CREATE OR REPLACE FUNCTION retention._subject_facts(subject retention._subject, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
+        'id', subject.compiled, 'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path)
+$$;
+
+-- With "any_hold" in `terms`, every kind counts as held.
+CREATE OR REPLACE FUNCTION retention._is_held_kind(subject_kind text, terms jsonb)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (terms ? 'any_hold') IS TRUE
+        OR EXISTS (SELECT FROM retention._binding_holds(terms) AS h WHERE h.kind = subject_kind);
+END
+$$;
+
+-- Everything about the tables around `seed`.
 CREATE OR REPLACE FUNCTION retention._surroundings(seed oid, terms jsonb, known_tables oid[] DEFAULT null)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
@@ -53,15 +73,17 @@ BEGIN
         SELECT jsonb_build_object(
             'tables', retention._table_facts(tables),
             'keys', retention._key_facts(tables),
-            'subjects', ARRAY(
-                SELECT jsonb_build_object('table', retention._binding(s.target, s.target_oid, ours),
-                    'kind', s.kind, 'id', s.compiled, 'audit', s.audit, 'author', s.author)
-                FROM subject AS s ORDER BY s.position),
+            'subjects', ARRAY(SELECT retention._subject_facts(s, ours) FROM subject AS s ORDER BY s.position),
+            'held_readers', ARRAY(
+                SELECT retention._subject_facts(s, ours) FROM retention._subject AS s
+                WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, terms) END
+                ORDER BY s.position),
             'links', ARRAY(
                 SELECT jsonb_build_object(
                     'parent', retention._binding(l.parent, l.parent_oid, ours),
                     'child', retention._binding(l.child, l.child_oid, ours),
-                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled, 'author', l.author)
+                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled,
+                    'author', l.author, 'search_path', l.search_path)
                 FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
             -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
             'policies', ARRAY(
@@ -70,10 +92,7 @@ BEGIN
                     THEN jsonb '{"cutoff": null}' ELSE '{}' END
                 FROM policy AS p ORDER BY p.name),
             'held_kinds', ARRAY(
-                SELECT DISTINCT s.kind FROM subject AS s
-                WHERE terms ? 'any_hold'
-                    OR (SELECT true FROM retention._binding_holds(terms) AS h WHERE h.kind = s.kind LIMIT 1)
-                ORDER BY 1),
+                SELECT DISTINCT s.kind FROM subject AS s WHERE retention._is_held_kind(s.kind, terms) ORDER BY 1),
             'held_tables', ARRAY(
                 SELECT DISTINCT retention._binding(h.target, h.target_oid, ours)
                 FROM retention._binding_holds(terms) AS h
@@ -89,15 +108,18 @@ BEGIN
 END
 $$;
 
--- `relation` narrows a policy to one of its table's partitions.
-CREATE OR REPLACE FUNCTION retention._facts(policy retention._policy, terms jsonb, relation oid DEFAULT null)
+-- `relation` narrows a policy to one of its table's partitions. The facts also serve for those `beside` it.
+CREATE OR REPLACE FUNCTION retention._facts(
+    policy retention._policy, terms jsonb, relation oid DEFAULT null, beside oid[] DEFAULT null
+)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     target constant oid := to_regclass(policy.target);
     author constant oid := to_regrole(quote_ident(policy.author));
-    around constant jsonb := retention._surroundings(target, terms, retention._unrelated_partition(target, relation));
+    around constant jsonb := retention._surroundings(target, terms,
+        CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside) END);
 BEGIN
     RETURN around || jsonb_build_object(
         'relation', relation::bigint,

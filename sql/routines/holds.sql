@@ -10,12 +10,24 @@ AS $$
         AND (terms -> 'only_hold' IS NULL OR h.hold_id = (terms -> 'only_hold')::bigint)
 $$;
 
+-- Whether reading a value of this type runs only a superuser's code. Any other may hold a domain's check.
+CREATE OR REPLACE FUNCTION retention._is_plain_type(type_name text)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT t.oid < 10000 OR t.typtype = 'e' OR (t.typtype = 'b' AND t.typcategory <> 'A')
+    FROM pg_type AS t WHERE t.oid = to_regtype(type_name)
+$$;
+
+-- This runs with the extension's rights. So it reads a literal, which calls no cast, and leaves other types untried.
 CREATE OR REPLACE FUNCTION retention._fits(value text, type_name text)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    EXECUTE format('SELECT $1::%s', type_name) USING value;
+    IF retention._is_plain_type(type_name) IS NOT false THEN
+        EXECUTE format('SELECT %L::%s', value, type_name);
+    END IF;
     RETURN true;
 EXCEPTION WHEN data_exception THEN
     RETURN false;

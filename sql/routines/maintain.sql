@@ -53,6 +53,7 @@ BEGIN
     IF retention._has_moved() OR NOT EXISTS (SELECT FROM retention._home) THEN
         RETURN;
     END IF;
+    PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._scheduler (last_tick)
     SELECT clock_timestamp() WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;

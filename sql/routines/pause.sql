@@ -30,7 +30,7 @@ BEGIN
         INSERT INTO retention._pause AS p (policy, reason)
         -- An emergency stop is not refused for want of a reason.
         SELECT DISTINCT named.policy, coalesce(nullif(btrim(pause.reason), ''), 'no reason given')
-        FROM unnest(coalesce(policies, '{NULL}')) AS named (policy)
+        FROM unnest(coalesce(policies, ARRAY[NULL::text])) AS named (policy)
         -- Whoever lifts the first reason must see that there is a second.
         ON CONFLICT (policy) DO UPDATE SET reason = p.reason || '; ' || excluded.reason
         WHERE strpos(p.reason, excluded.reason) = 0

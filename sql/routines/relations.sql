@@ -82,3 +82,29 @@ BEGIN
     RETURN retention._with_descendants(retention._closure(touched, owned, owners));
 END
 $$;
+
+-- As _tables_around, for some partitions of `parent`. Their siblings are left out where no relation
+-- leads to them, so that the work does not grow with their number.
+CREATE OR REPLACE FUNCTION retention._tables_around_partitions(parent oid, partitions oid[])
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    lineage constant oid[] := retention._lineage(parent, partitions);
+    root constant oid := retention._root(parent);
+    above oid[];
+BEGIN
+    IF lineage IS NOT NULL AND EXISTS (
+        SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (lineage) AND k.confdeltype = 'c'
+    ) THEN
+        SELECT retention._closure(
+            array_agg(r.parent) FILTER (WHERE r.child = root), array_agg(r.child), array_agg(r.parent))
+        INTO above FROM retention._relations() AS r WHERE r.owns;
+    END IF;
+    IF lineage IS NULL OR root = ANY (above) THEN
+        RETURN retention._tables_around(parent);
+    END IF;
+    RETURN lineage || retention._with_descendants(above);
+END
+$$;

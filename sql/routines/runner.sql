@@ -59,6 +59,16 @@ BEGIN
 END
 $$;
 
+-- A cursor WITH HOLD runs at COMMIT, with the rights of whoever called us.
+CREATE OR REPLACE FUNCTION retention._held_cursors()
+RETURNS text[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN ARRAY(SELECT c::text FROM pg_cursors AS c WHERE c.is_holdable);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._as_author(
     shape anyelement, context jsonb, statement text, returns_rows boolean DEFAULT true,
     parameters jsonb DEFAULT null, held retention._ids[] DEFAULT null,
@@ -71,9 +81,6 @@ SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
-SET standard_conforming_strings = on
-SET array_nulls = on
-SET transform_null_equals = off
 -- A hidden row could be a held one, so row security must fail rather than filter.
 SET row_security = off
 -- A replica session would skip SET NULL, and every check of a key, yet audit them.
@@ -83,6 +90,7 @@ SET plan_cache_mode = auto
 AS $$
 DECLARE
     author constant name := context ->> 'role';
+    cursors constant text[] := retention._held_cursors();
 BEGIN
     IF NOT retention._has_runner(author) THEN
         RAISE object_not_in_prerequisite_state USING
@@ -97,6 +105,9 @@ BEGIN
         RAISE insufficient_privilege USING
             MESSAGE = 'an expression or a trigger changed search_path or row_security for the session',
             HINT = 'Use SET LOCAL there.';
+    END IF;
+    IF NOT retention._held_cursors() <@ cursors THEN
+        RAISE SQLSTATE 'RT011' USING MESSAGE = 'an expression or a trigger left a cursor open WITH HOLD';
     END IF;
 END
 $$;
@@ -180,5 +191,15 @@ BEGIN
     RAISE SQLSTATE 'RT000';
 EXCEPTION WHEN SQLSTATE 'RT000' THEN
     RETURN;
+END
+$$;
+
+-- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
+CREATE OR REPLACE FUNCTION retention._run_deferred(context jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._execute(NULL::text, context, 'SET CONSTRAINTS ALL IMMEDIATE', returns_rows => false);
 END
 $$;

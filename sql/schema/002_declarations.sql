@@ -24,7 +24,9 @@ CREATE TABLE retention._subject (
     compiled jsonb NOT NULL,
     audit boolean NOT NULL,
     author name NOT NULL,
-    search_path text NOT NULL
+    search_path text NOT NULL,
+    -- The name that the table was last seen under, if another; see _note_renames().
+    renamed_to text
 );
 
 CREATE TABLE retention._link (
@@ -36,7 +38,8 @@ CREATE TABLE retention._link (
     foreign_key text,
     match text,
     compiled jsonb,
-    author name NOT NULL
+    author name NOT NULL,
+    search_path text NOT NULL
 );
 
 -- A policy of NULL pauses everything.

@@ -231,8 +231,8 @@ GUARDS = [
     Guard(
         "a partition is locked before it is judged",
         _sql("partitions/drop"),
-        "IN SHARE MODE', partition_name",
-        "IN ACCESS SHARE MODE', partition_name",
+        "%s IN SHARE MODE'",
+        "%s IN ACCESS SHARE MODE'",
         _drop_race("held_row_added"),
     ),
     Guard(
@@ -249,6 +249,51 @@ GUARDS = [
         "OR false AND h.released_xid >=",
         "test_contention.py::test_a_plan_id_keeps_what_was_held_when_it_was_made"
         "[open during the plan-delete]",
+    ),
+    Guard(
+        "a stale link is noticed at any height",
+        _planner("scene"),
+        "self.graph.check_links(owner)",
+        "pass",
+        "test_hold_reach.py::test_a_stale_link_far_above_a_table_stops_its_policy",
+    ),
+    Guard(
+        "a half-detached partition stops what its keys reach",
+        _planner("graph"),
+        "if end.is_detaching:",
+        "if False:",
+        "test_hold_reach.py::test_a_key_of_a_half_detached_partition_stops_its_parents_policy",
+    ),
+    Guard(
+        "what a subject's subquery reads is kept",
+        _planner("fitness"),
+        "in catalog.held_readers:",
+        "in ():",
+        "test_hold_reach.py::"
+        "test_a_policy_stops_once_a_hold_relies_on_a_subquery_declared_after_it",
+    ),
+    Guard(
+        "a renamed table's hold outlives a restore",
+        _sql("home"),
+        "coalesce(renamed_to, target)",
+        "target",
+        "test_hold_reach.py::test_a_copy_keeps_a_policy_stopped_while_a_childs_subject_is_stale",
+    ),
+    Guard(
+        "the caller's settings are shut out",
+        "sql/privileges.sql",
+        "SELECT retention._pin_settings();",
+        "",
+        "test_session_settings.py::"
+        "test_holds_bind_and_names_keep_their_spelling[standard_conforming_strings]",
+    ),
+    Guard(
+        "no cursor is left to run at commit",
+        _sql("runner"),
+        "IF NOT retention._held_cursors() <@ cursors THEN",
+        "IF false THEN",
+        "test_expression_rights.py::"
+        "test_an_expression_cannot_leave_a_cursor_to_run_at_the_callers_commit",
     ),
     Guard(
         "row security is off",
@@ -302,7 +347,7 @@ GUARDS = [
     ),
     Guard(
         "deferred checks run inside the batch",
-        _sql("running/batch"),
+        _sql("runner"),
         "'SET CONSTRAINTS ALL IMMEDIATE'",
         "'SELECT'",
         _leak("deferred_trigger"),

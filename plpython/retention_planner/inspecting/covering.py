@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..catalog import Json, Table
-from ..graph import Edge, in_scope
+from ..graph import Edge, Graph, in_scope
 from ..rowsets import GIVEN, MATCHED, Statement, among, fetched
 from ..scene import Surroundings
 from ..sql import FALSE, all_of, literal, operator
@@ -14,7 +14,7 @@ from ..verdicts import covered_through_owners, owner_steps
 
 
 def around(facts: Json, reader: Json) -> Surroundings:
-    return Surroundings(facts, reader["role"], reader["search_path"])
+    return Surroundings(Graph(facts), reader["role"], reader["search_path"])
 
 
 def label(edge: Edge) -> str:

@@ -8,6 +8,7 @@ from ..candidates import candidates, expired, new_statement
 from ..catalog import Json
 from ..changes import RACED, Change
 from ..effects import subject_field
+from ..graph import Graph
 from ..locking import signature
 from ..rowsets import Statement
 from ..scene import Scene
@@ -20,9 +21,13 @@ PINNED = "RT009"
 _IN_BLOCKS = "t.ctid >= ($1 ->> 'from')::tid AND t.ctid < ($1 ->> 'to')::tid"
 
 
-def tally(facts: Json) -> dict[str, Any]:
+def tallies(facts: Json, partitions: list[int | None]) -> list[dict[str, Any]]:
+    graph = Graph(facts)
+    return [_tally(Scene({**facts, "relation": oid}, graph)) for oid in partitions]
+
+
+def _tally(scene: Scene) -> dict[str, Any]:
     """Statements for one range of blocks: `tally` returns a retention._change, after any `lock`."""
-    scene = Scene(facts)
     statement, batch = new_statement(scene), {}
     rows, checks = _free_rows(statement, scene, _IN_BLOCKS, subject_field(scene, scene.table))
     if scene.covering_owners(scene.table):
@@ -39,7 +44,7 @@ def tally(facts: Json) -> dict[str, Any]:
         **batch,
         "tally": statement.text(f"SELECT * FROM ({report}) AS tally WHERE {_passed(checks)}"),
         "keyless_children": ", ".join(sorted(keyless)) or None,
-        "is_referenced": any(key["parent"] in _lineage(scene) for key in scene.catalog.keys),
+        "is_referenced": any(_shares_rows(scene, key["parent"]) for key in scene.catalog.keys),
         "is_related": bool(scene.graph.edges),
         "is_held": _is_held(scene),
         **scene.needs(),
@@ -92,9 +97,8 @@ def _passed(checks: list[tuple[str, str]]) -> str:
     return f"(SELECT retention._abort_batch(CASE {cases} END))" if cases else TRUE
 
 
-def _lineage(scene: Scene) -> set[int]:
-    """The tables that share rows with the partition."""
-    return {oid for oid, t in scene.catalog.tables.items() if t.family & scene.table.family}
+def _shares_rows(scene: Scene, oid: int) -> bool:
+    return not scene.catalog.tables[oid].family.isdisjoint(scene.table.family)
 
 
 def _is_held(scene: Scene) -> bool:

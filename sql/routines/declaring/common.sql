@@ -34,6 +34,7 @@ BEGIN
     PERFORM retention._required(author, 'author', 'Call the public function instead.');
     PERFORM retention._close_gate();
     PERFORM retention._assert_fresh_snapshot();
+    PERFORM retention._note_renames();
     PERFORM retention._make_runner(author);
     RETURN jsonb_build_object('role', author, 'search_path', concat_ws(', ', 'pg_catalog', (
         SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
@@ -62,8 +63,7 @@ SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
-SET standard_conforming_strings = on
-SET quote_all_identifiers = off
+SET lock_timeout = 0
 AS $$
 DECLARE
     target constant regclass := tables ->> 't';
@@ -75,6 +75,8 @@ BEGIN
     IF compiled IS NOT NULL THEN
         RETURN compiled;
     END IF;
+    -- The gate is closed, so holds wait as long as we do.
+    PERFORM retention._bound_lock_waits();
     query := retention._ask('expressions.view_for', jsonb_build_object(
         'text', coalesce(source, 'NULL'), 'argument', argument, 'tables', tables)) #>> '{}';
     BEGIN

@@ -2,7 +2,8 @@ CREATE OR REPLACE FUNCTION retention._link_record(link retention._link)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    SELECT jsonb_strip_nulls(to_jsonb(link) - '{parent_oid, child_oid, compiled}'::text[]) WHERE link.action IS NOT NULL
+    SELECT jsonb_strip_nulls(to_jsonb(link) - '{parent_oid, child_oid, compiled, search_path}'::text[])
+    WHERE link.action IS NOT NULL
 $$;
 
 -- The relations through which active holds reach this table; none if a declaration there is stale.
@@ -30,8 +31,10 @@ $$;
 CREATE OR REPLACE FUNCTION retention._checked_link(link retention._link, context jsonb)
 RETURNS retention._link
 LANGUAGE plpgsql
+SET lock_timeout = 0
 AS $$
 BEGIN
+    PERFORM retention._bound_lock_waits();
     IF link.action IS NULL OR link.action NOT IN ('delete', 'protect', 'ignore') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('there is no link action "%s"', link.action),
@@ -67,7 +70,7 @@ DECLARE
     context constant jsonb := retention._begin_declaring(author, path);
     new constant retention._link := retention._checked_link(ROW(
         retention._table_name(parent), parent, retention._table_name(child), child, lower(btrim(action)),
-        foreign_key, match, NULL, author), context);
+        foreign_key, match, NULL, author, context ->> 'search_path'), context);
     routes constant jsonb := retention._hold_routes(child);
     neighbours constant jsonb := retention._neighbours(parent, author);
     policies constant text[] := retention._policies_reaching(parent);
@@ -81,7 +84,9 @@ BEGIN
         AND (l.child = new.child OR l.child_oid = new.child_oid AND retention._oids_are_ours())
         AND l.foreign_key IS NOT DISTINCT FROM new.foreign_key AND (l.match IS NULL) = (new.match IS NULL);
     SELECT * INTO old FROM retention._link AS l WHERE l.ctid = place;
-    IF to_jsonb(old) - 'match' = to_jsonb(new) - 'match' THEN
+    IF to_jsonb(old) - 'match' - 'search_path' = to_jsonb(new) - 'match' - 'search_path' THEN
+        UPDATE retention._link AS l SET search_path = new.search_path
+        WHERE l.ctid = place AND l.search_path <> new.search_path;
         RETURN;
     END IF;
     IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled)

@@ -15,8 +15,29 @@ CREATE OR REPLACE FUNCTION retention._subject_record(subject retention._subject)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[]
+    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path, renamed_to}'::text[]
     WHERE subject.position IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION retention._check_subject(subject retention._subject, context jsonb)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    id_type constant text := subject.compiled ->> 'type';
+BEGIN
+    IF id_type IN ('json', 'jsonb', 'record') OR id_type LIKE '%[]' OR NOT retention._is_plain_type(id_type) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('a subject id cannot be of type %s', id_type),
+            HINT = 'Give an expression for a single value, such as t.args ->> ''user_id''.';
+    END IF;
+    PERFORM retention._ask('declaring.check_subject', jsonb_build_object('sql', subject.compiled -> 'sql'));
+    PERFORM retention._bound_lock_waits();
+    -- The audit shows ids, so the author must be able to read them.
+    PERFORM retention._command(context, format(
+        'EXPLAIN SELECT FROM %s AS t WHERE %s IS NULL GROUP BY %2$s', subject.target, subject.compiled ->> 'sql'));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._declare_subject(
@@ -35,24 +56,17 @@ DECLARE
 BEGIN
     new := ROW(NULL, retention._table_name(target), target,
         retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
-        id, NULL, coalesce(audit, true), author, context ->> 'search_path');
+        id, NULL, coalesce(audit, true), author, context ->> 'search_path', NULL);
     PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
     -- One kind has one spelling, so that a hold reaches all its tables.
     new.kind := coalesce((
         SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(new.kind)
         UNION ALL SELECT h.kind FROM retention._hold AS h WHERE lower(h.kind) = lower(new.kind) LIMIT 1), new.kind);
     new.compiled := retention._compile(context, 'id', id, jsonb_build_object('t', new.target));
-    IF new.compiled ->> 'type' ~ '^jsonb?$|\[\]$' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('a subject id cannot be of type %s', new.compiled ->> 'type'),
-            HINT = 'Give an expression for a single value, such as t.args ->> ''user_id''.';
-    END IF;
-    -- The audit shows ids, so the author must be able to read them.
-    PERFORM retention._command(context, format(
-        'EXPLAIN SELECT FROM %s AS t WHERE %s IS NULL GROUP BY %2$s', new.target, new.compiled ->> 'sql'));
+    PERFORM retention._check_subject(new, context);
     neighbours := retention._neighbours(target, author);
     -- A table that gave up this name keeps the subject under its new one, and so stays within reach of holds.
-    UPDATE retention._subject AS s SET target = s.target_oid::regclass::text
+    UPDATE retention._subject AS s SET target = s.target_oid::regclass::text, renamed_to = NULL
     WHERE s.target = new.target AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql'
         AND s.target_oid <> new.target_oid AND retention._oids_are_ours()
         AND EXISTS (SELECT FROM pg_class AS c WHERE c.oid = s.target_oid);

@@ -9,8 +9,6 @@ SET search_path = pg_catalog, pg_temp
 SET datestyle = 'ISO, YMD'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
-SET standard_conforming_strings = on
-SET quote_all_identifiers = off
 SET jit = off
 AS $$
 DECLARE

@@ -78,9 +78,14 @@ BEGIN
         RETURN 'a DELETE trigger or rule would fire';
     ELSIF retention._publications_of(source) IS NOT NULL THEN
         RETURN 'subscribers would get the DELETE and not the INSERT';
-    ELSIF EXISTS (SELECT FROM retention._hold WHERE released_at IS NULL AND target = ANY (names))
-        OR EXISTS (SELECT FROM retention._subject WHERE target = ANY (names))
-        OR EXISTS (SELECT FROM retention._link AS l WHERE l.parent = ANY (names) OR l.child = ANY (names)) THEN
+    ELSIF EXISTS (
+        SELECT FROM (
+            SELECT target, target_oid FROM retention._hold WHERE kind IS NULL AND released_at IS NULL
+            UNION ALL SELECT target, target_oid FROM retention._subject
+            UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
+            UNION ALL SELECT child, child_oid FROM retention._link
+        ) AS named WHERE named.target = ANY (names) OR named.target_oid = ANY (tree)
+    ) THEN
         RETURN 'a hold, subject or link names that partition, and would no longer reach them';
     ELSIF retention._query(NULL::boolean, context, new_partition #>> '{move,referenced}') THEN
         RETURN 'a foreign key refers to them';

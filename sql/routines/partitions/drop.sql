@@ -1,6 +1,6 @@
--- Dropping one partition. The caller has passed the hold gate, and rolls back on any error.
+-- Dropping one partition, or a few small ones together. The caller has passed the hold gate, and rolls back on any error.
 --
--- The rows are judged and counted under a lock on the old partition alone. The parent is locked
+-- The rows are judged and counted under a lock on the old partitions alone. The parent is locked
 -- last and briefly, so writers of other partitions never wait for a count.
 
 -- Why a partition must stay even when it is empty; NULL if it need not.
@@ -76,68 +76,99 @@ EXCEPTION WHEN SQLSTATE 'RT000' THEN
 END
 $$;
 
--- Returns the rows dropped, or NULL if the partition has left the policy's table. `is_emptied` says
--- that it was just found empty.
-CREATE OR REPLACE FUNCTION retention._drop_partition(
-    run retention._run, policy retention._policy, partition oid, attachment xid, is_emptied boolean
+-- Locks the partitions of these tasks against writers, and returns their names. `parent_first` is for
+-- one that was just found empty.
+CREATE OR REPLACE FUNCTION retention._lock_partitions(policy retention._policy, tasks jsonb, parent_first boolean)
+RETURNS text[]
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    names constant text[] := ARRAY(
+        SELECT retention._partition_name(t.oid) FROM jsonb_to_recordset(tasks) AS t (oid oid));
+BEGIN
+    IF parent_first THEN
+        PERFORM retention._lock_parent(policy, only_probe => false);
+    END IF;
+    -- Whoever wants a table that we have locked already waits as long as we do.
+    PERFORM retention._bound_lock_waits(
+        CASE WHEN parent_first OR cardinality(names) > 1 THEN retention._partition_lock_wait() END);
+    PERFORM retention._command(retention._partition_context(policy),
+        format('LOCK TABLE %s IN SHARE MODE', array_to_string(names, ', ')));
+    PERFORM retention._abort_batch('RT003')
+    FROM ROWS FROM (jsonb_to_recordset(tasks) AS (oid oid, attachment xid), unnest(names)) AS t (oid, attachment, name)
+    WHERE to_regclass(t.name) IS DISTINCT FROM t.oid OR NOT retention._is_attached(policy, t.oid, t.attachment);
+    RETURN names;
+END
+$$;
+
+-- Fails if a partition must stay for any reason but its rows. `must_be_empty` is for rows that will not be counted.
+CREATE OR REPLACE FUNCTION retention._assert_droppable(
+    policy retention._policy, partition oid, batch jsonb, must_be_empty boolean
 )
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
+        PERFORM retention._abort_batch('RT009');
+    ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition)) THEN
+        PERFORM retention._abort_batch('RT009') WHERE retention._has_rows(policy, partition);
+    END IF;
+END
+$$;
+
+-- Drops the partitions of all these tasks, or fails. Returns how many rows they had.
+CREATE OR REPLACE FUNCTION retention._drop_partitions(run retention._run, policy retention._policy, tasks jsonb)
 RETURNS bigint
 LANGUAGE plpgsql
 SET lock_timeout = 0
 AS $$
 DECLARE
-    context constant jsonb := retention._partition_context(policy);
-    partition_name constant text := retention._partition_name(partition);
-    moment constant timestamptz := clock_timestamp();
-    blocks bigint;
-    parent_first boolean;
-    facts jsonb;
-    batch jsonb;
-    entries jsonb;
-    dropped bigint;
-BEGIN
-    PERFORM retention._bound_lock_waits();
-    blocks := (SELECT coalesce(sum(b), 0) FROM unnest(retention._partition_blocks(partition)) AS b);
+    partitions constant oid[] := ARRAY(SELECT t.oid FROM jsonb_to_recordset(tasks) AS t (oid oid));
+    blocks constant bigint := tasks -> 0 -> 'blocks';
     -- With nothing to count the parent can come first, which also works under a stream of statements
     -- that cannot prune. This many empty blocks are read in about the time that a lock is waited for.
-    parent_first := is_emptied AND blocks <= 16384;
-    IF parent_first THEN
-        PERFORM retention._lock_parent(policy, only_probe => false);
-        PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
-    ELSIF blocks > 1024 THEN
+    parent_first constant boolean := tasks -> 0 ->> 'task' = 'drop_emptied' AND blocks <= 16384;
+    moment constant timestamptz := clock_timestamp();
+    names text[];
+    facts jsonb;
+    batches jsonb;
+    entries jsonb := '[]'::jsonb;
+    dropped bigint;
+BEGIN
+    IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
         PERFORM retention._lock_parent(policy, only_probe => true);
     END IF;
-    PERFORM retention._command(context, format('LOCK TABLE %s IN SHARE MODE', partition_name));
+    names := retention._lock_partitions(policy, tasks, parent_first);
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
-    IF to_regclass(partition_name) <> partition OR NOT retention._is_attached(policy, partition, attachment) THEN
-        RETURN NULL;
-    END IF;
-    facts := retention._facts(policy, run.terms, partition);
-    batch := retention._ask('partitions.dropping.tally', jsonb_build_object('facts', facts));
-    IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
-        PERFORM retention._abort_batch('RT009');
-    ELSIF parent_first OR retention._has_delete_trigger(retention._partition_tree(partition)) THEN
-        PERFORM retention._abort_batch('RT009') WHERE retention._has_rows(policy, partition);
-    END IF;
-    entries := retention._audit_partition(run, policy, partition_name, batch,
-        CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partition) END, moment);
+    facts := retention._facts(policy, run.terms, partitions[1], partitions[2:]);
+    batches := retention._ask('partitions.dropping.tallies',
+        jsonb_build_object('facts', facts, 'partitions', partitions::bigint[]));
+    FOR n IN 1..cardinality(partitions) LOOP
+        PERFORM retention._assert_droppable(policy, partitions[n], batches -> (n - 1), parent_first);
+        entries := entries || retention._audit_partition(run, policy, names[n], batches -> (n - 1),
+            CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partitions[n]) END, moment);
+    END LOOP;
     dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
-    -- Our lock holds the partition's own keys still, but not those between the tables around it.
-    IF dropped > 0 AND (batch -> 'is_related')::boolean AND retention._facts(policy, run.terms, partition) <> facts THEN
+    -- Our lock holds the partitions' own keys still, but not those between the tables around them.
+    IF dropped > 0 AND batches @> '[{"is_related": true}]'
+        AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN
         PERFORM retention._abort_batch('RT003');
     END IF;
     IF NOT parent_first THEN
         PERFORM retention._give_way(to_holds => false);
     END IF;
     -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
-    PERFORM retention._command(context, concat(
-        CASE WHEN (batch -> 'is_referenced')::boolean
-            THEN format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, partition_name) END,
-        'DROP TABLE ', partition_name));
-    IF EXISTS (SELECT FROM pg_class WHERE oid = partition) THEN
-        -- A schema was renamed under us, and the name meant another table.
+    PERFORM retention._command(retention._partition_context(policy), concat(
+        (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, n.name), '')
+         FROM unnest(names) AS n (name) WHERE batches @> '[{"is_referenced": true}]'),
+        'DROP TABLE ', array_to_string(names, ', ')));
+    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN
+        -- A schema was renamed under us, and a name meant another table.
         PERFORM retention._abort_batch('RT003');
     END IF;
+    PERFORM retention._run_deferred(batches -> 0 -> 'context');
     PERFORM retention._write_log(retention._log_path(moment), entries);
     RETURN dropped;
 END

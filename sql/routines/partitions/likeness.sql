@@ -86,7 +86,6 @@ RETURNS jsonb
 LANGUAGE sql STABLE
 SET datestyle = 'ISO, YMD'
 SET intervalstyle = 'postgres'
-SET standard_conforming_strings = on
 AS $$
     SELECT jsonb_agg(jsonb_build_object(
         'name', p.policyname, 'permissive', p.permissive, 'command', p.cmd,
@@ -119,7 +118,6 @@ CREATE OR REPLACE FUNCTION retention._sibling_likeness(sibling oid)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT
 SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
 SET enable_seqscan = off
 SET jit = off
 AS $$

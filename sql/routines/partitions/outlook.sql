@@ -186,7 +186,8 @@ LANGUAGE sql
 AS $$
     SELECT E'\n\n-- That batch runs only on the default partition, and on an expired one that is not free.\n'
         '-- A free one is locked IN SHARE MODE, counted as below in ranges of blocks, and dropped.\n'
-        || (retention._ask('partitions.dropping.tally', jsonb_build_object(
-            'facts', retention._facts(policy, retention._terms() || '{"any_hold": true}'))) ->> 'tally') || ';'
+        || (retention._ask('partitions.dropping.tallies', jsonb_build_object(
+            'facts', retention._facts(policy, retention._terms() || '{"any_hold": true}'),
+            'partitions', ARRAY[NULL::bigint])) -> 0 ->> 'tally') || ';'
     WHERE policy.type = 'partition'
 $$;

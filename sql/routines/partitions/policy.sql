@@ -77,7 +77,8 @@ DECLARE
     parent constant oid := to_regclass(policy.target);
     query jsonb;
 BEGIN
-    IF retention._unrelated_partition(parent, parent) IS NULL THEN
+    IF (retention._lineage(parent, ARRAY[parent]) @> retention._tables_around_partitions(parent, ARRAY[parent]))
+        IS NOT TRUE THEN
         RETURN false;
     END IF;
     query := retention._ask('partitions.dropping.check',

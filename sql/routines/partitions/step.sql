@@ -1,4 +1,4 @@
--- A partition policy's share of a run: one drop, or one batch of deletes, to a transaction.
+-- A partition policy's share of a run: one DROP, or one batch of deletes, to a transaction.
 --
 -- progress.queue has a task for each expired partition. A `drop` of one that is not free turns into
 -- a `delete` of its removable rows at the end of the queue, and that into a `drop_emptied`.
@@ -36,7 +36,8 @@ DECLARE
     following constant jsonb := (progress #> '{queue,0}') || jsonb_build_object('task', follows);
     rest constant jsonb := (progress -> 'queue') - 0;
 BEGIN
-    RETURN progress || jsonb_build_object('attempts', 0, 'rows', '{}'::jsonb, 'queue',
+    RETURN progress || jsonb_build_object(
+        'attempts', 0, 'rows', '{}'::jsonb, 'singly', greatest((progress -> 'singly')::integer - 1, 0), 'queue',
         CASE follows WHEN 'delete' THEN rest || following WHEN 'drop_emptied' THEN following || rest ELSE rest END);
 END
 $$;
@@ -63,36 +64,88 @@ BEGIN
 END
 $$;
 
+-- The first of these tasks, and as many drops after it as are counted and dropped in a moment. Each gets its "blocks".
+CREATE OR REPLACE FUNCTION retention._next_drops(policy retention._policy, queue jsonb, most_tables integer)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    tasks jsonb := '[]'::jsonb;
+    task jsonb;
+    partitions oid[];
+    blocks bigint := 0;
+    tables integer := 0;
+BEGIN
+    FOR n IN 0..jsonb_array_length(queue) - 1 LOOP
+        task := queue -> n;
+        tables := tables + cardinality(retention._partition_tree((task ->> 'oid')::oid));
+        EXIT WHEN n > 0 AND (task ->> 'task' <> 'drop' OR tables > most_tables);
+        task['blocks'] := (
+            SELECT to_jsonb(coalesce(sum(b), 0)) FROM unnest(retention._partition_blocks((task ->> 'oid')::oid)) AS b);
+        blocks := blocks + (task -> 'blocks')::bigint;
+        EXIT WHEN n > 0 AND blocks > retention._blocks_per_tally();
+        tasks := tasks || task;
+        partitions := partitions || (task ->> 'oid')::oid;
+    END LOOP;
+    -- Where a key refers to them, each is checked while the parent is locked.
+    IF cardinality(partitions) > 1 AND retention._lineage(to_regclass(policy.target), partitions) IS NULL THEN
+        RETURN jsonb_build_array(tasks -> 0);
+    END IF;
+    RETURN tasks;
+END
+$$;
+
+-- An emptied partition may still be needed, and is then not worth a lock.
+CREATE OR REPLACE FUNCTION retention._stays_after_emptying(policy retention._policy, partition oid)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    dependant constant text := retention._partition_dependant(partition);
+BEGIN
+    IF dependant IS NOT NULL THEN
+        RAISE WARNING '%: partition % is not dropped, because %', policy.name,
+            retention._partition_name(partition), dependant;
+    END IF;
+    RETURN dependant IS NOT NULL OR retention._has_rows(policy, partition);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._try_drop(run retention._run, policy retention._policy, progress jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    task constant jsonb := progress #> '{queue,0}';
-    partition constant oid := task ->> 'oid';
-    is_emptied constant boolean := task ->> 'task' = 'drop_emptied';
-    dependant text;
+    -- The parent stays locked for about half a millisecond for each.
+    most_tables constant integer := 20;
+    partition constant oid := progress #>> '{queue,0,oid}';
+    is_emptied constant boolean := progress #>> '{queue,0,task}' = 'drop_emptied';
+    is_single constant boolean := is_emptied OR coalesce((progress -> 'singly')::integer, 0) > 0
+        OR progress #>> '{queue,1,task}' IS DISTINCT FROM 'drop';
+    tasks jsonb;
 BEGIN
-    IF is_emptied THEN
-        dependant := retention._partition_dependant(partition);
-        IF dependant IS NOT NULL THEN
-            RAISE WARNING '%: partition % is not dropped, because %', policy.name,
-                retention._partition_name(partition), dependant;
-        END IF;
-        IF dependant IS NOT NULL OR retention._has_rows(policy, partition) THEN
-            RETURN retention._after_task(progress);
-        END IF;
+    IF is_emptied AND retention._stays_after_emptying(policy, partition) THEN
+        RETURN retention._after_task(progress);
     END IF;
-    RETURN retention._after_task(progress) || jsonb_build_object('affected', coalesce(
-        retention._drop_partition(run, policy, partition, (task ->> 'attachment')::xid, is_emptied), 0));
-EXCEPTION
-    WHEN SQLSTATE 'RT009' THEN
+    tasks := retention._next_drops(policy, progress -> 'queue', CASE WHEN is_single THEN 0 ELSE most_tables END);
+    progress['affected'] := to_jsonb(retention._drop_partitions(run, policy, tasks));
+    FOR n IN 1..jsonb_array_length(tasks) LOOP
+        progress := retention._after_task(progress);
+    END LOOP;
+    RETURN progress;
+EXCEPTION WHEN OTHERS THEN
+    IF NOT is_single AND coalesce(jsonb_array_length(tasks), most_tables) > 1 THEN
+        -- One at a time shows which of them is in the way.
+        RETURN progress || jsonb_build_object('singly', coalesce(jsonb_array_length(tasks), most_tables));
+    ELSIF SQLSTATE = 'RT009' THEN
         RETURN retention._after_task(progress, CASE WHEN NOT is_emptied THEN 'delete' END);
-    WHEN lock_not_available OR deadlock_detected THEN
+    ELSIF SQLSTATE IN ('55P03', '40P01') THEN
         RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => true);
-    WHEN SQLSTATE 'RT003' OR SQLSTATE 'RT008' OR serialization_failure OR foreign_key_violation
-        OR dependent_objects_still_exist OR undefined_table THEN
+    -- It lost a race, gave way, or found a new row, dependant or name.
+    ELSIF SQLSTATE IN ('RT003', 'RT008', '40001', '23503', '2BP01', '42P01') THEN
         RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => false);
+    END IF;
+    RAISE;
 END
 $$;
 

@@ -1,6 +1,12 @@
 -- Judging and counting a locked partition in ranges of blocks. RT009 says that it is not free, and
 -- RT008 that the count gave way to the application.
 
+-- Counted in well under lock_timeout, so that whoever waits is noticed in time.
+CREATE OR REPLACE FUNCTION retention._blocks_per_tally()
+RETURNS bigint
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT 1024::bigint $$;
+
 -- Fails if anyone waits for a table or a row that we have locked. Were we to wait for the parent in
 -- turn, theirs could be the transaction that PostgreSQL cancels as a deadlock.
 CREATE OR REPLACE FUNCTION retention._give_way(to_holds boolean)
@@ -50,8 +56,7 @@ LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
 DECLARE
-    -- Counted in well under lock_timeout, so that whoever waits is noticed in time.
-    span constant bigint := greatest(1024 / greatest(cardinality(blocks), 1), 1);
+    span constant bigint := greatest(retention._blocks_per_tally() / greatest(cardinality(blocks), 1), 1);
     last_block constant bigint := coalesce((SELECT max(b) FROM unnest(blocks) AS b), 0);
     most_subjects constant integer := 200000;
     held constant retention._ids[] := retention._held_ids_of(run, batch -> 'held');

@@ -85,12 +85,10 @@ BEGIN
         changes := CASE WHEN batch ?| '{listing, row_count_is}'
             THEN retention._change_counting(batch, parameters, held, picked)
             ELSE retention._change_reporting(batch, parameters, held, picked) END;
-        -- Deferred checks and triggers would otherwise run at COMMIT, as the caller and past any handler.
-        -- A trigger that vetoed every row may have queued some too.
-        -- A trim leaves them to its caller, whose transaction it is.
-        IF run.run_id IS NOT NULL THEN
-            PERFORM retention._execute(NULL::text, context, 'SET CONSTRAINTS ALL IMMEDIATE', returns_rows => false);
-        END IF;
+    END IF;
+    -- An expression can queue work too, whether or not a row goes. A trim leaves it to its caller's commit.
+    IF run.run_id IS NOT NULL THEN
+        PERFORM retention._run_deferred(context);
     END IF;
     IF batch ? 'remnants' THEN
         groups := (changes[cardinality(changes)]).text_ids;

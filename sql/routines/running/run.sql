@@ -80,6 +80,7 @@ BEGIN
             WHERE s.waits_from + retention._setting('purge_interval')::interval > clock_timestamp()));
     END IF;
     PERFORM retention._trim_history();
+    PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._run (
         started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline, statement_start)
