@@ -11,8 +11,8 @@ from invoke.exceptions import Exit
 from invoke.tasks import task
 
 import pg_retention.tasks
-from pg_retention import builder
-from pg_retention.installer import InstallationError
+from pg_retention import builder, output
+from pg_retention.errors import Failure
 
 CHECKOUT = Path(__file__).parent
 LINTERS = (
@@ -111,8 +111,9 @@ def bench(
     names = [name.strip() for name in workloads.split(",")]
     try:
         results = suite.run(names, repeats, scale, rows, ours, only, patience, pg_config or None)
-    except InstallationError as error:
-        raise Exit(str(error)) from None
+    except Failure as failure:
+        output.error(failure)
+        raise Exit(code=1) from None
     if any(result.errors for result in results):
         raise Exit("some contenders failed, or left the wrong rows")
 

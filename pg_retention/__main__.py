@@ -1,5 +1,6 @@
 """The `pg-retention` program: the same tasks as `invoke` runs, without a tasks.py."""
 
+from invoke.exceptions import ParseError
 from invoke.program import Program
 
 from pg_retention import __version__
@@ -7,6 +8,13 @@ from pg_retention.tasks import namespace
 
 
 class _Program(Program):
+    def parse_tasks(self) -> None:
+        """invoke would read `purge --confirm audit` as two tasks, and purge by every policy."""
+        super().parse_tasks()
+        if len(self.tasks) > 1 or self.core.remainder:
+            stray = self.core.remainder or self.tasks[1].name
+            raise ParseError(f'unexpected "{stray}": give one task, and a policy as --policy NAME')
+
     def print_help(self) -> None:
         """Leave out invoke's options for shell commands, which no task here runs."""
         print("Data retention for PostgreSQL, with legal holds and an audit.")

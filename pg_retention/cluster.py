@@ -17,7 +17,8 @@ from typing import Self
 from psycopg.conninfo import make_conninfo
 
 from pg_retention import builder
-from pg_retention.installer import Installation, InstallationError
+from pg_retention.errors import Failure
+from pg_retention.installer import Installation
 
 # It only names the socket file: nothing listens on TCP.
 _PORT = "5432"
@@ -154,9 +155,7 @@ class Cluster:
         if process.returncode:
             log = self.log.read_text(errors="replace") if self.log.exists() else ""
             details = [*output.splitlines(), *log.splitlines()[-5:]]
-            raise InstallationError(
-                "\n  ".join([f"{program} failed in the throwaway cluster:", *details])
-            )
+            raise Failure("\n  ".join([f"{program} failed in the throwaway cluster:", *details]))
 
     def _spawn(self, command: list[str], output: int) -> subprocess.Popen[str]:
         # A virtual environment on PATH, or PYTHONPATH, would lead the server's Python astray.
@@ -181,20 +180,20 @@ class Cluster:
 
     def _require_server(self) -> None:
         if not (self.bindir / "postgres").exists():
-            raise InstallationError(
-                f"there is no PostgreSQL server in {self.bindir}\n"
-                f"HINT: Install postgresql-{self.installation.major_version},"
-                " or name another pg_config with --pg-config or PG_CONFIG."
+            raise Failure(
+                f"there is no PostgreSQL server in {self.bindir}",
+                hint=f"Install postgresql-{self.installation.major_version},"
+                " or name another pg_config with --pg-config or PG_CONFIG.",
             )
         self.installation.require_plpython()
         if self._owner is None:
             return
         for needed in (self.installation.sharedir, Path(tempfile.gettempdir())):
             if self._spawn(["test", "-x", str(needed)], subprocess.DEVNULL).wait():
-                raise InstallationError(
-                    f'under root the server runs as "nobody", who cannot enter {needed}\n'
-                    "HINT: Run this as an ordinary user, or keep PostgreSQL and TMPDIR"
-                    " where every user can reach them."
+                raise Failure(
+                    f'under root the server runs as "nobody", who cannot enter {needed}',
+                    hint="Run this as an ordinary user, or keep PostgreSQL and TMPDIR"
+                    " where every user can reach them.",
                 )
 
     @contextmanager

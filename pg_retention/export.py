@@ -125,7 +125,7 @@ def _folder_when_whole(folder: Path) -> Iterator[Path]:
         raise Failure(f'"{folder}" already exists', hint="Name a new folder for the export.")
     if not folder.parent.is_dir():
         raise Failure(f'there is no folder "{folder.parent}" to put the export in')
-    # Mode 0700.
+    # mkdtemp's mode 0700 keeps the rows private.
     partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial-", dir=folder.parent))
     try:
         yield partial

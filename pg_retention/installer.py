@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from pg_retention import builder
+from pg_retention.errors import Failure
 
 OLDEST_SERVER = 15
-
-
-class InstallationError(Exception):
-    """Its text gives the cause and the mend, and is meant to be shown without a traceback."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +31,15 @@ class Installation:
             (major,) = map(int, re.findall(r"^PostgreSQL (\d+)", version))
         except (OSError, subprocess.CalledProcessError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is no working pg_config"
-            raise InstallationError(
-                f'could not run "{program}": {cause}\n'
-                "HINT: Install PostgreSQL, or name its pg_config with --pg-config or PG_CONFIG."
+            raise Failure(
+                f'could not run "{program}": {cause}',
+                hint="Install PostgreSQL, or name its pg_config with --pg-config or PG_CONFIG.",
             ) from None
         if major < OLDEST_SERVER:
-            raise InstallationError(
+            raise Failure(
                 f'"{program}" belongs to {version}, and pg_retention needs'
-                f" {OLDEST_SERVER} or later\n"
-                "HINT: Name another server's pg_config with --pg-config or PG_CONFIG."
+                f" {OLDEST_SERVER} or later",
+                hint="Name another server's pg_config with --pg-config or PG_CONFIG.",
             )
         return cls(Path(bindir), Path(sharedir), Path(pkglibdir), major)
 
@@ -55,11 +52,11 @@ class Installation:
 
     def require_plpython(self) -> None:
         if not self.has_extension("plpython3u"):
-            raise InstallationError(
-                f"the PostgreSQL in {self.bindir} has no plpython3u, which pg_retention needs\n"
-                f"HINT: Install postgresql-plpython3-{self.major_version} (Debian, Ubuntu),"
+            raise Failure(
+                f"the PostgreSQL in {self.bindir} has no plpython3u, which pg_retention needs",
+                hint=f"Install postgresql-plpython3-{self.major_version} (Debian, Ubuntu),"
                 f" postgresql{self.major_version}-plpython3 (RPM)"
-                " or postgresql-plpython (conda-forge)."
+                " or postgresql-plpython (conda-forge).",
             )
 
 
@@ -75,7 +72,7 @@ def install(pg_config: str | None = None, destdir: str | Path | None = None) -> 
     try:
         return builder.write_extension(directory)
     except OSError as error:
-        raise InstallationError(
-            f"could not write to {directory}: {error.strerror}\n"
-            "HINT: Run this as a user who can (with sudo, say), or stage the files with --destdir."
+        raise Failure(
+            f"could not write to {directory}: {error.strerror}",
+            hint="Run this as a user who can (with sudo, say), or stage the files with --destdir.",
         ) from None

@@ -75,8 +75,12 @@ def _report(level: str, message: str, detail: str | None, hint: str | None) -> N
             remark(f"  {line.strip()}" if number else f"{label}:  {line}")
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return "; ".join(f"{name}: {cell(name, value)}" for name, value in values.items())
 
 
 def jsonable(value: object) -> object:

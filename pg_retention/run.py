@@ -24,7 +24,7 @@ _WORST_FIRST = ("broken", "failed", "interrupted", "deferred", "paused", "stoppe
 # A cancel request that arrives between two statements is lost, so it is sent again.
 _SECONDS_BETWEEN_CANCELS = 0.2
 # The notices in which the server tells psql what `report` tells here.
-_SUMMARY_SQLSTATE = "RT002"
+_SUMMARY_SQLSTATE = "RT101"
 
 
 @dataclass

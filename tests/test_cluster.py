@@ -10,7 +10,7 @@ import pytest
 from database import Database
 
 from pg_retention.cluster import Cluster
-from pg_retention.installer import InstallationError
+from pg_retention.errors import Failure
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -55,7 +55,7 @@ def test_pg_cron_jobs_can_connect(own_db):
 
 def test_a_server_that_cannot_start_says_why_and_leaves_nothing():
     cluster = Cluster(settings={"work_mem": "it's plenty"})
-    with pytest.raises(InstallationError, match='invalid value for parameter "work_mem"'), cluster:
+    with pytest.raises(Failure, match='invalid value for parameter "work_mem"'), cluster:
         pass
     assert not cluster.root.exists()
 

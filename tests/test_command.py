@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from command import CHECKOUT, finished, on_terminal, run, started, with_events
+from running import expiring
 
 from pg_retention import builder
 from pg_retention.tasks import namespace
@@ -257,3 +258,40 @@ def test_install_stages_the_files_and_explains_a_wrong_pg_config(tmp_path):
     run(None, "install", "--destdir", tmp_path)
     assert list(tmp_path.rglob("pg_retention.control"))
     assert "--pg-config" in run(None, "install", "--pg-config", tmp_path / "none", status=1).err
+
+
+@pytest.mark.parametrize("stray", [("audit",), ("--", "--policy", "audit")])
+def test_a_stray_word_does_not_widen_a_purge_to_every_policy(db, stray):
+    expiring(db)
+    ran = run(None, "purge", "--dsn", db.dsn, "--confirm", *stray, status=1)
+    assert "--policy NAME" in ran.err
+    assert db.audited() == {}
+
+
+def test_an_id_that_begins_with_a_dash_can_be_held(db):
+    expiring(db)
+    assert (
+        run(db, "hold", "user", "--subject-id=-42", *SIGNED, "--json").json["subject_id"] == "-42"
+    )
+
+
+def test_the_audit_is_searched_by_names_as_they_are_typed(db):
+    expiring(db, '"Events"')
+    db.purge()
+    found = run(db, "audit", "--kind", "User", "--subject", "4", "--target", "Events", "--json")
+    assert [row["affected"] for row in found.json] == [10]
+
+
+def test_an_audit_that_cannot_be_compared_is_not_said_to_agree(db):
+    expiring(db)
+    db.select("configure", system_log="server")
+    db.purge()
+    assert "agree" not in run(db, "audit", "--verify", status=1).out
+
+
+@pytest.mark.parametrize("task", [("plan",), ("purge", "--dry-run")])
+def test_a_plan_that_leaves_a_policy_uncounted_fails(db, task):
+    expiring(db, "events", "gone")
+    db.execute("DROP TABLE gone")
+    ran = run(db, *task, status=1)
+    assert "public.events" in ran.out and "could not count gone" in ran.err

@@ -64,7 +64,7 @@ def test_a_bad_value_is_refused_and_changes_nothing(db):
         ({"max_replica_lag": "5 minutes"}, "not an amount of WAL"),
         ({"purge_window": "night"}, "not a range of times"),
         ({"purge_window": "3:00-03:00"}, "not a part of the day"),
-        ({"purge_window": "01:00-05:00 UTC+3"}, "unknown time zone"),
+        ({"purge_window": "01:00-05:00 UTC+3"}, "is not the name of a zone"),
         ({"system_log": "file:purges.log"}, "absolute path"),
         ({"policy_ref": " "}, "is empty"),
         ({"policy_ref": "x" * 1001}, "longer than 1000"),

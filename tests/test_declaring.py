@@ -137,3 +137,23 @@ def test_a_declaration_does_not_keep_holds_waiting_behind_a_locked_table(db, dec
     db.execute("SET statement_timeout = '10s'")
     with refused("lock timeout"):
         db.execute(f"SELECT retention.{declaration}")
+
+
+def test_a_refusal_counts_the_rows_of_policies_kept_as_long_as_this_one(db):
+    db.execute("CREATE TABLE copies AS TABLE events")
+    declare(db)
+    declare(db, name="follower", target="copies", keep=None, keep_as_long_as=["p"])
+    with refused("it would remove 4 more rows"):
+        declare(db, keep="10 days")
+    declare(db, keep="10 days", approval="A")
+    assert db.column("SELECT removes_more FROM retention.policy_history WHERE name = 'p'") == [
+        None,
+        ["its period can be shorter"],
+    ]
+
+
+def test_another_stamp_needs_an_approval(db):
+    clearing = {"clock": "at", "keep": "1 year", "columns": ["x"]}
+    db.select("set_clear_policy", "p", "events", **clearing)
+    with refused("needs an approval"):
+        db.select("set_clear_policy", "p", "events", stamp="seen", **clearing)

@@ -13,7 +13,8 @@ import yaml
 
 from pg_retention import builder
 from pg_retention.cluster import Cluster
-from pg_retention.installer import Installation, InstallationError, install
+from pg_retention.errors import Failure
+from pg_retention.installer import Installation, install
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -79,24 +80,26 @@ def test_installed_files_are_readable_by_the_server_whatever_the_umask(empty_ins
     [
         ({"version": "PostgreSQL 14.12"}, "needs 15 or later"),
         ({"version": "something else"}, "no working pg_config"),
-        ({"extensions": ()}, "has no plpython3u.*\n.*postgresql-plpython3-18"),
+        ({"extensions": ()}, "has no plpython3u.*postgresql-plpython3-18"),
     ],
 )
 def test_an_unfit_installation_is_refused(empty_installation, tmp_path, described, complaint):
-    with pytest.raises(InstallationError, match=complaint):
+    with pytest.raises(Failure) as refusal:
         install(empty_installation(**described))
+    assert re.search(complaint, f"{refusal.value} {refusal.value.hint}")
     assert not list(tmp_path.rglob("pg_retention*"))
 
 
 def test_a_missing_pg_config_is_named(tmp_path):
-    with pytest.raises(InstallationError, match=r'could not run ".*/absent": No such file'):
+    with pytest.raises(Failure, match=r'could not run ".*/absent": No such file'):
         install(str(tmp_path / "absent"))
 
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(InstallationError, match=r"could not write to .*/file/.*\n.*sudo"):
+    with pytest.raises(Failure, match=r"could not write to .*/file/") as refusal:
         install(destdir=tmp_path / "file")
+    assert "sudo" in refusal.value.hint
 
 
 def test_make_and_the_command_install_the_same_files(clone, tmp_path):

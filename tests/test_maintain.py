@@ -171,3 +171,28 @@ def test_a_shorter_period_is_bounded_approved_and_leaves_a_point_to_restore_to(d
         "SELECT h.wal_position < r.wal_position AND h.db_user = session_user"
         " FROM retention.policy_history AS h, retention.runs AS r WHERE h.approval = 'CHG-1'"
     )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "set_delete_policy('other', 'other', clock => 'at', keep => '9 days', approval => 'A')",
+        "set_link('events', 'other', 'delete', match => 'c.id = p.id', approval => 'A')",
+    ],
+)
+def test_a_policy_also_waits_after_a_change_to_its_period_or_its_links(db, change):
+    expiring(db, "events", "other")
+    db.select("set_delete_policy", "events", "events", clock="at", keep_as_long_as=["other"])
+    let_pass(db, "25 hours")
+    db.execute(f"SELECT retention.{change}")
+    db.call("maintain")
+    assert count(db) == OLD + NEW
+
+
+def test_a_due_purge_with_no_actor_says_so_in_the_error_and_in_status(db):
+    expiring(db)
+    db.select("configure", reset=["actor"])
+    let_pass(db, "25 hours")
+    with pytest.raises(psycopg.Error, match="actor or policy_ref is not configured"):
+        db.call("maintain")
+    assert states(db) == {"events": "failing"}

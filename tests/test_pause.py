@@ -179,3 +179,11 @@ def test_a_tick_during_a_restore_removes_nothing_and_spoils_nothing(db, tmp_path
             with pytest.raises(psycopg.Error, match="restored"):
                 copy.call("maintain")
         assert_paused_until_resumed(copy)
+
+
+def test_a_deployment_lifts_no_pause_whose_reason_is_part_of_its_own(db):
+    expiring(db)
+    db.select("set_enabled", False)
+    db.select("pause", reason="deployment")
+    db.select("set_enabled", True)
+    assert states(db) == {"events": "paused"}

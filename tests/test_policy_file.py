@@ -266,3 +266,16 @@ def test_the_enabled_variable_pauses_and_lifts_no_pause_but_its_own(events, appl
     states("false")
     events.select("pause", reason="incident")
     assert states("true") == states("false") == states("true") == ["paused", "paused"]
+
+
+def test_an_approval_is_asked_for_without_counting(apply):
+    apply(policy(), "--confirm")
+    slow = policy(more='only_if = "pg_sleep(60 + id) IS NULL"\n')
+    apply(slow, "--confirm", "--count-seconds", 0)
+    assert "needs approval" in apply(slow.replace("30", "9"), "--count-seconds", 0).out
+
+
+def test_a_subject_in_another_spelling_is_not_taken_for_a_missing_one(apply):
+    apply(SUBJECT, "--confirm")
+    respelled = SUBJECT.replace('"user_id"', '"t.user_id"')
+    assert "Not in the file" not in apply(respelled + policy()).out

@@ -199,3 +199,18 @@ def test_the_server_log_gets_the_line_whatever_its_threshold(db):
     assert all(str(id) in db.cluster.log.read_text() for id in audit_ids(db))
     assert problems(db) == {}
     assert "cannot be verified" in db.notices[-1]
+
+
+def test_a_long_compressed_log_is_read_whole_and_old_months_are_left_unread(db):
+    expiring(db)
+    folder = own_log(db).parent
+    db.select("configure", system_log=f"file:{folder}/")
+    db.purge()
+    (log,) = folder.glob("pg_retention-*")
+    log.with_suffix(".jsonl.1.gz").write_bytes(gzip.compress(b"\n" * 50_000 + log.read_bytes()))
+    log.unlink()
+    assert problems(db) == {}
+    (folder / "pg_retention-2001-01.jsonl.gz").write_bytes(b"damaged")
+    assert db.select("verify_audit", since="2002-01-01") == []
+    with pytest.raises(psycopg.Error, match="could not read the system log"):
+        problems(db)

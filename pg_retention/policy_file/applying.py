@@ -15,6 +15,8 @@ from pg_retention.server import Row, Server, as_failure
 
 # Stands in for an approval in a transaction that is rolled back.
 _PREVIEW_APPROVAL = "preview"
+# These need an approval only if rows would go that stay now, or if that cannot be told in time.
+_JUDGED_BY_COUNTING = ("drop_policy", "drop_link")
 
 # By policy, the rows that its plan covers, cascades included; None where it could not be counted.
 _Counts = dict[str, int | None]
@@ -98,26 +100,29 @@ def _make(server: Server, call: Call, **instead: str) -> None:
 
 
 def _try(server: Server, call: Call, seconds: int) -> list[Change]:
-    """Make the call, with a stand-in approval if it needs one, and return what it changed."""
+    """Make the call, with a stand-in if it lacks an approval, and return what it changed."""
     last = server.value("SELECT coalesce(max(change_id), 0) FROM retention.policy_history")
-    needs_approval = False
-    if "approval" in call.arguments and not call.arguments["approval"]:
+    is_unapproved = "approval" in call.arguments and not call.arguments["approval"]
+    frees_rows = False
+    if not is_unapproved:
+        _make(server, call)
+    elif call.function in _JUDGED_BY_COUNTING:
         try:
-            # The server counts rows before it refuses.
-            with _time_limit(server, seconds):
+            with _time_limit(server, seconds or 1):
                 _make(server, call)
         except Failure:
             # Any other fault is raised again here.
             _make(server, call, approval=_PREVIEW_APPROVAL)
-            needs_approval = True
+            frees_rows = True
     else:
-        _make(server, call)
+        _make(server, call, approval=_PREVIEW_APPROVAL)
     history = server.rows(
         "SELECT * FROM retention.policy_history WHERE change_id > %s ORDER BY change_id", last
     )
     return [
         Change(
-            row["object"], _name(row), row["change"], row["before"], row["after"], needs_approval
+            *(row["object"], _name(row), row["change"], row["before"], row["after"]),
+            needs_approval=frees_rows or (is_unapproved and bool(row["removes_more"])),
         )
         for row in history
     ]

@@ -56,7 +56,7 @@ def overlay(declared: Declarations, env_file: str | None, prefix: str) -> Enviro
             name, text = written.upper(), text.strip()
             if name == switch and found.enabled is None:
                 found.enabled = _truth(written, text)
-                found.used[written] = "purging is on" if found.enabled else "purging is paused"
+                found.used[written] = "the switch is on" if found.enabled else "purging is paused"
             elif name not in slots and name != switch and name.startswith(prefix):
                 found.unmatched[written] = suggestion(name, [*slots, switch])
             if name.startswith(prefix) and len(slots.get(name, ())) > 1:

@@ -77,9 +77,6 @@ def gather(server: Server, days: int) -> Facts:
                 start,
             ),
             discrepancies=listing("verify_audit(%s)", "purged_at DESC", start),
-            uncovered=listing(
-                "inventory WHERE policies IS NULL AND cascades_from IS NULL",
-                "bytes DESC NULLS LAST",
-            ),
+            uncovered=listing("inventory WHERE NOT covered", "bytes DESC NULLS LAST"),
             caveats=caveats,
         )

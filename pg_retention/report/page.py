@@ -52,7 +52,7 @@ def _summary(facts: Facts) -> Html:
     in_trouble = sum(policy["state"] not in ("ok", "waiting") for policy in facts.policies)
     counts = {
         "policies": len(facts.policies),
-        "rows purged": sum(row["affected"] for row in facts.purged),
+        "rows purged": sum(r["affected"] for r in facts.purged if r["action"] != "expire_audit"),
         "active holds": facts.active_holds.total,
     }
     alarms = {
@@ -76,9 +76,7 @@ def _listed(listing: Listing, columns: str, empty: str) -> Html:
 
 
 def _spelled(value: object) -> str:
-    if isinstance(value, dict):
-        return "; ".join(f"{name}: {output.cell(name, item)}" for name, item in value.items())
-    return output.cell("", value)
+    return output.pairs(value) if isinstance(value, dict) else output.cell("", value)
 
 
 def _policies(facts: Facts) -> Html:

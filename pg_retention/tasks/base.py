@@ -15,7 +15,6 @@ from invoke.tasks import Task
 
 from pg_retention import output
 from pg_retention.errors import FAILED, Failure
-from pg_retention.installer import InstallationError
 
 Body = Callable[..., None]
 
@@ -59,7 +58,7 @@ def command(*, changes: bool = False, **help: str) -> Callable[[Body], Task[Body
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             except Failure as failure:
                 output.error(failure)
-            except (InstallationError, OSError, UnicodeError) as error:
+            except (OSError, UnicodeError) as error:
                 output.error(Failure(str(error)))
             except KeyboardInterrupt:
                 output.error(Failure("interrupted"))
@@ -72,6 +71,27 @@ def command(*, changes: bool = False, **help: str) -> Callable[[Body], Task[Body
 
 def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)
+
+
+def keep_overrides(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
+    """Gather --keep and the --...-days options as the `keep` argument of plan and purge."""
+    periods = {}
+    for name, number in days.items():
+        if number is not None:
+            if not number.strip().isdecimal():
+                option = f"--{name.replace('_', '-')}-days"
+                raise Failure(f'{option} takes a whole number of days, not "{number}"')
+            periods[name] = f"{number.strip()} days"
+    for override in keep or ():
+        name, _, period = (part.strip() for part in override.rpartition("="))
+        if not name:
+            raise Failure(
+                f'--keep "{override}" names no policy', hint='Write --keep "journal=7 days".'
+            )
+        if name in periods:
+            raise Failure(f'the period of "{name}" is given twice')
+        periods[name] = period
+    return periods or None
 
 
 class _Task(Task[Body]):

@@ -52,6 +52,8 @@ def apply(
     """Show what a policy file would change; with --confirm, apply it: apply FILE."""
     from pg_retention.policy_file import applying
 
+    if count_seconds < 0:
+        raise Failure("--count-seconds must not be negative")
     document = reading.load(file)
     if drop_missing and not document:
         raise Failure(f'"{file}" is empty, so --drop-missing would drop everything')
@@ -163,9 +165,5 @@ def policies(
             return
         rows = server.rows("SELECT * FROM retention.policies ORDER BY name")
     if not json:
-        rows = [
-            row
-            | {"arguments": "; ".join(f"{k}: {_spelled(v)}" for k, v in row["arguments"].items())}
-            for row in rows
-        ]
+        rows = [row | {"arguments": output.pairs(row["arguments"])} for row in rows]
     output.show(rows, json, empty="No policies.", columns="name type target arguments")

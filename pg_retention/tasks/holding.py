@@ -17,7 +17,7 @@ _CATEGORY = "legal (the default), security, audit, support or other."
 @command(
     changes=True,
     kind="The kind of subject, as given to set_subject, such as user.",
-    subject_id="The subject's id.",
+    subject_id="The subject's id. One that begins with a dash is written --subject-id=-42.",
     category=_CATEGORY,
     **_HELP,
 )

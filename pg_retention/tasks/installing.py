@@ -1,4 +1,4 @@
-"""Putting the extension on a server, and trying it without one."""
+"""Putting the extension on a server."""
 
 from invoke.context import Context
 

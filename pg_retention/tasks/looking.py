@@ -40,11 +40,11 @@ def audit(
 ) -> None:
     """Show what was removed or changed, newest first."""
     filters = {
-        "subject_kind = %s": kind,
+        "lower(subject_kind) = lower(btrim(%s))": kind,
         "policy = ANY (%s)": policy or None,
         "run_id = %s": run,
         # The audit outlives its tables, so the name need not be a table's any more.
-        "%s IN (target, substring(target FROM '[.](.*)'))": target,
+        "%s IN (target, substring(target FROM '[.](.*)'), (parse_ident(target))[2])": target,
         "purged_at >= %s": since,
         "purged_at < %s": until,
     }
@@ -87,9 +87,12 @@ def audit(
 
 
 def _verify(server: Server, since: str | None, as_json: bool) -> None:
+    skipped: list[object] = []
+    server.connection.add_notice_handler(skipped.append)
     rows = server.select("verify_audit", since=since)
-    output.show(rows, as_json, empty="The audit and the system log agree.")
-    if rows:
+    agreed = "The audit and the system log agree."
+    output.show(rows, as_json, empty="Not every record could be compared." if skipped else agreed)
+    if rows or skipped:
         raise Exit(code=FAILED)
 
 
@@ -100,11 +103,15 @@ def inventory(
     """List every table with its size, its policies and a likely clock."""
     with connect(dsn) as server:
         rows = server.rows(
-            "SELECT * FROM retention.inventory"
-            " WHERE NOT %s OR (policies IS NULL AND cascades_from IS NULL)",
-            uncovered,
+            "SELECT * FROM retention.inventory WHERE NOT (%s AND covered)", uncovered
         )
-    output.show(rows, json, empty="No tables.", spare="partitions subjects cascades_from rows")
+    output.show(
+        rows,
+        json,
+        empty="No tables.",
+        columns="target rows bytes partitions policies cascades_from subjects likely_clock",
+        spare="partitions subjects cascades_from rows",
+    )
 
 
 @command()
@@ -119,7 +126,7 @@ def partitions(
     output.show(
         rows,
         json,
-        empty="No partitions are under a policy.",
+        empty="No partitions match." if policy else "No partitions are under a policy.",
         columns="policy partition lower_bound upper_bound rows bytes drops_at pinned_by",
         spare="upper_bound policy bytes",
     )

@@ -34,6 +34,8 @@ def status(
 @command(limit="How many runs to list. By default 20.")
 def runs(context: Context, limit: int = 20, dsn: str | None = None, json: bool = False) -> None:
     """List the latest purges, and why each stopped."""
+    if limit < 1:
+        raise Failure("--limit must be at least 1")
     with connect(dsn) as server:
         rows = server.rows("SELECT * FROM retention.runs ORDER BY run_id DESC LIMIT %s", limit)
     output.show(

@@ -9,8 +9,7 @@ from invoke.context import Context
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.server import connect
-from pg_retention.tasks.base import command
-from pg_retention.tasks.purging import periods_of
+from pg_retention.tasks.base import command, keep_overrides
 
 MAX_REPORT_DAYS = 36_500
 
@@ -32,7 +31,7 @@ def export(
     """Save the rows that a purge would remove or change, as JSON Lines: export FOLDER."""
     from pg_retention.export import write
 
-    scope = {"policies": policy or None, "keep": periods_of(keep), "plan_id": plan_id}
+    scope = {"policies": policy or None, "keep": keep_overrides(keep), "plan_id": plan_id}
     with connect(dsn) as server:
         manifest = write(server, Path(folder), scope)
     if not manifest["exact"]:

@@ -10,7 +10,7 @@ from invoke.exceptions import Exit
 from pg_retention import output, run
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
 from pg_retention.server import Row, Server, as_failure, connect
-from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.base import command, is_dry, keep_overrides
 
 # Far more than there are tables to work on at once, and far fewer than max_connections.
 MAX_JOBS = 32
@@ -37,7 +37,7 @@ def plan(
     json: bool = False,
 ) -> None:
     """Show what a purge would remove. Changes nothing."""
-    periods = periods_of(
+    periods = keep_overrides(
         keep,
         transport_payload=transport_payload_days,
         journal=journal_days,
@@ -49,9 +49,9 @@ def plan(
         if subjects:
             _show_subjects(server, policy, as_of, periods, json)
         else:
-            show_plan(
-                server.select("plan", policies=policy or None, as_of=as_of, keep=periods), json
-            )
+            rows = server.select("plan", policies=policy or None, as_of=as_of, keep=periods)
+            show_plan(rows, json)
+            _fail_unless_counted(rows)
 
 
 @command(
@@ -92,7 +92,7 @@ def purge(
         )
     if not 1 <= jobs <= MAX_JOBS:
         raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
-    periods = periods_of(
+    periods = keep_overrides(
         keep,
         transport_payload=transport_payload_days,
         journal=journal_days,
@@ -104,8 +104,10 @@ def purge(
     with ExitStack() as stack:
         server = stack.enter_context(connect(dsn))
         if dry_run or is_dry(context):
-            show_plan(server.select("plan", **scope), json)
+            rows = server.select("plan", **scope)
+            show_plan(rows, json)
             output.remark("This was a dry run: nothing was changed.")
+            _fail_unless_counted(rows)
             return
         others = [stack.enter_context(connect(dsn, check_extension=False)) for _ in range(jobs - 1)]
         terms = {
@@ -175,10 +177,10 @@ def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bo
         with redirect_stdout(sys.stderr):
             show_plan(rows, as_json=False)
             output.say()
-        if not rows:
+        if not (rows or as_json):
             return
-        scope = scope | {"plan_id": rows[0]["plan_id"]}
-        if not yes:
+        scope = scope | {"plan_id": rows[0]["plan_id"] if rows else None}
+        if rows and not yes:
             _ask_for_name(server.database)
     elif len(servers) > 1 and scope["plan_id"] is None:
         scope = scope | {"plan_id": server.result("new_plan_id", **scope)}
@@ -201,27 +203,6 @@ def _ask_for_name(database: str) -> None:
         raise Failure("the purge was not confirmed, and nothing was removed")
 
 
-def periods_of(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
-    """Gather --keep and the --...-days options as the `keep` argument of plan and purge."""
-    periods = {}
-    for name, number in days.items():
-        if number is not None:
-            if not number.strip().isdecimal():
-                option = f"--{name.replace('_', '-')}-days"
-                raise Failure(f'{option} takes a whole number of days, not "{number}"')
-            periods[name] = f"{number.strip()} days"
-    for override in keep or ():
-        name, _, period = (part.strip() for part in override.rpartition("="))
-        if not name:
-            raise Failure(
-                f'--keep "{override}" names no policy', hint='Write --keep "journal=7 days".'
-            )
-        if name in periods:
-            raise Failure(f'the period of "{name}" is given twice')
-        periods[name] = period
-    return periods or None
-
-
 def show_plan(rows: list[Row], as_json: bool) -> None:
     if as_json or not rows:
         output.show(rows, as_json, empty="There are no policies, so nothing would be removed.")
@@ -239,6 +220,11 @@ def show_plan(rows: list[Row], as_json: bool) -> None:
     output.say(f"A purge would remove or change {affected}.")
     if rows[0]["plan_id"]:
         output.say(f"plan_id: {rows[0]['plan_id']}")
+
+
+def _fail_unless_counted(rows: list[Row]) -> None:
+    if uncounted := [row["policy"] for row in rows if row["affected"] is None]:
+        raise Failure(f"the plan is incomplete: it could not count {', '.join(uncounted)}")
 
 
 def _show_subjects(

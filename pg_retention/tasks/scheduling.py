@@ -53,7 +53,7 @@ def schedule(
     """Have pg_cron call retention.maintain(). This does not purge at once."""
     with connect(dsn) as server:
         job_id = server.result("schedule", cron=cron, run_as=run_as)
-    sentence = f"Scheduled as pg_cron job {job_id}. The first purge waits a full interval."
+    sentence = f"Scheduled as pg_cron job {job_id}. A new schedule waits a full interval to purge."
     output.done({"job_id": job_id}, json, sentence)
 
 

@@ -1,6 +1,7 @@
 """A tour of an example, through the real tasks, on a cluster of its own."""
 
 import shlex
+import sys
 
 from invoke.context import Context
 from invoke.tasks import Task
@@ -45,7 +46,8 @@ def demo(
             output.say("The cluster is still running. To look around, and to remove it:")
             output.say(f"  {cluster.psql_command()}")
             short_dsn = f"host={cluster.root} port=5432 user=postgres dbname=postgres"
-            output.say(f"  pg-retention holds --dsn {shlex.quote(short_dsn)}")
+            holds = [sys.executable, "-m", "pg_retention", "holds", "--dsn", short_dsn]
+            output.say(f"  {shlex.join(holds)}")
             output.say(f"  {cluster.removal_command()}")
     if not keep:
         output.say("The cluster is gone. With --keep it stays, for a look around in psql.")

@@ -103,6 +103,7 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "estimate": depends_on_batches(scene),
+        "most_remembered": MAX_REMEMBERED_ROWS,
         "judged": sorted({table.root, *(step.target.root for step in scene.steps)}),
         "reads": sorted({name for e in subqueries(scene) for name in e.reads}),
         **scene.needs(),

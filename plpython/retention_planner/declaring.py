@@ -204,7 +204,7 @@ def removes_more(name: str, new: Json, policies: Mapping[str, Json]) -> list[str
     narrowing = ["clock", "expires_at", "clock_unit", "time_zone", "only_if", "group_by"]
     changed = [argument for argument in narrowing if argument in old and differs(argument)]
     changed += [a for a in ("per", "order_by") if "keep_newest" in old and differs(a)]
-    changed += [a for a in ("row_keep",) if a in new and differs(a)]
+    changed += [a for a in ("row_keep", "stamp") if a in new and differs(a)]
     if "time_zone" in new and "time_zone" not in old and "clock" in old:
         changed.append("time_zone")
     reasons += [f"{argument} has changed" for argument in changed]

@@ -82,9 +82,12 @@ class Policy(NamedTuple):
     def overwritten(self) -> tuple[str, ...]:
         return (*self.columns, *self.set_to, *([self.stamp] if self.stamp else []))
 
-    def check_fits(self, table: Table) -> None:
+    def check_bound(self) -> None:
         if self.table.is_stale:
             raise self.table.refusal(f'Declare policy "{self.name}" again, or drop it.')
+
+    def check_fits(self, table: Table) -> None:
+        self.check_bound()
         for expression in self.expressions:
             table.check_fits(expression, f'policy "{self.name}"')
         for name in (*self.group_by, *self.per, *self.order_by, *self.overwritten):

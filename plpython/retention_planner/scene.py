@@ -156,8 +156,7 @@ class Scene(Surroundings):
         """`graph` saves reading the same facts again."""
         self.policy = policy = Policy.of(facts["policy"])
         super().__init__(graph or Graph(facts), policy.author, policy.search_path)
-        if policy.table.is_stale:
-            raise policy.table.refusal(f'Declare policy "{policy.name}" again, or drop it.')
+        policy.check_bound()
         if not facts["policy"]["is_operator"]:
             raise Refusal(
                 f'its author, role "{policy.author}", is no longer an operator',
@@ -203,12 +202,13 @@ class Scene(Surroundings):
         if not step.edge.waits:
             return FALSE
         governed, expired = [], []
-        for policy in self._removing_policies:
-            scope = self.catalog.scope(policy.table)
-            if scope & step.target.family:
-                governed.append(in_scope("t", step.target, scope))
-                expired.append(all_of(governed[-1], self._may_go_with_parent(policy, step)))
+        for policy in self.policies_removing(step.target):
+            governed.append(in_scope("t", step.target, self.catalog.scope(policy.table)))
+            expired.append(all_of(governed[-1], self._may_go_with_parent(policy, step)))
         return all_of(any_of(*governed), not_true(any_of(*expired)))
+
+    def policies_removing(self, table: Table) -> list[Policy]:
+        return [p for p in self._removing_policies if self.catalog.scope(p.table) & table.family]
 
     @cached_property
     def _removing_policies(self) -> list[Policy]:

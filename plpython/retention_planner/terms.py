@@ -45,6 +45,12 @@ def periods_of(
     return periods
 
 
+def periods_in_force(name: str, policies: Mapping[str, Json], keep: Json) -> list[Period]:
+    """As `periods_of`, with the `keep` that `resolve` returned."""
+    overrides = {other: parse_period(text) for other, text in keep.items() if isinstance(text, str)}
+    return periods_of(name, policies, overrides)
+
+
 def can_be_shorter(new: list[Period], old: list[Period]) -> bool:
     return any(all(period.can_be_shorter_than(was) for period in new) for was in old)
 
@@ -68,12 +74,8 @@ def check_bounds(name: str, compiled: Json, periods: list[Period], newest: int |
         raise refusal(newest, "more", "max_newest")
 
 
-def resolve(
-    policies: Mapping[str, Json], as_of: int, keep: object, selected: list[str] | None
-) -> dict[str, Any]:
+def resolve(policies: Mapping[str, Json], as_of: int, keep: object) -> dict[str, Any]:
     """`as_of` is in microseconds since 1970."""
-    for name in selected or ():
-        check_known(name, policies)
     periods, counts = _overrides(policies, keep)
     moment = EPOCH + timedelta(microseconds=as_of)
     cutoffs, shortened = {}, []

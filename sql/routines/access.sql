@@ -60,7 +60,7 @@ BEGIN
         EXISTS (SELECT FROM aclexplode(g.acl) AS x WHERE x.grantee = m.role_oid AND x.privilege_type = g.privilege)
     FROM (
         SELECT r.oid, a.level FROM retention.access AS a JOIN pg_roles AS r ON r.rolname = a.role
-            WHERE only_role IS NULL
+        WHERE only_role IS NULL
         UNION ALL
         SELECT only_role, only_level WHERE only_role IS NOT NULL
     ) AS m (role_oid, level)
@@ -136,8 +136,8 @@ DECLARE
 BEGIN
     IF (role, level) NOT IN (SELECT a.role, a.level FROM retention.access AS a) THEN
         EXECUTE format('GRANT USAGE ON TYPE retention.%I TO %I', '_level_' || level, role);
-        INSERT INTO retention._history (object, name, change, after) VALUES ('access', role, 'granted',
-            to_jsonb(level));
+        INSERT INTO retention._history (object, name, change, after)
+        VALUES ('access', role, 'granted', to_jsonb(level));
     END IF;
     PERFORM retention._grant_entitlements();
     -- Expressions are checked through a temporary view.

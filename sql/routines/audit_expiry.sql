@@ -118,11 +118,11 @@ BEGIN
     run.actor := coalesce(retention._setting('actor'), session_user);
     run.approval := (
         SELECT h.approval FROM retention._history AS h
-        WHERE (h.object, h.name) = ('setting', 'audit_keep') AND h.approval IS NOT NULL ORDER BY h.change_id DESC
-            LIMIT 1);
+        WHERE (h.object, h.name) = ('setting', 'audit_keep') AND h.approval IS NOT NULL
+        ORDER BY h.change_id DESC LIMIT 1);
     run.policy_ref := coalesce(retention._setting('policy_ref'), run.approval);
-    PERFORM retention._record(run, 'retention.audit', cutoff, ARRAY[
-        ('retention.audit', 'expire_audit', cardinality(expired), 'retention.audit_id', expired, NULL, NULL,
-            NULL)::retention._change]);
+    PERFORM retention._record(run, 'retention.audit', cutoff, ARRAY[(
+        'retention.audit', 'expire_audit', cardinality(expired), 'retention.audit_id', expired, NULL, NULL, NULL
+    )::retention._change]);
 END
 $$;

@@ -59,7 +59,7 @@ DECLARE
 BEGIN
     PERFORM retention._bound_lock_waits();
     terms := coalesce(terms, retention._terms()) || '{"any_hold": true}';
-    IF policy.type = 'partition' AND retention._check_unrelated_rotation(policy, terms) THEN
+    IF policy.type = 'partition' AND retention._checked_as_unrelated(policy, terms) THEN
         RETURN;
     END IF;
     -- Any pass may have to do without reading ahead, and then needs the most rights.

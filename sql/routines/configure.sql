@@ -44,6 +44,7 @@ DECLARE
     changes constant jsonb := retention._ask(
         'settings.changes', jsonb_build_object('given', given, 'reset', coalesce(reset, '{}')));
     change record;
+    reasons text[];
 BEGIN
     PERFORM retention._close_gate();
     FOR change IN
@@ -51,12 +52,14 @@ BEGIN
         FROM jsonb_each_text(changes) AS c JOIN retention._default_settings() AS d ON d.name = c.key
     LOOP
         CONTINUE WHEN change.new IS NOT DISTINCT FROM change.old;
-        PERFORM retention._check_setting(change.name, change.old, change.new, approval, caller);
+        PERFORM retention._check_setting(change.name, change.new, caller);
+        reasons := CASE WHEN change.name = 'audit_keep'
+            THEN retention._shortens_audit(change.old, change.new, approval) END;
         DELETE FROM retention._setting AS s WHERE s.name = change.name;
         INSERT INTO retention._setting (name, value)
         SELECT change.name, change.new WHERE change.new IS DISTINCT FROM change.standard;
-        INSERT INTO retention._history (object, name, change, before, after, approval)
-        VALUES ('setting', change.name, 'changed', to_jsonb(change.old), to_jsonb(change.new), approval);
+        INSERT INTO retention._history (object, name, change, before, after, approval, removes_more)
+        VALUES ('setting', change.name, 'changed', to_jsonb(change.old), to_jsonb(change.new), approval, reasons);
     END LOOP;
     IF changes ? 'system_log' AND retention._is_superuser(caller) THEN
         PERFORM retention._prepare_log();
@@ -65,39 +68,41 @@ END
 $$;
 
 -- The checks that need the server; the planner has made the others.
-CREATE OR REPLACE FUNCTION retention._check_setting(setting text, old text, new text, approval text, caller name)
+CREATE OR REPLACE FUNCTION retention._check_setting(setting text, new text, caller name)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF setting = 'purge_window' AND new IS NOT NULL
-        AND NOT EXISTS (SELECT FROM pg_timezone_names WHERE lower(name) = lower(split_part(new, ' ', 2))) THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('purge_window has the unknown time zone "%s"', split_part(new, ' ', 2)),
-            HINT = 'Use a name from pg_timezone_names, such as "Europe/Berlin".';
+    IF setting = 'purge_window' AND new IS NOT NULL THEN
+        PERFORM retention._zone_name(split_part(new, ' ', 2), 'purge_window''s time zone');
     ELSIF setting = 'ignored_replicas' THEN
         PERFORM new::text[];
     ELSIF setting = 'system_log' AND NOT retention._is_superuser(caller) THEN
         RAISE insufficient_privilege USING
             MESSAGE = 'only a superuser may change system_log',
             DETAIL = 'The server writes that file with its own rights.';
-    ELSIF setting = 'audit_keep' AND new IS NOT NULL AND coalesce(btrim(approval), '') = ''
-        AND retention._ask('settings.shortens', jsonb_build_object('new', new, 'old', old))::boolean THEN
+    END IF;
+END
+$$;
+
+-- Why this period for the audit needs an approval; NULL if it needs none. Raises if it has none.
+CREATE OR REPLACE FUNCTION retention._shortens_audit(old text, new text, approval text)
+RETURNS text[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF new IS NULL OR NOT retention._ask('settings.shortens', jsonb_build_object('new', new, 'old', old))::boolean THEN
+        RETURN NULL;
+    ELSIF coalesce(btrim(approval), '') = '' THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('keeping the audit for %s instead of %s needs an approval', new,
-                coalesce(old, 'for ever')),
+            MESSAGE = format('keeping the audit for %s instead of %s needs an approval',
+                new, coalesce(old, 'for ever')),
             DETAIL = format('It would remove up to %s more audit records now.', (
                 SELECT count(*) FROM retention._audit AS a
                 WHERE a.purged_at < retention._audit_cutoff(new) AND a.action <> 'expire_audit'
                     AND (old IS NULL OR a.purged_at >= retention._audit_cutoff(old)))),
             HINT = 'Pass approval => ''the reference of the decision''.';
     END IF;
+    RETURN ARRAY['its period can be shorter'];
 END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._is_superuser(role_name name)
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = role_name AND rolsuper)
 $$;

@@ -16,7 +16,7 @@ BEGIN
     IF FOUND THEN
         INSERT INTO retention._history (object, change, before)
         VALUES ('pause', 'resumed', jsonb_build_object('reason', own_reason));
-        PERFORM retention._restart_interval(NULL);
+        PERFORM retention._restart_all_intervals();
     END IF;
 END
 $$;

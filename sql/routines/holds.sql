@@ -10,30 +10,6 @@ AS $$
         AND (terms -> 'only_hold' IS NULL OR h.hold_id = (terms -> 'only_hold')::bigint)
 $$;
 
--- Whether reading a value of this type runs only a superuser's code. Any other may hold a domain's check.
-CREATE OR REPLACE FUNCTION retention._is_plain_type(type_name text)
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT t.oid < 10000 OR t.typtype = 'e' OR (t.typtype = 'b' AND t.typcategory <> 'A')
-    FROM pg_type AS t WHERE t.oid = to_regtype(type_name)
-$$;
-
--- This runs with the extension's rights. So it reads a literal, which calls no cast, and leaves other types untried.
-CREATE OR REPLACE FUNCTION retention._fits(value text, type_name text)
-RETURNS boolean
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    IF retention._is_plain_type(type_name) IS NOT false THEN
-        EXECUTE format('SELECT %L::%s', value, type_name);
-    END IF;
-    RETURN true;
-EXCEPTION WHEN data_exception THEN
-    RETURN false;
-END
-$$;
-
 -- The held ids of a kind that are values of a type, as their holds spell them.
 CREATE OR REPLACE FUNCTION retention._held_spellings(held_kind text, type_name text, terms jsonb)
 RETURNS text[]
@@ -71,20 +47,6 @@ BEGIN
             CASE w.field WHEN 'texts' THEN s.ids END)::retention._ids
         FROM jsonb_to_recordset(wanted) AS w (kind text, type text, field text),
             LATERAL (SELECT retention._held_spellings(w.kind, w.type, terms) OFFSET 0) AS s (ids));
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._required(value text, argument text, hint text)
-RETURNS text
-LANGUAGE plpgsql IMMUTABLE
-AS $$
-DECLARE
-    trimmed constant text := regexp_replace(value, '^[\s\u00a0\u200b\ufeff]+|[\s\u00a0\u200b\ufeff]+$', '', 'g');
-BEGIN
-    IF coalesce(trimmed, '') = '' THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s is missing or empty', argument), HINT = hint;
-    END IF;
-    RETURN trimmed;
 END
 $$;
 
@@ -166,7 +128,7 @@ AS $$
 DECLARE
     hold retention._hold;
 BEGIN
-    hold.target := retention._table_name(target);
+    hold.target := retention._checked_table(target);
     hold.target_oid := target;
     PERFORM retention._close_gate();
     RETURN retention._add_hold(hold, reason, actor, category);

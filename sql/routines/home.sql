@@ -130,7 +130,7 @@ BEGIN
         SELECT format('"%s" or "%s", of a link,', parent, child) FROM retention._link WHERE 0 IN (parent_oid, child_oid)
         UNION
         SELECT format('"%s", of hold %s,', target, hold_id) FROM retention._hold
-            WHERE target_oid = 0 AND released_at IS NULL
+        WHERE target_oid = 0 AND released_at IS NULL
     LOOP
         RAISE WARNING 'table % does not exist here', lost;
     END LOOP;

@@ -35,8 +35,7 @@ BEGIN
     IF pg_catalog.cardinality(problems) > 0 THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = pg_catalog.array_to_string(problems, '; '),
-            DETAIL = 'All other partitions were created, and the purges that were due ran.',
-            HINT = 'See retention.status.';
+            DETAIL = 'The rest of the tick was done, and the purges that were due ran.';
     END IF;
 END
 $$;
@@ -70,6 +69,16 @@ AS $$
     SELECT greatest(state.waits_from, state.last_success) + retention._setting('purge_interval')::interval
 $$;
 
+-- An unattended purge has nobody to ask for these.
+CREATE OR REPLACE FUNCTION retention._lacks_signature()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN retention._setting('actor') IS NULL OR retention._setting('policy_ref') IS NULL;
+END
+$$;
+
 -- NULL if no policy is due.
 CREATE OR REPLACE FUNCTION retention._begin_due_run()
 RETURNS bigint
@@ -92,6 +101,10 @@ BEGIN
         RAISE NOTICE 'purging is paused: %', paused;
     ELSIF due <> '{}' AND NOT retention._window_is_open(clock_timestamp()) THEN
         RAISE NOTICE 'purging waits for purge_window (%)', retention._setting('purge_window');
+    ELSIF due <> '{}' AND retention._lacks_signature() THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a purge is due, but actor or policy_ref is not configured',
+            HINT = 'Call retention.configure(actor => ..., policy_ref => ...).';
     ELSIF due <> '{}' THEN
         RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
             retention._setting('maintain_duration'));

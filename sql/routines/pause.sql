@@ -1,23 +1,3 @@
-CREATE OR REPLACE FUNCTION retention._check_named_policies(policies text[])
-RETURNS void
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    unknown text;
-BEGIN
-    IF cardinality(policies) = 0 THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'the list of policies is empty',
-            HINT = 'Leave it out to mean every policy.';
-    END IF;
-    FOR unknown IN SELECT unnest(policies) EXCEPT SELECT name FROM retention._policy LOOP
-        RAISE undefined_object USING
-            MESSAGE = format('policy "%s" does not exist', unknown),
-            HINT = 'See retention.policies.';
-    END LOOP;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention.pause(reason text DEFAULT null, policies text[] DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -33,7 +13,7 @@ BEGIN
         FROM unnest(coalesce(policies, ARRAY[NULL::text])) AS named (policy)
         -- Whoever lifts the first reason must see that there is a second.
         ON CONFLICT (policy) DO UPDATE SET reason = p.reason || '; ' || excluded.reason
-        WHERE strpos(p.reason, excluded.reason) = 0
+        WHERE strpos('; ' || p.reason || '; ', '; ' || excluded.reason || '; ') = 0
         RETURNING p.policy, p.reason
     )
     INSERT INTO retention._history (object, name, change, after)
@@ -62,7 +42,7 @@ BEGIN
                 DETAIL = format('The reason is: %s.', everything_because),
                 HINT = 'In one transaction, call retention.resume() and then pause the others by name.';
         END IF;
-        PERFORM retention._restart_interval(NULL);
+        PERFORM retention._restart_all_intervals();
     END IF;
     IF retention._has_moved() THEN
         PERFORM retention._settle_here();
@@ -71,10 +51,10 @@ BEGIN
         INSERT INTO retention._history (object, name, change, before)
         VALUES ('pause', lifted.policy, 'resumed', jsonb_build_object('reason', lifted.reason));
         CONTINUE WHEN lifted.policy IS NULL;
-        PERFORM retention._restart_interval(lifted.policy);
+        PERFORM retention._restart_intervals(ARRAY[lifted.policy]);
         IF policies IS NULL THEN
-            RAISE NOTICE 'also resumed policy "%", which % had paused: %', lifted.policy, lifted.paused_by,
-                lifted.reason;
+            RAISE NOTICE 'also resumed policy "%", which % had paused: %',
+                lifted.policy, lifted.paused_by, lifted.reason;
         END IF;
     END LOOP;
 END
@@ -82,14 +62,20 @@ $$;
 COMMENT ON FUNCTION retention.resume IS
 'Lifts every pause, or those of the named policies. After a restore, copy or failover it binds the declarations again.';
 
--- maintain() then lets a full interval pass before it purges by this policy or, for NULL, by anything.
-CREATE OR REPLACE FUNCTION retention._restart_interval(policy_name text)
+-- maintain() then lets a full interval pass before it purges by these policies.
+CREATE OR REPLACE FUNCTION retention._restart_intervals(policies text[])
 RETURNS void
-LANGUAGE plpgsql
+LANGUAGE sql
 AS $$
-BEGIN
-    UPDATE retention._policy_state SET waits_from = clock_timestamp() WHERE policy_name IS NULL OR policy = policy_name;
-    INSERT INTO retention._scheduler (audit_waits_from) SELECT clock_timestamp() WHERE policy_name IS NULL
+    UPDATE retention._policy_state SET waits_from = clock_timestamp() WHERE policy = ANY (policies)
+$$;
+
+-- The same for every policy, and for the audit's own period.
+CREATE OR REPLACE FUNCTION retention._restart_all_intervals()
+RETURNS void
+LANGUAGE sql
+AS $$
+    UPDATE retention._policy_state SET waits_from = clock_timestamp();
+    INSERT INTO retention._scheduler (audit_waits_from) VALUES (clock_timestamp())
     ON CONFLICT (only_row) DO UPDATE SET audit_waits_from = excluded.audit_waits_from;
-END
 $$;

@@ -2,7 +2,7 @@
 CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, terms jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
-    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[]
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -21,6 +21,7 @@ BEGIN
         WHERE c.affected > 0 OR relation IS NOT NULL LIMIT 1);
     judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
+    room := query -> 'most_remembered';
 END
 $$;
 
@@ -80,6 +81,30 @@ AS $$
          WHERE p.type = 'delete' AND to_regclass(p.target) = ANY (tables)))
 $$;
 
+-- The line of a policy that could not be counted. One policy's trouble must not hide what the others would do.
+CREATE OR REPLACE FUNCTION retention._uncounted(policy retention._policy, terms jsonb, code text, problem text)
+RETURNS retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT policy.name, policy.target, replace(policy.type, 'partition', 'drop_partition'),
+        retention._cutoff(policy.name, terms), NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint,
+        CASE WHEN retention._means_broken(code) THEN 'broken: ' ELSE 'not counted: ' END || problem, terms ->> 'plan_id'
+$$;
+
+-- Why an earlier policy makes the counts an estimate: it changes the `judged` tables unforeseeably, or those read.
+CREATE OR REPLACE FUNCTION retention._doubt(judged oid[], reads text[], unforeseen jsonb, changed_by jsonb)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN 'policy "' || coalesce(
+        (SELECT min(unforeseen ->> j.rel::text) FROM unnest(judged) AS j (rel)),
+        (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text)
+         FROM unnest(reads) AS r (name))
+    ) || '" runs first, and may change which rows expire';
+END
+$$;
+
 -- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
 CREATE OR REPLACE FUNCTION retention._plan_lines(terms jsonb, policies text[], with_gone boolean)
 RETURNS TABLE (line retention.plan_row, without_rels oid[], without_tids tid[])
@@ -91,7 +116,6 @@ DECLARE
     stored retention._policy;
     planned record;
     paused text;
-    after text;
     doubt text;
     marks jsonb;
     -- Rows that earlier policies remove, which later ones leave out of their counts.
@@ -129,27 +153,18 @@ BEGIN
                 remember => turn.followed
                     AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
         EXCEPTION WHEN OTHERS THEN
-            -- One policy's trouble must not hide what the others would do.
-            line := ROW(
-                turn.policy, stored.target, replace(stored.type, 'partition', 'drop_partition'),
-                retention._cutoff(turn.policy, terms), NULL, NULL, NULL, NULL, NULL,
-                CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken: ' ELSE 'not counted: ' END || SQLERRM,
-                terms ->> 'plan_id')::retention.plan_row;
+            line := retention._uncounted(stored, terms, SQLSTATE, SQLERRM);
             RETURN NEXT;
             CONTINUE;
         END;
-        after := coalesce(
-            (SELECT min(unforeseen ->> j.rel::text) FROM unnest(planned.judged) AS j (rel)),
-            (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text)
-                FROM unnest(planned.reads) AS r (name)));
-        doubt := coalesce(planned.estimate, 'policy "' || after || '" runs first, and may change which rows expire');
+        doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by));
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, terms, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);
             changed_by := changed_by || marks;
-            IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < 5e6 THEN
+            IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < planned.room THEN
                 gone_rels := gone_rels || counted.rels;
                 gone_tids := gone_tids || counted.tids;
                 CONTINUE WHEN doubt IS NULL;

@@ -30,13 +30,13 @@ BEGIN
         RETURN job;
     END IF;
     -- Before the job exists, since another database commits it at once.
-    PERFORM retention._restart_interval(NULL);
+    PERFORM retention._restart_all_intervals();
     INSERT INTO retention._history (object, change, after)
     VALUES ('schedule', 'scheduled', jsonb_build_object('cron', cron, 'run_as', run_as));
     -- One statement, so that a schedule which pg_cron refuses leaves the old job in place.
     RETURN retention._ask_cron(format(
-        'SELECT cron.schedule_in_database(%L, %L, %L, %L, %L) FROM (SELECT count(cron.unschedule(jobid)) FROM %s) AS old '
-        'WHERE old.count >= 0',
+        'SELECT cron.schedule_in_database(%L, %L, %L, %L, %L) '
+        'FROM (SELECT count(cron.unschedule(jobid)) FROM %s) AS old WHERE old.count >= 0',
         job_name, cron, 'CALL retention.maintain()', current_database(), run_as, retention._our_jobs()));
 END
 $$;
@@ -143,7 +143,8 @@ EXCEPTION
             MESSAGE = format('could not reach pg_cron in database "%s": %s', home, SQLERRM),
             DETAIL = cause,
             HINT = format(
-                'Install dblink and let role "%s" connect there over the local socket. Or manage the job there yourself: '
+                'Install dblink and let role "%s" connect there over the local socket. '
+                'Or manage the job there yourself: '
                 'SELECT cron.schedule_in_database(%L, ''* * * * *'', ''CALL retention.maintain()'', %L, %L).',
                 current_user, 'retention:' || current_database(), current_database(), session_user);
 END

@@ -19,13 +19,13 @@ BEGIN
     IF probe ? 'statement' THEN
         overdue_by := retention._query(
             NULL::interval, probe -> 'context', probe ->> 'statement', NULL,
-                retention._held_ids(probe -> 'held', terms));
+            retention._held_ids(probe -> 'held', terms));
     END IF;
 END
 $$;
 
 -- What the policy's tables say now, whatever its last run did.
-CREATE OR REPLACE FUNCTION retention._examine(
+CREATE OR REPLACE FUNCTION retention._probe_policy(
     policy retention._policy, terms jsonb, unpurged interval,
     OUT overdue_by interval, OUT is_exact boolean, OUT covered_until timestamptz, OUT running_out boolean,
     OUT is_broken boolean, OUT problem text
@@ -85,23 +85,25 @@ BEGIN
     FROM retention._policy AS p
     JOIN retention._policy_state AS s ON s.policy = p.name,
         retention._paused_because(p.name) AS paused (reason),
-        retention._examine(p, terms, greatest(moment - coalesce(s.last_success, p.changed_at), '0')) AS e,
+        retention._probe_policy(p, terms, greatest(moment - coalesce(s.last_success, p.changed_at), '0')) AS e,
         LATERAL (
             SELECT * FROM (VALUES
                 (1, e.is_broken, 'broken', e.problem),
                 (2, paused.reason IS NULL AND s.last_outcome IN ('failed', 'broken'), 'failing', s.problem),
                 (3, paused.reason IS NULL AND e.problem IS NOT NULL, 'failing', e.problem),
+                (4, paused.reason IS NULL AND ticked >= retention._due_at(s) AND retention._lacks_signature(),
+                    'failing', 'actor or policy_ref is not configured'),
                 -- A pause does not excuse this: inserts are about to fail.
-                (4, e.running_out, 'behind', 'partitions are about to run out'),
-                (5, paused.reason IS NOT NULL, 'paused', paused.reason),
+                (5, e.running_out, 'behind', 'partitions are about to run out'),
+                (6, paused.reason IS NOT NULL, 'paused', paused.reason),
                 -- A sample that finds nothing proves nothing.
-                (6, retention._due_at(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
+                (7, retention._due_at(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
                     'the purge is overdue' || CASE
-                        WHEN ticked IS NULL
-                            OR ticked < retention._due_at(s) THEN ', and maintain() has not run since it was due'
+                        WHEN ticked IS NULL OR ticked < retention._due_at(s)
+                            THEN ', and maintain() has not run since it was due'
                         ELSE coalesce(': ' || s.problem, '; see retention.runs') END),
-                (7, s.last_success >= s.waits_from, 'ok', s.problem),
-                (8, true, 'waiting', s.problem)
+                (8, s.last_success >= s.waits_from, 'ok', s.problem),
+                (9, true, 'waiting', s.problem)
             ) AS rule (precedence, applies, state, problem)
             WHERE rule.applies ORDER BY rule.precedence LIMIT 1
         ) AS verdict

@@ -69,10 +69,9 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('as_of "%s" is out of range', as_of), HINT = 'Give a time between 1970 and 3000.';
     END IF;
-    PERFORM retention._check_named_policies(policies) WHERE cardinality(policies) = 0;
+    PERFORM retention._check_named_policies(policies);
     terms := retention._ask('terms.resolve', jsonb_build_object(
-        'policies', retention._compiled_policies(), 'as_of', retention._microseconds(moment), 'keep', keep,
-        'selected', array_replace(policies, NULL, '')));
+        'policies', retention._compiled_policies(), 'as_of', retention._microseconds(moment), 'keep', keep));
     sealed := jsonb_build_object(
         'basis', retention._database_identity() || '/' || version, 'keep', terms -> 'keep', 'selected', policies);
     IF plan_id IS NOT NULL THEN

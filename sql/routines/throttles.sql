@@ -57,8 +57,8 @@ BEGIN
         WHERE r.state IN ('catchup', 'streaming')
             -- pg_receivewal replays nothing.
             AND pg_current_wal_lsn() - coalesce(r.replay_lsn, r.write_lsn) > pg_size_bytes(allowed)
-            AND r.application_name <> ALL (array_remove(coalesce(retention._setting('ignored_replicas'), '{}')::text[],
-                NULL))
+            AND r.application_name <> ALL (
+                array_remove(coalesce(retention._setting('ignored_replicas'), '{}')::text[], NULL))
         ORDER BY r.application_name LIMIT 1);
 END
 $$;

@@ -25,7 +25,7 @@ BEGIN
 END
 $$;
 
--- As of each table's last VACUUM or ANALYZE. `partitions` is NULL for a table that is not partitioned.
+-- `bytes` is as of each table's last VACUUM or ANALYZE. `partitions` is NULL for a table that is not partitioned.
 CREATE OR REPLACE FUNCTION retention._estimated_size(
     rel oid, OUT row_count bigint, OUT bytes bigint, OUT partitions integer
 )
@@ -38,7 +38,7 @@ DECLARE
     members constant oid[] := retention._with_descendants(ARRAY[rel]);
     heaps oid[];
 BEGIN
-    SELECT coalesce(sum(CASE WHEN c.reltuples < 0 THEN pg_stat_get_live_tuples(c.oid) ELSE c.reltuples::bigint END), 0),
+    SELECT coalesce(sum(retention._estimated_rows(c.oid, c.reltuples)), 0),
         CASE WHEN (SELECT t.relkind FROM pg_class AS t WHERE t.oid = rel) = 'p' THEN count(*) END,
         array_agg(c.oid) || array_agg(c.reltoastrelid)
     INTO row_count, partitions, heaps

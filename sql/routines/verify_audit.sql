@@ -1,4 +1,4 @@
-CREATE OR REPLACE FUNCTION retention._read_log(paths text[])
+CREATE OR REPLACE FUNCTION retention._read_log(paths text[], since timestamptz)
 RETURNS TABLE (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz)
 LANGUAGE plpgsql STABLE
 AS $$
@@ -6,11 +6,13 @@ DECLARE
     path text;
     chunk jsonb;
 BEGIN
-    FOR path IN SELECT jsonb_array_elements_text(
-        retention._ask('logreading.find', jsonb_build_object('paths', paths))) LOOP
+    FOR path IN SELECT jsonb_array_elements_text(retention._ask('logreading.find', jsonb_build_object(
+        'paths', paths, 'first_month', CASE WHEN since > 'epoch' THEN left(retention._utc_text(since), 7) END)))
+    LOOP
         chunk := '{"position": 0}';
         WHILE chunk ->> 'position' IS NOT NULL LOOP
-            chunk := retention._ask('logreading.read', jsonb_build_object('path', path, 'position', chunk -> 'position'));
+            chunk := retention._ask('logreading.read',
+                jsonb_build_object('path', path, 'position', chunk -> 'position'));
             RETURN QUERY SELECT * FROM jsonb_to_recordset(chunk -> 'entries')
                 AS entry (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz);
         END LOOP;
@@ -65,7 +67,7 @@ BEGIN
             FROM retention._audit AS r WHERE r.purged_at >= earliest
         ) AS a
         FULL JOIN (
-            SELECT * FROM retention._read_log(array_remove(paths || retention._log_path(now()), NULL)) AS line
+            SELECT * FROM retention._read_log(array_remove(paths || retention._log_path(now()), NULL), since) AS line
             WHERE line.purged_at >= earliest
         ) AS l ON l.audit_id = a.audit_id
     )

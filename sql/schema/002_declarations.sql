@@ -47,7 +47,6 @@ CREATE TABLE retention._pause (
     policy text,
     reason text NOT NULL,
     paused_by name NOT NULL DEFAULT session_user,
-    paused_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     UNIQUE NULLS NOT DISTINCT (policy)
 );
 
@@ -59,6 +58,8 @@ CREATE TABLE retention._history (
     before jsonb,
     after jsonb,
     approval text,
+    -- Why it needed one.
+    removes_more text[],
     db_user name NOT NULL DEFAULT session_user,
     changed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     wal_position pg_lsn NOT NULL DEFAULT pg_current_wal_insert_lsn()

@@ -13,11 +13,11 @@ DECLARE
         SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(audit_of.kind))
         UNION ALL
         SELECT a.subject_kind FROM retention._audit AS a
-            WHERE kind IS NOT NULL AND lower(a.subject_kind) = lower(btrim(kind))
+        WHERE kind IS NOT NULL AND lower(a.subject_kind) = lower(btrim(kind))
         LIMIT 1);
     as_text constant text[] := retention._spellings(
-        known_kind, array_remove(ARRAY[id, trimmed, as_uuid::text, upper(as_uuid::text)], NULL), '-infinity',
-            'infinity');
+        known_kind, array_remove(ARRAY[id, trimmed, as_uuid::text, upper(as_uuid::text)], NULL),
+        '-infinity', 'infinity');
 BEGIN
     IF kind IS NOT NULL AND known_kind IS NULL THEN
         RAISE undefined_object USING

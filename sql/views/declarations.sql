@@ -49,10 +49,11 @@ SELECT
     h.after,
     h.approval,
     h.db_user::text AS db_user,
-    h.wal_position
+    h.wal_position,
+    h.removes_more
 FROM retention._history AS h;
 COMMENT ON VIEW retention.policy_history IS
-'Every change to policies, subjects, links, settings and pauses: who, what, when, and the WAL position before it.';
+'Every change to a declaration, setting, guard, level, pause or schedule: who, what, when, and the WAL position.';
 
 CREATE OR REPLACE VIEW retention.holds AS
 SELECT

@@ -4,7 +4,8 @@ import functools
 import os
 
 from pg_retention.cluster import Cluster
-from pg_retention.installer import Installation, InstallationError
+from pg_retention.errors import Failure
+from pg_retention.installer import Installation
 
 from . import calls, growth, partitions, rows, shapes
 from .harness import SERVER_SETTINGS, Harness
@@ -37,7 +38,7 @@ def _chosen(known, names):
     by_name = {workload.name: [workload] for workload in every} | known | {"all": every}
     if unknown := [name for name in names if name not in by_name]:
         listing = [f"{group}: {', '.join(w.name for w in ws)}" for group, ws in known.items()]
-        raise InstallationError(
+        raise Failure(
             "\n  ".join([f'there is no workload "{unknown[0]}". Name "all", or any of:', *listing])
         )
     return list({w.name: w for name in names for w in by_name[name]}.values())

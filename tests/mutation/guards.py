@@ -368,7 +368,7 @@ GUARDS = [
     ),
     Guard(
         "a table guard checks what a purge's triggers delete",
-        _sql("guard/trigger"),
+        _sql("guard/own_statements"),
         " AND s.trigger_depth = pg_trigger_depth() - 1",
         "",
         "test_guard.py::test_a_purge_is_not_checked_again_but_what_its_triggers_do_is",

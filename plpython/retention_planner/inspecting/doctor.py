@@ -15,7 +15,6 @@ from ..sql import identifier, literal
 from .covering import label
 from .findings import ERROR, INFO, WARNING, Finding
 from .indexes import Indexes
-from .why import removing_policies
 
 
 def examine(facts: Json, details: list[Json], plan: Json | None, kinds: list[str]) -> list[Json]:
@@ -109,7 +108,7 @@ def _everlasting_children(scene: Scene, details: dict[int, Json]) -> Iterator[Fi
     for step in scene.steps:
         keeps = f"rows of {step.source.name} that it refers to through {label(step.edge)}"
         keeps += f' never go by policy "{scene.policy.name}"'
-        policies = removing_policies(scene, step.target)
+        policies = scene.policies_removing(step.target)
         if step.edge.action == "protect" and not details[step.target.oid]["expires"]:
             problem = f"no policy removes its rows, so {keeps}; give it a policy or a delete link"
         elif step.edge.waits and policies and all(p.keep_newest for p in policies):

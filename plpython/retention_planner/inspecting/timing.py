@@ -7,11 +7,10 @@ import json
 from ..catalog import Json
 from ..clocks import microseconds
 from ..partitions.layout import read_layout
-from ..periods import parse_period
 from ..policies import own_period
 from ..scene import Scene
 from ..sql import TRUE, literal
-from ..terms import periods_of
+from ..terms import periods_in_force
 
 _NO_TIME = "NULL::timestamptz"
 
@@ -20,8 +19,7 @@ class Timing:
     def __init__(self, scene: Scene, given: Json) -> None:
         """`given` is what retention._timing() returns."""
         self._policy = policy = scene.policy
-        overrides = {n: parse_period(p) for n, p in given["keep"].items() if isinstance(p, str)}
-        self._periods = periods_of(policy.name, given["policies"], overrides)
+        self._periods = periods_in_force(policy.name, given["policies"], given["keep"])
         # For each table in a partition: when the partition ends.
         self._ends: dict[int, str] = {}
         self._unexpired: list[int] = []

@@ -119,16 +119,8 @@ def _obstacle(scene: Scene, step: Step) -> str:
     referring += f" through {label(step.edge)}"
     if step.edge.action == "protect":
         return referring
-    names = " or ".join(f'"{policy.name}"' for policy in removing_policies(scene, step.target))
+    names = " or ".join(f'"{policy.name}"' for policy in scene.policies_removing(step.target))
     return f"{referring}, and policy {names} still keeps that row"
-
-
-def removing_policies(scene: Scene, table: Table) -> list[Policy]:
-    return [
-        policy
-        for policy in map(Policy.of, scene.catalog.policies)
-        if policy.type != "clear" and scene.catalog.scope(policy.table) & table.family
-    ]
 
 
 def describe(policy: Json, found: Json | None, holds: str | None, paused: str | None) -> Json:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
+from ..clocks import TICKS_PER_SECOND
 from ..errors import NOT_SUPPORTED, Refusal
 
 # Microseconds since 1970 (on the wall clock, for a timestamp), days for a date, or an integer or a
@@ -21,7 +22,7 @@ SECOND = 1_000_000
 DAY = 86_400 * SECOND
 
 # Key units in one second. A UUIDv7 has its milliseconds above 80 other bits.
-_PER_SECOND = {"s": 1, "ms": 1000, "us": SECOND, "ns": 1000 * SECOND, "uuidv7": 1000 << 80}
+_PER_SECOND = {**TICKS_PER_SECOND, "uuidv7": 1000 << 80}
 _TIME_TYPES = ("timestamptz", "timestamp", "date")
 _INFINITE = {
     "MINVALUE": -math.inf,

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from ..catalog import Json
 from ..clocks import EPOCH
-from ..periods import MAX_YEARS, Period, parse_period
-from ..terms import periods_of
+from ..periods import MAX_YEARS, Period
+from ..terms import periods_in_force
 from .keys import MICROSECOND, Key, Value
 from .layout import Facts, read_layout
 
@@ -24,8 +24,7 @@ def due(table: Facts, cutoff: int) -> Facts:
 def partitions(table: Facts, cutoff: int, policies: Mapping[str, Json], keep: Json) -> list[Facts]:
     """Describe each partition, oldest first. `keep` has the overrides in force."""
     layout = read_layout(table)
-    overrides = {name: parse_period(text) for name, text in keep.items() if isinstance(text, str)}
-    periods = periods_of(table["policy"], policies, overrides)
+    periods = periods_in_force(table["policy"], policies, keep)
     expired, limit = set(layout.expired(cutoff)), layout.key.before(cutoff)
     described: list[Facts] = [
         {

@@ -3,7 +3,6 @@ RETURNS bigint
 LANGUAGE sql
 AS $$
     SELECT coalesce(sum(p.affected), 0)::bigint FROM retention._plan(coalesce(terms, retention._terms()), policies) AS p
-    WHERE p.action <> 'create_partition'
 $$;
 
 -- Called once the change is made and counted; the error takes it back.
@@ -20,14 +19,15 @@ BEGIN
 END
 $$;
 
--- Taking a protection away needs an approval if rows would go that stay now. NULL if there is no need to look.
-CREATE OR REPLACE FUNCTION retention._total_before_unprotecting(policies text[], approval text)
+-- What these policies would remove before a change, to say in its refusal. NULL if there will be none.
+CREATE OR REPLACE FUNCTION retention._total_unless_approved(policies text[], approval text)
 RETURNS bigint
 LANGUAGE sql
 AS $$
     SELECT retention._planned_total(policies) WHERE cardinality(policies) > 0 AND coalesce(btrim(approval), '') = ''
 $$;
 
+-- Taking a protection away needs an approval if rows would go that stay now.
 CREATE OR REPLACE FUNCTION retention._assert_frees_nothing(what text, policies text[], total_before bigint)
 RETURNS void
 LANGUAGE plpgsql

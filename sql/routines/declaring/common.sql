@@ -1,6 +1,6 @@
 -- Shared by the declarations of policies, subjects and links.
 
-CREATE OR REPLACE FUNCTION retention._table_name(target regclass)
+CREATE OR REPLACE FUNCTION retention._checked_table(target regclass)
 RETURNS text
 LANGUAGE plpgsql STABLE
 AS $$
@@ -117,17 +117,6 @@ BEGIN
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);
 END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._note_change(
-    object text, name text, before jsonb, after jsonb, approval text DEFAULT null
-)
-RETURNS void
-LANGUAGE sql
-AS $$
-    INSERT INTO retention._history (object, name, change, before, after, approval)
-    VALUES (object, name, CASE WHEN before IS NULL THEN 'set' WHEN after IS NULL THEN 'dropped' ELSE 'changed' END,
-            before, after, nullif(btrim(approval), ''))
 $$;
 
 -- A table as a declaration names it. It may be gone, so the caller's search path is tried by hand.

@@ -69,13 +69,14 @@ AS $$
 DECLARE
     context constant jsonb := retention._begin_declaring(author, path);
     new constant retention._link := retention._checked_link(ROW(
-        retention._table_name(parent), parent, retention._table_name(child), child, lower(btrim(action)),
+        retention._checked_table(parent), parent, retention._checked_table(child), child, lower(btrim(action)),
         foreign_key, match, NULL, author, context ->> 'search_path'), context);
     routes constant jsonb := retention._hold_routes(child);
     neighbours constant jsonb := retention._neighbours(parent, author);
     policies constant text[] := retention._policies_reaching(parent);
     old retention._link;
     place tid;
+    reasons text[];
     total_before bigint;
 BEGIN
     -- Two tables have one link for each key named, one for all their keys, and one with a match.
@@ -89,22 +90,23 @@ BEGIN
         WHERE l.ctid = place AND l.search_path <> new.search_path;
         RETURN;
     END IF;
-    IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled)
-        AND (new.action = 'delete' OR old.action = 'protect') THEN
-        total_before := retention._total_before_unprotecting(policies, approval);
+    IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled) AND policies IS NOT NULL THEN
+        PERFORM retention._restart_intervals(policies);
+        IF new.action = 'delete' OR old.action = 'protect' THEN
+            reasons := ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)];
+            total_before := retention._total_unless_approved(policies, approval);
+        END IF;
     END IF;
     DELETE FROM retention._link AS l WHERE l.ctid = place;
     INSERT INTO retention._link VALUES (new.*);
-    PERFORM retention._note_change('link', new.parent, retention._link_record(old), retention._link_record(new),
-        approval);
+    PERFORM retention._note_change(
+        'link', new.parent, retention._link_record(old), retention._link_record(new), approval, reasons);
     PERFORM retention._ask('links.check', jsonb_build_object(
         'facts', retention._surroundings(parent, NULL), 'parent', parent::oid::bigint, 'match', new.compiled));
     PERFORM retention._assert_holds_still_reach(new, routes);
     PERFORM retention._assert_neighbours_work(parent, author, neighbours);
     IF total_before IS NOT NULL THEN
-        PERFORM retention._refuse_unapproved('this link',
-            ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)],
-            retention._planned_total(policies) - total_before);
+        PERFORM retention._refuse_unapproved('this link', reasons, retention._planned_total(policies) - total_before);
     END IF;
 END
 $$;
@@ -145,9 +147,10 @@ BEGIN
             MESSAGE = format('there is no link from %s to %s', parent_name, child_name), HINT = 'See retention.links.';
     END IF;
     routes := retention._hold_routes(to_regclass(named.child));
+    policies := retention._policies_reaching(to_regclass(named.parent));
+    PERFORM retention._restart_intervals(policies);
     IF named.action = 'protect' AND to_regclass(named.child) IS NOT NULL THEN
-        policies := retention._policies_reaching(to_regclass(named.parent));
-        total_before := retention._total_before_unprotecting(policies, approval);
+        total_before := retention._total_unless_approved(policies, approval);
     END IF;
     FOR old IN DELETE FROM retention._link AS l WHERE (l.parent, l.child) = (named.parent, named.child) RETURNING * LOOP
         PERFORM retention._note_change('link', old.parent, retention._link_record(old), NULL, approval);

@@ -1,21 +1,3 @@
-CREATE OR REPLACE FUNCTION retention._zone_name(zone text)
-RETURNS text
-LANGUAGE plpgsql
-SET timezone = 'UTC'
-AS $$
-BEGIN
-    -- PostgreSQL also takes abbreviations, which ignore daylight saving, and offsets, whose sign it turns round.
-    IF btrim(zone) ~* '^(utc|gmt|etc/gmt[+-]\d+|[a-z_]+(/[a-z_-]+)+)$' THEN
-        RETURN set_config('timezone', btrim(zone), true);
-    END IF;
-    RAISE invalid_parameter_value;
-EXCEPTION WHEN invalid_parameter_value THEN
-    RAISE invalid_parameter_value USING
-        MESSAGE = format('time_zone "%s" is not the name of a zone', zone),
-        HINT = 'Write ''UTC'', or a name such as ''Europe/Paris'' from pg_timezone_names.';
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._compile_policy(policy retention._policy, context jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
@@ -39,7 +21,7 @@ BEGIN
             context, format('set_to for "%s"', argument), policy.arguments -> 'set_to' ->> argument, tables);
     END LOOP;
     IF policy.arguments ? 'time_zone' THEN
-        parsed['time_zone'] := to_jsonb(retention._zone_name(policy.arguments ->> 'time_zone'));
+        parsed['time_zone'] := to_jsonb(retention._zone_name(policy.arguments ->> 'time_zone', 'time_zone'));
     END IF;
     RETURN retention._ask('declaring.compile_policy', jsonb_build_object(
         'name', policy.name, 'type', policy.type, 'arguments', policy.arguments, 'expressions', parsed,
@@ -74,6 +56,19 @@ AS $$
     SELECT jsonb_build_object('type', policy.type, 'target', policy.target, 'author', policy.author) || policy.arguments
 $$;
 
+-- A policy, and all those that are kept as long as it.
+CREATE OR REPLACE FUNCTION retention._with_followers(policy_name text)
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE kept (name) AS (
+        SELECT policy_name
+        UNION
+        SELECT p.name FROM kept JOIN retention._policy AS p ON p.compiled -> 'keep_as_long_as' ? kept.name
+    )
+    SELECT array_agg(kept.name) FROM kept
+$$;
+
 CREATE OR REPLACE FUNCTION retention._start_afresh(policy_name text)
 RETURNS void
 LANGUAGE plpgsql
@@ -103,6 +98,7 @@ DECLARE
     old retention._policy;
     new retention._policy;
     reasons text[];
+    affected text[];
     total_before bigint;
     neighbours jsonb;
     detail text;
@@ -110,7 +106,7 @@ DECLARE
 BEGIN
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
-        retention._table_name(target), target,
+        retention._checked_table(target), target,
         (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
         NULL, author, context ->> 'search_path', nullif(btrim(approval), ''), clock_timestamp());
     IF length(new.name) > 200 THEN
@@ -124,24 +120,28 @@ BEGIN
         UPDATE retention._policy AS p SET search_path = new.search_path
         WHERE p.name = new.name AND p.search_path <> new.search_path;
     ELSE
-        reasons := CASE WHEN new.approval IS NULL THEN nullif(retention._removes_more(old, new), '{}') END;
-        total_before := CASE WHEN reasons IS NOT NULL THEN retention._planned_total(ARRAY[new.name]) END;
+        reasons := nullif(retention._removes_more(old, new), '{}');
+        IF reasons IS NOT NULL THEN
+            affected := retention._with_followers(new.name);
+            total_before := retention._total_unless_approved(affected, approval);
+            PERFORM retention._restart_intervals(array_remove(affected, new.name));
+        END IF;
         neighbours := retention._neighbours(target, author);
         DELETE FROM retention._policy AS p WHERE p.name = new.name;
         INSERT INTO retention._policy VALUES (new.*);
         PERFORM retention._start_afresh(new.name);
         PERFORM retention._note_change('policy', new.name,
             CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END,
-            retention._policy_record(new), approval);
+            retention._policy_record(new), approval, reasons);
         PERFORM retention._assert_neighbours_work(target, author, neighbours);
     END IF;
     PERFORM retention._check_policy(new, with_data => true);
-    IF reasons IS NOT NULL THEN
+    IF total_before IS NOT NULL THEN
         PERFORM retention._refuse_unapproved(format('this declaration of policy "%s"', new.name), reasons,
-            retention._planned_total(ARRAY[new.name]) - total_before);
+            retention._planned_total(affected) - total_before);
     END IF;
     IF new.type = 'partition' THEN
-        PERFORM retention._partition_policy_set(new);
+        PERFORM retention._create_first_partitions(new);
     END IF;
 EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation THEN
     -- Raised afresh, so that a mistyped argument is not followed by a page of context.
@@ -217,7 +217,8 @@ BEGIN
         SELECT p.name FROM retention._policy AS p
         WHERE old.type <> 'clear' AND p.target <> old.target
             AND p.name = ANY (retention._policies_reaching(to_regclass(old.target))));
-    total_before := retention._total_before_unprotecting(parents, approval);
+    total_before := retention._total_unless_approved(parents, approval);
+    PERFORM retention._restart_intervals(parents);
     DELETE FROM retention._policy AS p WHERE p.name = old.name;
     DELETE FROM retention._policy_state AS s WHERE s.policy = old.name;
     DELETE FROM retention._pause AS p WHERE p.policy = old.name;

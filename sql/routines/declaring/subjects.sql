@@ -54,7 +54,7 @@ DECLARE
     new retention._subject;
     neighbours jsonb;
 BEGIN
-    new := ROW(NULL, retention._table_name(target), target,
+    new := ROW(NULL, retention._checked_table(target), target,
         retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
         id, NULL, coalesce(audit, true), author, context ->> 'search_path', NULL);
     PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
@@ -75,6 +75,8 @@ BEGIN
         AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql';
     IF (old.target, old.target_oid, old.compiled, old.audit, old.author)
         = (new.target, new.target_oid, new.compiled, new.audit, new.author) THEN
+        UPDATE retention._subject AS s SET id = new.id, search_path = new.search_path
+        WHERE s.position = old.position AND (s.id, s.search_path) <> (new.id, new.search_path);
         RETURN;
     END IF;
     new.position := coalesce(old.position, nextval('retention._subject_position_seq'));

@@ -56,7 +56,7 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._table_name(rel);
+    PERFORM retention._checked_table(rel);
     EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION retention._guard(%L, %L%s)',
         trigger_name,
         format(CASE trigger_name
@@ -90,7 +90,7 @@ SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
 AS $$
 DECLARE
-    asked constant regclass := retention._root(retention._table_name(target)::regclass);
+    asked constant regclass := retention._root(retention._checked_table(target)::regclass);
     context jsonb;
     changed bigint;
     tables regclass[];
@@ -143,7 +143,7 @@ SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
 AS $$
 DECLARE
-    root constant regclass := retention._root(retention._table_name(target)::regclass);
+    root constant regclass := retention._root(retention._checked_table(target)::regclass);
     asked record;
     spare record;
 BEGIN
@@ -231,34 +231,4 @@ AS $$
     SELECT s.asked::text, array_agg(DISTINCT retention._root(s.rel)::regclass::text),
         bool_and(s.is_enabled IS TRUE), s.author::text
     FROM retention._guard_state() AS s GROUP BY s.asked, s.author
-$$;
-
-CREATE OR REPLACE FUNCTION retention._examine_guards(locked oid[])
-RETURNS SETOF retention.finding
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    guarded record;
-BEGIN
-    RETURN QUERY
-    SELECT 'error', s.asked::text,
-        format('its guard is missing or disabled on %s', string_agg(DISTINCT s.rel::text, ', ')),
-        format('SELECT retention.guard(%L);', s.asked)
-    FROM retention._guard_state() AS s WHERE s.is_enabled IS NOT TRUE GROUP BY s.asked;
-    FOR guarded IN
-        SELECT DISTINCT g.rel, g.author, g.search_path FROM retention._guard_triggers() AS g
-        WHERE g.rel = retention._root(g.rel)
-    LOOP
-        CONTINUE WHEN locked && retention._tables_around(guarded.rel);
-        BEGIN
-            PERFORM retention._check_guard(guarded.rel,
-                jsonb_build_object('role', guarded.author, 'search_path', guarded.search_path));
-        EXCEPTION WHEN OTHERS THEN
-            RETURN QUERY
-            SELECT 'error', guarded.rel::regclass::text,
-                'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
-            WHERE SQLSTATE <> '55P03';
-        END;
-    END LOOP;
-END
 $$;

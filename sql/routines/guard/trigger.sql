@@ -64,8 +64,8 @@ RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT format('(SELECT %s FROM %s AS o)', string_agg(CASE a.attgenerated
-        WHEN 'v' THEN format('(%s)::%s AS %I', pg_get_expr(d.adbin, rel), format_type(a.atttypid, a.atttypmod),
-            a.attname)
+        WHEN 'v' THEN format(
+            '(%s)::%s AS %I', pg_get_expr(d.adbin, rel), format_type(a.atttypid, a.atttypmod), a.attname)
         ELSE format('o.%I', a.attname) END, ', '), source)
     FROM pg_attribute AS a LEFT JOIN pg_attrdef AS d ON d.adrelid = rel AND d.adnum = a.attnum
     WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
@@ -137,45 +137,5 @@ BEGIN
                 ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
             HINT = 'Leave those rows out. An operator can name the holds with retention.why().';
     END IF;
-END
-$$;
-
--- Our own statements have been judged already, and a guard lets them pass. Returns whether it marked one.
-CREATE OR REPLACE FUNCTION retention._begin_own_statement()
-RETURNS boolean
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    -- Under SERIALIZABLE, the marks of two transactions would conflict.
-    IF current_setting('transaction_read_only')::boolean OR retention._has_one_snapshot() OR NOT EXISTS (
-        SELECT FROM pg_depend AS d
-        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc
-    ) THEN
-        RETURN false;
-    END IF;
-    INSERT INTO retention._own_statement DEFAULT VALUES;
-    RETURN true;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._end_own_statement()
-RETURNS void
-LANGUAGE sql
-AS $$
-    DELETE FROM retention._own_statement WHERE xid = pg_current_xact_id() AND trigger_depth = pg_trigger_depth()
-$$;
-
--- What a user's trigger does in turn is one level deeper, and is checked.
-CREATE OR REPLACE FUNCTION retention._is_own_statement()
-RETURNS boolean
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    IF retention._has_one_snapshot() THEN
-        RETURN false;
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM retention._own_statement AS s
-        WHERE s.xid = pg_current_xact_id() AND s.trigger_depth = pg_trigger_depth() - 1);
 END
 $$;

@@ -86,12 +86,6 @@ BEGIN
         SELECT jsonb_build_object(
             'DELETE', coalesce(array_agg(p.pubname) FILTER (WHERE p.pubdelete), '{}'),
             'UPDATE', coalesce(array_agg(p.pubname) FILTER (WHERE p.pubupdate), '{}'))
-        FROM pg_publication AS p
-        WHERE EXISTS (
-            SELECT FROM pg_class AS c
-            WHERE c.oid = ANY (ARRAY(SELECT pg_partition_ancestors(rel)::oid) || rel) AND c.relpersistence = 'p'
-                AND (p.puballtables
-                OR (p.oid, c.oid) IN (SELECT prpubid, prrelid FROM pg_publication_rel)
-                OR (p.oid, c.relnamespace) IN (SELECT pnpubid, pnnspid FROM pg_publication_namespace))));
+        FROM retention._publications(ARRAY[rel]) AS p);
 END
 $$;

@@ -173,3 +173,33 @@ BEGIN
     WHERE p.reason IS NOT NULL;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION retention._examine_guards(locked oid[])
+RETURNS SETOF retention.finding
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    guarded record;
+BEGIN
+    RETURN QUERY
+    SELECT 'error', s.asked::text,
+        format('its guard is missing or disabled on %s', string_agg(DISTINCT s.rel::text, ', ')),
+        format('SELECT retention.guard(%L);', s.asked)
+    FROM retention._guard_state() AS s WHERE s.is_enabled IS NOT TRUE GROUP BY s.asked;
+    FOR guarded IN
+        SELECT DISTINCT g.rel, g.author, g.search_path FROM retention._guard_triggers() AS g
+        WHERE g.rel = retention._root(g.rel)
+    LOOP
+        CONTINUE WHEN locked && retention._tables_around(guarded.rel);
+        BEGIN
+            PERFORM retention._check_guard(guarded.rel,
+                jsonb_build_object('role', guarded.author, 'search_path', guarded.search_path));
+        EXCEPTION WHEN OTHERS THEN
+            RETURN QUERY
+            SELECT 'error', guarded.rel::regclass::text,
+                'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
+            WHERE SQLSTATE <> '55P03';
+        END;
+    END LOOP;
+END
+$$;

@@ -53,8 +53,7 @@ AS $$
     WITH stored AS (
         SELECT retention._root(c.oid) AS rel,
             (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
-            sum(CASE WHEN c.relkind = 'p' THEN 0
-                ELSE coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint) END) AS rows,
+            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE retention._estimated_rows(c.oid, c.reltuples) END) AS rows,
             sum(retention._bytes_without_waiting(c.oid,
                 (SELECT retention._locked_by_others('{AccessExclusiveLock}')))) AS bytes
         FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace

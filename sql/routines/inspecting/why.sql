@@ -35,7 +35,7 @@ AS $$
         string_agg(CASE c.name WHEN 'tableoid' THEN 't.tableoid::pg_catalog.regclass'
             ELSE format('pg_catalog.concat(%L, t.%I)', quote_ident(c.name) || ' = ', c.name) END,
             ', ' ORDER BY c.place),
-        retention._table_name(target),
+        retention._checked_table(target),
         retention._ask('expressions.checked',
             jsonb_build_object('text', coalesce(condition, ''), 'argument', 'condition')) #>> '{}')
     FROM unnest(coalesce(

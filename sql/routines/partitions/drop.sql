@@ -1,4 +1,4 @@
--- Dropping one partition, or a few small ones together. The caller has passed the hold gate, and rolls back on any error.
+-- Dropping a partition, or a few small ones. The caller has passed the hold gate, and rolls back on any error.
 --
 -- The rows are judged and counted under a lock on the old partitions alone. The parent is locked
 -- last and briefly, so writers of other partitions never wait for a count.

@@ -3,14 +3,6 @@
 -- The catalog's statistics lag behind thousands of new partitions, so look-ups that are repeated for
 -- each partition are held to their indexes.
 
--- The planner takes instants as numbers, which no setting of the session can change.
-CREATE OR REPLACE FUNCTION retention._microseconds(instant timestamptz)
-RETURNS bigint
-LANGUAGE sql STABLE
-AS $$
-    SELECT (extract(epoch FROM instant) * 1000000)::bigint
-$$;
-
 -- One that has just been dropped gets a name that no table has, so statements fail as undefined_table.
 CREATE OR REPLACE FUNCTION retention._partition_name(relation oid)
 RETURNS text
@@ -152,20 +144,4 @@ BEGIN
         WHERE t.tgrelid = ANY (relations) AND NOT t.tgisinternal AND t.tgenabled IN ('O', 'A') AND t.tgtype & 8 <> 0
             AND (SELECT f.pronamespace FROM pg_proc AS f WHERE f.oid = t.tgfoid) <> 'retention'::regnamespace);
 END
-$$;
-
--- The publications that carry deletes from a partition, by its own name or by an ancestor's.
-CREATE OR REPLACE FUNCTION retention._publications_of(relation oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT string_agg(quote_ident(p.pubname), ', ' ORDER BY p.pubname)
-    FROM pg_publication AS p
-    WHERE p.pubdelete AND EXISTS (
-        SELECT FROM pg_class AS c
-        WHERE c.oid IN (
-                SELECT pg_partition_ancestors(relation) UNION SELECT unnest(retention._partition_tree(relation)))
-            AND (p.puballtables
-                OR (p.oid, c.oid) IN (SELECT prpubid, prrelid FROM pg_publication_rel)
-                OR (p.oid, c.relnamespace) IN (SELECT pnpubid, pnnspid FROM pg_publication_namespace)))
 $$;

@@ -71,8 +71,7 @@ $$;
 
 -- `rels` and `tids` are rows that earlier policies remove; `unforeseen` is one whose removals are not among them.
 CREATE OR REPLACE FUNCTION retention._plan_partitions(
-    policy retention._policy, terms jsonb, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
-    unforeseen text DEFAULT null
+    policy retention._policy, terms jsonb, rels oid[], tids tid[], unforeseen text
 )
 RETURNS SETOF retention.plan_row
 LANGUAGE plpgsql
@@ -150,7 +149,7 @@ $$;
 
 -- For status. `overdue_by` is how long the oldest row that could go has been due.
 CREATE OR REPLACE FUNCTION retention._partition_horizon(
-    policy retention._policy, terms jsonb DEFAULT null, unpurged interval DEFAULT '0',
+    policy retention._policy, terms jsonb, unpurged interval,
     OUT covered_until timestamptz, OUT running_out boolean, OUT overdue_by interval
 )
 LANGUAGE plpgsql
@@ -163,7 +162,6 @@ DECLARE
 BEGIN
     covered_until := horizon ->> 'covered_until';
     running_out := horizon -> 'running_out';
-    terms := coalesce(terms, retention._terms());
     FOR p IN
         SELECT * FROM retention._describe_partitions(policy, terms) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT'
     LOOP

@@ -69,7 +69,7 @@ $$;
 
 -- A table that no key or link touches may never need a DELETE, so it is not asked to plan one: that would
 -- lock every partition, and fail for a published table with no replica identity. False for any other table.
-CREATE OR REPLACE FUNCTION retention._check_unrelated_rotation(policy retention._policy, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._checked_as_unrelated(policy retention._policy, terms jsonb)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
@@ -89,7 +89,7 @@ END
 $$;
 
 -- The last part of a declaration. What cannot be created now is left to the next tick, with a warning.
-CREATE OR REPLACE FUNCTION retention._partition_policy_set(policy retention._policy)
+CREATE OR REPLACE FUNCTION retention._create_first_partitions(policy retention._policy)
 RETURNS void
 LANGUAGE plpgsql
 AS $$

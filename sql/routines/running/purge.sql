@@ -42,7 +42,7 @@ BEGIN
             CASE WHEN p.affected IS NOT NULL
                 THEN format('would %s %s in %s', p.action, retention._rows(p.affected), p.target) END,
             nullif(p.held, 0) || ' held', nullif(p.protected, 0) || ' protected',
-                nullif(p.no_clock, 0) || ' with no clock', p.note);
+            nullif(p.no_clock, 0) || ' with no clock', p.note);
     END LOOP;
     RAISE NOTICE 'dry run of plan %: nothing was changed', terms ->> 'plan_id';
 END

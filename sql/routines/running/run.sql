@@ -133,20 +133,13 @@ BEGIN
         SELECT format('%s: %s, %s', s.policy, s.outcome, s.problem) FROM retention._stage AS s
         WHERE s.run_id = run.run_id AND s.problem IS NOT NULL
     LOOP
-        RAISE NOTICE '%', line USING ERRCODE = 'RT002';
+        RAISE NOTICE '%', line USING ERRCODE = 'RT101';
     END LOOP;
     RAISE NOTICE 'run % %: % changed in % s (%)', run.run_id, run.outcome,
         retention._rows((SELECT sum(s.affected) FROM retention._stage AS s WHERE s.run_id = run.run_id)::bigint),
-        round(extract(epoch FROM run.finished_at - run.started_at), 2), run.stop_reason USING ERRCODE = 'RT002';
+        round(extract(epoch FROM run.finished_at - run.started_at), 2), run.stop_reason USING ERRCODE = 'RT101';
     RETURN failures;
 END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._rows(row_count bigint)
-RETURNS text
-LANGUAGE sql IMMUTABLE
-AS $$
-    SELECT coalesce(row_count, 0)::text || CASE row_count WHEN 1 THEN ' row' ELSE ' rows' END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._changes_of(wanted bigint)
