@@ -371,3 +371,30 @@ def test_explain_shows_the_count_that_precedes_a_drop(db):
     rotate_lines(db)
     explained = db.value("SELECT retention.explain_policy('line')")
     assert "'drop_partition'" in explained and "DELETE FROM" in explained
+
+
+@pytest.mark.parametrize("held_by", ["table", "subject", "owner"])
+def test_a_hold_on_a_sibling_keeps_the_child_that_both_partitions_own(db, held_by):
+    make_lines(db, months=[-3, 0])
+    db.execute("""
+        CREATE TABLE teams AS SELECT generate_series(1, 2) AS id;
+        ALTER TABLE teams ADD PRIMARY KEY (id);
+        CREATE TABLE pairs (old bigint, old_at timestamptz, new bigint, new_at timestamptz,
+            FOREIGN KEY (old, old_at) REFERENCES lines (id, at) ON DELETE CASCADE,
+            FOREIGN KEY (new, new_at) REFERENCES lines (id, at) ON DELETE CASCADE);
+        INSERT INTO pairs SELECT a.id, a.at, b.id, b.at
+        FROM lines_ago3 AS a JOIN lines_in0 AS b USING (user_id) WHERE user_id = 1""")
+    rotate_lines(db)
+    if held_by == "table":
+        db.select("place_table_hold", "lines_in0", reason="case", actor="legal")
+    elif held_by == "subject":
+        db.select("set_subject", "lines_in0", "team", "user_id")
+        db.hold("team", 1)
+    else:
+        db.execute(
+            "ALTER TABLE lines_in0 ADD FOREIGN KEY (user_id) REFERENCES teams ON DELETE CASCADE"
+        )
+        db.select("set_subject", "teams", "team", "id")
+        db.hold("team", 1)
+    purge_as_planned(db)
+    assert users_left(db, "lines_ago3") == [1]

@@ -19,6 +19,8 @@ TIMESTAMP = "timestamp without time zone"
 NUMBERS = ("integer", "bigint", "numeric", "double precision")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
+_COMPUTED = "computed.clock"
+
 
 def timestamp(moment: datetime) -> str:
     return f"timestamptz '{moment.isoformat(' ')}'"
@@ -68,14 +70,14 @@ class Clock(NamedTuple):
 
     def before(self, moment: datetime) -> str:
         if self.value.reads:
-            return self._once(self._computed.before(moment))
+            return self._once(self.read_from(_COMPUTED).before(moment))
         return all_of(f"{self.value.sql} < {self.constant(moment)}", self._is_set)
 
     @property
     def missing(self) -> str:
         """True where the clock holds a placeholder instead of a time."""
         if self.value.reads:
-            return self._once(self._computed.missing)
+            return self._once(self.read_from(_COMPUTED).missing)
         clock = self.value.sql
         if self.unit:
             tests = [f"{clock} < {self.constant(EARLIEST)}"]
@@ -121,9 +123,9 @@ class Clock(NamedTuple):
             f" WHEN NOT (SELECT bool_or(ok) FROM ({sample}) AS s) THEN '{otherwise}' END"
         )
 
-    @property
-    def _computed(self) -> Clock:
-        return self._replace(value=Expression("computed.clock", self.value.type))
+    def read_from(self, column: str) -> Clock:
+        """The same clock, once its value has been computed."""
+        return self._replace(value=Expression(column, self.value.type))
 
     def _once(self, test: str) -> str:
         """Run the clock's subquery once, however often `test` mentions it."""

@@ -10,7 +10,7 @@ from .effects import Effect, in_own_turn, own_action, set_to_null
 from .estimates import depends_on_batches, subqueries
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
-from .sql import FALSE, TRUE, identifier, literal, not_true
+from .sql import identifier, literal, not_true
 from .verdicts import HELD, PROTECTED, judge
 
 # Rows that one policy removes are handed to the next, to be left out of its counts. Past this many
@@ -21,6 +21,7 @@ MAX_REMEMBERED_ROWS = 5_000_000
 _LISTED_AT_ONCE = 5000
 
 _BYTES = '"#bytes"'
+_CLOCK = '"#clock"'
 
 
 def effects_of(statement: Statement, scene: Scene, going: str) -> list[Effect]:
@@ -48,6 +49,22 @@ def effects_of(statement: Statement, scene: Scene, going: str) -> list[Effect]:
     return effects + set_to_null(statement, scene, earlier)
 
 
+def _by_clock(statement: Statement, scene: Scene, also: tuple[str, ...]) -> tuple[str, str]:
+    """The set of candidates, and a query that counts the rows with no clock."""
+    policy, table, clock = scene.policy, scene.table, scene.policy.clock
+    is_by_clock_alone = not (policy.group_by or policy.keep_newest or policy.row_keep)
+    if clock and clock.value.reads and policy.cutoff and is_by_clock_alone:
+        # No index serves a subquery, so it runs once for each row and both tests share it.
+        fields = (*also, f"{clock.value.sql} AS {_CLOCK}")
+        timed = statement.add("timed", statement.select(table, policy.applies(table), also=fields))
+        stored = clock.read_from(f"t.{_CLOCK}")
+        old = f"SELECT * FROM {timed} AS t WHERE {stored.before(policy.cutoff)}"
+        missing = f"SELECT count(*) FROM {timed} AS t WHERE {stored.missing}"
+        return statement.add("candidate", old), missing
+    missing = f"SELECT count(*) {statement.scan(table, policy.no_clock(table))}" if clock else "0"
+    return candidates(statement, scene, everything(scene), also), missing
+
+
 def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
     """Return a query for rows of retention._count.
 
@@ -61,7 +78,8 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
         for c in (*policy.columns, *policy.set_to)
     ]
     also = (f"{' + '.join(sizes)} AS {_BYTES}",) if sizes else ()
-    verdict = judge(statement, scene, candidates(statement, scene, everything(scene), also))
+    expired, no_clock = _by_clock(statement, scene, also)
+    verdict = judge(statement, scene, expired)
     own, *others = effects_of(statement, scene, verdict.going)
 
     def row(effect: Effect, affected: str, *rest: str) -> str:
@@ -86,16 +104,13 @@ def plan(facts: Json, after_others: bool, remember: bool) -> dict[str, Any]:
 
     held = f"count(*) FILTER (WHERE {HELD})"
     protected = f"count(*) FILTER (WHERE {PROTECTED} AND NOT {HELD})"
-    no_clock = policy.no_clock(table)
     rows = [
         row(
             own,
             f"count(*) - {held} - {protected}" if own.rows == verdict.going else count(own.rows),
             held,
             protected,
-            "0"
-            if no_clock == FALSE
-            else f"SELECT count(*) {statement.scan(table, no_clock, TRUE)}",
+            no_clock,
             f"coalesce(sum({_BYTES}) FILTER (WHERE NOT {HELD}), 0)" if sizes else "NULL",
         ),
         *(row(effect, count(effect.rows), "0", "0", "0", "NULL") for effect in others),

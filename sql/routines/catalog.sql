@@ -133,20 +133,24 @@ BEGIN
 END
 $$;
 
--- False if a trigger of the key is disabled, on any partition of its parent. NULL if it has none, being NOT ENFORCED.
-CREATE OR REPLACE FUNCTION retention._key_acts(key oid, parent oid)
+-- No, if the key is NOT ENFORCED, or its trigger is disabled on its parent or on a partition of that.
+CREATE OR REPLACE FUNCTION retention._key_acts(key oid, parent oid, child oid)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    RETURN (
-        SELECT bool_and(part.acts) FROM (
-            -- Bit 8 is DELETE.
-            SELECT g.tgenabled IN ('O', 'A') FROM pg_trigger AS g WHERE g.tgconstraint = key AND g.tgtype & 8 = 8
-            UNION ALL
-            SELECT retention._key_acts(k.oid, k.confrelid) FROM pg_constraint AS k
-            WHERE pg_partition_root(parent) IS NOT NULL AND k.conparentid = key AND k.confrelid <> parent
-        ) AS part (acts));
+    -- Bit 8 is DELETE.
+    IF NOT EXISTS (
+        SELECT FROM pg_trigger AS g WHERE g.tgconstraint = key AND g.tgtype & 8 = 8 AND g.tgenabled IN ('O', 'A')
+    ) THEN
+        RETURN false;
+    ELSIF pg_partition_root(parent) IS NULL THEN
+        RETURN true;
+    END IF;
+    RETURN NOT EXISTS (
+        SELECT FROM pg_trigger AS g
+        WHERE g.tgconstrrelid = child AND g.tgtype & 8 = 8 AND g.tgenabled NOT IN ('O', 'A')
+            AND parent IN (SELECT pg_partition_ancestors(g.tgrelid)));
 END
 $$;
 
@@ -166,7 +170,7 @@ BEGIN
                 THEN retention._routing_columns(k.confrelid) ELSE '{}' END,
             'unset', CASE WHEN k.confdeltype IN ('n', 'd')
                 THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
-            'acts', retention._key_acts(k.oid, k.confrelid) IS TRUE,
+            'acts', retention._key_acts(k.oid, k.confrelid, k.conrelid),
             'operand_types', ARRAY(
                 SELECT (SELECT format_type(o.oprleft, -1) FROM pg_operator AS o
                         WHERE o.oid = e.operator AND o.oprleft = o.oprright)

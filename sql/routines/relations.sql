@@ -27,7 +27,10 @@ BEGIN
     -- Tables that inherit share rows, so what reaches one reaches the other.
     SELECT pair.parent, pair.child, true
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
-    WHERE pg_partition_root(i.inhparent) IS NULL;
+    -- Asked once for each parent, however many partitions it has.
+    WHERE i.inhparent = ANY (ARRAY(
+        SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
+        WHERE pg_partition_root(p.inhparent) IS NULL));
 END
 $$;
 
@@ -61,8 +64,8 @@ BEGIN
 END
 $$;
 
--- The tables that a removal from `seed` could touch, all their owners, and all their partitions.
-CREATE OR REPLACE FUNCTION retention._tables_around(seed oid)
+-- The tables that a removal from `seed` could touch, and all their owners. Each stands for its partitions.
+CREATE OR REPLACE FUNCTION retention._roots_around(seed oid)
 RETURNS oid[]
 LANGUAGE plpgsql STABLE
 AS $$
@@ -79,32 +82,13 @@ BEGIN
     touched := retention._closure(ARRAY[retention._root(seed)], owners, owned);
     touched := touched || ARRAY(
         SELECT e.child FROM unnest(parents, children) AS e (parent, child) WHERE e.parent = ANY (touched));
-    RETURN retention._with_descendants(retention._closure(touched, owned, owners));
+    RETURN retention._closure(touched, owned, owners);
 END
 $$;
 
--- As _tables_around, for some partitions of `parent`. Their siblings are left out where no relation
--- leads to them, so that the work does not grow with their number.
-CREATE OR REPLACE FUNCTION retention._tables_around_partitions(parent oid, partitions oid[])
+CREATE OR REPLACE FUNCTION retention._tables_around(seed oid)
 RETURNS oid[]
-LANGUAGE plpgsql STABLE
-SET plan_cache_mode = force_generic_plan
+LANGUAGE sql STABLE
 AS $$
-DECLARE
-    lineage constant oid[] := retention._lineage(parent, partitions);
-    root constant oid := retention._root(parent);
-    above oid[];
-BEGIN
-    IF lineage IS NOT NULL AND EXISTS (
-        SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (lineage) AND k.confdeltype = 'c'
-    ) THEN
-        SELECT retention._closure(
-            array_agg(r.parent) FILTER (WHERE r.child = root), array_agg(r.child), array_agg(r.parent))
-        INTO above FROM retention._relations() AS r WHERE r.owns;
-    END IF;
-    IF lineage IS NULL OR root = ANY (above) THEN
-        RETURN retention._tables_around(parent);
-    END IF;
-    RETURN lineage || retention._with_descendants(above);
-END
+    SELECT retention._with_descendants(retention._roots_around(seed))
 $$;

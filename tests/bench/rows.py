@@ -1,5 +1,7 @@
 """The row workloads that have goals, and several connections on one plan."""
 
+from database import in_background
+
 from . import tables
 from .model import CUTOFF, HELD, OURS, Contender, Fate, Ratio, Start, Workload, scaled
 from .tables import FREEZE, audited_loop, one_statement, plain_loop, purge_and_plan
@@ -128,5 +130,22 @@ def jobs(scale):
         arguments = ("purge", "--confirm", "--jobs", jobs)
         return Contender(f"--jobs {jobs}", start, lambda db: tables.run_command(db, *arguments))
 
-    title = "Delete half of four tables of 1M rows, through the command"
-    return [Workload("jobs", title, (purge(1), purge(2)), (Ratio("--jobs 1", "--jobs 2", 1.6),))]
+    def bare(jobs):
+        """Shows what the machine gains from a second connection at best."""
+
+        def run(db):
+            deletes = [f"DELETE FROM {name} WHERE at < {CUTOFF}" for name in names]
+            shares = ["; ".join(deletes[job::jobs]) for job in range(jobs)]
+            for done in [in_background(db.session().execute, share) for share in shares]:
+                done.result()
+
+        return Contender(f"DELETE on {jobs}", start, run, "blind")
+
+    return [
+        Workload(
+            "jobs",
+            "Delete half of four tables of 1M rows, through the command",
+            (purge(1), purge(2), bare(1), bare(2)),
+            (Ratio("--jobs 1", "--jobs 2", 1.6), Ratio("DELETE on 1", "DELETE on 2")),
+        )
+    ]

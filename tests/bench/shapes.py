@@ -47,6 +47,24 @@ def _child_clock(parents, holds):
     return _against("child-clock", "100,000 parents, by their newest child", start, *baselines)
 
 
+def _versions(count, holds):
+    subject = "md5(((n - 1) / 40)::text)::uuid"
+    ranked = (
+        "(SELECT *, row_number() OVER (PARTITION BY subject ORDER BY id DESC) AS rank FROM events)"
+    )
+    start = Start(
+        (*tables.events(count, subject=subject, indexes=("subject, id",)), FREEZE),
+        (
+            *tables.holds(holds // 20 + 1, count, subject),
+            "SELECT retention.set_delete_policy('events', 'events', keep_newest => 20,"
+            " per => 'subject', order_by => 'id')",
+        ),
+        (Fate(ranked, "rank > 20"),),
+    )
+    baseline = one_statement(start, where=f"id IN (SELECT id FROM {ranked} r WHERE rank > 20)")
+    return _against("versions", "10,000 keys of 40 versions, keeping 20", start, baseline)
+
+
 def workloads(scale):
     count, holds = scaled(400_000, scale), scaled(2000, scale)
     # Statistics from when the table had only its newest hundredth.
@@ -86,5 +104,6 @@ def workloads(scale):
     return [
         *(_against(name, title, start) for name, (title, start) in shapes.items()),
         _huge_group(count, holds),
+        _versions(count, holds),
         _child_clock(scaled(100_000, scale), holds),
     ]

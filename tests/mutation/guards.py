@@ -243,6 +243,14 @@ GUARDS = [
         _drop_race("owner_subject_changed"),
     ),
     Guard(
+        "a sibling with a hold of its own is among a partition's facts",
+        _sql("partitions/siblings"),
+        "(is_referenced AND",
+        "(false AND",
+        "test_partition_drops.py::"
+        "test_a_hold_on_a_sibling_keeps_the_child_that_both_partitions_own[table]",
+    ),
+    Guard(
         "a plan id keeps what was held",
         _sql("holds"),
         "OR h.released_xid >=",

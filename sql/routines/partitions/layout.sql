@@ -99,37 +99,6 @@ BEGIN
 END
 $$;
 
--- These partitions of `parent`, with all above and below them. NULL if a key refers to one, or a link
--- names one: then their siblings could matter too.
-CREATE OR REPLACE FUNCTION retention._lineage(parent oid, partitions oid[])
-RETURNS oid[]
-LANGUAGE plpgsql STABLE STRICT
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET jit = off
-AS $$
-DECLARE
-    trees constant oid[] := retention._with_descendants(partitions);
-    tables constant oid[] := ARRAY(
-        SELECT pg_partition_ancestors(p.oid)::oid FROM unnest(partitions) AS p (oid) EXCEPT SELECT unnest(trees)
-        ORDER BY 1) || trees;
-BEGIN
-    IF parent <> ALL (tables)
-        OR EXISTS (
-            SELECT FROM unnest(trees) AS t (relation), LATERAL (
-                SELECT d.classid, d.objid FROM pg_depend AS d
-                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = t.relation OFFSET 0) AS d
-            WHERE d.classid = 'pg_constraint'::regclass
-                AND (SELECT k.confrelid FROM pg_constraint AS k WHERE k.oid = d.objid) = ANY (tables))
-        OR EXISTS (
-            SELECT FROM retention._link AS l
-            WHERE ARRAY[l.parent_oid, l.child_oid, to_regclass(l.parent), to_regclass(l.child)]::oid[] && tables) THEN
-        RETURN NULL;
-    END IF;
-    RETURN tables;
-END
-$$;
-
 -- Whether deleting from these tables runs code of the user's. The triggers of guard() only refuse.
 CREATE OR REPLACE FUNCTION retention._has_delete_trigger(relations oid[])
 RETURNS boolean

@@ -75,10 +75,11 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     parent constant oid := to_regclass(policy.target);
+    lineage constant oid[] := retention._lineage(ARRAY[parent]);
     query jsonb;
 BEGIN
-    IF (retention._lineage(parent, ARRAY[parent]) @> retention._tables_around_partitions(parent, ARRAY[parent]))
-        IS NOT TRUE THEN
+    IF parent IS NULL OR retention._is_referenced(ARRAY[parent], lineage)
+        OR NOT lineage @> retention._tables_around_partitions(parent, ARRAY[parent]) THEN
         RETURN false;
     END IF;
     query := retention._ask('partitions.dropping.check',

@@ -65,7 +65,7 @@ END
 $$;
 
 -- The first of these tasks, and as many drops after it as are counted and dropped in a moment. Each gets its "blocks".
-CREATE OR REPLACE FUNCTION retention._next_drops(policy retention._policy, queue jsonb, most_tables integer)
+CREATE OR REPLACE FUNCTION retention._next_drops(queue jsonb, most_tables integer)
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
@@ -88,7 +88,7 @@ BEGIN
         partitions := partitions || (task ->> 'oid')::oid;
     END LOOP;
     -- Where a key refers to them, each is checked while the parent is locked.
-    IF cardinality(partitions) > 1 AND retention._lineage(to_regclass(policy.target), partitions) IS NULL THEN
+    IF cardinality(partitions) > 1 AND retention._is_referenced(partitions, retention._lineage(partitions)) THEN
         RETURN jsonb_build_array(tasks -> 0);
     END IF;
     RETURN tasks;
@@ -127,7 +127,7 @@ BEGIN
     IF is_emptied AND retention._stays_after_emptying(policy, partition) THEN
         RETURN retention._after_task(progress);
     END IF;
-    tasks := retention._next_drops(policy, progress -> 'queue', CASE WHEN is_single THEN 0 ELSE most_tables END);
+    tasks := retention._next_drops(progress -> 'queue', CASE WHEN is_single THEN 0 ELSE most_tables END);
     progress['affected'] := to_jsonb(retention._drop_partitions(run, policy, tasks));
     FOR n IN 1..jsonb_array_length(tasks) LOOP
         progress := retention._after_task(progress);
