@@ -7,7 +7,6 @@ import marshal
 import re
 import sys
 import zlib
-from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -17,7 +16,7 @@ SOURCES = _PACKAGE / "extension" if (_PACKAGE / "extension").is_dir() else _PACK
 _LOADER = """\
 planner = SD.get("planner")
 if planner is None:
-    import binascii, importlib.machinery, importlib.util, marshal, sys, zlib
+    import binascii, importlib.machinery, marshal, sys, zlib
 
     class Finder:
         modules = {modules}
@@ -32,7 +31,7 @@ if planner is None:
 
         def exec_module(self, module):
             source, bytecode = map(binascii.a2b_base64, self.modules[module.__name__])
-            if importlib.util.MAGIC_NUMBER == bytes({magic}):
+            if (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}:
                 code = marshal.loads(zlib.decompress(bytecode))
             else:
                 code = compile(zlib.decompress(source), module.__name__, "exec")
@@ -42,7 +41,10 @@ if planner is None:
     planner = SD["planner"] = importlib.import_module("{package}")"""
 
 
-_PSQL_GUARD = '\\echo Use "{command}" to load this file. \\quit\n'
+# SET clauses are stored as they would be printed, and the routines compare them.
+_PREAMBLE = """\\echo Use "{command}" to load this file. \\quit
+SET LOCAL quote_all_identifiers = off;
+"""
 
 
 class BuildError(Exception):
@@ -70,7 +72,10 @@ def _planner_loader(sources: Path) -> str:
         name: (_packed(source.encode()), _packed(marshal.dumps(compile(source, name, "exec"))))
         for name, source in named.items()
     }
-    return _LOADER.format(modules=packed, magic=list(MAGIC_NUMBER), package=package)
+    # Bytecode changes only between minor versions, and between their pre-releases.
+    is_final = sys.version_info.releaselevel == "final"
+    python = (sys.implementation.cache_tag, "final") if is_final else None
+    return _LOADER.format(modules=packed, python=python, package=package)
 
 
 def _packed(content: bytes) -> str:
@@ -132,19 +137,19 @@ def extension_files(sources: Path = SOURCES) -> dict[str, str]:
     ).replace("#include planner", _planner_loader(sources))
     privileges = _read(sql / "privileges.sql")
 
-    guard = _PSQL_GUARD.format(command="CREATE EXTENSION pg_retention CASCADE")
+    preamble = _PREAMBLE.format(command="CREATE EXTENSION pg_retention CASCADE")
     files = {
         "pg_retention.control": _read(sql / "pg_retention.control"),
         f"pg_retention--{current}.sql": "\n".join(
-            [guard, *schema.values(), definitions, privileges]
+            [preamble, *schema.values(), definitions, privileges]
         ),
     }
-    guard = _PSQL_GUARD.format(command="ALTER EXTENSION pg_retention UPDATE")
+    preamble = _PREAMBLE.format(command="ALTER EXTENSION pg_retention UPDATE")
     for release, frozen in _releases(sources).items():
         added = _schema_since(release, frozen, schema)
         if release != current:
             files[f"pg_retention--{release}--{current}.sql"] = "\n".join(
-                [guard, *added, _replace_definitions(sources, definitions, schema), privileges]
+                [preamble, *added, _replace_definitions(sources, definitions, schema), privileges]
             )
         elif added:
             raise BuildError(

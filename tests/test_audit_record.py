@@ -2,6 +2,7 @@
 
 import psycopg
 import pytest
+from database import Database
 from running import always_due, expiring, problems, role
 
 
@@ -135,3 +136,19 @@ def test_the_audit_stays_while_paused_and_for_an_interval_after_its_period_is_se
     db.select("pause", reason="incident")
     expire_audit(db)
     assert records(db) == {("public.events", "delete")}
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_subject_id_in_another_encoding_is_audited(db, encoding):
+    name = f"{db.name}_legacy"
+    with Database.created(db.cluster, name, f"template0 ENCODING {encoding}") as legacy:
+        legacy.execute(r"""
+            CREATE EXTENSION pg_retention CASCADE;
+            CREATE TABLE notes AS SELECT E'Ren\xe9'::text AS who, timestamptz '2020-01-01' AS at;
+            SELECT retention.set_subject('notes', 'user', 'who');
+            SELECT retention.set_delete_policy('note', 'notes', clock => 'at', keep => '1 day')""")
+        legacy.purge()
+        assert (
+            legacy.value(r"SELECT count(*) FROM retention.audit WHERE subject_id = E'Ren\xe9'") == 1
+        )
+        assert legacy.select("verify_audit") == []

@@ -259,3 +259,11 @@ def test_all_inspection_works_on_a_standby(own_db):
         assert [row.state for row in standby.select("why", "logs", "true")] == ["held", "expired"]
         assert [row.subject_id for row in standby.select("plan_subjects", "event")] == ["2"]
         assert [row.covered for row in standby.select("hold_coverage", hold)] == [1]
+
+
+def test_a_policy_on_an_heir_covers_neither_its_ancestor_nor_its_siblings(db):
+    db.execute("""
+        CREATE TABLE base (at timestamptz);
+        CREATE TABLE one () INHERITS (base); CREATE TABLE other () INHERITS (base)""")
+    db.select("set_delete_policy", "one", "one", clock="at", keep="1 day")
+    assert db.column("SELECT target FROM retention.inventory WHERE covered") == ["public.one"]

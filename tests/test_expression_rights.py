@@ -164,3 +164,20 @@ def test_a_childs_policy_keeps_its_own_search_path_under_its_parents(db):
     db.select("set_delete_policy", "event", "public.events", clock="at", keep="30 days")
     db.purge()
     assert ids(db, "public.parts") == [1]
+
+
+def test_a_subjects_function_never_reads_on_another_path_than_its_own(db):
+    db.execute(f"""
+        CREATE SCHEMA app; CREATE TABLE owners (id int, user_id int);
+        CREATE TABLE app.owners AS SELECT 1 AS id, 42 AS user_id;
+        CREATE TABLE app.docs AS SELECT 1 AS id, {ago(40)} AS at, 'text' AS body;
+        CREATE FUNCTION app.owner_of(doc int) RETURNS int LANGUAGE plpgsql STABLE
+            AS 'BEGIN RETURN (SELECT user_id FROM owners WHERE id = doc); END';
+        SET search_path = app; SELECT retention.set_subject('docs', 'user', 'owner_of(t.id)');
+        RESET search_path""")
+    expiry = {"clock": "at", "keep": "30 days"}
+    with refused("no one search_path"):
+        db.select("set_clear_policy", "body", "app.docs", columns=["body"], **expiry)
+    db.select("set_delete_policy", "doc", "app.docs", **expiry)
+    db.hold("user", 42)
+    assert purge_as_planned(db) == {}

@@ -309,3 +309,17 @@ def test_children_by_link_and_by_inheritance_are_covered(db):
         with refused():
             db.execute(f"DELETE FROM {table}")
     db.execute("DELETE FROM bodies WHERE mail_id = 2")
+
+
+def test_a_function_in_a_policy_cannot_delete_past_a_guard(db):
+    db.execute("""
+        CREATE TABLE cases AS SELECT 1 AS user_id;
+        CREATE TABLE jobs AS SELECT now() - interval '9 days' AS at;
+        CREATE FUNCTION tidy() RETURNS boolean LANGUAGE sql
+            AS 'DELETE FROM public.cases; SELECT true';
+        SELECT retention.set_subject('cases', 'user', 'user_id'), retention.guard('cases')""")
+    db.hold("user", 1)
+    db.select("set_delete_policy", "job", "jobs", clock="at", keep="1 day", only_if="tidy()")
+    with pytest.raises(psycopg.Error, match="23001"):
+        db.purge()
+    assert db.value("SELECT count(*) FROM cases") == 1

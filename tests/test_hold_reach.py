@@ -1,5 +1,7 @@
 """Schemas, and changes to them, in which a hold could lose its way to a row."""
 
+from contextlib import contextmanager
+
 import psycopg
 import pytest
 from database import Database
@@ -24,7 +26,7 @@ def hold_table(db, table):
     db.select("place_table_hold", table, reason="case", actor="legal")
 
 
-def test_a_stale_link_far_above_a_table_stops_its_policy(db):
+def hold_lines_through_a_link(db):
     db.execute(f"""
         CREATE TABLE accounts (id int PRIMARY KEY);
         CREATE TABLE orders (id int PRIMARY KEY, account int REFERENCES accounts);
@@ -35,6 +37,10 @@ def test_a_stale_link_far_above_a_table_stops_its_policy(db):
         SELECT retention.set_link('accounts', 'orders', 'delete')""")
     expire(db, "lines")
     db.hold("user", 1)
+
+
+def test_a_stale_link_far_above_a_table_stops_its_policy(db):
+    hold_lines_through_a_link(db)
     db.execute("ALTER TABLE accounts RENAME TO customers")
     with refused("public.accounts was dropped or renamed"):
         db.purge()
@@ -99,15 +105,59 @@ def test_a_subjects_subquery_allows_what_leaves_its_answer_alone(db):
     assert ids(db, "events") == [1]
 
 
+@pytest.mark.parametrize(
+    ("subquery", "purged"),
+    [
+        ("SELECT x.who FROM logins AS x WHERE x.id = t.session_id", "sessions"),
+        ("SELECT x.session_id FROM events AS x WHERE x.id = t.id - 1", "events"),
+    ],
+)
+def test_a_subquery_is_seen_through_a_view_and_on_its_own_table(db, subquery, purged):
+    db.execute(SESSIONS.partition("SELECT retention")[0])
+    db.execute("CREATE VIEW logins AS SELECT id, user_id AS who FROM sessions")
+    db.select("set_subject", "events", "user", f"({subquery})")
+    with refused(f"finds rows of public.events through public.{purged}"):
+        expire(db, purged)
+
+
+@pytest.mark.parametrize(
+    ("table", "subquery"),
+    [
+        ("accounts", "SELECT min(o.user_id) FROM orders o WHERE o.account_id = t.id"),
+        (
+            "lines",
+            "SELECT a.user_id FROM orders o JOIN accounts a ON a.id = o.account_id"
+            " WHERE o.id = t.order_id",
+        ),
+    ],
+)
+def test_a_subquery_may_follow_keys_up_or_down(db, table, subquery):
+    db.execute(f"""
+        CREATE TABLE accounts (id int PRIMARY KEY, user_id int, at timestamptz DEFAULT {OLD});
+        CREATE TABLE orders (
+            id int PRIMARY KEY, user_id int, account_id int REFERENCES accounts ON DELETE CASCADE);
+        CREATE TABLE lines (order_id int REFERENCES orders ON DELETE CASCADE);
+        INSERT INTO accounts VALUES (1, 42), (2, 7);
+        INSERT INTO orders VALUES (1, 42, 1), (2, 7, 2); INSERT INTO lines VALUES (1), (2)""")
+    db.select("set_subject", table, "user", f"({subquery})")
+    expire(db, "accounts")
+    db.hold("user", 42)
+    purge_as_planned(db)
+    assert ids(db, "lines", "order_id") == [1]
+
+
 def test_a_subject_cannot_be_read_from_the_whole_row(db):
     db.execute("CREATE TABLE events (who text)")
     with refused("whole row", hint="Name the columns"):
         db.select("set_subject", "events", "user", "to_jsonb(t) ->> 'who'")
 
 
+@contextmanager
 def resumed_copy(db):
     db.close()
-    return Database.created(db.cluster, f"{db.name}_copy", template=db.name)
+    with Database.created(db.cluster, f"{db.name}_copy", template=db.name) as copy:
+        copy.select("resume")
+        yield copy
 
 
 @pytest.mark.parametrize("successor", ["", "CREATE TABLE cases (id int)"])
@@ -117,7 +167,6 @@ def test_a_copy_keeps_the_hold_on_a_table_that_was_renamed(db, successor):
     db.execute(f"ALTER TABLE cases RENAME TO archive; {successor}")
     expire(db, "archive")
     with resumed_copy(db) as copy:
-        copy.select("resume")
         copy.purge()
         assert ids(copy, "archive") == [1]
 
@@ -133,10 +182,28 @@ def test_a_copy_keeps_a_policy_stopped_while_a_childs_subject_is_stale(db):
     db.execute("ALTER TABLE lines RENAME TO items")
     db.call("maintain")
     with resumed_copy(db) as copy:
-        copy.select("resume")
         with refused("public.lines was dropped or renamed"):
             copy.purge()
         assert ids(copy, "items") == [1]
+
+
+def test_a_copy_keeps_a_policy_stopped_while_a_link_is_stale(db):
+    hold_lines_through_a_link(db)
+    db.execute("ALTER TABLE orders RENAME TO purchases")
+    db.call("maintain")
+    with resumed_copy(db) as copy:
+        with refused("public.orders was dropped or renamed"):
+            copy.purge()
+        assert ids(copy, "lines") == [1]
+
+
+def test_a_rename_that_was_undone_stops_nothing_in_a_copy(db):
+    hold_lines_through_a_link(db)
+    db.execute("ALTER TABLE orders RENAME TO purchases")
+    db.call("maintain")
+    db.execute("ALTER TABLE purchases RENAME TO orders")
+    with resumed_copy(db) as copy:
+        assert [row.held for row in copy.plan()] == [1]
 
 
 def test_rows_stay_in_a_held_default_partition_that_was_renamed(db):
@@ -167,3 +234,18 @@ def test_a_child_of_two_periods_stays_while_either_is_held(db):
     db.hold("user", 2)
     assert purge_as_planned(db) == {}
     assert len(ids(db, "uses")) == 1
+
+
+@pytest.mark.parametrize("bounds", ["DEFAULT", "FOR VALUES FROM (MINVALUE) TO (now())"])
+def test_a_hold_through_one_partitions_own_key_also_reaches_the_next(db, bounds):
+    db.execute(f"""
+        CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+        CREATE TABLE lines (id int, at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE first PARTITION OF lines
+            (FOREIGN KEY (id) REFERENCES users ON DELETE CASCADE) {bounds};
+        INSERT INTO lines VALUES (1, now() - interval '1 microsecond');
+        SELECT retention.set_subject('users', 'user', 'id')""")
+    db.hold("user", 1)
+    db.select("set_partition_policy", "line", "lines", keep="1 day")
+    db.execute("INSERT INTO lines VALUES (1, now() + interval '40 days')")
+    assert db.planned(as_of=db.value("SELECT now() + interval '1 year'")) == {}

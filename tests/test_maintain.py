@@ -196,3 +196,23 @@ def test_a_due_purge_with_no_actor_says_so_in_the_error_and_in_status(db):
     with pytest.raises(psycopg.Error, match="actor or policy_ref is not configured"):
         db.call("maintain")
     assert states(db) == {"events": "failing"}
+
+
+def test_a_pass_that_spans_ticks_succeeds_though_rows_expire_behind_it(db):
+    expiring(db)
+    db.select("configure", maintain_duration="1 ms")
+    db.execute("INSERT INTO events SELECT i, 0, '2020-01-01' FROM generate_series(1000, 30000) i")
+    let_pass(db, "25 hours")
+    for tick in range(20):
+        db.call("maintain")
+        db.execute("UPDATE events SET at = '2020-01-01' WHERE id = %s", OLD + 1 + tick % NEW)
+    assert states(db) == {"events": "ok"}
+    assert 1 < count(db, "retention.runs") < 20
+
+
+def test_a_purge_by_a_longer_period_does_not_put_off_the_scheduler(db):
+    expiring(db)
+    let_pass(db, "25 hours")
+    db.purge(keep={"events": "50 years"})
+    db.call("maintain")
+    assert count(db) == NEW

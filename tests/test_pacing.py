@@ -36,3 +36,12 @@ def test_the_first_batch_is_small_where_each_row_costs_a_scan():
     assert first_size(None, blocks_per_row=100_000) == 1
     assert first_size(None, blocks_per_row=0) == 1000
     assert first_size(5000, blocks_per_row=0) == 5000
+
+
+def test_slow_batches_on_a_cold_cache_are_not_taken_for_a_cost_that_all_pay():
+    pace, times = Progress(), []
+    for number in range(12):
+        times.append(pace.size * (1e-5 if number < 3 else 3e-6))
+        outcome = {"seconds": times[-1], "rows": pace.size, "rows_per_subject": None}
+        pace = resized(pace, outcome | {"lists_rows": True}, None, TARGET)
+    assert max(times) <= TARGET * 1.1

@@ -398,3 +398,19 @@ def test_a_hold_on_a_sibling_keeps_the_child_that_both_partitions_own(db, held_b
         db.hold("team", 1)
     purge_as_planned(db)
     assert users_left(db, "lines_ago3") == [1]
+
+
+def test_a_held_owner_in_a_sibling_is_seen_where_the_table_is_itself_a_partition(db):
+    db.execute("""
+        CREATE TABLE world (id bigserial, user_id int, at timestamptz) PARTITION BY LIST (user_id);
+        CREATE TABLE lines PARTITION OF world (UNIQUE (id, at)) DEFAULT PARTITION BY RANGE (at);
+        CREATE TABLE pairs (old bigint, old_at timestamptz, new bigint, new_at timestamptz,
+            FOREIGN KEY (old, old_at) REFERENCES lines (id, at) ON DELETE CASCADE,
+            FOREIGN KEY (new, new_at) REFERENCES lines (id, at) ON DELETE CASCADE)""")
+    for offset, user in ((-3, 7), (0, 42)):
+        add_month(db, offset)
+        add_lines(db, offset, [user])
+    db.execute("INSERT INTO pairs SELECT a.id, a.at, b.id, b.at FROM lines_ago3 a, lines_in0 b")
+    rotate_lines(db)
+    db.hold("user", 42)
+    assert purge_as_planned(db) == {}

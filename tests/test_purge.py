@@ -145,3 +145,15 @@ def test_a_sweep_starts_again_when_the_table_is_rewritten(db):
 
 def test_the_statements_of_a_policy_can_be_read(db):
     assert "DELETE FROM public.events AS t WHERE" in db.select("explain_policy", "p")[0][0]
+
+
+def test_a_limited_run_is_not_done_while_released_rows_lie_behind_its_cursor(db):
+    db.execute("UPDATE events SET who = 9 WHERE id = 1")
+    hold = db.hold("user", 9)
+    db.purge(batch_size=2, max_duration="1 ms")
+    db.release(hold)
+    for _ in range(20):
+        db.purge(batch_size=2, max_duration="1 ms")
+        if db.value("SELECT retention.last_run()")["outcome"] == "done":
+            break
+    assert ids(db, "events") == []

@@ -91,3 +91,15 @@ def test_children_are_counted_whether_or_not_the_server_keeps_statistics(db, tra
     db.execute(f"{ITEMS} {PARTS} SET track_counts = {track_counts}")
     declare(db)
     assert purge_as_planned(db, batch_size=2)["p", "public.parts", "cascade"] == 3
+
+
+def test_a_child_that_also_inherits_from_its_parent_is_counted_once(db):
+    db.execute(f"""{ITEMS} DELETE FROM items WHERE id > 1;
+        CREATE TABLE replies (item_id int REFERENCES items ON DELETE CASCADE) INHERITS (items);
+        INSERT INTO replies (id, item_id) VALUES (2, 1);
+        SELECT retention.release_hold(1, 'closed', 'legal');
+        SELECT retention.drop_subject('items', 'user', 'user_id');
+        SELECT retention.set_link('items', 'replies', 'delete')""")
+    declare(db)
+    db.purge()
+    assert sum(db.audited().values()) == 2

@@ -37,6 +37,16 @@ def test_holds_bind_and_names_keep_their_spelling(db, odd):
     assert [row.state for row in odd.rows("SELECT state FROM retention.status")] == ["ok"]
 
 
+@pytest.mark.parametrize("setting", SETTINGS, ids=lambda setting: setting.split()[0])
+def test_the_extension_is_the_same_whatever_the_settings_of_its_installer(db, setting):
+    settings = "SELECT proname, proconfig FROM pg_proc WHERE proconfig IS NOT NULL ORDER BY 1, 2"
+    before = db.rows(settings)
+    db.session().execute(
+        f"SET {setting}; DROP EXTENSION pg_retention; CREATE EXTENSION pg_retention"
+    )
+    assert db.rows(settings) == before
+
+
 def test_a_pause_stops_everything(odd):
     odd.select("pause", reason="stop")
     with refused("purging is paused"):

@@ -145,3 +145,13 @@ def test_status_neither_waits_for_a_locked_table_nor_keeps_locks(db):
         monitor.execute("SET TRANSACTION READ ONLY")
         assert states(monitor) == {"events": "waiting", "locked": "waiting"}
         migration.execute("LOCK TABLE events NOWAIT")
+
+
+def test_a_partition_policy_is_behind_when_its_purge_is_late_and_a_sample_finds_nothing(db):
+    db.execute("""
+        CREATE TABLE lines (at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE rest PARTITION OF lines DEFAULT;
+        INSERT INTO lines SELECT '2090-01-01' FROM generate_series(1, 100000)""")
+    db.select("set_partition_policy", "line", "lines", keep="1 day")
+    let_pass(db, "2 days")
+    assert states(db) == {"line": "behind"}

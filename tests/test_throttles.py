@@ -125,3 +125,14 @@ def test_a_standby_plans_does_nothing_and_is_paused_once_promoted(own_db, standb
     standby.select("resume")
     standby.purge()
     assert count(standby) == NEW
+
+
+def test_a_standby_calls_nothing_broken_or_interrupted_that_it_cannot_see(own_db, standby):
+    own_db.execute("CREATE UNLOGGED TABLE cache (at timestamptz)")
+    own_db.select("set_delete_policy", "cache", "cache", clock="at", keep="1 day")
+    own_db.purge()
+    own_db.execute("UPDATE retention._run SET outcome = NULL, finished_at = NULL")
+    standby.wait_until("EXISTS (SELECT FROM retention.runs WHERE outcome = 'unknown')")
+    assert "broken" not in states(standby).values()
+    assert [row for row in standby.select("doctor") if row.severity == "error"] == []
+    assert [row.note[:11] for row in standby.plan(policies=["cache"])] == ["not counted"]

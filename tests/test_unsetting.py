@@ -81,3 +81,15 @@ def test_a_key_whose_triggers_are_off_on_one_partition_protects_instead_of_unset
         ALTER TABLE all_teams DISABLE TRIGGER ALL""")
     db.select("set_delete_policy", "team", "teams", clock="at", keep="30 days")
     assert purge_as_planned(db) == {}
+
+
+def test_a_sweep_also_takes_the_rows_that_its_own_unsetting_has_moved(db):
+    db.execute(f"""
+        CREATE TABLE tries (id int PRIMARY KEY, retry_of int REFERENCES tries ON DELETE SET NULL,
+            pad char(7000), at timestamptz DEFAULT {ago(40)});
+        ALTER TABLE tries ALTER pad SET STORAGE PLAIN; CREATE INDEX ON tries (retry_of);
+        INSERT INTO tries (id) SELECT generate_series(1, 2000);
+        INSERT INTO tries SELECT 2000 + n, n, '' FROM generate_series(1, 300) AS n""")
+    db.select("set_delete_policy", "try", "tries", clock="at", keep="30 days")
+    db.purge(batch_size=1000)
+    assert ids(db, "tries") == []

@@ -31,9 +31,13 @@ def after_batch(
         # One key has more surplus versions than fit in a batch.
         staying = state.staying + max(outcome["surplus"] - outcome["own_rows"], 0)
         return state._replace(staying=staying, attempts=0, skip_locked=False)._asdict()
+    if state.walk == "blocks" and window["moves_rows"] and outcome["rows"] > outcome["own_rows"]:
+        state = state._replace(has_moved_rows=True)
     state = _past(state, window)
     if state.walk == "clock" and state.bulk and not state.done:
         state = _by_blocks(state)
+    elif state.done and state.has_moved_rows:
+        state = _by_blocks(state)._replace(done=False, has_moved_rows=False)
     return state._asdict()
 
 

@@ -70,7 +70,9 @@ def for_window(
 ) -> dict[str, Any]:
     scene, state = Scene(facts), Progress.of(progress)
     window = windows.next_window(scene, state, batch_size, layout, found)
-    summary = {"end": window.end, "tie": window.tie}
+    unset = (step.target for step in scene.steps_that("set_null"))
+    moves_rows = any(table.family & scene.table.family for table in unset)
+    summary = {"end": window.end, "tie": window.tie, "moves_rows": moves_rows}
     return {"window": summary, **statements(scene, window, state, batch_size)}
 
 
@@ -125,7 +127,8 @@ def statements(
 ) -> dict[str, Any]:
     """Up to four statements, each with a snapshot newer than the last one's locks."""
     policy, table = scene.policy, scene.table
-    scene.runs_user_code |= scene.changes_run_user_code
+    if scene.changes_run_user_code:
+        scene.search_paths.add(policy.search_path)
     narrowed = window.condition
     if progress.skipped_groups:
         skipped = f"ARRAY[{', '.join(map(literal, progress.skipped_groups))}]"

@@ -120,6 +120,7 @@ class Change:
             and step.edge.cascades_itself
             and is_checked_on_delete(scene, table)
             and self._unsafe(table) == FALSE
+            and all(t is table or t.family.isdisjoint(table.family) for t in scene.removed_from)
             and not (subject_field(scene, table) or table.has_triggers or self._is_related(table))
         )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from .catalog import Subject, Table
 from .errors import NOT_SUPPORTED, WRONG_STATE, Refusal
 from .expressions import names_in
+from .graph import reachable
 
 if TYPE_CHECKING:
     from .scene import Scene
@@ -75,16 +76,8 @@ def _check_clearable(scene: Scene) -> None:
 
 def _check_readers(scene: Scene, table: Table, written: Iterable[str] | None) -> None:
     """A hold must keep the rows that its subjects' subqueries read. `written` is None for all."""
-    catalog = scene.catalog
-    for reader in catalog.held_readers:
-        read = (other for other in catalog.tables.values() if other.name in reader.id.reads)
-        if all(other.family.isdisjoint(table.family) for other in read):
-            continue
-        if any(subject.kind == reader.kind for subject in catalog.subjects_of(table)):
-            continue
-        if written is None and _stays_with(scene, table, reader):
-            continue
-        if written is None or table.changed_with(written) & names_in(reader.id.sql):
+    for reader in scene.catalog.held_readers:
+        if _reads(scene, reader, table, written) and not _keeps(scene, reader, table, written):
             raise Refusal(
                 f'a hold of kind "{reader.kind}" finds rows of {reader.table.name}'
                 f" through {table.name}",
@@ -94,11 +87,33 @@ def _check_readers(scene: Scene, table: Table, written: Iterable[str] | None) ->
             )
 
 
-def _stays_with(scene: Scene, table: Table, reader: Subject) -> bool:
-    """Whether the subquery follows a relation by which a held child keeps its parent."""
-    return any(
-        step.source is table
-        and not step.target.family.isdisjoint(scene.catalog.scope(reader.table))
-        and {*step.edge.parent.columns, *step.edge.child.columns} <= names_in(reader.id.sql)
-        for step in scene.steps
+def _reads(scene: Scene, reader: Subject, table: Table, written: Iterable[str] | None) -> bool:
+    tables = scene.catalog.tables.values()
+    read = [t for t in tables if t.name in reader.id.reads and t.family & table.family]
+    # A view may give a column any name.
+    is_named = written is None or table.changed_with(written) & names_in(reader.id.sql)
+    return any(is_named or other.name not in reader.id.sql for other in read)
+
+
+def _keeps(scene: Scene, reader: Subject, table: Table, written: Iterable[str] | None) -> bool:
+    """Whether a hold on the reader's row also keeps the rows of `table` that it reads."""
+    catalog, names = scene.catalog, names_in(reader.id.sql)
+    if any(other.kind == reader.kind and other != reader for other in catalog.subjects_of(table)):
+        return True
+    root, own = catalog.tables[table.root], catalog.scope(reader.table)
+    followed = [
+        edge
+        for edge in scene.graph.edges
+        if edge.action != "ignore" and {*edge.parent.columns, *edge.child.columns} <= names
+    ]
+    owned: dict[Table, list[Table]] = {}
+    for edge in followed:
+        if edge.owns:
+            owned.setdefault(edge.parent.table, []).append(edge.child.table)
+    covered = reachable((e.child.table for e in followed if e.owns and e.parent.scope & own), owned)
+    # A parent cannot go while a held or protecting row is below it, but it can be overwritten.
+    below = reachable([root], owned) if written is None else {}
+    return root in covered or any(
+        edge.parent.table in below and (edge.child.scope & own or edge.action == "protect")
+        for edge in followed
     )

@@ -266,7 +266,7 @@ class Graph:
             operator=None,
             is_key=False,
             author=link["author"],
-            search_path=link["search_path"] if match.calls else None,
+            search_path=link["search_path"] if match.calls or match.is_volatile else None,
         )
 
 

@@ -23,7 +23,7 @@ def check(facts: Json, parent: int, match: Json | None) -> None:
 
 
 def hold_routes(facts: Json, table: int | None) -> list[str]:
-    around = Surroundings(Graph(facts), "", "")
+    around = Surroundings(Graph(facts), "")
     if table not in around.catalog.tables:
         return []
     try:

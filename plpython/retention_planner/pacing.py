@@ -49,12 +49,11 @@ def resized(pace: Progress, outcome: Json, batch_size: int | None, target: float
 
 def _measured(pace: Progress, rows: int, seconds: float) -> Progress:
     before, took = pace.earlier_rows, pace.earlier_seconds
+    pace = pace._replace(earlier_rows=rows, earlier_seconds=seconds)
     if max(rows, before) < 1.6 * min(rows, before):
         return pace._replace(steady_batches=pace.steady_batches + 1)
     # Where the line through both batches meets zero rows.
     intercept = (took * rows - seconds * before) / (rows - before)
     # Timings are noisy, so one low reading does not undo an earlier finding.
     fixed = min(max(intercept, 0.9 * pace.fixed_seconds), took, seconds)
-    return pace._replace(
-        fixed_seconds=fixed, earlier_rows=rows, earlier_seconds=seconds, steady_batches=0
-    )
+    return pace._replace(fixed_seconds=fixed, steady_batches=0)

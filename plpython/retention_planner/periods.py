@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import calendar
 import re
-from datetime import datetime, timedelta, timezone
-from fractions import Fraction
+from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .errors import Refusal
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 MAX_TEXT_LENGTH = 100
 # Keeps every cutoff within the years that both Python and PostgreSQL can write.
@@ -60,7 +61,7 @@ class Period(NamedTuple):
 
     def before(self, moment: datetime) -> datetime:
         year, month = divmod(moment.year * 12 + moment.month - 1 - self.months, 12)
-        day = min(moment.day, calendar.monthrange(year, month + 1)[1])
+        day = min(moment.day, _days_in(year, month + 1))
         shifted = moment.replace(year=year, month=month + 1, day=day)
         return shifted - timedelta(milliseconds=self.milliseconds)
 
@@ -73,9 +74,21 @@ class Period(NamedTuple):
             datetime(year, month, day, tzinfo=timezone.utc)
             for year in range(2024, 2028)
             for month in range(1, 13)
-            for day in (1, *range(28, calendar.monthrange(year, month)[1] + 1))
+            for day in (1, *range(28, _days_in(year, month) + 1))
         )
         return any(self.before(moment) > other.before(moment) for moment in moments)
+
+
+def _days_in(year: int, month: int) -> int:
+    return 31 if month == 12 else (date(year, month + 1, 1) - date(year, month, 1)).days
+
+
+def _amount(number: str) -> int | Fraction:
+    if "." not in number:
+        return int(number)
+    from fractions import Fraction  # Loading it takes longer than most calls do.
+
+    return Fraction(number)
 
 
 # Every call reads the periods of all policies.
@@ -84,10 +97,11 @@ def parse_period(text: str, what: str = "retention period") -> Period:
     if len(text) > MAX_TEXT_LENGTH:
         raise Refusal(f"{what} is longer than {MAX_TEXT_LENGTH} characters", hint=_EXAMPLE)
     named = f'{what} "{text}"'
-    months = milliseconds = Fraction(0)
+    months: int | Fraction = 0
+    milliseconds: int | Fraction = 0
     for number, unit in _terms(" ".join(text.lower().split()), named):
-        months += Fraction(number) * _UNITS[unit][0]
-        milliseconds += Fraction(number) * _UNITS[unit][1]
+        months += _amount(number) * _UNITS[unit][0]
+        milliseconds += _amount(number) * _UNITS[unit][1]
     if not months and not milliseconds:
         raise _zero(named)
     if months.denominator != 1 or milliseconds.denominator != 1:
@@ -116,7 +130,7 @@ def _terms(text: str, named: str) -> list[tuple[str, str]]:
     if text.startswith(("-", "p-")) or text.endswith(" ago"):
         raise Refusal(f"{named} is negative", hint=_EXAMPLE)
     if re.fullmatch(_NUMBER, text):
-        if not Fraction(text):
+        if not _amount(text):
             raise _zero(named)
         raise Refusal(
             f"{named} has no unit",

@@ -15,7 +15,7 @@ class Progress(NamedTuple):
     size: int = FIRST_SIZE
     budget: int = 10 * FIRST_SIZE
     # What a batch costs however small it is, such as a scan for want of an index. It is measured
-    # against an earlier batch of another size.
+    # between two batches in a row that differ in size.
     fixed_seconds: float = 0
     earlier_rows: int = 0
     earlier_seconds: float = 0
@@ -28,6 +28,8 @@ class Progress(NamedTuple):
     # For a walk by blocks: the files that it began on, and their length then.
     files: str | None = None
     last_block: int = 0
+    # Whether its own SET NULL may have put rows where it will not come, unless it starts over.
+    has_moved_rows: bool = False
     # Whether so much has expired that reading the table in order beats the index.
     bulk: bool = False
     # Whether the index also has old rows that the policy does not apply to.

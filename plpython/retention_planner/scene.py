@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from .catalog import Json, Subject, Table
-from .errors import NOT_PERMITTED, TOO_LARGE, Refusal
+from .errors import NOT_PERMITTED, TOO_LARGE, WRONG_STATE, Refusal
 from .expressions import Expression
 from .fitness import check_fit_to_change
 from .graph import Graph, Step, in_scope, reachable
@@ -22,35 +22,38 @@ _ID_FIELDS = {"uuid": "uuids", "smallint": "bigints", "integer": "bigints", "big
 class Surroundings:
     """Some tables with their relations and holds. Notes what the SQL it hands out will need."""
 
-    def __init__(self, graph: Graph, author: str, search_path: str) -> None:
+    def __init__(self, graph: Graph, author: str) -> None:
         self.graph, self.catalog = graph, graph.catalog
-        self._search_paths = {search_path: None}
+        # Those that a function or a trigger may rely on.
+        self.search_paths: set[str] = set()
+        self._may_write = False
         self._authors = {author: None}
         self._held_slots: list[dict[str, str]] = []
         self._owners: dict[Table, list[Step]] = {}
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
-        # A function or a trigger, whose body may rely on the author's search path.
-        self.runs_user_code = False
 
     def sql(self, expression: Expression, author: str, search_path: str) -> str:
         if not expression.column:
             self._authors[author] = None
-        if expression.calls:
-            self._search_paths[search_path] = None
+        self._note_calls(expression, search_path)
         self.has_read_unlocked_rows |= bool(expression.reads)
         self.expressions_used.append(expression)
-        self.runs_user_code |= expression.calls
         return expression.sql
+
+    def _note_calls(self, expression: Expression, search_path: str) -> None:
+        self._may_write |= expression.calls or expression.is_volatile
+        if expression.calls:
+            self.search_paths.add(search_path)
 
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:
         if step.edge.author:
             self._authors[step.edge.author] = None
         if step.edge.search_path:
-            self._search_paths[step.edge.search_path] = None
+            self.search_paths.add(step.edge.search_path)
+            self._may_write = True
         self.has_read_unlocked_rows |= not step.edge.is_key
-        self.runs_user_code |= not step.edge.is_key
         return step.on(source, target)
 
     def subject_id(self, subject: Subject, table: Table) -> Expression:
@@ -63,16 +66,18 @@ class Surroundings:
 
     def matched(self, table: Table) -> str:
         """True, and never NULL, where a hold names the row `t` itself."""
-        return is_true(self.match_test(table))
+        return is_true(self.match_test(table, for_index=False))
 
-    def match_test(self, table: Table) -> str:
+    def match_test(self, table: Table, for_index: bool = True) -> str:
         """As `matched`, but it can be NULL, and an index on the subject can serve it."""
         catalog = self.catalog
         scopes = [catalog.scope(held) for held in catalog.held_tables]
         tests = [in_scope("t", table, scope) for scope in scopes if scope & table.family]
+        as_constant = not for_index and len(table.family) == 1
         for subject in catalog.subjects_of(table):
             if subject.kind in catalog.held_kinds:
-                is_held = self._is_held(subject.kind, self.subject_id(subject, table), table)
+                value = self.subject_id(subject, table)
+                is_held = self._is_held(subject.kind, value, as_constant)
                 tests.append(all_of(in_scope("t", table, catalog.scope(subject.table)), is_held))
         return any_of(*tests)
 
@@ -83,12 +88,12 @@ class Surroundings:
             self._held_slots.append(slot)
         return f"($2)[{self._held_slots.index(slot) + 1}].{field}"
 
-    def _is_held(self, kind: str, value: Expression, table: Table) -> str:
+    def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
         field = _ID_FIELDS.get(value.type, "texts")
         ids = self.held_ids(kind, value.type, field)
         # Through one text, the type's input function reads each id, and no cast of its owner's.
         ids += f"{'::text' if field == 'texts' else ''}::{value.type}[]"
-        if field != "texts" and len(table.family) == 1:
+        if field != "texts" and as_constant:
             # A constant array is probed fastest, but every partition would get a copy of it.
             # COALESCE spares PostgreSQL from estimating each id.
             return f"coalesce({value.sql} = ANY ({ids}), false)"
@@ -130,13 +135,11 @@ class Surroundings:
     def needs(self) -> dict[str, Any]:
         """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
         rights = self.catalog.rights
-        # Whoever can create in a schema on the path could overload a function that we call.
-        paths = self._search_paths if self.runs_user_code else ()
-        path = ", ".join(filter(None, ["pg_catalog", *map(_own_schemas, paths), "pg_temp"]))
+        path = _common_path(self.search_paths)
         for role in self._authors:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
                 return {
-                    "context": {"role": role, "search_path": path},
+                    "context": {"role": role, "search_path": path, "may_write": self._may_write},
                     "held": list(self._held_slots),
                 }
         raise Refusal(
@@ -147,15 +150,26 @@ class Surroundings:
         )
 
 
-def _own_schemas(search_path: str) -> str:
-    return search_path.removeprefix("pg_catalog").removesuffix(", pg_temp").removeprefix(", ")
+def _common_path(search_paths: set[str]) -> str:
+    """The longest, if each of the others finds there what it would find by itself."""
+    # Whoever can create in a schema on the path could overload a function that we call.
+    paths = sorted(path.removesuffix("pg_temp") for path in search_paths) or ["pg_catalog, "]
+    for path in paths:
+        if not paths[-1].startswith(path):
+            raise Refusal(
+                "no one search_path serves all the functions and triggers that are needed",
+                detail=f"They were declared with {path}pg_temp and with {paths[-1]}pg_temp.",
+                hint="Declare the policies, subjects and links of related tables with one.",
+                sqlstate=WRONG_STATE,
+            )
+    return paths[-1] + "pg_temp"
 
 
 class Scene(Surroundings):
     def __init__(self, facts: Json, graph: Graph | None = None) -> None:
         """`graph` saves reading the same facts again."""
         self.policy = policy = Policy.of(facts["policy"])
-        super().__init__(graph or Graph(facts), policy.author, policy.search_path)
+        super().__init__(graph or Graph(facts), policy.author)
         policy.check_bound()
         if not facts["policy"]["is_operator"]:
             raise Refusal(
@@ -168,7 +182,8 @@ class Scene(Surroundings):
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
         self.can_lock: bool = facts["policy"]["can_lock"]
         policy.check_fits(self.table)
-        self.runs_user_code |= any(expression.calls for expression in policy.expressions)
+        for expression in policy.expressions:
+            self._note_calls(expression, policy.search_path)
         self.steps = [] if policy.type == "clear" else self._follow_removals()
         check_fit_to_change(self)
 

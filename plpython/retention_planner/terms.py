@@ -78,7 +78,7 @@ def resolve(policies: Mapping[str, Json], as_of: int, keep: object) -> dict[str,
     """`as_of` is in microseconds since 1970."""
     periods, counts = _overrides(policies, keep)
     moment = EPOCH + timedelta(microseconds=as_of)
-    cutoffs, shortened = {}, []
+    cutoffs, shortened, lengthened = {}, [], []
     for name, compiled in policies.items():
         declared, in_force = periods_of(name, policies), periods_of(name, policies, periods)
         if in_force != declared or name in counts:
@@ -86,6 +86,9 @@ def resolve(policies: Mapping[str, Json], as_of: int, keep: object) -> dict[str,
             fewer = name in counts and counts[name] < compiled["keep_newest"]
             if fewer or can_be_shorter(in_force, declared):
                 shortened.append(name)
+            more = name in counts and counts[name] > compiled["keep_newest"]
+            if more or can_be_shorter(declared, in_force):
+                lengthened.append(name)
         if in_force or "expires_at" in compiled:
             cutoff = min((period.before(moment) for period in in_force), default=moment)
             cutoffs[name] = cutoff.isoformat()
@@ -95,6 +98,7 @@ def resolve(policies: Mapping[str, Json], as_of: int, keep: object) -> dict[str,
         "newest": counts,
         "cutoffs": cutoffs,
         "shortened": shortened,
+        "lengthened": lengthened,
     }
 
 

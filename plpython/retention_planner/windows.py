@@ -157,6 +157,9 @@ def next_window(
             # Partitions can each have a row at the same place.
             end = f"({_position(end)[0]},{_position(end)[1] + 1})"
         is_last = _position(end)[0] >= progress.last_block and not found
+        if is_last and scene.policy.type == "clear":
+            # Beyond it lie the new versions of the rows that were cleared.
+            end = f"({progress.last_block},0)"
         condition = _in_blocks(scene, progress.start, end)
         return Window(condition, None if is_last else end)
     if not (ordering := _ordering(scene)):

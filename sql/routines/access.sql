@@ -23,7 +23,7 @@ AS $$
             policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
             trend, audit_by_day,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
-            _inventory, _default_settings, _status, _is_running, _partitions
+            _inventory, _default_settings, _status, _unfinished, _partitions
         }'),
         ('{operator, trimmer}', '{trim_versions}')
     ) AS list (levels, names), unnest(levels) AS level, unnest(names) AS name

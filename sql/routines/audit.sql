@@ -56,19 +56,27 @@ AS $$
     SELECT to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"+00:00"')
 $$;
 
+-- A SQL_ASCII database may hold bytes that are no UTF-8.
+CREATE OR REPLACE FUNCTION retention._bytes(content text)
+RETURNS bytea
+LANGUAGE sql STABLE
+AS $$
+    SELECT convert_to(content, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN name 'SQL_ASCII' ELSE 'UTF8' END)
+$$;
+
 -- Logs already written depend on this form, so it may never change, nor depend on a session's settings.
 -- That is why text ids are not sent in binary: that would be in the client's encoding.
 CREATE OR REPLACE FUNCTION retention._digest(a retention._audit)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT encode(sha256(convert_to(ARRAY[
+    SELECT encode(sha256(retention._bytes(ARRAY[
         a.audit_id::text, a.run_id::text, a.policy, a.target, a.action, a.partition, a.affected::text,
         a.subject_kind, a.policy_ref, a.actor, a.approval, a.db_user::text,
         encode(timestamptz_send(a.cutoff), 'hex'), encode(timestamptz_send(a.purged_at), 'hex'),
         encode(sha256(array_send(a.uuid_ids)), 'hex'), encode(sha256(array_send(a.bigint_ids)), 'hex'),
-        encode(sha256(convert_to(a.text_ids::text, 'UTF8')), 'hex'), encode(sha256(array_send(a.counts)), 'hex')
-    ]::text, 'UTF8')), 'hex')
+        encode(sha256(retention._bytes(a.text_ids::text)), 'hex'), encode(sha256(array_send(a.counts)), 'hex')
+    ]::text)), 'hex')
 $$;
 
 -- Privileges alone would let a member of pg_write_all_data in.

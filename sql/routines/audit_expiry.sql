@@ -79,7 +79,7 @@ LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     held_tables constant text[] := ARRAY(
-        SELECT unnest(array_remove(ARRAY[h.target, h.renamed_to, retention._new_name(h.target, h.target_oid)], NULL))
+        SELECT unnest(array_remove(ARRAY[h.target, retention._new_name(h.target, h.target_oid)], NULL))
         FROM retention._binding_holds(NULL) AS h WHERE h.kind IS NULL);
     held_batches timestamptz[] := ARRAY(
         SELECT a.purged_at FROM retention._audit AS a

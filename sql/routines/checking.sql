@@ -76,15 +76,24 @@ BEGIN
 END
 $$;
 
+-- Whether an error says nothing of the policy: a table was locked, or a standby cannot read an unlogged one.
+CREATE OR REPLACE FUNCTION retention._hides_the_answer(code text)
+RETURNS boolean
+LANGUAGE sql
+AS $$
+    SELECT code = '55P03' OR (code = '0A000' AND pg_is_in_recovery())
+$$;
+
 -- Whether an error says that the policy no longer fits, rather than that one attempt failed.
 CREATE OR REPLACE FUNCTION retention._means_broken(code text)
 RETURNS boolean
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql
 AS $$
-    SELECT left(code, 2) IN ('42', '0A', '3F') OR code IN ('22023', '54000', '55000')
+    SELECT (left(code, 2) IN ('42', '0A', '3F') OR code IN ('22023', '54000', '55000'))
+        AND NOT retention._hides_the_answer(code)
 $$;
 
--- Why the policy cannot run; NULL if it can, or if a lock hides the answer.
+-- Why the policy cannot run; NULL if it can, or if that cannot be told now.
 CREATE OR REPLACE FUNCTION retention._problem_of(policy retention._policy, terms jsonb DEFAULT null)
 RETURNS text
 LANGUAGE plpgsql
@@ -93,7 +102,7 @@ BEGIN
     PERFORM retention._check_policy(policy, terms => terms);
     RETURN NULL;
 EXCEPTION WHEN OTHERS THEN
-    RETURN CASE WHEN SQLSTATE <> '55P03' THEN SQLERRM END;
+    RETURN CASE WHEN NOT retention._hides_the_answer(SQLSTATE) THEN SQLERRM END;
 END
 $$;
 

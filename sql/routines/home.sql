@@ -71,36 +71,9 @@ BEGIN
     UPDATE retention._home SET database_identity = retention._database_identity(), timeline = retention._timeline();
     INSERT INTO retention._history (object, name, change, before, after)
     SELECT 'database', current_database(), 'rebound', old_home, to_jsonb(h) - 'only_row' FROM retention._home AS h;
+    PERFORM retention._note_renames();
     PERFORM retention._grant_entitlements();
     PERFORM retention._prepare_log();
-END
-$$;
-
--- The name that a declared table has now, if it exists and that is another.
-CREATE OR REPLACE FUNCTION retention._new_name(declared_name text, declared oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT nullif((pg_identify_object('pg_class'::regclass, declared, 0)).identity, declared_name)
-$$;
-
--- Holds and subjects follow a renamed table by its OID, which a restore does not keep.
-CREATE OR REPLACE FUNCTION retention._note_renames()
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    IF retention._oids_are_ours() THEN
-        UPDATE retention._hold SET renamed_to = retention._new_name(target, target_oid) WHERE hold_id = ANY (ARRAY(
-            SELECT hold_id FROM retention._hold
-            WHERE kind IS NULL AND released_at IS NULL
-                AND renamed_to IS DISTINCT FROM retention._new_name(target, target_oid)
-            FOR NO KEY UPDATE SKIP LOCKED));
-        UPDATE retention._subject SET renamed_to = retention._new_name(target, target_oid) WHERE position = ANY (ARRAY(
-            SELECT position FROM retention._subject
-            WHERE renamed_to IS DISTINCT FROM retention._new_name(target, target_oid)
-            FOR NO KEY UPDATE SKIP LOCKED));
-    END IF;
 END
 $$;
 
@@ -111,13 +84,11 @@ AS $$
 DECLARE
     lost text;
 BEGIN
-    -- No table has OID 0, so what is missing stays broken even if a table of its name appears later.
-    UPDATE retention._policy SET target_oid = coalesce(to_regclass(target), 0);
-    UPDATE retention._subject SET target_oid = coalesce(to_regclass(coalesce(renamed_to, target)), 0);
-    UPDATE retention._link SET parent_oid = coalesce(to_regclass(parent), 0),
-        child_oid = coalesce(to_regclass(child), 0);
-    UPDATE retention._hold SET target_oid = coalesce(to_regclass(coalesce(renamed_to, target)), 0)
-    WHERE target IS NOT NULL;
+    UPDATE retention._policy SET target_oid = retention._restored_oid(target, NULL);
+    UPDATE retention._subject SET target_oid = retention._restored_oid(target, target_oid);
+    UPDATE retention._link
+    SET parent_oid = retention._restored_oid(parent, parent_oid), child_oid = retention._restored_oid(child, child_oid);
+    UPDATE retention._hold SET target_oid = retention._restored_oid(target, target_oid) WHERE target IS NOT NULL;
     -- Another cluster's transaction ids would make a released hold look active.
     UPDATE retention._hold SET released_xid = NULL WHERE released_xid IS NOT NULL;
     -- A cursor is a place in the old files.

@@ -9,23 +9,23 @@ $$;
 
 -- Every relation between two tables, with a partition standing for its whole tree.
 CREATE OR REPLACE FUNCTION retention._relations()
-RETURNS TABLE (parent oid, child oid, owns boolean)
+RETURNS TABLE (parent oid, child oid, owns boolean, is_upward boolean)
 LANGUAGE plpgsql STABLE
 ROWS 100
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT retention._root(k.confrelid), retention._root(k.conrelid), k.confdeltype = 'c'
+    SELECT retention._root(k.confrelid), retention._root(k.conrelid), k.confdeltype = 'c', false
     FROM pg_constraint AS k WHERE k.contype = 'f' AND k.conparentid = 0
     UNION ALL
-    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete'
+    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete', false
     FROM retention._link AS l,
         LATERAL (VALUES (to_regclass(l.parent)::oid), (l.parent_oid)) AS p (oid),
         LATERAL (VALUES (to_regclass(l.child)::oid), (l.child_oid)) AS c (oid)
     WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL
     UNION ALL
     -- Tables that inherit share rows, so what reaches one reaches the other.
-    SELECT pair.parent, pair.child, true
+    SELECT pair.parent, pair.child, true, pair.parent = i.inhrelid
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
     -- Asked once for each parent, however many partitions it has.
     WHERE i.inhparent = ANY (ARRAY(

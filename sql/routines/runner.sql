@@ -1,6 +1,6 @@
 -- Every statement on a user's table goes through here, and so runs with its author's rights.
 --
--- A `context` is {"role", "search_path"}. A statement may use $1 (jsonb), $2 (the held ids) and
+-- A `context` is {"role", "search_path", "may_write"}. A statement may use $1 (jsonb), $2 (the held ids) and
 -- $3 and $4 (oid[] and tid[], a set of rows). It returns rows of the type of `shape`, or else its row count.
 
 CREATE OR REPLACE FUNCTION retention._runner_name(author name)
@@ -136,7 +136,8 @@ DECLARE
     call_stack text;
     is_marked boolean;
 BEGIN
-    is_marked := retention._begin_own_statement();
+    -- What a function in an expression deletes has not been judged, so a guard must see it.
+    is_marked := CASE WHEN context -> 'may_write' = 'true' THEN false ELSE retention._begin_own_statement() END;
     RETURN QUERY SELECT *
     FROM retention._as_author(shape, context, statement, returns_rows, parameters, held, rels, tids);
     IF is_marked THEN

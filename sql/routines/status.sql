@@ -35,7 +35,7 @@ AS $$
 BEGIN
     IF policy.type = 'partition' THEN
         PERFORM retention._assert_rotatable(policy);
-        SELECT h.covered_until, h.running_out, h.overdue_by, true INTO covered_until, running_out, overdue_by, is_exact
+        SELECT * INTO covered_until, running_out, overdue_by, is_exact
         FROM retention._partition_horizon(policy, terms, unpurged) AS h;
         PERFORM retention._check_policy(policy, terms => terms);
     ELSE
@@ -44,12 +44,11 @@ BEGIN
     END IF;
     -- Rolling back frees the locks on this policy's tables before the next are taken.
     RAISE SQLSTATE 'RT000';
-EXCEPTION
-    WHEN SQLSTATE 'RT000' OR lock_not_available THEN
-        RETURN;
-    WHEN OTHERS THEN
+EXCEPTION WHEN OTHERS THEN
+    IF SQLSTATE <> 'RT000' AND NOT retention._hides_the_answer(SQLSTATE) THEN
         is_broken := retention._means_broken(SQLSTATE);
         problem := SQLERRM;
+    END IF;
 END
 $$;
 
@@ -111,11 +110,15 @@ BEGIN
 END
 $$;
 
--- A definer, since only privileged roles see what other roles' sessions are doing.
-CREATE OR REPLACE FUNCTION retention._is_running(run_id bigint)
-RETURNS boolean
+-- The outcome of a run that has recorded none. A definer, since only privileged roles see other roles' sessions.
+CREATE OR REPLACE FUNCTION retention._unfinished(run_id bigint)
+RETURNS text
 LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT retention._is_alive(r) FROM retention._run AS r WHERE r.run_id = _is_running.run_id
+    SELECT CASE
+        WHEN r.finished_at IS NULL AND pg_is_in_recovery() THEN 'unknown'
+        WHEN retention._is_alive(r) THEN 'running'
+        ELSE 'interrupted' END
+    FROM retention._run AS r WHERE r.run_id = _unfinished.run_id
 $$;

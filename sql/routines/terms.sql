@@ -9,7 +9,7 @@ DECLARE
     taken constant pg_snapshot := pg_current_snapshot();
 BEGIN
     -- A standby's snapshot does not list the transactions in progress.
-    IF pg_is_in_recovery() THEN
+    IF pg_is_in_recovery() OR pg_snapshot_xmin(taken) = pg_snapshot_xmax(taken) THEN
         RETURN pg_snapshot_xmin(taken)::text::bigint;
     END IF;
     RETURN least(pg_snapshot_xmax(taken), (

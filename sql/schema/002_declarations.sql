@@ -24,9 +24,7 @@ CREATE TABLE retention._subject (
     compiled jsonb NOT NULL,
     audit boolean NOT NULL,
     author name NOT NULL,
-    search_path text NOT NULL,
-    -- The name that the table was last seen under, if another; see _note_renames().
-    renamed_to text
+    search_path text NOT NULL
 );
 
 CREATE TABLE retention._link (
@@ -40,6 +38,12 @@ CREATE TABLE retention._link (
     compiled jsonb,
     author name NOT NULL,
     search_path text NOT NULL
+);
+
+-- The present names of tables that a hold, a subject or a link knows by another; see _note_renames().
+CREATE TABLE retention._renamed (
+    declared_oid oid NOT NULL,
+    name text NOT NULL
 );
 
 -- A policy of NULL pauses everything.
@@ -70,6 +74,7 @@ SELECT pg_catalog.pg_extension_config_dump('retention._policy', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._subject', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._subject_position_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._link', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._renamed', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._pause', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._history', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._history_change_id_seq', '');

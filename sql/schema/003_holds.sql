@@ -8,8 +8,6 @@ CREATE TABLE retention._hold (
     fits jsonb,
     target text,
     target_oid oid,
-    -- The name that the table was last seen under, if another; see _note_renames().
-    renamed_to text,
     category text NOT NULL CHECK (category IN ('legal', 'security', 'audit', 'support', 'other')),
     reason text NOT NULL,
     placed_by text NOT NULL,

@@ -275,16 +275,16 @@ GUARDS = [
     Guard(
         "what a subject's subquery reads is kept",
         _planner("fitness"),
-        "in catalog.held_readers:",
+        "in scene.catalog.held_readers:",
         "in ():",
         "test_hold_reach.py::"
         "test_a_policy_stops_once_a_hold_relies_on_a_subquery_declared_after_it",
     ),
     Guard(
         "a renamed table's hold outlives a restore",
-        _sql("home"),
-        "coalesce(renamed_to, target)",
-        "target",
+        _sql("renames"),
+        "r.declared_oid = declared",
+        "false",
         "test_hold_reach.py::test_a_copy_keeps_a_policy_stopped_while_a_childs_subject_is_stale",
     ),
     Guard(
@@ -380,6 +380,13 @@ GUARDS = [
         " AND s.trigger_depth = pg_trigger_depth() - 1",
         "",
         "test_guard.py::test_a_purge_is_not_checked_again_but_what_its_triggers_do_is",
+    ),
+    Guard(
+        "a table guard checks what a policy's functions delete",
+        _sql("runner"),
+        "context -> 'may_write' = 'true'",
+        "false",
+        "test_guard.py::test_a_function_in_a_policy_cannot_delete_past_a_guard",
     ),
     Guard(
         "a table guard closes again after our own statement",

@@ -14,7 +14,7 @@ from ..verdicts import covered_through_owners, owner_steps
 
 
 def around(facts: Json, reader: Json) -> Surroundings:
-    return Surroundings(Graph(facts), reader["role"], reader["search_path"])
+    return Surroundings(Graph(facts), reader["role"])
 
 
 def label(edge: Edge) -> str:

@@ -54,6 +54,21 @@ AS $$
     WHERE a.attrelid = target AND a.attname::text = column_name AND a.attnum > 0 AND NOT a.attisdropped
 $$;
 
+-- These relations, and all that the views among them read.
+CREATE OR REPLACE FUNCTION retention._through_views(names text[])
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE read (rel) AS (
+        SELECT unnest(names::regclass[]::oid[])
+        UNION
+        SELECT d.refobjid FROM read JOIN pg_rewrite AS r ON r.ev_class = read.rel AND r.ev_type = '1'
+        JOIN pg_depend AS d
+            ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+    )
+    SELECT ARRAY(SELECT rel::regclass::text FROM read ORDER BY 1)
+$$;
+
 -- Has PostgreSQL parse an expression as its author and print it back, with every name resolved.
 -- `tables` maps each alias to a table name.
 CREATE OR REPLACE FUNCTION retention._compile(context jsonb, argument text, source text, tables jsonb)
@@ -114,6 +129,8 @@ BEGIN
             SELECT FROM pg_rewrite AS r, regexp_matches(r.ev_action::text, 'funcid ([0-9]+)', 'g') AS m (id)
             JOIN pg_proc AS f ON f.oid = m.id[1]::oid WHERE r.ev_class = parsed AND f.provolatile = 'v'))
     INTO compiled;
+    compiled['reads'] := to_jsonb(
+        retention._through_views(ARRAY(SELECT jsonb_array_elements_text(compiled -> 'reads'))));
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);
 END

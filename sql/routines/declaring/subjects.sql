@@ -15,7 +15,7 @@ CREATE OR REPLACE FUNCTION retention._subject_record(subject retention._subject)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path, renamed_to}'::text[]
+    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[]
     WHERE subject.position IS NOT NULL
 $$;
 
@@ -56,7 +56,7 @@ DECLARE
 BEGIN
     new := ROW(NULL, retention._checked_table(target), target,
         retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
-        id, NULL, coalesce(audit, true), author, context ->> 'search_path', NULL);
+        id, NULL, coalesce(audit, true), author, context ->> 'search_path');
     PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
     -- One kind has one spelling, so that a hold reaches all its tables.
     new.kind := coalesce((
@@ -66,7 +66,7 @@ BEGIN
     PERFORM retention._check_subject(new, context);
     neighbours := retention._neighbours(target, author);
     -- A table that gave up this name keeps the subject under its new one, and so stays within reach of holds.
-    UPDATE retention._subject AS s SET target = s.target_oid::regclass::text, renamed_to = NULL
+    UPDATE retention._subject AS s SET target = s.target_oid::regclass::text
     WHERE s.target = new.target AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql'
         AND s.target_oid <> new.target_oid AND retention._oids_are_ours()
         AND EXISTS (SELECT FROM pg_class AS c WHERE c.oid = s.target_oid);

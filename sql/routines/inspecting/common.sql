@@ -45,11 +45,14 @@ AS $$
 $$;
 
 -- Each of `starts`, with itself and every table that it owns. A partition stands for its whole tree.
-CREATE OR REPLACE FUNCTION retention._owned_by(starts oid[])
+-- `upwards` also goes from a table to those it inherits from, through which its rows can be reached.
+CREATE OR REPLACE FUNCTION retention._owned_by(starts oid[], upwards boolean DEFAULT true)
 RETURNS TABLE (start oid, rel oid)
 LANGUAGE sql STABLE
 AS $$
-    WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations() AS r WHERE r.owns),
+    WITH RECURSIVE relation AS MATERIALIZED (
+        SELECT * FROM retention._relations() AS r WHERE r.owns AND (upwards OR NOT r.is_upward)
+    ),
     below (start, rel) AS (
         SELECT s.oid, retention._root(s.oid) FROM unnest(starts) AS s (oid) WHERE s.oid IS NOT NULL
         UNION

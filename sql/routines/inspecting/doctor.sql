@@ -56,12 +56,13 @@ BEGIN
         IF policy.type = 'partition' THEN
             RETURN QUERY SELECT * FROM retention._examine_partitions(policy, survey -> 'context', may_read);
         END IF;
-    EXCEPTION
-        WHEN lock_not_available THEN
+    EXCEPTION WHEN OTHERS THEN
+        IF retention._hides_the_answer(SQLSTATE) THEN
             RETURN QUERY
             SELECT 'info', policy.target, format('policy "%s" was not checked: %s', policy.name, SQLERRM), NULL;
-        WHEN OTHERS THEN
+        ELSE
             problem := coalesce(problem, SQLERRM);
+        END IF;
     END;
     RETURN QUERY SELECT 'error', policy.target, format('policy "%s" is broken: %s', policy.name, problem), CASE
         WHEN to_regclass(policy.target) IS NULL AND retention._oids_are_ours()
@@ -198,7 +199,7 @@ BEGIN
             RETURN QUERY
             SELECT 'error', guarded.rel::regclass::text,
                 'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
-            WHERE SQLSTATE <> '55P03';
+            WHERE NOT retention._hides_the_answer(SQLSTATE);
         END;
     END LOOP;
 END

@@ -65,7 +65,8 @@ AS $$
         SELECT p.rel, array_agg(p.name ORDER BY p.name) AS names FROM policy AS p GROUP BY 1
     ), owners AS (
         SELECT o.rel, array_agg(p.name ORDER BY p.name) AS names
-        FROM retention._owned_by(ARRAY(SELECT rel FROM policy)) AS o JOIN policy AS p ON p.rel = o.start
+        FROM retention._owned_by(ARRAY(SELECT rel FROM policy), upwards => false) AS o
+        JOIN policy AS p ON p.rel = o.start
         WHERE p.type <> 'clear' AND o.rel <> o.start GROUP BY 1
     ), subject AS (
         SELECT retention._root(to_regclass(s.target)) AS rel, array_agg(DISTINCT s.kind) AS kinds

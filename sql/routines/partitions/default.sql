@@ -87,6 +87,10 @@ BEGIN
         ) AS named WHERE named.target = ANY (names) OR named.target_oid = ANY (tree)
     ) THEN
         RETURN 'a hold, subject or link names that partition, and would no longer reach them';
+    ELSIF EXISTS (
+        SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (tree) AND k.confdeltype = 'c' AND k.conparentid = 0
+    ) THEN
+        RETURN 'that partition has a cascading key of its own, through which holds reach them';
     ELSIF retention._query(NULL::boolean, context, new_partition #>> '{move,referenced}') THEN
         RETURN 'a foreign key refers to them';
     END IF;

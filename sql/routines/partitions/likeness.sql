@@ -114,6 +114,21 @@ AS $$
     WHERE k.contype = 'f' AND k.confrelid IN (SELECT unnest(retention._partition_tree(relation)))
 $$;
 
+-- Foreign keys that a partition has of its own. Without them, holds on their parents would miss the new rows.
+CREATE OR REPLACE FUNCTION retention._own_keys(partition oid)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT pg_get_constraintdef(k.oid) FROM pg_constraint AS k
+        WHERE k.conrelid = partition AND k.contype = 'f' AND k.conparentid = 0
+            -- A key to another partition belongs to that one period.
+            AND retention._root(k.confrelid) = k.confrelid
+        ORDER BY k.conname));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._sibling_likeness(sibling oid)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT
@@ -131,7 +146,7 @@ BEGIN
             'options', c.reloptions || ARRAY(
                 SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid),
             'replica_identity', c.relreplident,
-            'constraints', own.constraints,
+            'constraints', coalesce(own.constraints, '[]') || retention._own_keys(c.oid),
             'unique_indexes', own.indexes,
             'children', (
                 SELECT jsonb_agg(retention._sibling_likeness(inhrelid) ORDER BY inhrelid)

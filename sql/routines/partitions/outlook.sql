@@ -150,7 +150,7 @@ $$;
 -- For status. `overdue_by` is how long the oldest row that could go has been due.
 CREATE OR REPLACE FUNCTION retention._partition_horizon(
     policy retention._policy, terms jsonb, unpurged interval,
-    OUT covered_until timestamptz, OUT running_out boolean, OUT overdue_by interval
+    OUT covered_until timestamptz, OUT running_out boolean, OUT overdue_by interval, OUT is_exact boolean
 )
 LANGUAGE plpgsql
 AS $$
@@ -158,7 +158,8 @@ DECLARE
     horizon constant jsonb := retention._ask('partitions.creation.horizon', jsonb_build_object(
         'table', retention._required_layout(policy), 'now', retention._microseconds(now())));
     p record;
-    waited interval;
+    probed record;
+    all_exact boolean := true;
 BEGIN
     covered_until := horizon ->> 'covered_until';
     running_out := horizon -> 'running_out';
@@ -166,11 +167,14 @@ BEGIN
         SELECT * FROM retention._describe_partitions(policy, terms) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT'
     LOOP
         CONTINUE WHEN p.is_expired AND overdue_by > '0';
-        waited := (retention._overdue(policy, terms, unpurged, p.oid)).overdue_by;
+        probed := retention._overdue(policy, terms, unpurged, p.oid);
+        all_exact := all_exact AND probed.is_exact;
         -- A partition's rows are not due before the partition is.
-        overdue_by := greatest(overdue_by, least(coalesce(waited, '0'), (terms ->> 'as_of')::timestamptz - p.drops_at));
+        overdue_by := greatest(overdue_by,
+            least(coalesce(probed.overdue_by, '0'), (terms ->> 'as_of')::timestamptz - p.drops_at));
     END LOOP;
     overdue_by := coalesce(overdue_by, '0');
+    is_exact := all_exact;
 EXCEPTION WHEN lock_not_available THEN
     -- The horizon needs no lock, and matters most when the table is locked.
     RETURN;

@@ -88,8 +88,9 @@ BEGIN
         SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (lineage) AND k.confdeltype = 'c'
     ) THEN
         RETURN lineage;
-    -- A child's other owner may be a row of a sibling.
-    ELSIF retention._is_in_cycle(root) OR (is_referenced AND retention._has_special_sibling(root, lineage)) THEN
+    -- A child's other owner may be in a sibling, and only what is declared on the root reaches it unseen.
+    ELSIF retention._is_in_cycle(root)
+        OR (is_referenced AND (parent <> root OR retention._has_special_sibling(root, lineage))) THEN
         RETURN retention._tables_around(parent);
     END IF;
     RETURN lineage || retention._with_descendants(array_remove(retention._roots_around(parent), root));

@@ -9,7 +9,10 @@ BEGIN
     WHERE s.run_id = run.run_id AND s.policy = policy_name;
     UPDATE retention._policy_state AS s
     SET last_attempt = clock_timestamp(), last_outcome = ending, problem = trouble,
-        last_success = CASE ending WHEN 'done' THEN clock_timestamp() ELSE s.last_success END
+        -- An older plan, or a longer period, leaves rows that the policy itself would take now.
+        last_success = greatest(s.last_success, CASE
+            WHEN ending = 'done' AND NOT run.terms -> 'lengthened' ? policy_name
+            THEN (run.terms ->> 'as_of')::timestamptz + (clock_timestamp() - run.started_at) END)
     -- Whoever has the row locked is changing the policy, or is about to record a newer outcome.
     WHERE ending <> 'paused' AND s.policy IN (
         SELECT x.policy FROM retention._policy_state AS x WHERE x.policy = policy_name FOR UPDATE SKIP LOCKED);
@@ -22,8 +25,9 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._close_stage(
-        run, s.policy, CASE WHEN s.progress @> '{"idle_lap": true}' THEN 'done' ELSE 'stopped' END, NULL)
+    PERFORM retention._close_stage(run, s.policy, CASE
+        WHEN s.progress @> '{"idle_lap": true}' AND s.progress ->> 'deferred' IS NULL THEN 'done'
+        ELSE 'stopped' END, NULL)
     FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL;
     UPDATE retention._run AS r SET stop_reason = reason WHERE r.run_id = run.run_id;
 END
@@ -73,27 +77,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._starting_point(run retention._run, stage retention._stage)
-RETURNS jsonb
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    shared retention._policy_state;
-BEGIN
-    SELECT * INTO shared FROM retention._policy_state AS s WHERE s.policy = stage.policy;
-    IF shared.progress ->> 'plan_id' = run.plan_id AND shared.last_attempt > run.started_at THEN
-        RETURN shared.progress;
-    END IF;
-    -- An unlimited run starts at the beginning, where holds may have been released since.
-    IF stage.progress = '{}' AND run.deadline IS NOT NULL AND shared.progress @> '{"done": false}'
-        AND shared.progress ->> 'start' IS NOT NULL THEN
-        RETURN (SELECT jsonb_object_agg(p.key, p.value) || '{"resumed": true}' FROM jsonb_each(shared.progress) AS p
-                WHERE p.key IN ('walk', 'start', 'after_start', 'files', 'last_block'));
-    END IF;
-    RETURN stage.progress;
-END
-$$;
-
 -- Returns the stage's new progress, or NULL if it may not go on.
 CREATE OR REPLACE FUNCTION retention._advance(run retention._run, stage retention._stage)
 RETURNS jsonb
@@ -122,9 +105,7 @@ BEGIN
             reached := retention._row_step(run, stored, reached);
         END IF;
         IF reached @> '{"done": true, "resumed": true, "deferred": null}' THEN
-            -- Go round again for what has expired behind the cursor. Cut short before finding any, this still
-            -- counts as done.
-            reached := jsonb_build_object('affected', reached -> 'affected', 'idle_lap', true);
+            reached := retention._after_resumed_pass(run, stage.policy, reached);
         ELSIF (reached -> 'affected')::bigint > 0 THEN
             reached := reached - 'idle_lap';
         END IF;
