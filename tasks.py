@@ -24,9 +24,9 @@ LINTERS = (
 )
 
 
-def _run_all(*commands: tuple[str, ...], pg_config: str = "") -> None:
+def _run_all(*commands: tuple[str, ...], **variables: str) -> None:
     """Run each Python module, whether or not an earlier one fails, and then fail if any did."""
-    environment = os.environ | ({"PG_CONFIG": pg_config} if pg_config else {})
+    environment = os.environ | {name: value for name, value in variables.items() if value}
     failed = []
     for command in commands:
         print("==", *command, flush=True)
@@ -53,9 +53,9 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
     """Run the linters, then pytest, which also drives pg_prove and plpgsql_check."""
     pytest = ("pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
     if server_only:
-        _run_all((*pytest, "-m", "not packaging"), pg_config=pg_config)
+        _run_all((*pytest, "-m", "not packaging"), PG_CONFIG=pg_config)
     else:
-        _run_all(*LINTERS, pytest, pg_config=pg_config)
+        _run_all(*LINTERS, pytest, PG_CONFIG=pg_config)
 
 
 @task(
@@ -68,7 +68,7 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
 )
 def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1) -> None:
     """Purge a throwaway cluster under load while its backends are killed and it crashes."""
-    _run_all(("tests.soak", str(faults), str(seconds), str(seed)))
+    _run_all(("soak", str(faults), str(seconds), str(seed)), PYTHONPATH=str(CHECKOUT / "tests"))
 
 
 @task(auto_shortflags=False, help={"only": "Only the guards whose name has this text."})

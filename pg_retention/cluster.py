@@ -21,8 +21,7 @@ from pg_retention.errors import Failure
 from pg_retention.installer import Installation
 
 # It only names the socket file: nothing listens on TCP.
-_PORT = "5432"
-_SERVER_PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
+PORT = "5432"
 
 # A process of its own that waits on a pipe, so that it cleans up even if we are killed.
 _JANITOR = """
@@ -41,6 +40,7 @@ class Cluster:
     """
 
     root: Path
+    _programs: tuple[str, ...] = ("postgres", "initdb", "pg_ctl")
 
     def __init__(
         self,
@@ -50,10 +50,8 @@ class Cluster:
     ) -> None:
         self.installation = Installation.find(pg_config)
         self.bindir = self.installation.bindir
-        self._pg_config = pg_config
         self._settings = dict(settings or {})
         self._sources = sources
-        self._primary: Cluster | None = None
         self._kept = False
         # initdb and postgres refuse to run as root.
         self._owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
@@ -88,21 +86,15 @@ class Cluster:
     def dsn(self, database: str = "postgres", user: str = "postgres") -> str:
         # The empty hostaddr overrules PGHOSTADDR and service files, which would lead elsewhere.
         return make_conninfo(
-            host=str(self.root), hostaddr="", port=_PORT, dbname=database, user=user
+            host=str(self.root), hostaddr="", port=PORT, dbname=database, user=user
         )
-
-    def environment(self, database: str = "postgres", user: str = "postgres") -> dict[str, str]:
-        """Our environment, with libpq's variables pointing at this cluster alone."""
-        kept = {k: v for k, v in os.environ.items() if not k.startswith("PG") or k == "PG_CONFIG"}
-        ours = {"PGHOST": str(self.root), "PGPORT": _PORT, "PGDATABASE": database, "PGUSER": user}
-        return kept | ours
 
     def keep(self) -> None:
         """Leave the server running after the context ends; `removal_command` ends it."""
         self._kept = True
 
     def psql_command(self, database: str = "postgres") -> str:
-        where = ["-h", str(self.root), "-p", _PORT, "-U", "postgres", database]
+        where = ["-h", str(self.root), "-p", PORT, "-U", "postgres", database]
         return shlex.join([str(self.bindir / "psql"), *where])
 
     def removal_command(self) -> str:
@@ -120,27 +112,6 @@ class Cluster:
 
     def start(self) -> None:
         self.run("pg_ctl", "start", "-w", "-D", str(self.data), "-l", str(self.log))
-
-    def stop(self, mode: str = "fast") -> None:
-        self.run("pg_ctl", "stop", "-w", "-D", str(self.data), "-m", mode)
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
-    def crash_and_recover(self) -> None:
-        """Abort every server process with no checkpoint, and come back through WAL replay."""
-        self.stop("immediate")
-        self.start()
-
-    def standby(self, settings: Mapping[str, str] | None = None) -> "Cluster":
-        """Return a cluster that, once entered, is a streaming standby of this one."""
-        standby = Cluster(self._pg_config, settings, self._sources)
-        standby._primary = self
-        return standby
-
-    def promote(self) -> None:
-        self.run("pg_ctl", "promote", "-w", "-D", str(self.data))
 
     def run(self, program: str, *arguments: str) -> None:
         """Run one of the server's programs as the cluster's owner."""
@@ -221,21 +192,16 @@ class Cluster:
         settings = {
             "listen_addresses": "",
             "unix_socket_directories": str(self.root),
-            "port": _PORT,
+            "port": PORT,
         }
         if self.installation.has_extension("pg_cron"):
             settings["cron.host"] = str(self.root)
-            if self._primary is None:
-                settings["shared_preload_libraries"] = "pg_cron"
+            settings["shared_preload_libraries"] = "pg_cron"
         return settings
 
     def _create_data(self) -> None:
-        if self._primary:
-            source = ["-d", self._primary.dsn(), "--checkpoint=fast", "--write-recovery-conf"]
-            self.run("pg_basebackup", "-D", str(self.data), "--no-sync", *source)
-        else:
-            options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
-            self.run("initdb", "-D", str(self.data), "--no-sync", *options)
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
+        self.run("initdb", "-D", str(self.data), "--no-sync", *options)
 
     def _private(self, path: Path) -> Path:
         return self.root / "install" / path.relative_to("/")
@@ -244,7 +210,7 @@ class Cluster:
         """The server finds its files relative to its binary, so a copy of that looks here."""
         installation = self.installation
         self._private(self.bindir).mkdir(parents=True)
-        for program in _SERVER_PROGRAMS:
+        for program in self._programs:
             shutil.copy(self.bindir / program, self._private(self.bindir))
         if (self.bindir.parent / "conda-meta").is_dir():
             _repoint_conda_binary(

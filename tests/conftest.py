@@ -7,8 +7,8 @@ import psycopg
 import pytest
 from arena import Arena
 from database import Database
+from servers import Cluster
 
-from pg_retention.cluster import Cluster
 from pg_retention.installer import Installation
 
 # A test that needs one of these extensions carries the marker of that name.

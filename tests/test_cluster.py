@@ -8,8 +8,8 @@ from pathlib import Path
 import psycopg
 import pytest
 from database import Database
+from servers import Cluster
 
-from pg_retention.cluster import Cluster
 from pg_retention.errors import Failure
 
 CHECKOUT = Path(__file__).parent.parent

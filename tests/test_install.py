@@ -10,9 +10,9 @@ from pathlib import Path
 import psycopg
 import pytest
 import yaml
+from servers import Cluster
 
 from pg_retention import builder
-from pg_retention.cluster import Cluster
 from pg_retention.errors import Failure
 from pg_retention.installer import Installation, install
 

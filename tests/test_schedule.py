@@ -6,8 +6,7 @@ import psycopg
 import pytest
 from database import Database
 from running import NEW, OLD, always_due, count, expiring, let_pass, operator, role
-
-from pg_retention.cluster import Cluster
+from servers import Cluster
 
 
 @pytest.fixture

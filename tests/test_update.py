@@ -6,9 +6,9 @@ import subprocess
 import psycopg
 import pytest
 from database import Database
+from servers import Cluster
 
 from pg_retention import builder
-from pg_retention.cluster import Cluster
 
 RELEASED, NEXT = builder.version(), "99.0.0"
 

@@ -3,7 +3,8 @@
 import functools
 import os
 
-from pg_retention.cluster import Cluster
+from servers import Cluster
+
 from pg_retention.errors import Failure
 from pg_retention.installer import Installation
 

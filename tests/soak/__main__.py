@@ -1,4 +1,4 @@
-"""python -m tests.soak FAULTS SECONDS SEED, which is what `invoke soak` runs."""
+"""python -m soak FAULTS SECONDS SEED, which is what `invoke soak` runs."""
 
 import sys
 

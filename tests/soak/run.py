@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from pg_retention.cluster import Cluster
+from servers import Cluster
 
 from . import checks, faults
 from .actors import Holder, Purger, Writer
