@@ -17,7 +17,12 @@ INSERT INTO mentions (item_id) SELECT id FROM item;
 INSERT INTO pings SELECT FROM generate_series(1, 20);
 WITH operation AS MATERIALIZED (SELECT nextval('tick') AS id FROM generate_series(1, 6))
 INSERT INTO events (operation) SELECT id FROM operation, generate_series(1, 3);
-INSERT INTO versions SELECT FROM generate_series(1, 10)
+INSERT INTO versions SELECT FROM generate_series(1, 10);
+WITH visit AS (INSERT INTO visits SELECT FROM generate_series(1, 20) RETURNING user_id),
+basket AS (INSERT INTO baskets SELECT FROM generate_series(1, 5) RETURNING id),
+good AS (INSERT INTO goods (basket_id) SELECT id FROM basket, generate_series(1, 3) RETURNING id)
+INSERT INTO ledger SELECT 'visits', user_id, 1 FROM visit
+UNION ALL SELECT 'baskets', NULL, 1 FROM basket UNION ALL SELECT 'goods', NULL, 1 FROM good
 """
 _APPEND = """
 INSERT INTO events (operation, user_id, created_at)
@@ -48,7 +53,26 @@ def _held_child(table):
     return _saving(table, f"INSERT INTO {table} (user_id, item_id) {locked}")
 
 
+_OLD_VISIT = f"""
+SELECT id, user_id FROM visits WHERE id = (SELECT id FROM ({_recent("visits")}) AS chosen)
+    AND user_id >= 10 AND created_at < now() - interval '30 days' FOR UPDATE
+"""
+# What makes a count that was taken ahead wrong.
+_UNSETTLING = [
+    f"""WITH was AS ({_OLD_VISIT}), moved AS (
+        UPDATE visits SET user_id = 10 + (was.user_id + 1) % 50 FROM was WHERE visits.id = was.id
+        RETURNING was.user_id AS giver, visits.user_id AS taker)
+    INSERT INTO ledger SELECT 'visits', unnest(ARRAY[giver, taker]), unnest(ARRAY[-1, 1]) FROM moved
+    """,
+    f"""WITH was AS ({_OLD_VISIT}), gone AS (
+        DELETE FROM visits WHERE id IN (SELECT id FROM was) RETURNING user_id)
+    INSERT INTO ledger SELECT 'visits', user_id, -1 FROM gone""",
+    """WITH gone AS (DELETE FROM goods WHERE id = (SELECT max(id) FROM goods) RETURNING id)
+    INSERT INTO ledger SELECT 'goods', NULL, -1 FROM gone""",
+]
 _WRITES = [
+    *_UNSETTLING * 2,
+    _update("visits", "created_at = now()"),
     *(_update(table, "created_at = now()") for table in ("items", "pings", "events", "lines")),
     *(_update(table, "user_id = 0") for table in ("items", "children", "pings", "events")),
     _update("items", "created_at = now()", "body", "body IS NOT NULL"),

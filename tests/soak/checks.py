@@ -6,7 +6,15 @@ _BY_USER = """(
     SELECT target, action, was ->> 'user_id', count(*) FROM gone GROUP BY 1, 2, 3
     UNION ALL
     SELECT 'public.lines', 'delete', user_id::text, count(*) FROM supplied_lines AS s
-    WHERE NOT EXISTS (SELECT FROM lines WHERE id = s.id) GROUP BY 3)"""
+    WHERE NOT EXISTS (SELECT FROM lines WHERE id = s.id) GROUP BY 3
+    UNION ALL
+    SELECT 'public.' || target, CASE target WHEN 'goods' THEN 'cascade' ELSE 'delete' END,
+        user_id::text, sum(change)
+    FROM (
+        TABLE ledger UNION ALL SELECT 'visits', user_id, -1 FROM visits
+        UNION ALL SELECT 'baskets', NULL, -1 FROM baskets
+        UNION ALL SELECT 'goods', NULL, -1 FROM goods
+    ) AS entries GROUP BY 1, 2, 3 HAVING sum(change) <> 0)"""
 _BY_SUBJECT = """
     SELECT target, replace(action, 'drop_partition', 'delete'), subject_id, sum(affected)
     FROM retention.audit WHERE affected > 0 GROUP BY 1, 2, 3"""

@@ -35,6 +35,12 @@ CREATE TABLE pings (
 CREATE TABLE events (LIKE pings INCLUDING ALL, operation bigint);
 CREATE TABLE versions (LIKE pings INCLUDING ALL, app integer DEFAULT some_user());
 CREATE TABLE lines (LIKE pings INCLUDING DEFAULTS) PARTITION BY RANGE (created_at);
+-- These have no triggers, so that batches read them ahead. Writers keep the ledger of what they put in.
+CREATE TABLE visits (LIKE pings INCLUDING ALL);
+CREATE TABLE baskets (LIKE pings INCLUDING ALL);
+CREATE TABLE goods (id bigint DEFAULT nextval('tick'), basket_id bigint REFERENCES baskets ON DELETE CASCADE);
+CREATE TABLE ledger (target text, user_id integer, change integer);
+CREATE INDEX ON goods (basket_id);
 CREATE INDEX ON items (created_at);
 CREATE INDEX ON children (item_id);
 CREATE INDEX ON mentions (item_id);
@@ -58,6 +64,8 @@ SELECT 'mentions', id, user_id FROM mentions WHERE item_id IS NOT null
 UNION ALL
 SELECT 'pings', id, user_id FROM pings
 UNION ALL
+SELECT 'visits', id, user_id FROM visits
+UNION ALL
 SELECT 'events', id, user_id FROM events
 UNION ALL
 SELECT 'lines', id, user_id FROM lines
@@ -68,7 +76,7 @@ SELECT 'versions', id, user_id FROM versions;
 -- Rows that a writer saved, noted in the transaction that saved them.
 CREATE TABLE promised (part text, id bigint);
 
--- What really went, noted by triggers. The writers themselves never delete or clear anything.
+-- What really went, noted by triggers. The writers never delete or clear anything in these tables.
 CREATE TABLE gone (
     target text,
     action text,
@@ -108,10 +116,12 @@ $$;
 CREATE EXTENSION pg_retention CASCADE;
 SELECT retention.configure(actor => 'soak', policy_ref => 'soak');
 SELECT retention.set_subject(target, 'user', 'user_id')
-FROM unnest('{owners, items, children, mentions, pings, events, versions, lines}'::regclass[]) AS target;
+FROM unnest('{owners, items, children, mentions, pings, visits, events, versions, lines}'::regclass[]) AS target;
 SELECT retention.set_delete_policy('item', 'items', clock => 'created_at', keep => '30 days');
 SELECT retention.set_clear_policy('body', 'items', clock => 'created_at', keep => '7 days', columns => '{body}');
 SELECT retention.set_delete_policy('ping', 'pings', clock => 'created_at', keep => '30 days');
+SELECT retention.set_delete_policy('visit', 'visits', clock => 'created_at', keep => '30 days');
+SELECT retention.set_delete_policy('basket', 'baskets', clock => 'created_at', keep => '30 days');
 SELECT retention.set_delete_policy('event', 'events', 'created_at', '30 days', group_by => 'operation');
 SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per => 'app', order_by => 'id');
 SELECT retention.set_partition_policy('line', 'lines', keep => '30 days', premake => 1);
