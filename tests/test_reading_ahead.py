@@ -71,26 +71,54 @@ def test_a_volatile_filter_is_asked_once_for_each_row(db):
     assert sorted(audited_subjects(db) + ids(db, "items")) == before
 
 
+@pytest.mark.parametrize("track_counts", ["on", "off"])
 @pytest.mark.parametrize(
-    "change",
+    ("change", "items", "parts"),
     [
-        pytest.param("DELETE FROM parts", id="deleted"),
-        pytest.param("UPDATE parts SET item_id = 4", id="moved"),
+        pytest.param("DELETE FROM parts WHERE id = 1", 3, 2, id="deleted"),
+        pytest.param("UPDATE parts SET item_id = 4 WHERE id = 1", 3, 2, id="moved"),
+        pytest.param("INSERT INTO parts VALUES (9, 3)", 3, 4, id="added"),
+        pytest.param("UPDATE items SET at = now() WHERE id = 1", 2, 1, id="parent_made_live"),
+        pytest.param("UPDATE items SET user_id = 99 WHERE id = 1", 2, 1, id="parent_held"),
     ],
 )
-def test_the_audit_counts_the_children_that_went_and_not_those_counted(db, change):
-    db.execute(ITEMS + PARTS)
+def test_the_audit_counts_the_children_that_went_and_not_those_counted(
+    db, change, items, parts, track_counts
+):
+    db.execute(f"{ITEMS} {PARTS} ALTER DATABASE {db.name} SET track_counts = {track_counts}")
     declare(db)
     assert "DELETE FROM public.parts" not in db.value("SELECT retention.explain_policy('p')")
-    purge_across(db, f"{change} WHERE id = 1")
-    assert db.audited() == {("p", "public.items", "delete"): 3, ("p", "public.parts", "cascade"): 2}
+    purge_across(db, change)
+    assert db.audited() == {
+        ("p", "public.items", "delete"): items,
+        ("p", "public.parts", "cascade"): parts,
+    }
+    assert len(ids(db, "items")) == 4 - items
 
 
-@pytest.mark.parametrize("track_counts", ["on", "off"])
-def test_children_are_counted_whether_or_not_the_server_keeps_statistics(db, track_counts):
-    db.execute(f"{ITEMS} {PARTS} SET track_counts = {track_counts}")
+def test_a_parent_whose_clock_is_on_its_children_sees_one_that_replaces_another(db):
+    db.execute(f"{ITEMS} {PARTS} ALTER TABLE parts ADD at timestamptz DEFAULT {ago(365)}")
+    newest = "(SELECT max(x.at) FROM parts AS x WHERE x.item_id = t.id)"
+    db.select("set_delete_policy", "p", "items", clock=newest, keep="30 days")
+    purge_across(db, "DELETE FROM parts WHERE id = 1; INSERT INTO parts VALUES (9, 1, now())")
+    assert ids(db, "parts") == [2, 9]
+
+
+def test_a_clear_audits_the_subject_that_a_row_has_when_it_is_cleared(db):
+    db.execute(f"{ITEMS} ALTER TABLE items ADD body text DEFAULT 'payload'")
+    db.select("set_clear_policy", "p", "items", clock="at", keep="30 days", columns=["body"])
+    assert "-- listing" in db.value("SELECT retention.explain_policy('p')")
+    purge_across(db, "UPDATE items SET user_id = 7 WHERE id = 1")
+    assert audited_subjects(db) == [2, 3, 7]
+
+
+def test_without_statistics_a_first_child_that_arrives_late_is_still_audited(db):
+    db.execute(
+        f"{ITEMS} {PARTS} DELETE FROM parts; ALTER DATABASE {db.name} SET track_counts = off"
+    )
     declare(db)
-    assert purge_as_planned(db, batch_size=2)["p", "public.parts", "cascade"] == 3
+    purge_across(db, "INSERT INTO parts VALUES (9, 3)")
+    assert db.audited()["p", "public.parts", "cascade"] == 1
 
 
 def test_a_child_that_also_inherits_from_its_parent_is_counted_once(db):

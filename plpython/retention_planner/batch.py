@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from . import windows
+from .ahead import can_list, children_need_no_lock
 from .candidates import (
     candidates,
     expired,
@@ -137,7 +138,8 @@ def statements(
     changed = table.changed_with(policy.overwritten)
     loses_subject = bool(subject and changed & set(subject.id.columns))
     # One statement is safe where the row alone decides: PostgreSQL retests a row that changes.
-    row_decides = not (scene.steps or scene.covering_owners(table) or policy.keep_newest)
+    has_say = scene.steps and not (progress.reads_ahead and children_need_no_lock(scene))
+    row_decides = not (has_say or scene.covering_owners(table) or policy.keep_newest)
     skip_locked = progress.skip_locked and scene.can_lock
     batch: dict[str, Any] = {}
     statement = new_statement(scene)
@@ -161,10 +163,10 @@ def statements(
             change.abort_if(f"{signature(verdict)} <> ($1 ->> 'signature')::numeric", RACED)
         where = fetched(table, verdict.going)
         subjects_from = verdict.going if loses_subject else None
-    if policy.type == "clear":
+    if is_one_step and progress.reads_ahead and can_list(scene):
+        change.listed(where)
+    elif policy.type == "clear":
         change.clear(where, subjects_from)
-    elif is_one_step and progress.reads_ahead and _is_worth_listing(scene):
-        change.delete_listed(where)
     else:
         change.delete(where)
     most_rows = _most_rows(scene, window, progress, batch_size) if limited else None
@@ -179,15 +181,6 @@ def statements(
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scene.needs(),
     }
-
-
-def _is_worth_listing(scene: Scene) -> bool:
-    """Whether the audit needs the rows, and two statements would judge each row alike."""
-    if scene.policy.group_by or not scene.audited_subject(scene.table):
-        return False
-    subjects = scene.catalog.subjects_of(scene.table)
-    expressions = (*scene.policy.expressions, *(subject.id for subject in subjects))
-    return not (scene.table.has_triggers or any(e.may_vary for e in expressions))
 
 
 def _most_rows(

@@ -1,22 +1,20 @@
-"""The one statement of a batch that changes rows, and how the audit learns what it did.
-
-RETURNING fetches each deleted row again, which takes half as long as deleting it. So where a row
-count can prove that nothing else happened, the rows are read ahead of a bare delete or a cascade.
-"""
+"""The one statement of a batch that changes rows, and how the audit learns what it did."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
+from .ahead import can_leave_to_key
 from .candidates import group_key
 from .catalog import Table
-from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, set_to_null, subject_field
-from .graph import Step, components
+from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, own_action, set_to_null, subject_field
+from .graph import components
 from .rowsets import Statement, among_any, fetched
 from .scene import Scene
-from .sql import FALSE, all_of, any_of, columns, identifier, is_true, literal, not_true
-from .verdicts import is_checked_on_delete, sole_route
+from .sql import FALSE, all_of, columns, identifier, is_true, literal, not_true
+from .verdicts import is_related, must_stay
 
 # SQLSTATEs with which a statement takes itself back.
 TOO_MANY_ROWS = "RT002"
@@ -38,8 +36,8 @@ class Change:
         # The whole change, if it is one command of which only the row count is wanted.
         self._bare: str | None = None
         self._is_listed = False
-        # The tables whose rows are only counted here, and are deleted by their foreign key.
-        self._left_to_keys: list[Table] = []
+        # For each table whose rows their foreign key deletes, a query for those rows.
+        self._left_to_keys: dict[Table, str] = {}
 
     def abort_if(self, condition: str, sqlstate: str) -> None:
         self._aborts.append((condition, sqlstate))
@@ -48,33 +46,37 @@ class Change:
         self._bare = None if returned or self._effects else command
         return self._statement.add(purpose, f"{command} RETURNING {', '.join(returned) or 'true'}")
 
-    def clear(self, where: str, subjects_from: str | None = None) -> None:
-        """`subjects_from` has the rows as they were, for when the subject id is overwritten."""
-        scene, table, policy = self._scene, self._scene.table, self._scene.policy
+    def _update(self) -> str:
+        table, policy = self._scene.table, self._scene.policy
         values = dict.fromkeys(policy.columns, "NULL")
         values |= {name: policy.replacement(table, name) for name in policy.set_to}
         if policy.stamp:
             values[policy.stamp] = "now()"
         assignments = ", ".join(f"{identifier(name)} = {value}" for name, value in values.items())
+        return f"UPDATE {table.name} AS t SET {assignments}"
+
+    def clear(self, where: str, subjects_from: str | None = None) -> None:
+        """`subjects_from` has the rows as they were, for when the subject id is overwritten."""
+        scene, table, policy = self._scene, self._scene.table, self._scene.policy
         returned, source = list(subject_field(scene, table)), ""
         if subjects_from:
             returned, source = [f"s.{SUBJECT}"], f" FROM {subjects_from} AS s"
             where = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
         if policy.set_to:
             returned.append(f"{is_true(policy.uncleared(table))} AS {_UNSAFE}")
-        update = f"UPDATE {table.name} AS t SET {assignments}{source} WHERE {where}"
-        rows = self._add("cleared", update, returned)
+        rows = self._add("cleared", f"{self._update()}{source} WHERE {where}", returned)
         if policy.set_to:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", NEVER_CLEAN)
         self._effects.append(Effect(table, "clear", rows))
 
-    def delete_listed(self, where: str) -> None:
-        """List the rows, then delete no others: if as many go, they were the same."""
-        scene, table = self._scene, self._scene.table
-        found = f"FROM {table.name} AS t WHERE"
-        listed = f"SELECT {', '.join(subject_field(scene, table))} {found} {where}"
-        self._effects.append(Effect(table, "delete", self._statement.add("listed", listed)))
-        self._bare, self._is_listed = f"DELETE {found} {all_of(where, _SETTLED)}", True
+    def listed(self, where: str) -> None:
+        """List the rows, then change no others: if as many change, they were the same."""
+        scene, table, action = self._scene, self._scene.table, own_action(self._scene)
+        (subject,) = subject_field(scene, table)
+        rows = f"SELECT {subject} FROM {table.name} AS t WHERE {where}"
+        self._effects.append(Effect(table, action, self._statement.add("listed", rows)))
+        command = self._update() if action == "clear" else f"DELETE FROM {table.name} AS t"
+        self._bare, self._is_listed = f"{command} WHERE {all_of(where, _SETTLED)}", True
 
     def delete(self, where: str) -> None:
         """Children go by what their parents' DELETE returned, so a vetoed parent keeps them.
@@ -91,8 +93,10 @@ class Change:
                 for table, rows in removed
                 if step.target in component and step.source is table
             ]
-            if len(arrivals) == 1 and self._can_leave_to_key(arrivals[0][0]):
-                self._leave_to_key(*arrivals[0])
+            only, parents = arrivals[0] if len(arrivals) == 1 else (None, "")
+            if only and self._reads_ahead and can_leave_to_key(scene, only):
+                joined = f"{only.target.name} AS t, {parents} AS s WHERE {scene.on(only)}"
+                self._left_to_keys[only.target] = f"SELECT FROM {joined}"
                 continue
             starts: dict[Table, list[str]] = {table: [] for table in component}
             for step, rows in arrivals:
@@ -112,44 +116,12 @@ class Change:
                     self.abort_if(f"EXISTS (SELECT FROM {rows} AS t WHERE {vetoed})", RACED)
         self._effects += set_to_null(statement, scene, removed)
 
-    def _can_leave_to_key(self, step: Step) -> bool:
-        """Whether nothing is wanted of the children but their number."""
-        scene, table = self._scene, step.target
-        return (
-            self._reads_ahead
-            and step.edge.cascades_itself
-            and is_checked_on_delete(scene, table)
-            and self._unsafe(table) == FALSE
-            and all(t is table or t.family.isdisjoint(table.family) for t in scene.removed_from)
-            and not (subject_field(scene, table) or table.has_triggers or self._is_related(table))
-        )
-
-    def _leave_to_key(self, step: Step, parents: str) -> None:
-        related = self._scene.on(step)
-        children = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {related}"
-        self._effects.append(Effect(step.target, "cascade", self._statement.add("owned", children)))
-        self._left_to_keys.append(step.target)
-
-    def _is_related(self, table: Table) -> bool:
-        return any(
-            step.source is table
-            or (step.edge.action == "set_null" and step.target.family & table.family)
-            for step in self._scene.steps
-        )
-
-    def _unsafe(self, table: Table) -> str:
-        """True for a child that was not locked, and has since become one that must stay."""
-        scene, route = self._scene, sole_route(self._scene, table)
-        if route and is_checked_on_delete(scene, table):
-            return is_true(any_of(scene.matched(table), scene.still_kept(route)))
-        return FALSE
-
     def _delete_from(self, table: Table, which: str, action: str) -> str:
         statement, scene = self._statement, self._scene
         returned = list(subject_field(scene, table))
-        if self._is_related(table) or scene.policy.group_by:
+        if is_related(scene, table) or scene.policy.group_by:
             returned.append(statement.key_fields(table))
-        unsafe = self._unsafe(table)
+        unsafe = must_stay(scene, table)
         if unsafe != FALSE:
             returned.append(f"{unsafe} AS {_UNSAFE}")
         reached_again = table is scene.table and action == "cascade"
@@ -181,17 +153,30 @@ class Change:
 
     def _reporting(self, most_rows: int | None, sum_subjects: bool) -> str:
         """Return rows of retention._change, unless more than `most_rows` would change."""
+        limit = f" LIMIT {most_rows + 1}" if most_rows else ""
+        counts = {
+            table: self._statement.add("owned", f"SELECT count(*) AS n FROM ({rows}{limit}) AS t")
+            for table, rows in self._left_to_keys.items()
+        }
         aborts = list(self._aborts)
         if most_rows:
             # Sets are read on demand, so this stops the deleting as soon as the limit is passed.
             every_row = " UNION ALL ".join(f"SELECT FROM {e.rows} AS t" for e in self._effects)
-            aborts.insert(0, (f"EXISTS ({every_row} OFFSET {most_rows})", TOO_MANY_ROWS))
+            sizes = [f"SELECT count(*) FROM ({every_row}{limit}) AS t"]
+            sizes += [f"SELECT n FROM {count}" for count in counts.values()]
+            totals = accumulate((f"({size})" for size in sizes), "{} + {}".format)
+            aborts.insert(0, (" OR ".join(f"{n} > {most_rows}" for n in totals), TOO_MANY_ROWS))
         by_audit_row: dict[tuple[Table, str], list[str]] = {}
         for effect in self._effects:
             by_audit_row.setdefault((effect.table, effect.action), []).append(effect.rows)
         reports = [
             self.report(table, action, sets, sum_subjects)
             for (table, action), sets in by_audit_row.items()
+        ]
+        reports += [
+            f"{_change_row(self._scene.name_of(table), 'cascade', 'n', None, {})}"
+            f" FROM {count} WHERE n > 0"
+            for table, count in counts.items()
         ]
         if self._scene.policy.group_by:
             reports.append(self._removed_groups(self._effects[0].rows))
@@ -205,17 +190,25 @@ class Change:
         subject = self._scene.audited_subject(table)
         field = SUBJECT if subject else ""
         rows = "(" + " UNION ALL ".join(f"SELECT {field} FROM {s} AS t" for s in sets) + ") AS t"
-        affected, arrays = "count(*)", {}
-        if subject:
-            element = _ID_ARRAYS.get(self._scene.subject_id(subject, table).type, "text")
-            arrays[element] = f"pg_catalog.array_agg({SUBJECT}::{element})"
-            if sum_subjects:
-                rows = f"(SELECT {SUBJECT}, count(*) AS n FROM {rows} GROUP BY 1) AS t"
-                affected, arrays["counts"] = "sum(n)::bigint", "pg_catalog.array_agg(n)"
-        name, kind = self._scene.name_of(table), subject.kind if subject else None
-        return (
-            f"{_change_row(name, action, affected, kind, arrays)} FROM {rows} HAVING count(*) > 0"
-        )
+        name = self._scene.name_of(table)
+        if not subject:
+            fields = _change_row(name, action, "count(*)", None, {})
+            return f"{fields} FROM {rows} HAVING count(*) > 0"
+        element = _ID_ARRAYS.get(self._scene.subject_id(subject, table).type, "text")
+        ids = f"{SUBJECT}::{element}"
+        if sum_subjects:
+            packed = (
+                f"SELECT sum(n)::bigint, pg_catalog.array_agg({ids}), pg_catalog.array_agg(n)"
+                f" FROM (SELECT {SUBJECT}, count(*) AS n FROM {rows} GROUP BY 1) AS t"
+            )
+        else:
+            # ARRAY() is a third faster than array_agg.
+            packed = (
+                "SELECT cardinality(ids)::bigint, ids, NULL::bigint[]"
+                f" FROM (SELECT ARRAY(SELECT {ids} FROM {rows}) OFFSET 0) AS t (ids)"
+            )
+        fields = _change_row(name, action, "n", subject.kind, {element: "ids", "counts": "counts"})
+        return f"{fields} FROM ({packed}) AS t (n, ids, counts) WHERE n > 0"
 
     def _removed_groups(self, rows: str) -> str:
         """Not for the audit: the executor checks that nothing is left of these groups."""

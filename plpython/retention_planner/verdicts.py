@@ -9,7 +9,7 @@ from .catalog import Table
 from .graph import Step, in_scope
 from .rowsets import MATCHED, Sets, Statement, among, among_groups
 from .scene import Scene, Surroundings
-from .sql import FALSE, all_of, any_of, not_true
+from .sql import FALSE, all_of, any_of, is_true, not_true
 
 HELD = '"#held"'
 PROTECTED = '"#protected"'
@@ -68,6 +68,23 @@ def is_checked_on_delete(scene: Scene, table: Table) -> bool:
     """Whether the row alone decides, so that testing what DELETE returns can replace a lock."""
     is_leaf = not any(step.source is table for step in scene.steps)
     return is_leaf and bool(sole_route(scene, table)) and not has_other_owners(scene, table)
+
+
+def must_stay(scene: Scene, table: Table) -> str:
+    """True for a child `t` that was not locked, and has since become one that must stay."""
+    route = sole_route(scene, table)
+    if route and is_checked_on_delete(scene, table):
+        return is_true(any_of(scene.matched(table), scene.still_kept(route)))
+    return FALSE
+
+
+def is_related(scene: Scene, table: Table) -> bool:
+    """Whether it matters to other rows which of this table's are removed."""
+    return any(
+        step.source is table
+        or (step.edge.action == "set_null" and step.target.family & table.family)
+        for step in scene.steps
+    )
 
 
 def judge(statement: Statement, scene: Scene, candidates: str, *, lock: bool = False) -> Verdict:

@@ -173,7 +173,7 @@ GUARDS = [
     ),
     Guard(
         "a cascaded row is tested as it is deleted",
-        _planner("changes"),
+        _planner("verdicts"),
         "if route and is_checked_on_delete(scene, table):",
         "if False:",
         _purge_race("cascade-child_subject_changed"),
@@ -198,7 +198,15 @@ GUARDS = [
         "PERFORM retention._abort_batch('RT010') FROM",
         "PERFORM FROM",
         "test_reading_ahead.py::"
-        "test_the_audit_counts_the_children_that_went_and_not_those_counted[deleted]",
+        "test_the_audit_counts_the_children_that_went_and_not_those_counted[deleted-on]",
+    ),
+    Guard(
+        "a parent is locked if its verdict reads other rows",
+        _planner("ahead"),
+        "not any(e.may_vary",
+        "not any(False",
+        "test_reading_ahead.py::"
+        "test_a_parent_whose_clock_is_on_its_children_sees_one_that_replaces_another",
     ),
     Guard(
         "the newest versions are locked",

@@ -1,14 +1,14 @@
 -- The statement of a batch that changes rows. Rows that were counted ahead of it must be as many as
 -- really went, or the batch is taken back with RT010.
 
--- Includes earlier transactions of this session, so only a difference means anything. Without
--- track_counts it stays at 0, and so confirms no count but that of parents with no children.
+-- Includes earlier transactions of this session, so only a difference means anything. NULL if the
+-- server keeps no statistics.
 CREATE OR REPLACE FUNCTION retention._deleted_so_far(tables jsonb)
 RETURNS bigint
 LANGUAGE sql
 AS $$
     SELECT sum(pg_stat_get_xact_tuples_deleted(t.member::oid))::bigint
-    FROM jsonb_array_elements_text(tables) AS t (member)
+    FROM jsonb_array_elements_text(tables) AS t (member) WHERE current_setting('track_counts')::boolean
 $$;
 
 -- For a statement that returns what it did, or what the foreign keys do when it ends.
@@ -28,7 +28,7 @@ BEGIN
         NULL::retention._change, batch -> 'context', batch ->> 'change', parameters, held,
         picked.rels, picked.tids) AS c);
     PERFORM retention._abort_batch('RT010') FROM jsonb_each(batch -> 'left_to_keys') AS k
-    WHERE retention._deleted_so_far(k.value) - (before -> k.key)::bigint <> (
+    WHERE retention._deleted_so_far(k.value) - (before ->> k.key)::bigint IS DISTINCT FROM (
         SELECT coalesce(sum(c.affected), 0) FROM unnest(changes) AS c WHERE c.target = k.key);
     RETURN changes;
 END
