@@ -7,7 +7,7 @@ from .progress import FIRST_SIZE, Progress
 
 # Bounds a backend's memory, and the audit row, however fast the rows go.
 MAX_SIZE = 250_000
-MAX_GROWTH = 16
+MAX_GROWTH = 8
 # Blocks that PostgreSQL scans in about the default batch_target.
 FIRST_SCANNED_BLOCKS = 25_000
 # After this many batches of one size, a smaller one shows whether size is what takes the time.
