@@ -182,7 +182,8 @@ def set_up(case):
         yield from _insert(case, table)
         if case.analyzed:
             yield f"ANALYZE {name_of(case, Place(table.name))}"
-    for key in rules.relations:
+    # A key on a whole table would absorb an equal one that its partition already has.
+    for key in sorted(rules.relations, key=lambda relation: relation.child.part is not None):
         if key.default:
             column = _columns(case.tables[key.child.table], key.resets)
             child = name_of(case, key.child)
