@@ -13,8 +13,8 @@ from ..sql import FALSE, all_of, literal, operator
 from ..verdicts import covered_through_owners, owner_steps
 
 
-def around(facts: Json, reader: Json) -> Surroundings:
-    return Surroundings(Graph(facts), reader["role"])
+def around(facts: Json, reader: str) -> Surroundings:
+    return Surroundings(Graph(facts), reader)
 
 
 def label(edge: Edge) -> str:
@@ -62,7 +62,7 @@ def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
             )
 
 
-def holds_on_given(facts: Json, reader: Json, table: int) -> dict[str, Any]:
+def holds_on_given(facts: Json, reader: str, table: int) -> dict[str, Any]:
     scene = around(facts, reader)
     target, statement = scene.catalog.tables[table], Statement(scene)
     given = statement.add("given", statement.select(target, is_given(target)))
@@ -83,7 +83,7 @@ def covered_rows(statement: Statement, table: Table) -> str | None:
     return statement.spread("covered", matches, [step.back for step in steps]).get(table)
 
 
-def coverage(facts: Json, reader: Json, table: int) -> dict[str, Any]:
+def coverage(facts: Json, reader: str, table: int) -> dict[str, Any]:
     """A query that counts a table's covered rows, and the relations at which that cover ends."""
     scene = around(facts, reader)
     target, statement = scene.catalog.tables[table], Statement(scene)

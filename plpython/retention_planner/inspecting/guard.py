@@ -13,7 +13,7 @@ from ..verdicts import covered_through_owners
 from .covering import around, covered_rows
 
 
-def before_truncate(facts: Json, reader: Json, table: int) -> dict[str, Any] | None:
+def before_truncate(facts: Json, reader: str, table: int) -> dict[str, Any] | None:
     """A query for whether any row is covered; None if none can be."""
     scene = around(facts, reader)
     statement = Statement(scene)
@@ -23,7 +23,7 @@ def before_truncate(facts: Json, reader: Json, table: int) -> dict[str, Any] | N
 
 
 def after_change(
-    facts: Json, reader: Json, table: int, bounds: Mapping[str, str | None] | None, lock: bool
+    facts: Json, reader: str, table: int, bounds: Mapping[str, str | None] | None, lock: bool
 ) -> dict[str, Any] | None:
     """A query for whether any of the old rows in $1 was covered; None if none can have been.
 

@@ -1,11 +1,11 @@
 -- Placing and removing guards. The triggers are their only record, so they follow renames and dumps.
 
--- The third argument of the DELETE trigger tells a table that was asked for from one that it needs.
+-- The second argument of the DELETE trigger tells a table that was asked for from one that it needs.
 CREATE OR REPLACE FUNCTION retention._guard_triggers()
-RETURNS TABLE (rel oid, name name, is_enabled boolean, author name, search_path text, is_asked boolean)
+RETURNS TABLE (rel oid, name name, is_enabled boolean, author name, is_asked boolean)
 LANGUAGE sql STABLE
 AS $$
-    SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2], a[3] IS NOT NULL
+    SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2] IS NOT NULL
     FROM pg_trigger AS g, retention._trigger_arguments(g.tgargs) AS a
     WHERE g.tgfoid = to_regproc('retention._guard')
 $$;
@@ -49,15 +49,13 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._put_guard_trigger(
-    rel regclass, trigger_name name, context jsonb, is_asked boolean
-)
+CREATE OR REPLACE FUNCTION retention._put_guard_trigger(rel regclass, trigger_name name, author name, is_asked boolean)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM retention._checked_table(rel);
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION retention._guard(%L, %L%s)',
+    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION retention._guard(%L%s)',
         trigger_name,
         format(CASE trigger_name
             WHEN 'pg_retention_guard_delete' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
@@ -65,25 +63,26 @@ BEGIN
             -- A foreign key acts from inside a trigger, so the application's own updates call nothing.
             ELSE 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept WHEN (pg_trigger_depth() > 0)'
         END, rel),
-        context ->> 'role', context ->> 'search_path', CASE WHEN is_asked THEN ', ''asked''' END);
+        author, CASE WHEN is_asked THEN ', ''asked''' END);
 END
 $$;
 
 -- Raises if the guard's author could not run its check once a hold is placed.
-CREATE OR REPLACE FUNCTION retention._check_guard(rel regclass, context jsonb)
+CREATE OR REPLACE FUNCTION retention._check_guard(rel regclass, author name)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
     query jsonb;
 BEGIN
-    PERFORM retention._command(context, format('EXPLAIN SELECT 1 FROM %s', rel));
-    query := retention._guard_query(rel, 'DELETE', context, '{"any_hold": true}');
+    PERFORM retention._command(jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),
+        format('EXPLAIN SELECT 1 FROM %s', rel));
+    query := retention._guard_query(rel, 'DELETE', author, '{"any_hold": true}');
     PERFORM retention._command(query -> 'context', 'EXPLAIN ' || (query ->> 'statement')) WHERE query IS NOT NULL;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._place_guard(target regclass, path name[], author retention._caller)
+CREATE OR REPLACE FUNCTION retention._place_guard(target regclass, author retention._caller)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -91,19 +90,18 @@ SET lock_timeout = 0
 AS $$
 DECLARE
     asked constant regclass := retention._root(retention._checked_table(target)::regclass);
-    context jsonb;
     changed bigint;
     tables regclass[];
 BEGIN
-    context := retention._begin_declaring(author, path);
+    PERFORM retention._begin_declaring(author, '{}');
     tables := ARRAY(SELECT DISTINCT retention._root(n.rel) FROM retention._guard_needs(asked) AS n ORDER BY 1);
     PERFORM retention._assert_may_guard(author, t.rel) FROM unnest(tables) AS t (rel);
     PERFORM retention._bound_lock_waits();
-    SELECT count(retention._put_guard_trigger(n.rel, n.name, context, w.is_asked)) INTO changed
+    SELECT count(retention._put_guard_trigger(n.rel, n.name, _place_guard.author, w.is_asked)) INTO changed
     FROM retention._guard_needs(asked) AS n LEFT JOIN retention._guard_triggers() AS g USING (rel, name),
         LATERAL (SELECT g.is_asked IS TRUE OR (n.rel = asked AND n.name = 'pg_retention_guard_delete')) AS w (is_asked)
     WHERE (g.is_enabled, g.author, g.is_asked) IS DISTINCT FROM (true, _place_guard.author::name, w.is_asked);
-    PERFORM retention._check_guard(t.rel, context) FROM unnest(tables) AS t (rel);
+    PERFORM retention._check_guard(t.rel, author) FROM unnest(tables) AS t (rel);
     IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'pg_retention_guard') THEN
         CREATE EVENT TRIGGER pg_retention_guard ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE')
         EXECUTE FUNCTION retention._extend_guards();
@@ -131,7 +129,7 @@ CREATE OR REPLACE FUNCTION retention.guard(target regclass)
 RETURNS void
 LANGUAGE sql
 AS $$
-    SELECT retention._place_guard(target, pg_catalog.current_schemas(false), current_user)
+    SELECT retention._place_guard(target, current_user)
 $$;
 COMMENT ON FUNCTION retention.guard IS
 'Adds triggers that make anyone''s DELETE or TRUNCATE of held rows fail, to a table and those it cascades from and to.';
@@ -155,8 +153,7 @@ BEGIN
         RAISE undefined_object USING
             MESSAGE = format('table %s has no guard of its own', target), HINT = 'See retention.guards.';
     END IF;
-    PERFORM retention._put_guard_trigger(asked.rel, asked.name,
-        jsonb_build_object('role', asked.author, 'search_path', asked.search_path), is_asked => false);
+    PERFORM retention._put_guard_trigger(asked.rel, asked.name, asked.author, is_asked => false);
     FOR spare IN
         SELECT g.rel::regclass, g.name FROM retention._guard_triggers() AS g
         EXCEPT
@@ -181,13 +178,13 @@ COMMENT ON FUNCTION retention.unguard IS 'Removes a guard, and each of its trigg
 
 -- Every trigger that some guard needs, and whether it is at work.
 CREATE OR REPLACE FUNCTION retention._guard_state()
-RETURNS TABLE (asked regclass, author name, search_path text, rel regclass, name name, is_enabled boolean)
+RETURNS TABLE (asked regclass, author name, rel regclass, name name, is_enabled boolean)
 LANGUAGE sql STABLE
 SET jit = off
 AS $$
     WITH present AS MATERIALIZED (SELECT * FROM retention._guard_triggers()),
     asked AS MATERIALIZED (SELECT * FROM present WHERE is_asked)
-    SELECT a.rel, a.author, a.search_path, n.rel, n.name, p.is_enabled
+    SELECT a.rel, a.author, n.rel, n.name, p.is_enabled
     FROM asked AS a CROSS JOIN retention._guard_needs(a.rel) AS n
     LEFT JOIN present AS p ON (p.rel, p.name) = (n.rel, n.name)
 $$;
@@ -213,8 +210,7 @@ BEGIN
     FOR lacking IN SELECT * FROM retention._guard_state() AS s WHERE s.is_enabled IS NULL LOOP
         BEGIN
             PERFORM retention._assert_may_guard(lacking.author, lacking.rel);
-            PERFORM retention._put_guard_trigger(lacking.rel, lacking.name,
-                jsonb_build_object('role', lacking.author, 'search_path', lacking.search_path), is_asked => false);
+            PERFORM retention._put_guard_trigger(lacking.rel, lacking.name, lacking.author, is_asked => false);
         EXCEPTION WHEN OTHERS THEN
             -- The application's migration comes first, and doctor() reports the gap.
             RAISE WARNING 'the guard on % does not extend to %: %', lacking.asked, lacking.rel, SQLERRM;

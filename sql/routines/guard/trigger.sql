@@ -1,6 +1,6 @@
 -- The trigger of guard(). It judges a whole statement afterwards, from its old rows: a trigger for each
 -- row would lock every row first, and so slow every DELETE, ours included.
--- Its arguments are the author and her search path. The settings are those that a session could use to
+-- Its first argument is the author. The settings are those that a session could use to
 -- change how names and values are written.
 CREATE OR REPLACE FUNCTION retention._guard()
 RETURNS trigger
@@ -30,8 +30,7 @@ BEGIN
     IF NOT EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL) OR retention._is_own_statement() THEN
         RETURN NULL;
     END IF;
-    query := retention._guard_query(
-        TG_RELID, TG_OP, jsonb_build_object('role', TG_ARGV[0], 'search_path', TG_ARGV[1]), '{}');
+    query := retention._guard_query(TG_RELID, TG_OP, TG_ARGV[0], '{}');
     IF query IS NULL THEN
         RETURN NULL;
     ELSIF TG_OP = 'TRUNCATE' THEN
@@ -86,7 +85,7 @@ AS $$
 $$;
 
 -- NULL if no hold can cover a row of the table.
-CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader jsonb, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader name, terms jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$

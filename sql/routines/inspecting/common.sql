@@ -8,20 +8,20 @@ AS $$
         'layout', CASE WHEN policy.type = 'partition' THEN retention._required_layout(policy) END)
 $$;
 
--- The context for reading a table where no policy gives one: that of an author who may, the nearest first.
+-- Who reads a table where no policy says: an author who may, the nearest first.
 CREATE OR REPLACE FUNCTION retention._reader_of(rel oid)
-RETURNS jsonb
+RETURNS name
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     near constant text[] := retention._tables_around(rel)::regclass[]::text[];
-    reader jsonb;
+    reader name;
 BEGIN
-    SELECT jsonb_build_object('role', d.author, 'search_path', d.search_path) INTO reader
+    SELECT d.author INTO reader
     FROM (
-        SELECT 1 AS preference, s.target, s.author, s.search_path FROM retention._subject AS s
+        SELECT 1 AS preference, s.target, s.author FROM retention._subject AS s
         UNION ALL
-        SELECT 2, p.target, p.author, p.search_path FROM retention._policy AS p
+        SELECT 2, p.target, p.author FROM retention._policy AS p
     ) AS d
     JOIN pg_roles AS r ON r.rolname = d.author
     WHERE has_table_privilege(r.oid, rel, 'SELECT')
@@ -35,12 +35,12 @@ END
 $$;
 
 -- The planner's arguments for a question about one table, apart from any policy.
-CREATE OR REPLACE FUNCTION retention._read_by(reader jsonb, rel oid, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._read_by(reader name, rel oid, terms jsonb)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_build_object(
-        'facts', retention._surroundings(rel, terms || jsonb_build_object('reader', reader -> 'role')),
+        'facts', retention._surroundings(rel, terms || jsonb_build_object('reader', reader)),
         'reader', reader, 'table', rel::bigint)
 $$;
 

@@ -188,13 +188,12 @@ BEGIN
         format('SELECT retention.guard(%L);', s.asked)
     FROM retention._guard_state() AS s WHERE s.is_enabled IS NOT TRUE GROUP BY s.asked;
     FOR guarded IN
-        SELECT DISTINCT g.rel, g.author, g.search_path FROM retention._guard_triggers() AS g
+        SELECT DISTINCT g.rel, g.author FROM retention._guard_triggers() AS g
         WHERE g.rel = retention._root(g.rel)
     LOOP
         CONTINUE WHEN locked && retention._tables_around(guarded.rel);
         BEGIN
-            PERFORM retention._check_guard(guarded.rel,
-                jsonb_build_object('role', guarded.author, 'search_path', guarded.search_path));
+            PERFORM retention._check_guard(guarded.rel, guarded.author);
         EXCEPTION WHEN OTHERS THEN
             RETURN QUERY
             SELECT 'error', guarded.rel::regclass::text,
