@@ -12,7 +12,7 @@ from .catalog import Table
 from .effects import OWN_TURN, SUBJECT, Effect, in_own_turn, own_action, set_to_null, subject_field
 from .graph import components
 from .rowsets import Statement, among_any, fetched
-from .scene import Scene
+from .scene import Scene, packed_type
 from .sql import FALSE, all_of, columns, identifier, is_true, literal, not_true
 from .verdicts import is_related, must_stay
 
@@ -24,7 +24,6 @@ NEVER_CLEAN = "RT004"
 # The row's writer had ended before the batch began, so an earlier statement saw this version too.
 _SETTLED = "age(t.xmin) > (SELECT age(($1 ->> 'settled')::xid8::xid))"
 _UNSAFE = '"#unsafe"'
-_ID_ARRAYS = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
 
 
 class Change:
@@ -194,7 +193,7 @@ class Change:
         if not subject:
             fields = _change_row(name, action, "count(*)", None, {})
             return f"{fields} FROM {rows} HAVING count(*) > 0"
-        element = _ID_ARRAYS.get(self._scene.subject_id(subject, table).type, "text")
+        element = packed_type(self._scene.subject_id(subject, table).type)
         ids = f"{SUBJECT}::{element}"
         if sum_subjects:
             packed = (

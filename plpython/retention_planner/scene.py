@@ -15,8 +15,12 @@ from .sql import FALSE, all_of, any_of, is_true, not_true, operator
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
-# The field of retention._ids for each type that has one of its own.
-_ID_FIELDS = {"uuid": "uuids", "smallint": "bigints", "integer": "bigints", "bigint": "bigints"}
+_PACKED_TYPES = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
+
+
+def packed_type(id_type: str) -> str:
+    """The type of the array in which such ids are passed to a statement, and kept in the audit."""
+    return _PACKED_TYPES.get(id_type, "text")
 
 
 class Surroundings:
@@ -89,7 +93,7 @@ class Surroundings:
         return f"($2)[{self._held_slots.index(slot) + 1}].{field}"
 
     def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
-        field = _ID_FIELDS.get(value.type, "texts")
+        field = f"{packed_type(value.type)}s"
         ids = self.held_ids(kind, value.type, field)
         # Through one text, the type's input function reads each id, and no cast of its owner's.
         ids += f"{'::text' if field == 'texts' else ''}::{value.type}[]"
