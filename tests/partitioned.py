@@ -1,6 +1,8 @@
 """The partitioned table that the partition tests share."""
 
 MONTH = "date_trunc('month', now() AT TIME ZONE 'UTC')"
+DROPPED = ("line", "public.lines", "drop_partition")
+DELETED = ("line", "public.lines", "delete")
 
 
 def month(offset):
@@ -35,6 +37,14 @@ def make_lines(db, months=(), default=False):
     for offset in months:
         add_month(db, offset)
         add_lines(db, offset)
+
+
+def add_notes(db, action, where):
+    db.execute(f"""
+        CREATE TABLE notes (line_id bigint, at timestamptz,
+            CONSTRAINT about FOREIGN KEY (line_id, at) REFERENCES lines (id, at) {action});
+        INSERT INTO notes SELECT id, at FROM lines WHERE {where}
+    """)
 
 
 def rotate_lines(db, **arguments):

@@ -255,7 +255,7 @@ GUARDS = [
         _sql("partitions/siblings"),
         "(is_referenced AND",
         "(false AND",
-        "test_partition_drops.py::"
+        "test_partition_siblings.py::"
         "test_a_hold_on_a_sibling_keeps_the_child_that_both_partitions_own[table]",
     ),
     Guard(
