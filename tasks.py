@@ -15,6 +15,7 @@ from pg_retention import builder, output
 from pg_retention.errors import Failure
 
 CHECKOUT = Path(__file__).parent
+TEST_PATHS = [str(CHECKOUT / "tests"), str(CHECKOUT / "tests" / "support")]
 LINTERS = (
     ("ruff", "check", "."),
     ("ruff", "format", "--check", "."),
@@ -68,12 +69,13 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
 )
 def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1) -> None:
     """Purge a throwaway cluster under load while its backends are killed and it crashes."""
-    _run_all(("soak", str(faults), str(seconds), str(seed)), PYTHONPATH=str(CHECKOUT / "tests"))
+    path = os.pathsep.join(TEST_PATHS)
+    _run_all(("soak", str(faults), str(seconds), str(seed)), PYTHONPATH=path)
 
 
-@task(auto_shortflags=False, help={"only": "Only the guards whose name has this text."})
+@task(auto_shortflags=False, help={"only": "Only the safeguards whose name has this text."})
 def mutate(context: Context, only: str = "") -> None:
-    """Take each guard out of a copy of the extension, and require its test to fail."""
+    """Take each safeguard out of a copy of the extension, and require its test to fail."""
     _run_all(("tests.mutation", only))
 
 
@@ -105,7 +107,7 @@ def bench(
     """Time purges and other calls beside their baselines, in a throwaway cluster."""
     if repeats < 1 or scale <= 0 or rows < 1:
         raise Exit("--repeats, --scale and --rows must be above zero")
-    sys.path.insert(0, str(CHECKOUT / "tests"))
+    sys.path[:0] = TEST_PATHS
     from bench import suite
 
     names = [name.strip() for name in workloads.split(",")]

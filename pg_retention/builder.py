@@ -5,6 +5,7 @@ import hashlib
 import json
 import marshal
 import re
+import runpy
 import sys
 import zlib
 from pathlib import Path
@@ -38,7 +39,7 @@ if planner is None:
             exec(code, vars(module))
 
     sys.meta_path.append(Finder())
-    planner = SD["planner"] = importlib.import_module("{package}")"""
+    planner = SD["planner"] = importlib.import_module("{package}.api")"""
 
 
 # SET clauses are stored as they would be printed, and the routines compare them.
@@ -87,6 +88,18 @@ def version(sources: Path = SOURCES) -> str:
     """Return the version of both the extension and the command. The control file states it."""
     control = _read(sources / "sql" / "pg_retention.control")
     return str(re.findall(r"(?m)^default_version = '(.+)'", control)[0])
+
+
+def _with_signals(script: str, sources: Path) -> str:
+    """Put the SQLSTATE in place of each '@signal@'."""
+    codes = runpy.run_path(str(sources / "plpython/retention_planner/base/signals.py"))
+
+    def code(named: re.Match[str]) -> str:
+        if named[1].upper() not in codes:
+            raise BuildError(f"{named[0]} is not in the planner's base/signals.py")
+        return f"'{codes[named[1].upper()]}'"
+
+    return re.sub(r"'@(\w+)@'", code, script)
 
 
 def _sql_files(folder: Path) -> dict[str, str]:
@@ -156,7 +169,7 @@ def extension_files(sources: Path = SOURCES) -> dict[str, str]:
                 f"version {current} is released, and sql/schema has new files\n"
                 "HINT: Raise default_version in sql/pg_retention.control."
             )
-    return files
+    return {name: _with_signals(text, sources) for name, text in files.items()}
 
 
 def freeze(sources: Path = SOURCES) -> None:

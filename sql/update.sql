@@ -49,8 +49,8 @@ BEGIN
     END LOOP;
     EXECUTE definitions;
     shapes := ARRAY(SELECT shape FROM retention_update.objects());
-    RAISE SQLSTATE 'RT000';
-EXCEPTION WHEN SQLSTATE 'RT000' THEN
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN shapes;
 END
 $$;

@@ -1,1 +1,1 @@
-"""Shows that the tests can fail, by taking each guard out of a copy of the extension."""
+"""Shows that the tests can fail, by taking each safeguard out of a copy of the extension."""

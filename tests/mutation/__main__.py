@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .guards import CHECKOUT, GUARDS
+from .lists import SAFEGUARDS
+from .safeguard import CHECKOUT
 
 # These must still pass, or the test may have failed only because nothing works.
 CONTROLS = [
-    f"test_races.py::test_the_contested_row_goes_if_there_is_no_rival[{path}]"
+    f"concurrency/test_races.py::test_the_contested_row_goes_if_there_is_no_rival[{path}]"
     for path in ("delete", "cascade")
 ]
 
@@ -31,35 +32,39 @@ def failed(root, tests):
     return [by_name[test.partition("::")[2]] for test in tests]
 
 
-def problem_with(guard):
+def problem_with(safeguard):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         for name in ("sql", "plpython", "pg_retention", "tests"):
             shutil.copytree(CHECKOUT / name, root / name)
         shutil.copy(CHECKOUT / "pyproject.toml", root)
         try:
-            (root / guard.file).write_text(guard.removed_from(root))
-            *controls_failed, went_red = failed(root, [*CONTROLS, guard.test])
+            (root / safeguard.file).write_text(safeguard.removed_from(root))
+            *controls_failed, went_red = failed(root, [*CONTROLS, safeguard.test])
         except LookupError as error:
             return str(error)
     if any(controls_failed):
         return "without it nothing is purged at all"
-    return None if went_red else f"{guard.test} still passes"
+    return None if went_red else f"{safeguard.test} still passes"
 
 
 def main(only=""):
-    guards = [guard for guard in GUARDS if only in guard.name]
-    if not guards:
-        return f"no guard's name has {only!r}"
-    tests = list(dict.fromkeys(guard.test for guard in guards))
+    safeguards = [safeguard for safeguard in SAFEGUARDS if only in safeguard.name]
+    if not safeguards:
+        return f"no safeguard's name has {only!r}"
+    tests = list(dict.fromkeys(safeguard.test for safeguard in safeguards))
     if red := [test for test, is_red in zip(tests, failed(CHECKOUT, tests), strict=True) if is_red]:
-        return f"these fail with every guard in place: {red}"
+        return f"these fail with every safeguard in place: {red}"
     missed = 0
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for guard, problem in zip(guards, pool.map(problem_with, guards), strict=True):
-            print(f"MISSED  {guard.name}: {problem}" if problem else f"caught  {guard.name}")
+        for safeguard, problem in zip(safeguards, pool.map(problem_with, safeguards), strict=True):
+            print(
+                f"MISSED  {safeguard.name}: {problem}" if problem else f"caught  {safeguard.name}"
+            )
             missed += bool(problem)
-    return f"{missed} of {len(guards)} guards are not held by their test" if missed else None
+    return (
+        f"{missed} of {len(safeguards)} safeguards are not held by their test" if missed else None
+    )
 
 
 sys.exit(main(*sys.argv[1:]))

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import NOT_SUPPORTED, Refusal
-from ..sql import identifier, literal
+from ..base.errors import NOT_SUPPORTED, Refusal
+from ..base.sql import identifier, literal
 from .layout import Facts
 from .names import claim_name
 

@@ -6,9 +6,9 @@ import itertools
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..errors import TOO_LARGE, Refusal
-from .grid import Grid, Span, grid_of
-from .keys import Key, Value, parse_bounds, zone_named
+from ..base.errors import TOO_LARGE, Refusal
+from .bounds import Key, Value, parse_bounds, zone_named
+from .calendar import Grid, Span, grid_of
 
 # Six weeks of hours. A declaration creates them in one transaction, which holds locks on them all.
 MAX_PREMAKE = 1000

@@ -85,24 +85,24 @@ AS $$
 $$;
 
 -- NULL if no hold can cover a row of the table.
-CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader name, terms jsonb)
+CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader name, params jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    given jsonb := retention._read_by(reader, rel, terms);
+    given jsonb := retention._read_by(reader, rel, params);
     answer jsonb;
 BEGIN
     IF given #> '{facts,held_kinds}' = '[]' AND given #> '{facts,held_tables}' = '[]' THEN
         RETURN NULL;
     ELSIF command = 'TRUNCATE' THEN
-        RETURN retention._ask('inspecting.guard.before_truncate', given);
+        RETURN retention._ask('guard.before_truncate', given);
     END IF;
     -- A lock fails on an owner that has changed since the snapshot, and may now be held.
     given := given || jsonb_build_object('lock', retention._has_one_snapshot(), 'bounds', NULL);
-    answer := retention._ask('inspecting.guard.after_change', given);
+    answer := retention._ask('guard.after_change', given);
     IF answer ? 'wants_bounds' THEN
-        answer := retention._ask('inspecting.guard.after_change', given || jsonb_build_object('bounds', (
+        answer := retention._ask('guard.after_change', given || jsonb_build_object('bounds', (
             SELECT jsonb_object_agg(c.oid, pg_get_partition_constraintdef(c.oid)) FROM pg_class AS c
             WHERE c.oid = ANY (retention._partition_tree(rel)) AND c.relkind <> 'p')));
     END IF;

@@ -43,10 +43,10 @@ BEGIN
     END IF;
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     question := jsonb_build_object('table', retention._partition_layout(policy), 'now', retention._microseconds(now()));
-    parent := retention._parent_likeness(to_regclass(policy.target), policy.author);
+    parent := retention._parent_template(to_regclass(policy.target), policy.author);
     question := question || jsonb_build_object('parent', parent, 'model',
-        retention._sibling_likeness(retention._ask('partitions.creation.model', question)::bigint::oid));
-    FOR new_partition IN SELECT jsonb_array_elements(retention._ask('partitions.creation.statements', question)) LOOP
+        retention._sibling_template(retention._ask('partitions.template_partition', question)::bigint::oid));
+    FOR new_partition IN SELECT jsonb_array_elements(retention._ask('partitions.create_statements', question)) LOOP
         CONTINUE WHEN (new_partition ->> 'starts_at')::timestamptz <= resume_after;
         began_at := coalesce(began_at, clock_timestamp());
         BEGIN
@@ -127,7 +127,7 @@ BEGIN
     INTO layouts, unreadable
     FROM retention._policy AS p, retention._partition_layout(p) AS layout
     WHERE p.type = 'partition' AND (policies IS NULL OR p.name = ANY (policies));
-    RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('partitions.creation.lacking',
+    RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('partitions.lacking_partitions',
         jsonb_build_object('tables', layouts, 'now', retention._microseconds(now()))))) || unreadable;
 END
 $$;
@@ -156,7 +156,7 @@ BEGIN
     attempts := CASE WHEN step.deferred THEN attempts + 1 ELSE 0 END;
     IF NOT step.deferred OR attempts < retention._partition_attempts() THEN
         is_done := NOT step.deferred AND resume_after IS NULL;
-    ELSIF retention._ask('partitions.creation.horizon', jsonb_build_object(
+    ELSIF retention._ask('partitions.time_covered', jsonb_build_object(
         'table', retention._required_layout(policy), 'now', retention._microseconds(now()))) -> 'running_out' THEN
         problems := array_append(problems,
             'partitions are running out, and another transaction holds a lock that creating them needs');

@@ -1,0 +1,1 @@
+"""Quoting, refusals and signals. Nothing here knows of policies."""

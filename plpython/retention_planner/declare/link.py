@@ -1,0 +1,35 @@
+"""Checks on a link that is being declared or dropped."""
+
+from __future__ import annotations
+
+from ..base.errors import Refusal
+from ..model.catalog import Json
+from ..model.expression import columns_of
+from ..model.facts import Facts
+from ..model.relations import Graph
+from ..rules.hold_scope import HoldScope
+
+
+def check_link(facts: Facts, parent: int, match: Json | None) -> None:
+    for alias, role in (("p", "parent"), ("c", "child")) if match else ():
+        columns = columns_of(match["sql"], alias) if match else ()
+        if not columns or "*" in columns:
+            raise Refusal(
+                f"match names no column of the {role}",
+                detail="Every child would belong to every parent.",
+                hint="Compare columns of p and c, as in 'c.event_id = p.id'.",
+            )
+    graph = Graph(facts)
+    graph.children(graph.catalog.tables[parent])
+
+
+def hold_routes(facts: Facts, table: int | None) -> list[str]:
+    around = HoldScope(Graph(facts), "")
+    if table not in around.catalog.tables:
+        return []
+    try:
+        steps = around.covering_owners(around.catalog.tables[table])
+    except Refusal:
+        # Nothing can run through a stale declaration, and dropping it must stay possible.
+        return []
+    return [f"{step.target.name} {step.edge.condition}" for step in steps]

@@ -1,0 +1,1 @@
+"""The system log. This is the only part of the planner that touches the disk."""

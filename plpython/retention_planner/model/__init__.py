@@ -1,0 +1,1 @@
+"""Tables, relations, policies and periods as typed values."""

@@ -1,0 +1,196 @@
+"""The facts that SQL gathers about a policy's tables, as typed values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..base.errors import UNDEFINED_COLUMN, WRONG_STATE, Refusal
+from ..base.sql import identifier
+from .expression import Expression
+from .facts import Facts, SubjectFact, TableFact
+
+Json = Mapping[str, Any]
+
+
+class Column(NamedTuple):
+    name: str
+    # The type under any domain, without its modifier.
+    type: str
+    declared_type: str
+    operators: str
+    collation: str | None
+    nondeterministic: bool
+    not_null: bool
+    generated: bool
+    # The columns that it is generated from.
+    sources: Sequence[str] | None
+
+    @property
+    def expression(self) -> Expression:
+        sql = f"t.{identifier(self.name)}"
+        return Expression(sql, self.type, self.operators, self.name, {self.name: self.type})
+
+
+class Table(NamedTuple):
+    oid: int
+    name: str
+    kind: str
+    columns: Mapping[str, Column]
+    primary_key: tuple[str, ...]
+    # The commands that a rule rewrites.
+    rules: tuple[str, ...]
+    # Whether a BEFORE DELETE trigger could keep a row.
+    can_veto: bool
+    has_triggers: bool
+    # The top of its partition tree, or itself.
+    root: int
+    # Itself and every table whose rows a scan of it returns.
+    family: frozenset[int]
+    # A scan of its root misses it already, though its own keys still act.
+    is_detaching: bool
+
+    def __hash__(self) -> int:
+        return self.oid
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            raise Refusal(
+                f'column "{name}" of table {self.name} does not exist',
+                hint=f"Its columns are: {', '.join(self.columns)}.",
+                sqlstate=UNDEFINED_COLUMN,
+            )
+        return self.columns[name]
+
+    def changed_with(self, names: Iterable[str]) -> set[str]:
+        """These columns, and those that are generated from them."""
+        written = set(names)
+        return written | {c.name for c in self.columns.values() if written & set(c.sources or ())}
+
+    def check_fits(self, expression: Expression, declare_again: str) -> None:
+        for name, declared in expression.columns.items():
+            if name not in self.columns or self.columns[name].type != declared:
+                raise Refusal(
+                    f'column "{name}" of table {self.name} is gone or has changed its type',
+                    hint=f"Declare the {declare_again} again.",
+                    sqlstate=WRONG_STATE,
+                )
+
+
+class Binding(NamedTuple):
+    """A table named in a declaration: what the name means now, and what it meant then."""
+
+    name: str
+    oid: int | None
+    declared_oid: int | None
+
+    @property
+    def is_stale(self) -> bool:
+        return self.oid is None or self.declared_oid not in (None, self.oid)
+
+    def refusal(self, hint: str) -> Refusal:
+        what = "was dropped or renamed" if self.oid is None else "was replaced by another table"
+        return Refusal(f"table {self.name} {what}", hint=hint, sqlstate=WRONG_STATE)
+
+
+class Subject(NamedTuple):
+    table: Binding
+    kind: str
+    id: Expression
+    audit: bool
+    author: str
+    search_path: str
+
+    @classmethod
+    def of(cls, fact: SubjectFact) -> Subject:
+        return cls(
+            table=Binding(**fact["table"]),
+            kind=fact["kind"],
+            id=Expression.of(fact["id"]),
+            audit=fact["audit"],
+            author=fact["author"],
+            search_path=fact["search_path"],
+        )
+
+
+class Catalog:
+    def __init__(self, facts: Facts) -> None:
+        self.tables = tables_of(facts["tables"])
+        self.keys = facts["keys"]
+        self.links = facts["links"]
+        self.policies = facts["policies"]
+        self.subjects = [Subject.of(subject) for subject in facts["subjects"]]
+        # Subjects of any table, with an active hold, whose subqueries read one of these tables.
+        self.held_readers = [Subject.of(subject) for subject in facts["held_readers"]]
+        self.held_kinds = frozenset(facts["held_kinds"])
+        self.held_tables = [Binding(**table) for table in facts["held_tables"]]
+        # For each author, the roles whose rights it has.
+        self.rights: Mapping[str, list[str]] = facts["rights"]
+
+    def oids_of(self, binding: Binding) -> frozenset[int]:
+        """Every table whose rows a declaration could be about, under either meaning of its name."""
+        tables = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
+        return frozenset().union(*(table.family for table in tables if table))
+
+    def has_all_rows(self, oids: frozenset[int], of: frozenset[int]) -> bool:
+        return all(self.tables[oid].kind == "p" for oid in of - oids)
+
+    def subjects_of(self, table: Table) -> list[Subject]:
+        found = [s for s in self.subjects if self.oids_of(s.table) & table.family]
+        for subject in found:
+            if subject.table.is_stale:
+                raise subject.table.refusal("Declare its subjects again, or drop them.")
+        return found
+
+
+def being_detached(name: str) -> Refusal:
+    return Refusal(
+        f"partition {name} is being detached",
+        hint="Complete that with ALTER TABLE ... DETACH PARTITION ... FINALIZE.",
+        sqlstate=WRONG_STATE,
+    )
+
+
+def tables_of(facts: list[TableFact]) -> dict[int, Table]:
+    by_oid = {fact["oid"]: fact for fact in facts}
+    children = defaultdict(list)
+    for fact in facts:
+        for parent in fact["parents"]:
+            children[parent].append(fact["oid"])
+
+    def family(oid: int) -> frozenset[int]:
+        return frozenset({oid}).union(*map(family, children[oid]))
+
+    def root(oid: int) -> int:
+        top = by_oid[by_oid[oid]["root"]]
+        if top["columns"] is not None:
+            return int(top["oid"])
+        # During DETACH CONCURRENTLY a partition is its own root, yet still has a parent.
+        if top["parents"][0] not in by_oid:
+            raise being_detached(top["name"])
+        return root(top["parents"][0])
+
+    # Partitions share their root's columns, which are sent once.
+    columns = {
+        fact["oid"]: {column["name"]: Column(**column) for column in fact["columns"]}
+        for fact in facts
+        if fact["columns"] is not None
+    }
+    tables = {}
+    for oid, fact in by_oid.items():
+        members, top = family(oid), root(oid)
+        tables[oid] = Table(
+            oid=oid,
+            name=fact["name"],
+            kind=fact["kind"],
+            columns=columns[top],
+            primary_key=tuple(by_oid[top]["primary_key"] or ()),
+            rules=tuple(fact["rules"]),
+            can_veto=any(by_oid[member]["can_veto"] for member in members),
+            has_triggers=any(by_oid[member]["has_triggers"] for member in members),
+            root=top,
+            family=members,
+            is_detaching=top != fact["root"],
+        )
+    return tables

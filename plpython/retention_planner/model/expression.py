@@ -1,0 +1,182 @@
+"""SQL expressions that users declare: checked once, then stored as PostgreSQL prints them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from ..base.errors import SYNTAX_ERROR, TOO_LARGE, Refusal
+from ..base.sql import identifier
+from .facts import StoredExpression
+
+MAX_LENGTH = 20_000
+
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
+# What joins a string to another on a later line.
+_GAP = r"[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*[\n\r])*"
+# Follows PostgreSQL's own scanner, which never backs up to an earlier end of a string.
+_TOKEN = rf"""(?xs)(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
+    |(?P<string>(?:[eE]'(?:[^'\\]|\\.|''|'{_GAP}')*|'(?:[^']|''|'{_GAP}')*)'(?!'|{_GAP}'))
+    |(?P<unclosed>[eE]')
+    |(?P<quoted>"(?:[^"]|"")*")
+    |(?P<dollar>\$(?:{_LETTER}(?:{_LETTER}|[0-9])*)?\$)
+    |(?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*)
+    |(?P<comment>/\*)
+    |(?P<other>.)"""
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_RESULT = "pg_retention_value"
+
+
+class Expression(NamedTuple):
+    """A column or an expression over the row `t`, or for a link over `p` and `c`."""
+
+    sql: str
+    type: str
+    # The schema of the type's comparison operators.
+    operators: str = "pg_catalog"
+    column: str | None = None
+    # The row's columns that it reads, with the types that they had when it was declared.
+    columns: Mapping[str, str] = MappingProxyType({})
+    # Tables that its subqueries read.
+    reads: Sequence[str] = ()
+    # Whether it uses a function, an operator or a view that is not built in.
+    calls: bool = False
+    # Whether a function in it, built in or not, is VOLATILE.
+    is_volatile: bool = False
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether two statements of one batch could get different values for one row."""
+        return self.is_volatile or self.calls or bool(self.reads)
+
+    @classmethod
+    def of(cls, stored: StoredExpression) -> Expression:
+        return cls(**stored)
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str]]:
+    # Compiled here, since most calls have no expression to read.
+    token, position = re.compile(_TOKEN), 0
+    while match := token.match(text, position):
+        kind, end = str(match.lastgroup), match.end()
+        if kind == "dollar":
+            closing = text.find(match.group(), end)
+            kind, end = ("other", end) if closing < 0 else ("string", closing + len(match.group()))
+        elif kind == "comment":
+            depth = 1
+            for mark in _COMMENT_MARK.finditer(text, end):
+                depth += 1 if mark.group() == "/*" else -1
+                if not depth:
+                    kind, end = "space", mark.end()
+                    break
+        yield kind, text[position:end]
+        position = end
+
+
+def checked_expression(text: str, argument: str) -> str:
+    """Return `text` without its comments, if it cannot reach outside a pair of parentheses."""
+    if len(text) > MAX_LENGTH:
+        raise Refusal(
+            f"{argument} is longer than {MAX_LENGTH} characters",
+            hint="Move the logic into a function.",
+            sqlstate=TOO_LARGE,
+        )
+
+    def refusal(detail: str) -> Refusal:
+        return Refusal(
+            f"{argument} is not a single expression",
+            detail=detail,
+            hint="Write one column or one expression, as in a WHERE clause.",
+            sqlstate=SYNTAX_ERROR,
+        )
+
+    kept, depth = [], 0
+    for kind, token in _tokens(text):
+        if kind in ("comment", "unclosed") or (kind == "other" and token[0] in "'\"$"):
+            raise refusal(f"It has an unclosed or stray {token}.")
+        if kind == "other":
+            depth += {"(": 1, ")": -1}.get(token, 0)
+            if token == ";" or depth < 0:
+                raise refusal(f'It has a stray "{token}".')
+        # With no line breaks between tokens, PostgreSQL cannot join two strings into one.
+        kept.append(" " if kind == "space" else token)
+    if depth:
+        raise refusal('It has an unclosed "(".')
+    if not "".join(kept).strip():
+        raise refusal("It is empty.")
+    return "".join(kept)
+
+
+def view_for(text: str, argument: str, tables: Mapping[str, str]) -> str:
+    """Return a query whose printed definition gives the expression with every name resolved."""
+    sources = [f"{table} AS {alias}" for alias, table in tables.items()]
+    # Further sources make PostgreSQL qualify each column, and keep subqueries off these aliases.
+    sources += [f"(SELECT) AS {alias}" for alias in "tpcs" if alias not in tables]
+    return f"SELECT ({checked_expression(text, argument)}) AS {_RESULT} FROM {', '.join(sources)}"
+
+
+def from_view(definition: str, columns: Mapping[str, str], tables: list[str]) -> dict[str, Any]:
+    printed = definition[: definition.rindex(f" AS {_RESULT}")].strip().removeprefix("SELECT")
+    tokens = [" " if kind == "space" else token for kind, token in _tokens(printed.strip())]
+    if len(tokens) == 3 and tokens[:2] == ["t", "."] and _name(tokens[2]) in columns:
+        return {"sql": f"t.{identifier(_name(tokens[2]))}", "column": _name(tokens[2])}
+    sql = f"({''.join(tokens)})"
+    reads = [table for table in tables if re.search(rf"{re.escape(table)}(?!\w)", sql)]
+    return {"sql": sql, "column": None, "columns": columns, "reads": reads}
+
+
+def _name(token: str) -> str:
+    return token[1:-1].replace('""', '"') if token.startswith('"') else token
+
+
+def _references(tokens: list[str], alias: str) -> Iterator[int]:
+    padded = ["", *tokens, "", "", ""]
+    # For each open parenthesis, whether it holds a query: in EXTRACT, FROM comes before a value.
+    in_query = [False]
+    for index, token in enumerate(tokens):
+        if token == "(":
+            in_query.append(False)
+        elif token == ")":
+            in_query.pop()
+        elif token == "SELECT":
+            in_query[-1] = True
+        before, _, dot, _, after = padded[index : index + 5]
+        keyword = padded[index - 1]
+        is_table = keyword == "JOIN" or (
+            keyword == "FROM" and in_query[-1] and padded[index - 3] != "DISTINCT"
+        )
+        # A schema of the same name is followed by a function, or follows a cast or FROM.
+        is_schema = after == "(" or before in (".", ":") or is_table
+        if token == alias and dot == "." and not is_schema:
+            yield index
+
+
+def columns_of(sql: str, alias: str) -> tuple[str, ...]:
+    tokens = [token for _, token in _tokens(sql)]
+    return tuple(dict.fromkeys(_name(tokens[index + 2]) for index in _references(tokens, alias)))
+
+
+def names_in(sql: str) -> set[str]:
+    return {_name(token) for kind, token in _tokens(sql) if kind in ("word", "quoted")}
+
+
+def with_aliases(sql: str, aliases: Mapping[str, str]) -> str:
+    tokens = [token for _, token in _tokens(sql)]
+    renamed = {index: new for old, new in aliases.items() for index in _references(tokens, old)}
+    return "".join(renamed.get(index, token) for index, token in enumerate(tokens))
+
+
+def column_names(text: str) -> list[str] | None:
+    """Read `a, "B"` as SQL would; None if it is anything but a list of names."""
+    if len(text) > MAX_LENGTH:
+        return None
+    tokens = [(kind, token) for kind, token in _tokens(text) if kind != "space"]
+    names, commas = tokens[::2], tokens[1::2]
+    if len(names) == len(commas) or any(token != "," for _, token in commas):
+        return None
+    if any(kind not in ("word", "quoted") for kind, _ in names):
+        return None
+    # PostgreSQL folds only ASCII letters, and so does bytes.lower().
+    return [_name(t) if kind == "quoted" else t.encode().lower().decode() for kind, t in names]

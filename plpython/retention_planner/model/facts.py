@@ -1,0 +1,190 @@
+"""The shapes in which SQL describes the catalog and the declarations to the planner.
+
+Only the two stored shapes have optional keys, since an earlier release may have written them.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class _ParsedExpression(TypedDict):
+    sql: str
+    type: str
+
+
+class StoredExpression(_ParsedExpression, total=False):
+    """See Expression for the fields."""
+
+    operators: str
+    column: str | None
+    columns: dict[str, str]
+    reads: list[str]
+    calls: bool
+    is_volatile: bool
+
+
+class StoredPolicy(TypedDict, total=False):
+    """A policy's arguments once they are checked. One that was not given is left out."""
+
+    clock: StoredExpression
+    expires_at: StoredExpression
+    clock_unit: str
+    time_zone: str
+    only_if: StoredExpression
+    keep: str
+    keep_as_long_as: list[str]
+    row_keep: StoredExpression
+    min_keep: str
+    max_keep: str
+    group_by: list[str]
+    keep_newest: int
+    min_newest: int
+    max_newest: int
+    per: list[str]
+    order_by: list[str]
+    columns: list[str]
+    set_to: dict[str, StoredExpression]
+    stamp: str
+    anonymize: bool
+    every: str
+    premake: int
+
+
+class BindingFact(TypedDict):
+    name: str
+    oid: int | None
+    declared_oid: int | None
+
+
+class ColumnFact(TypedDict):
+    name: str
+    type: str
+    declared_type: str
+    operators: str
+    collation: str | None
+    nondeterministic: bool
+    not_null: bool
+    generated: bool
+    sources: list[str] | None
+
+
+class TableFact(TypedDict):
+    oid: int
+    name: str
+    kind: str
+    root: int
+    parents: list[int]
+    rules: list[str]
+    can_veto: bool
+    has_triggers: bool
+    # None for a partition, which has those of its root.
+    primary_key: list[str] | None
+    columns: list[ColumnFact] | None
+
+
+class UnsetColumn(TypedDict):
+    name: str
+    required: bool
+    default: str | None
+
+
+class KeyFact(TypedDict):
+    name: str
+    parent: int
+    child: int
+    # As in pg_constraint.confdeltype.
+    on_delete: str
+    parent_columns: list[str]
+    child_columns: list[str]
+    routing_columns: list[str]
+    unset: list[UnsetColumn] | None
+    acts: bool
+    operand_types: list[str | None]
+    operators: list[str]
+
+
+class SubjectFact(TypedDict):
+    table: BindingFact
+    kind: str
+    id: StoredExpression
+    audit: bool
+    author: str
+    search_path: str
+
+
+class LinkFact(TypedDict):
+    parent: BindingFact
+    child: BindingFact
+    action: str
+    foreign_key: str | None
+    match: StoredExpression | None
+    author: str
+    search_path: str
+
+
+class PolicyFact(TypedDict):
+    name: str
+    type: str
+    compiled: StoredPolicy
+    table: BindingFact
+    author: str
+    search_path: str
+    as_of: str
+    cutoff: str | None
+    # This run's override of the stored number.
+    keep_newest: int | None
+
+
+class Facts(TypedDict):
+    """What retention._facts_around() returns."""
+
+    tables: list[TableFact]
+    keys: list[KeyFact]
+    subjects: list[SubjectFact]
+    held_readers: list[SubjectFact]
+    links: list[LinkFact]
+    policies: list[PolicyFact]
+    held_kinds: list[str]
+    held_tables: list[BindingFact]
+    rights: dict[str, list[str]]
+
+
+class RemovingPolicy(PolicyFact):
+    is_operator: bool
+    can_lock: bool
+
+
+class RemovalFacts(Facts):
+    """What retention._facts() returns."""
+
+    policy: RemovingPolicy
+    # One partition of the policy's table, to which the removal is narrowed.
+    relation: int | None
+
+
+class Context(TypedDict):
+    """How a statement is run; see run_as_author.sql."""
+
+    role: str
+    search_path: str
+    may_write: bool
+
+
+class HeldSlot(TypedDict):
+    """One element of a statement's $2: the held ids of a kind, in one field of retention._ids."""
+
+    kind: str
+    type: str
+    field: str
+
+
+class Needs(TypedDict):
+    """What every answer that has a statement also has."""
+
+    context: Context
+    held: list[HeldSlot]
+
+
+class Query(Needs):
+    statement: str

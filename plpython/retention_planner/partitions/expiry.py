@@ -1,0 +1,71 @@
+"""When each partition goes, for a purge, for the plan and for the partitions view."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from ..model.clock import EPOCH
+from ..model.cutoffs import periods_in_force
+from ..model.facts import StoredPolicy
+from ..model.period import MAX_YEARS, Period
+from .bounds import MICROSECOND, Key, Value
+from .layout import Facts, read_layout
+
+# How many partitions a note names before it only counts them.
+NAMED_IN_A_NOTE = 6
+
+
+def due_partitions(table: Facts, cutoff: int) -> Facts:
+    layout = read_layout(table)
+    return {"expired": [p.oid for p in layout.expired(cutoff)], "default": layout.default}
+
+
+def describe_partitions(
+    table: Facts, cutoff: int, policies: Mapping[str, StoredPolicy], keep: Mapping[str, str | int]
+) -> list[Facts]:
+    """Describe each partition, oldest first. `keep` has the overrides in force."""
+    layout = read_layout(table)
+    periods = periods_in_force(table["policy"], policies, keep)
+    expired, limit = set(layout.expired(cutoff)), layout.key.before(cutoff)
+    described: list[Facts] = [
+        {
+            "oid": partition.oid,
+            "bounds": partition.bounds,
+            "lower_bound": layout.key.moment(partition.lower),
+            "upper_bound": layout.key.moment(partition.upper),
+            "drops_at": _drops_at(layout.key, partition.upper, periods),
+            "is_expired": partition in expired,
+            "holds_cutoff": partition.lower < limit < partition.upper,
+        }
+        for partition in layout.partitions
+    ]
+    default = {"oid": layout.default, "bounds": "DEFAULT", "is_expired": False}
+    return [*described, default] if layout.default else described
+
+
+def _drops_at(key: Key, upper: Value, periods: Sequence[Period]) -> str | None:
+    instant = key.instant(upper)
+    if instant is None or (end := EPOCH + instant * MICROSECOND).year >= 9999 - MAX_YEARS:
+        return None
+    return max(_first_moment_past(period, end) for period in periods).isoformat()
+
+
+def _first_moment_past(period: Period, end: datetime) -> datetime:
+    """When the cutoff reaches `end`: the inverse of Period.before."""
+    start = end + timedelta(milliseconds=period.milliseconds)
+    moment = Period(-period.months, 0).before(start)
+    if moment.day == start.day:
+        return moment
+    # That month is too short to have the day.
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+
+
+def name_some(names: Sequence[str]) -> str:
+    rest = len(names) - NAMED_IN_A_NOTE
+    return ", ".join(names[:NAMED_IN_A_NOTE]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def creation_note(table: Facts, now: int) -> str | None:
+    labels = [span.label for span in read_layout(table).missing(now)]
+    return f"create_partitions() or maintain() will add {name_some(labels)}" if labels else None

@@ -1,0 +1,92 @@
+"""The statements that lock a batch's rows, so that its verdict cannot be overtaken."""
+
+from __future__ import annotations
+
+from ..base.sql import FALSE, TRUE, all_of, columns, not_true
+from ..rules.candidates import (
+    RANK,
+    both_ends,
+    candidates,
+    given_candidates,
+    is_surplus,
+    new_statement,
+    ranked,
+)
+from ..rules.removal_scope import RemovalScope
+from ..rules.row_sets import MATCHED, Statement, among_groups, fetched
+from ..rules.verdict import Verdict, judge
+from .cursor import Progress
+from .window import Window
+
+
+def pick_candidates(
+    scope: RemovalScope,
+    window: Window,
+    narrowed: str,
+    size: int,
+    progress: Progress,
+    skip_locked: bool,
+) -> str:
+    """Lock the window's candidates, and return them as a retention._picked."""
+    statement, table = new_statement(scope), scope.table
+    surplus = "0"
+    if scope.policy.keep_newest:
+        wanted, surplus = _versions(statement, scope, window, size, progress.staying)
+    elif scope.policy.group_by:
+        wanted = {"UPDATE": fetched(table, candidates(statement, scope, narrowed))}
+    else:
+        # Rows that plainly stay are left unlocked, since the application may be using them.
+        referenced = [
+            f"NOT {statement.has_related(step)}"
+            for step in scope.steps_that("protect")
+            if step.source is table
+        ]
+        mode = "NO KEY UPDATE" if scope.policy.type == "clear" else "UPDATE"
+        wanted = {mode: all_of(narrowed, not_true(scope.matched(table)), *referenced)}
+    locks, counts = [], []
+    for mode, condition in wanted.items():
+        scan = statement.scan(table, condition)
+        locking = f"FOR {mode} OF t{' SKIP LOCKED' if skip_locked else ''}"
+        locks.append(f"SELECT * FROM (SELECT t.tableoid, t.ctid {scan} {locking}) AS t")
+        counts.append(f"(SELECT count(*) {scan})")
+    skipped = f"{' + '.join(counts)} - count(*)" if skip_locked else "0"
+    return statement.text(
+        "SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid),"
+        f" ({skipped})::bigint, {surplus}::bigint FROM ({' UNION ALL '.join(locks)}) AS t"
+    )
+
+
+def _versions(
+    statement: Statement, scope: RemovalScope, window: Window, size: int, staying: int
+) -> tuple[dict[str, str], str]:
+    """Surplus versions, and the newest of their keys: losing one of those would leave too few."""
+    policy, table = scope.policy, scope.table
+    narrowed = window.condition
+    if window.tie and len(policy.per) <= 1:
+        narrowed = both_ends(statement, scope, narrowed, staying + size)
+    ranks = ranked(statement, scope, narrowed)
+    unheld = TRUE if scope.matched(table) == FALSE else f"NOT t.{MATCHED}"
+    select = statement.subset(table, ranks, is_surplus(scope), unheld)
+    if window.tie:
+        order = ", ".join(filter(None, [columns("t", policy.per), f"t.{RANK} DESC"]))
+        select += f" ORDER BY {order} OFFSET {staying} LIMIT {size}"
+    surplus = statement.add("surplus", select)
+    same_key = f"EXISTS (SELECT FROM {surplus})"
+    if policy.per:
+        same_key = among_groups(table, policy.per, surplus)
+    is_newest = f"t.{RANK} <= {policy.keep_newest}"
+    newest = statement.add("newest", statement.subset(table, ranks, is_newest, same_key))
+    wanted = {"SHARE": fetched(table, newest), "UPDATE": fetched(table, surplus)}
+    return wanted, f"(SELECT count(*) FROM {surplus})"
+
+
+def lock_related(scope: RemovalScope) -> str:
+    statement = new_statement(scope)
+    verdict = judge(statement, scope, given_candidates(statement, scope), lock=True)
+    return statement.text(f"SELECT {checksum(verdict)}")
+
+
+def checksum(verdict: Verdict) -> str:
+    """Equal in two statements only if the second relies on no row that the first did not lock."""
+    rows = " UNION ALL ".join(f"SELECT ctid FROM {name}" for name in verdict.relied_on)
+    return f"(SELECT coalesce(sum(pg_catalog.hashtidextended(ctid, 0)), 0) FROM ({rows}) AS t)"

@@ -1,0 +1,48 @@
+"""When rows may be read ahead of their change, with a count afterwards as the proof.
+
+The alternative is RETURNING, which takes half as long again as a delete.
+"""
+
+from __future__ import annotations
+
+from ..base.sql import FALSE
+from ..model.relations import Step
+from ..rules.removal_scope import RemovalScope
+from ..rules.verdict import is_checked_on_delete, is_related, must_stay
+
+
+def can_list(scope: RemovalScope) -> bool:
+    """Whether the audit needs the subjects, and nothing else of the rows."""
+    policy = scope.policy
+    return (
+        bool(scope.audited_subject(scope.table))
+        and not (scope.steps or policy.group_by or policy.set_to or scope.table.has_triggers)
+        and _is_judged_alike(scope)
+    )
+
+
+def can_leave_to_key(scope: RemovalScope, step: Step) -> bool:
+    """Whether nothing is wanted of the children but their number."""
+    table = step.target
+    return (
+        step.edge.cascades_itself
+        and is_checked_on_delete(scope, table)
+        and must_stay(scope, table) == FALSE
+        and all(t is table or t.family.isdisjoint(table.family) for t in scope.removed_from)
+        and not (scope.audited_subject(table) or table.has_triggers or is_related(scope, table))
+    )
+
+
+def children_need_no_lock(scope: RemovalScope) -> bool:
+    """Whether no child has a say, so that one that comes or goes can only spoil a count."""
+    return (
+        not scope.policy.group_by
+        and all(can_leave_to_key(scope, step) for step in scope.steps)
+        and _is_judged_alike(scope)
+    )
+
+
+def _is_judged_alike(scope: RemovalScope) -> bool:
+    """Whether a version of a row gets the same verdict and subject at any moment of a batch."""
+    subjects = (subject.id for subject in scope.catalog.subjects_of(scope.table))
+    return not any(e.may_vary for e in (*scope.policy.expressions, *subjects))

@@ -1,0 +1,181 @@
+"""Cutting a table into windows, so that no batch reads what an earlier one has passed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
+from ..model.catalog import Json
+from ..model.expression import Expression
+from ..rules.candidates import expired, rankable
+from ..rules.removal_scope import RemovalScope
+from .cursor import FIRST_SIZE, Progress
+
+# From this share of expired rows on, a sweep by blocks is faster than the index.
+BULK_SHARE = 0.2
+# How far a search for the end of a small batch looks ahead.
+SEARCH_BLOCKS = 32
+# How many old rows a search reads before it settles for a window with fewer expired ones.
+SEARCH_ROWS = 250_000
+
+
+class Window(NamedTuple):
+    # Selects the window's rows, and for all but ranks only the expired ones.
+    condition: str
+    # Where the next one starts; None after the last.
+    end: str | None
+    # Whether it is a single value that more rows share than a batch should have.
+    tie: bool = False
+
+
+def _ordering(scope: RemovalScope) -> tuple[Expression, str] | None:
+    """What an index walk would be ordered by, and the rows that it would visit."""
+    policy = scope.policy
+    if policy.keep_newest:
+        key = scope.table.column(policy.per[0]).expression if policy.per else None
+        return (key, rankable(scope)) if key else None
+    return (policy.clock.value, expired(scope)) if policy.clock else None
+
+
+def ordered_scan(scope: RemovalScope) -> str | None:
+    """A query that needs no sort exactly where an index serves the walk."""
+    if not (ordering := _ordering(scope)):
+        return None
+    key, visited = ordering
+    return f"SELECT FROM {scope.table.name} AS t WHERE {visited} ORDER BY {key.sql}"
+
+
+def needs_sort(plan: Json) -> bool:
+    return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
+
+
+def begun(scope: RemovalScope, progress: Progress, surveyed: Json | None, extent: Json) -> Progress:
+    """Choose the walk from the plan of `ordered_scan`, and restart it if rows have moved."""
+    plan = surveyed and surveyed["plan"]
+    if surveyed:
+        filtered = scope.policy.applies(scope.table) != TRUE and not surveyed["index_is_partial"]
+        progress = progress._replace(index_has_others=filtered)
+    if not progress.walk:
+        if scope.policy.keep_newest or not plan:
+            progress = progress._replace(walk="key")
+        else:
+            bulk = plan["Plan Rows"] >= BULK_SHARE * extent["rows"] > 0
+            progress = progress._replace(walk="blocks" if needs_sort(plan) else "clock", bulk=bulk)
+    if progress.walk == "blocks" and progress.files != extent["files"]:
+        last_block = max(extent["blocks"], default=0)
+        progress = progress._replace(start="(0,0)", files=extent["files"], last_block=last_block)
+    return progress
+
+
+def _compare(key: Expression, symbol: str, value: str) -> str:
+    return f"{key.sql} {operator(key.operators, symbol)} {literal(value)}::{key.type}"
+
+
+def _from_start(key: Expression, progress: Progress) -> str:
+    if progress.start is None:
+        return TRUE
+    return _compare(key, ">" if progress.after_start else ">=", progress.start)
+
+
+def _position(tid: str) -> tuple[int, int]:
+    block, offset = tid.strip("()").split(",")
+    return int(block), int(offset)
+
+
+def _is_searched(progress: Progress, batch_size: int | None) -> bool:
+    """Large windows are sized by arithmetic, which saves reading every row twice."""
+    return bool(batch_size) or progress.size < FIRST_SIZE
+
+
+def _block_limit(progress: Progress, batch_size: int | None, extent: Json) -> str:
+    block, _ = _position(progress.start or "(0,0)")
+    # A range of blocks is read in every partition that is long enough.
+    partitions = max(sum(blocks > block for blocks in extent["blocks"]), 1)
+    span = progress.rows(batch_size) / extent["rows_per_block"]
+    if _is_searched(progress, batch_size):
+        span = max(2 * span, SEARCH_BLOCKS)
+    return f"({block + max(round(span / partitions), 1)},0)"
+
+
+def _in_blocks(scope: RemovalScope, start: str | None, end: str) -> str:
+    # IS TRUE hides the test from other indexes, each of which would be read whole for every window.
+    return f"t.ctid >= '{start}'::tid AND t.ctid < '{end}'::tid AND {is_true(expired(scope))}"
+
+
+def search(
+    scope: RemovalScope, progress: Progress, batch_size: int | None, extent: Json
+) -> str | None:
+    """A query for the first value past the next window, and whether the window starts there."""
+    if progress.walk == "blocks":
+        if not _is_searched(progress, batch_size):
+            return None
+        key, tie = "t.ctid", "false"
+        visited = _in_blocks(scope, progress.start, _block_limit(progress, batch_size, extent))
+    elif ordering := _ordering(scope):
+        value, visited = ordering
+        key, visited = value.sql, all_of(visited, _from_start(value, progress))
+        found = value._replace(sql="s.value")
+        tie = "false" if progress.start is None else _compare(found, "<=", progress.start)
+        if progress.walk == "clock" and progress.index_has_others:
+            return _search_among_others(scope, value, progress, progress.rows(batch_size), tie)
+    else:
+        return None
+    return (
+        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
+        f"SELECT {key} AS value FROM {scope.table.name} AS t WHERE {visited}"
+        f" ORDER BY 1 OFFSET {progress.rows(batch_size)} LIMIT 1) AS s"
+    )
+
+
+def _search_among_others(
+    scope: RemovalScope, clock: Expression, progress: Progress, size: int, tie: str
+) -> str:
+    """As `search`, but it ends soon however many old rows are cleared already or filtered out."""
+    policy = scope.policy
+    old = (
+        f"SELECT {clock.sql} AS value, {is_true(policy.applies(scope.table))} AS wanted"
+        f" FROM {scope.table.name} AS t"
+        f" WHERE {all_of(policy.old_enough, _from_start(clock, progress))}"
+        f" ORDER BY 1 LIMIT {SEARCH_ROWS}"
+    )
+    numbered = f"SELECT *, row_number() OVER () AS read FROM ({old}) AS s"
+    stops = (
+        f"SELECT *, row_number() OVER () AS stop FROM ({numbered}) AS s"
+        f" WHERE wanted OR read = {SEARCH_ROWS}"
+    )
+    return (
+        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie},"
+        f" 'is_empty', stop = 1) FROM ({stops}) AS s"
+        f" WHERE stop > {size} OR read = {SEARCH_ROWS} LIMIT 1"
+    )
+
+
+def next_window(
+    scope: RemovalScope,
+    progress: Progress,
+    batch_size: int | None,
+    extent: Json,
+    found: Json | None,
+) -> Window:
+    if progress.walk == "blocks":
+        end = found["value"] if found else _block_limit(progress, batch_size, extent)
+        if end == progress.start:
+            # Partitions can each have a row at the same place.
+            end = f"({_position(end)[0]},{_position(end)[1] + 1})"
+        is_last = _position(end)[0] >= progress.last_block and not found
+        if is_last and scope.policy.type == "clear":
+            # Beyond it lie the new versions of the rows that were cleared.
+            end = f"({progress.last_block},0)"
+        condition = _in_blocks(scope, progress.start, end)
+        return Window(condition, None if is_last else end)
+    if not (ordering := _ordering(scope)):
+        return Window(TRUE, None, tie=True)
+    key, visited = ordering
+    if found and found["tie"]:
+        condition = all_of(visited, _compare(key, "=", found["value"]))
+        return Window(condition, found["value"], tie=True)
+    if found and found.get("is_empty"):
+        return Window(FALSE, found["value"])
+    before_end = found and _compare(key, "<", found["value"])
+    condition = all_of(visited, _from_start(key, progress), before_end or None)
+    return Window(condition, found["value"] if found else None)

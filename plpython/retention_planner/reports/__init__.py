@@ -1,0 +1,1 @@
+"""Read-only questions, answered from the same rules as a purge."""

@@ -1,0 +1,167 @@
+"""What would make one policy slow, incomplete or surprising."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..base.sql import identifier, literal
+from ..model.catalog import Json, Table
+from ..model.facts import RemovalFacts
+from ..model.policy import Policy
+from ..partitions.layout import read_layout
+from ..purge import window as windows
+from ..rules.hold_coverage import label
+from ..rules.removal_scope import RemovalScope
+from .findings import ERROR, INFO, WARNING, Finding
+from .index_advice import Indexes
+
+
+def examine_policy(
+    facts: RemovalFacts, details: list[Json], plan: Json | None, kinds: list[str]
+) -> list[Json]:
+    """`facts` are as if every kind were held, and `plan` is that of windows.ordered_scan."""
+    scope, by_oid = RemovalScope(facts), {table["oid"]: table for table in details}
+    found = [
+        *Indexes(scope, by_oid).findings(bool(plan and windows.needs_sort(plan))),
+        *_everlasting_children(scope, by_oid),
+        *_out_of_reach(scope, kinds),
+    ]
+    for table, command in _changes(scope):
+        members = [by_oid[oid] for oid in sorted(table.family)]
+        found += [*_triggers(scope, table, command, members)]
+        found += [*_publications(scope, table, command, members)]
+    return [finding._asdict() for finding in dict.fromkeys(found)]
+
+
+def _changes(scope: RemovalScope) -> Iterator[tuple[Table, str]]:
+    for table in scope.removed_from:
+        yield table, "UPDATE" if scope.policy.type == "clear" else "DELETE"
+    for step in scope.steps_that("set_null"):
+        yield step.target, "UPDATE"
+
+
+def _triggers(
+    scope: RemovalScope, table: Table, command: str, members: list[Json]
+) -> Iterator[Finding]:
+    policy = scope.policy
+    # Partitions have copies of their parent's triggers.
+    triggers = {t["name"]: t for m in members for t in m["triggers"] if command in t["commands"]}
+    for name, trigger in triggers.items():
+        named = f'trigger "{name}"'
+        watched = set(trigger["columns"])
+        if policy.type == "clear" and watched and watched.isdisjoint(policy.overwritten):
+            continue
+        if command == "UPDATE" and trigger["before_row"]:
+            yield from _restarted_clocks(scope, table, trigger)
+        effect = "what it changes is outside holds, the plan and the audit"
+        if trigger["before_row"] and command == "DELETE":
+            effect = f"it can keep rows that the plan counts, and {effect}"
+        problem = f'{named} fires on each {command} by policy "{policy.name}": {effect}'
+        yield Finding(WARNING if command == "DELETE" else INFO, table.name, problem)
+        if policy.type == "partition" and table is scope.table:
+            yield Finding(WARNING, table.name, f"{named} does not fire when a partition is dropped")
+
+
+def _restarted_clocks(scope: RemovalScope, table: Table, trigger: Json) -> Iterator[Finding]:
+    doing = "clearing" if scope.policy.type == "clear" else "unsetting a foreign key"
+    for policy in map(Policy.of, scope.catalog.policies):
+        if policy.clock and scope.catalog.oids_of(policy.table) & table.family:
+            for column in policy.clock.value.columns:
+                if _assigns(trigger, column):
+                    yield Finding(
+                        WARNING,
+                        table.name,
+                        f'trigger "{trigger["name"]}" sets "{column}" on UPDATE, so {doing}'
+                        f' restarts the clock of policy "{policy.name}"; use another clock,'
+                        " or give the trigger a WHEN condition",
+                    )
+
+
+def _assigns(trigger: Json, column: str) -> bool:
+    """Whether the function assigns to the column, or is told its name as moddatetime is."""
+    field = rf'\bnew\s*\.\s*"?{re.escape(column)}"?(?!\w)'
+    start = r"(?:;|\b(?:begin|then|else|loop)\b)\s*"
+    source = re.sub(r"--[^\n]*|/\*.*?\*/", " ", trigger["source"], flags=re.DOTALL)
+    assignment = re.search(rf"{start}{field}\s*:?=|\binto\s+{field}", source, re.IGNORECASE)
+    return bool(assignment) or column in trigger["arguments"]
+
+
+def _publications(
+    scope: RemovalScope, table: Table, command: str, members: list[Json]
+) -> Iterator[Finding]:
+    published = [member for member in members if member["publications"][command]]
+    for member in published:
+        leaf = scope.catalog.tables[member["oid"]]
+        if leaf.kind == "r" and not member["has_identity"]:
+            problem = f"it is published and has no replica identity, so every {command} fails"
+            fix = f"ALTER TABLE {leaf.name} REPLICA IDENTITY FULL;"
+            yield Finding(ERROR, leaf.name, problem, fix)
+    if published:
+        names = sorted({name for member in published for name in member["publications"][command]})
+        named = f"publication {', '.join(map(identifier, names))}"
+        if scope.policy.type == "partition" and table is scope.table:
+            problem = f"{named} does not carry a dropped partition: subscribers keep its rows"
+            yield Finding(WARNING, table.name, problem)
+        else:
+            problem = f"{named} carries each {command} to subscribers, whatever holds they have"
+            yield Finding(INFO, table.name, problem)
+
+
+def _everlasting_children(scope: RemovalScope, details: dict[int, Json]) -> Iterator[Finding]:
+    for step in scope.steps:
+        keeps = f"rows of {step.source.name} that it refers to through {label(step.edge)}"
+        keeps += f' never go by policy "{scope.policy.name}"'
+        policies = scope.policies_removing(step.target)
+        if step.edge.action == "protect" and not details[step.target.oid]["expires"]:
+            problem = f"no policy removes its rows, so {keeps}; give it a policy or a delete link"
+        elif step.edge.waits and policies and all(p.keep_newest for p in policies):
+            problem = (
+                f'policy "{policies[0].name}" always keeps its newest rows, so {keeps};'
+                " a delete link lets them go together"
+            )
+        else:
+            continue
+        yield Finding(WARNING, step.target.name, problem)
+
+
+def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
+    if any(map(scope.is_coverable, scope.changed_tables)):
+        return
+    table = scope.table
+    fixes = [
+        f"SELECT retention.set_subject({literal(table.name)}, {literal(kind)}, {literal(column)});"
+        for kind in kinds or ["user"]
+        if (column := f"{kind}_id") in table.columns
+    ]
+    problem = (
+        f'no hold on a subject can reach policy "{scope.policy.name}":'
+        " neither its table nor an owner has a subject"
+    )
+    yield Finding(WARNING, table.name, problem, "\n".join(fixes) or None)
+
+
+def partition_gaps(table: Json, now: int) -> dict[str, Any]:
+    """The times that no partition takes, and the default partition if there is one."""
+    layout = read_layout(dict(table))
+    key, found = layout.key, []
+    otherwise = "go to the default partition" if layout.default else "cannot be inserted"
+    missing = layout.missing(now)
+    if missing:
+        is_urgent = layout.covered_until(now) <= key.at(now) and not layout.default
+        problem = (
+            f"{len(missing)} of the partitions for now and ahead are missing:"
+            f" rows from {key.moment(missing[0].lower)} {otherwise}"
+        )
+        fix = "CALL retention.create_partitions();"
+        found.append(Finding(ERROR if is_urgent else WARNING, table["name"], problem, fix))
+    present = layout.wanted(now)[0].lower
+    for before, after in zip(layout.partitions, layout.partitions[1:]):
+        if before.upper < min(after.lower, present):
+            end = key.moment(min(after.lower, present))
+            problem = (
+                f"there is a gap from {key.moment(before.upper)} to {end}: its rows {otherwise}"
+            )
+            found.append(Finding(INFO, table["name"], problem))
+    return {"findings": [finding._asdict() for finding in found], "default": layout.default}

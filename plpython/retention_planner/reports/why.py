@@ -1,0 +1,165 @@
+"""When one row goes under one policy, or what keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
+from ..model.catalog import Json, Table
+from ..model.facts import PolicyFact, RemovalFacts
+from ..model.policy import Policy
+from ..model.relations import Step
+from ..rules.candidates import RANK, candidates, expired, known, new_statement, ranked
+from ..rules.effects import Effect, own_action
+from ..rules.hold_coverage import holds_on, is_given, label
+from ..rules.removal_scope import RemovalScope
+from ..rules.row_sets import GIVEN, Statement, among, fetched, union
+from ..rules.verdict import HELD, PROTECTED, judge
+from .expiry_time import Timing
+from .plan import effects_of
+
+# Of the rows whose removal would take one row with it, the oldest this many are judged.
+MAX_OWNERS = 20
+
+
+def why_queries(facts: RemovalFacts, timing: Json, table: int) -> dict[str, Any] | None:
+    """Two queries about the row in $3 and $4; None if the policy cannot reach `table`."""
+    scope = RemovalScope(facts)
+    asked = scope.catalog.tables.get(table)
+    reached = [t for t in scope.removed_from if asked and t.family & asked.family]
+    if not reached:
+        return None
+    times = Timing(scope, timing)
+    return {
+        "roots": _roots(scope, times, reached),
+        "verdict": _verdict(scope, times),
+        "action": own_action(scope),
+        **scope.needs(),
+    }
+
+
+def _roots(scope: RemovalScope, times: Timing, reached: Sequence[Table]) -> str:
+    """The rows of the policy's table that are the given row, or whose removal would take it."""
+    statement = new_statement(scope)
+    seeds = {table: [statement.select(table, is_given(table))] for table in reached}
+    up = [step.back for step in scope.steps_that("cascade")]
+    roots = statement.spread("root", seeds, up)[scope.table]
+    return statement.text(
+        "SELECT jsonb_build_object('rel', t.tableoid, 'tid', t.ctid)"
+        f" {statement.scan(scope.table, fetched(scope.table, roots))}"
+        f" ORDER BY {among(GIVEN)} DESC, {times.counts_from} LIMIT {MAX_OWNERS + 1}"
+    )
+
+
+def _same_as_given(statement: Statement, table: Table, names: Sequence[str]) -> str:
+    return all_of(
+        *(
+            f"{column.expression.sql} {operator(column.operators, '=')}"
+            f" (SELECT {column.expression.sql} {statement.scan(table, is_given(table))})"
+            for column in map(table.column, names)
+        )
+    )
+
+
+def _verdict(scope: RemovalScope, times: Timing) -> str:
+    policy, table, statement = scope.policy, scope.table, new_statement(scope)
+    selects = [statement.select(table, is_given(table))]
+    if policy.group_by:
+        selects.append(statement.select(table, _same_as_given(statement, table, policy.group_by)))
+    # They are judged whatever their age, so that a hold shows before it makes a difference.
+    members = statement.add("asked", union(selects))
+    judged = judge(statement, scope, members).judged
+    effects = effects_of(statement, scope, members)
+    touched: dict[Table, list[str]] = {}
+    for effect in effects:
+        touched.setdefault(effect.table, []).append(effect.rows)
+
+    def of_given(value: str, rows: str) -> str:
+        return f"(SELECT {value} FROM {rows} AS t WHERE {among(GIVEN)})"
+
+    narrowed, rank = all_of(is_given(table), expired(scope), times.partition_has_expired), "NULL"
+    if policy.keep_newest:
+        narrowed = _same_as_given(statement, table, policy.per)
+        rank = of_given(RANK, ranked(statement, scope, narrowed))
+    fields = {
+        "held": of_given(HELD, judged),
+        "protected": of_given(PROTECTED, judged),
+        "expired": of_given("true", candidates(statement, scope, narrowed)),
+        "rank": rank,
+        "holds": holds_on(statement, touched),
+        "obstacles": _obstacles(statement, scope, effects),
+        # Many drivers cannot read an infinity.
+        "expires_at": f"nullif(max({times.expires_at}), 'infinity')",
+        "passes": f"bool_and({is_true(policy.only_if.sql if policy.only_if else TRUE)})",
+        "applies": f"bool_and({is_true(policy.applies(table))})",
+        "keyed": f"bool_and({known(policy.group_by + policy.per + policy.order_by)})",
+        "no_clock": f"bool_or({is_true(policy.no_clock(table))})",
+    }
+    pairs = ", ".join(f"'{name}', {value}" for name, value in fields.items())
+    scan = statement.scan(table, fetched(table, members))
+    return statement.text(f"SELECT jsonb_build_object({pairs}) {scan} HAVING count(*) > 0")
+
+
+def _obstacles(statement: Statement, scope: RemovalScope, effects: Sequence[Effect]) -> str:
+    """An array with a phrase for each relation that protects one of the rows."""
+    selects = []
+    for step in scope.steps:
+        keeps = TRUE if step.edge.action == "protect" else scope.still_kept(step)
+        selects += [
+            f"SELECT {literal(_obstacle(scope, step))}::text WHERE EXISTS"
+            f" (SELECT FROM {effect.rows} AS t WHERE {statement.has_related(step, keeps)})"
+            for effect in effects
+            if effect.table is step.source and effect.action != "set_null" and keeps != FALSE
+        ]
+    return f"ARRAY({' UNION '.join(selects)} ORDER BY 1)" if selects else "'{}'::text[]"
+
+
+def _obstacle(scope: RemovalScope, step: Step) -> str:
+    referring = f"a row of {step.target.name} refers to {scope.name_of(step.source)}"
+    referring += f" through {label(step.edge)}"
+    if step.edge.action == "protect":
+        return referring
+    names = " or ".join(f'"{policy.name}"' for policy in scope.policies_removing(step.target))
+    return f"{referring}, and policy {names} still keeps that row"
+
+
+def why_in_words(
+    policy: PolicyFact, found: Json | None, holds: str | None, paused: str | None
+) -> Json:
+    """Put what the verdict query found into words."""
+    if not found:
+        return {"state": "unknown", "reason": "the row changed meanwhile; ask again"}
+    state, reason = _own_rule(Policy.of(policy), found)
+    obstacles = "; ".join(found["obstacles"])
+    expires_at = found["expires_at"] if state in ("expired", "not_expired") else None
+    if found["held"] and state != "cleared":
+        state, reason = "held", f"kept by {holds or 'a hold that has just been released'}"
+    elif found["protected"] and state == "expired":
+        state, reason = "protected", obstacles
+    elif found["protected"]:
+        reason += f"; at present {obstacles}"
+    elif paused and state == "expired":
+        reason = f"it has expired, but the policy is paused: {paused}"
+    return {"state": state, "reason": reason, "expires_at": expires_at}
+
+
+def _own_rule(policy: Policy, found: Json) -> tuple[str, str]:
+    row = "a row of its group" if policy.group_by else "it"
+    if found["expired"]:
+        return "expired", "the next purge takes it"
+    if not found["passes"]:
+        return "excluded", f"{row} does not meet only_if"
+    if not found["applies"]:
+        return "cleared", "there is nothing left to clear"
+    if not found["keyed"]:
+        names = " or ".join(policy.group_by + policy.per + policy.order_by)
+        return "excluded", f"its {names} is NULL"
+    if policy.keep_newest and found["rank"] <= policy.keep_newest:
+        return "newest", f"it is number {found['rank']} of the newest {policy.keep_newest}"
+    if found["no_clock"]:
+        return "no_clock", f"{row} has no time in its clock"
+    if policy.type == "partition":
+        return "not_expired", "it stays until all of its partition has expired"
+    newest = "the newest row of its group" if policy.group_by else "it"
+    return "not_expired", f"{newest} has not expired yet"

@@ -1,0 +1,59 @@
+"""What removing some rows does to each table. The plan counts these sets; a batch audits them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..base.sql import TRUE, is_true, not_true
+from ..model.catalog import Table
+from .removal_scope import RemovalScope
+from .row_sets import Statement, among_any, union
+
+SUBJECT = '"#subject"'
+OWN_TURN = '"#own_turn"'
+
+
+class Effect(NamedTuple):
+    table: Table
+    action: str
+    # A FROM item with one row for each row changed.
+    rows: str
+
+
+def own_action(scope: RemovalScope) -> str:
+    return "clear" if scope.policy.type == "clear" else "delete"
+
+
+def in_own_turn(scope: RemovalScope) -> str:
+    """True for a row of the policy's table that would have gone even if no cascade had reached it.
+
+    Such a row counts as deleted either way, so that counts do not depend on where batches end.
+    """
+    policy = scope.policy
+    by_row = not (policy.group_by or policy.keep_newest)
+    return is_true(policy.expired(scope.table)) if by_row else TRUE
+
+
+def subject_field(scope: RemovalScope, table: Table) -> tuple[str, ...]:
+    subject = scope.audited_subject(table)
+    return (f"{scope.subject_id(subject, table).sql} AS {SUBJECT}",) if subject else ()
+
+
+def set_to_null(
+    statement: Statement, scope: RemovalScope, removed: Sequence[tuple[Table, str]]
+) -> list[Effect]:
+    """The rows that PostgreSQL will unset, each once, without those that are removed."""
+    selects: dict[Table, list[str]] = {}
+    for step in scope.steps_that("set_null"):
+        survives = not_true(among_any(step.target, removed))
+        also = subject_field(scope, step.target)
+        selects.setdefault(step.target, []).extend(
+            statement.select(step.target, statement.related(step, rows), survives, also=also)
+            for table, rows in removed
+            if table is step.source
+        )
+    return [
+        Effect(table, "set_null", statement.add("unset", union(parts)))
+        for table, parts in selects.items()
+    ]

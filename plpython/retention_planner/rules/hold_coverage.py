@@ -1,0 +1,114 @@
+"""Which holds cover some rows, and which rows one hold covers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypedDict
+
+from ..base.sql import FALSE, all_of, literal, operator
+from ..model.catalog import Table
+from ..model.facts import Facts, Query
+from ..model.relations import Edge, Graph, stored_in
+from .hold_scope import HoldScope
+from .row_sets import GIVEN, MATCHED, Statement, among, fetched
+from .verdict import covered_through_owners, owner_steps
+
+
+class Unreached(TypedDict):
+    target: str
+    relation: str
+
+
+class Coverage(Query):
+    ends: list[Unreached]
+
+
+def around(facts: Facts, reader: str) -> HoldScope:
+    return HoldScope(Graph(facts), reader)
+
+
+def label(edge: Edge) -> str:
+    return f'foreign key "{edge.name}"' if edge.is_key else f"the {edge.name}"
+
+
+def is_given(table: Table) -> str:
+    """True for the rows in $3 and $4, which may be of another table."""
+    return all_of(fetched(table, GIVEN), among(GIVEN))
+
+
+def holds_on(statement: Statement, rows: Mapping[Table, Sequence[str]]) -> str:
+    """An array of jsonb: the held ids and held tables through which some of `rows` are covered."""
+    owners, _ = covered_through_owners(statement, rows)
+    selects = [
+        select
+        for table, owner_rows in owners.items()
+        for select in _matches(statement, table, owner_rows)
+    ]
+    return f"ARRAY({' UNION '.join(selects)})" if selects else "'{}'::jsonb[]"
+
+
+def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
+    scope, catalog = statement.scope, statement.scope.catalog
+    if scope.matched(table) == FALSE:
+        return
+    matched = f"({statement.subset(table, rows, f't.{MATCHED}')})"
+    for held in catalog.held_tables:
+        if catalog.oids_of(held) & table.family:
+            inside = (
+                f"SELECT FROM {matched} AS t WHERE {stored_in('t', table, catalog.oids_of(held))}"
+            )
+            named = f"jsonb_build_object('target', {literal(held.name)})"
+            yield f"SELECT {named} WHERE EXISTS ({inside})"
+    for subject in catalog.subjects_of(table):
+        if subject.kind in catalog.held_kinds:
+            value = scope.subject_id(subject, table)
+            held_ids = scope.held_ids(subject.kind, value.type, "texts")
+            scoped = stored_in("t", table, catalog.oids_of(subject.table))
+            ids = f"SELECT {value.sql} {statement.scan(table, fetched(table, matched), scoped)}"
+            # The id is reported as the hold spells it, which the row need not.
+            yield (
+                f"SELECT jsonb_build_object('kind', {literal(subject.kind)},"
+                f" 'type', {literal(value.type)}, 'id', h.id)"
+                f" FROM unnest({held_ids}, {held_ids}::text::{value.type}[]) AS h (id, value)"
+                f" WHERE h.value {operator(value.operators, '=')} ANY ({ids})"
+            )
+
+
+def holds_on_given(facts: Facts, reader: str, table: int) -> Query:
+    scope = around(facts, reader)
+    target, statement = scope.catalog.tables[table], Statement(scope)
+    given = statement.add("given", statement.select(target, is_given(target)))
+    final = f"SELECT to_jsonb({holds_on(statement, {target: [given]})})"
+    return {"statement": statement.text(final), **scope.needs()}
+
+
+def covered_rows(statement: Statement, table: Table) -> str | None:
+    """The set of all covered rows of `table`, found from the matches downwards."""
+    scope = statement.scope
+    steps = owner_steps(scope, [table])
+    tables = dict.fromkeys([table, *(step.target for step in steps)])
+    matches = {
+        owner: [statement.select(owner, scope.match_test(owner))]
+        for owner in tables
+        if scope.matched(owner) != FALSE
+    }
+    return statement.spread("covered", matches, [step.back for step in steps]).get(table)
+
+
+def coverage_query(facts: Facts, reader: str, table: int) -> Coverage:
+    """A query that counts a table's covered rows, and the relations at which that cover ends."""
+    scope = around(facts, reader)
+    target, statement = scope.catalog.tables[table], Statement(scope)
+    rows = covered_rows(statement, target)
+    ends: list[Unreached] = [
+        {"target": step.target.name, "relation": label(step.edge)}
+        for step in scope.graph.children(target)
+        if not step.edge.owns
+        and not any(
+            subject.kind in scope.catalog.held_kinds
+            and subject.id.column in step.edge.child.columns
+            for subject in scope.catalog.subjects_of(step.target)
+        )
+    ]
+    count = statement.text(f"SELECT count(*) FROM {rows}") if rows else "SELECT 0::bigint"
+    return {"statement": count, "ends": ends, **scope.needs()}

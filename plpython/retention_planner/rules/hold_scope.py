@@ -1,0 +1,165 @@
+"""Some tables with their relations, and the holds that can reach their rows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from ..base.errors import NOT_PERMITTED, WRONG_STATE, Refusal
+from ..base.sql import all_of, any_of, is_true, operator
+from ..model.catalog import Subject, Table
+from ..model.expression import Expression
+from ..model.facts import HeldSlot, Needs
+from ..model.relations import Graph, Step, reachable, stored_in
+
+_PACKED_TYPES = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
+
+
+def packed_type(id_type: str) -> str:
+    """The type of the array in which such ids are passed to a statement, and kept in the audit."""
+    return _PACKED_TYPES.get(id_type, "text")
+
+
+class HoldScope:
+    """Some tables with their relations and holds. Notes what the SQL it hands out will need."""
+
+    def __init__(self, graph: Graph, author: str) -> None:
+        self.graph, self.catalog = graph, graph.catalog
+        # Those that a function or a trigger may rely on.
+        self.search_paths: set[str] = set()
+        self._may_write = False
+        self._authors = {author: None}
+        self._held_slots: list[HeldSlot] = []
+        self._owners: dict[Table, list[Step]] = {}
+        # Through a subquery, or a relation that has no foreign key.
+        self.has_read_unlocked_rows = False
+        self.expressions_used: list[Expression] = []
+
+    def sql(self, expression: Expression, author: str, search_path: str) -> str:
+        if not expression.column:
+            self._authors[author] = None
+        self._note_calls(expression, search_path)
+        self.has_read_unlocked_rows |= bool(expression.reads)
+        self.expressions_used.append(expression)
+        return expression.sql
+
+    def _note_calls(self, expression: Expression, search_path: str) -> None:
+        self._may_write |= expression.calls or expression.is_volatile
+        if expression.calls:
+            self.search_paths.add(search_path)
+
+    def on(self, step: Step, source: str = "s", target: str = "t") -> str:
+        if step.edge.author:
+            self._authors[step.edge.author] = None
+        if step.edge.search_path:
+            self.search_paths.add(step.edge.search_path)
+            self._may_write = True
+        self.has_read_unlocked_rows |= not step.edge.is_key
+        return step.on(source, target)
+
+    def subject_id(self, subject: Subject, table: Table) -> Expression:
+        """A column is compared in the type it has now; an expression must fit as declared."""
+        if subject.id.column:
+            return table.column(subject.id.column).expression
+        table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
+        self.sql(subject.id, subject.author, subject.search_path)
+        return subject.id
+
+    def matched(self, table: Table) -> str:
+        """True, and never NULL, where a hold names the row `t` itself."""
+        return is_true(self.match_test(table, for_index=False))
+
+    def match_test(self, table: Table, for_index: bool = True) -> str:
+        """As `matched`, but it can be NULL, and an index on the subject can serve it."""
+        catalog = self.catalog
+        scopes = [catalog.oids_of(held) for held in catalog.held_tables]
+        tests = [stored_in("t", table, oids) for oids in scopes if oids & table.family]
+        as_constant = not for_index and len(table.family) == 1
+        for subject in catalog.subjects_of(table):
+            if subject.kind in catalog.held_kinds:
+                value = self.subject_id(subject, table)
+                is_held = self._is_held(subject.kind, value, as_constant)
+                tests.append(all_of(stored_in("t", table, catalog.oids_of(subject.table)), is_held))
+        return any_of(*tests)
+
+    def held_ids(self, kind: str, type_: str, field: str) -> str:
+        """An array of the held ids of a kind that are values of a type."""
+        slot: HeldSlot = {"kind": kind, "type": type_, "field": field}
+        if slot not in self._held_slots:
+            self._held_slots.append(slot)
+        return f"($2)[{self._held_slots.index(slot) + 1}].{field}"
+
+    def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
+        field = f"{packed_type(value.type)}s"
+        ids = self.held_ids(kind, value.type, field)
+        # Through one text, the type's input function reads each id, and no cast of its owner's.
+        ids += f"{'::text' if field == 'texts' else ''}::{value.type}[]"
+        if field != "texts" and as_constant:
+            # A constant array is probed fastest, but every partition would get a copy of it.
+            # COALESCE spares PostgreSQL from estimating each id.
+            return f"coalesce({value.sql} = ANY ({ids}), false)"
+        # Inside a subquery PostgreSQL guesses few ids, and so always hashes them.
+        listed = f"SELECT pg_catalog.unnest((SELECT {ids}))"
+        return f"{value.sql} {operator(value.operators, '=')} ANY ({listed})"
+
+    def _can_match(self, table: Table) -> bool:
+        catalog = self.catalog
+        return any(s.kind in catalog.held_kinds for s in catalog.subjects_of(table)) or any(
+            catalog.oids_of(held) & table.family for held in catalog.held_tables
+        )
+
+    def covering_owners(self, table: Table) -> list[Step]:
+        """The steps up from `table` at the end of which an active hold could match."""
+        if table not in self._owners:
+            steps = self.graph.owners(table)
+            # A stale link has no edge, so the way up would seem to end there.
+            for owner in reachable([step.target for step in steps], self._owner_tables):
+                self.graph.check_links(owner)
+            self._owners[table] = [
+                step
+                for step in steps
+                if any(map(self._can_match, reachable([step.target], self._owner_tables)))
+            ]
+        return self._owners[table]
+
+    def is_coverable(self, table: Table) -> bool:
+        return self._can_match(table) or bool(self.covering_owners(table))
+
+    @cached_property
+    def _owner_tables(self) -> dict[Table, list[Table]]:
+        owning = [edge for edge in self.graph.edges if edge.owns]
+        return {
+            table: [e.parent.table for e in owning if not e.child.oids.isdisjoint(table.family)]
+            for table in {edge.parent.table for edge in owning}
+        }
+
+    def needs(self) -> Needs:
+        """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
+        rights = self.catalog.rights
+        path = _common_path(self.search_paths)
+        for role in self._authors:
+            if all(role == author or role in rights.get(author, ()) for author in self._authors):
+                return {
+                    "context": {"role": role, "search_path": path, "may_write": self._may_write},
+                    "held": list(self._held_slots),
+                }
+        raise Refusal(
+            "no one role may run all the expressions that are needed",
+            detail=f"They were declared by {', '.join(self._authors)}, whose rights differ.",
+            hint="Declare the policies, subjects and links of related tables as one role.",
+            sqlstate=NOT_PERMITTED,
+        )
+
+
+def _common_path(search_paths: set[str]) -> str:
+    """The longest, if each of the others finds there what it would find by itself."""
+    # Whoever can create in a schema on the path could overload a function that we call.
+    paths = sorted(path.removesuffix("pg_temp") for path in search_paths) or ["pg_catalog, "]
+    for path in paths:
+        if not paths[-1].startswith(path):
+            raise Refusal(
+                "no one search_path serves all the functions and triggers that are needed",
+                detail=f"They were declared with {path}pg_temp and with {paths[-1]}pg_temp.",
+                hint="Declare the policies, subjects and links of related tables with one.",
+                sqlstate=WRONG_STATE,
+            )
+    return paths[-1] + "pg_temp"

@@ -1,0 +1,123 @@
+"""One removal among its tables: what it reaches, and whose policies make it wait."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from ..base.errors import NOT_PERMITTED, TOO_LARGE, Refusal
+from ..base.sql import FALSE, all_of, any_of, not_true
+from ..model.catalog import Subject, Table
+from ..model.facts import RemovalFacts
+from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
+from ..model.relations import Graph, Step, stored_in
+from .forbidden_changes import check_fit_to_change
+from .hold_scope import HoldScope
+
+# Real schemas stay under ten; each level is another join in every batch.
+MAX_DEPTH = 64
+
+
+class RemovalScope(HoldScope):
+    def __init__(self, facts: RemovalFacts, graph: Graph | None = None) -> None:
+        """`graph` saves reading the same facts again."""
+        self.policy = policy = Policy.of(facts["policy"])
+        super().__init__(graph or Graph(facts), policy.author)
+        policy.check_bound()
+        if not facts["policy"]["is_operator"]:
+            raise Refusal(
+                f'its author, role "{policy.author}", is no longer an operator',
+                hint=f'Declare policy "{policy.name}" again as an operator.',
+                sqlstate=NOT_PERMITTED,
+            )
+        self.declared_table = self.catalog.tables[policy.table.oid or 0]
+        # The table to scan: the policy's own, or one of its partitions.
+        self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
+        self.can_lock: bool = facts["policy"]["can_lock"]
+        policy.check_fits(self.table)
+        for expression in policy.expressions:
+            self._note_calls(expression, policy.search_path)
+        self.steps = [] if policy.type == "clear" else self._follow_removals()
+        check_fit_to_change(self)
+
+    def steps_that(self, action: str) -> list[Step]:
+        return [step for step in self.steps if step.edge.action == action]
+
+    @property
+    def removed_from(self) -> list[Table]:
+        return list(dict.fromkeys([self.table, *(s.target for s in self.steps_that("cascade"))]))
+
+    @property
+    def changed_tables(self) -> list[Table]:
+        nulled = [step.target for step in self.steps_that("set_null")]
+        return list(dict.fromkeys(self.removed_from + nulled))
+
+    @property
+    def changes_run_user_code(self) -> bool:
+        """An UPDATE also runs checks, index expressions and generated columns."""
+        updates = self.policy.type == "clear" or bool(self.steps_that("set_null"))
+        return updates or any(table.has_triggers for table in self.removed_from)
+
+    def name_of(self, table: Table) -> str:
+        return self.declared_table.name if table is self.table else table.name
+
+    def audited_subject(self, table: Table) -> Subject | None:
+        subjects = self.catalog.subjects_of(table)
+        return subjects[0] if subjects and subjects[0].audit else None
+
+    def still_kept(self, step: Step) -> str:
+        """True for a child `t` that its own policy keeps, and whose parent must wait."""
+        if not step.edge.waits:
+            return FALSE
+        governed, expired = [], []
+        for policy in self.policies_removing(step.target):
+            governed.append(stored_in("t", step.target, self.catalog.oids_of(policy.table)))
+            expired.append(all_of(governed[-1], self._may_go_with_parent(policy, step)))
+        return all_of(any_of(*governed), not_true(any_of(*expired)))
+
+    def policies_removing(self, table: Table) -> list[Policy]:
+        return [p for p in self._removing_policies if self.catalog.oids_of(p.table) & table.family]
+
+    @cached_property
+    def _removing_policies(self) -> list[Policy]:
+        others = [Policy.of(p) for p in self.catalog.policies if p["name"] != self.policy.name]
+        return [policy for policy in (self.policy, *others) if policy.type != "clear"]
+
+    def _may_go_with_parent(self, policy: Policy, step: Step) -> str:
+        # Ranks, and groups that could span parents, are judged by their own policy alone.
+        if policy.keep_newest or (policy.group_by and not self._takes_whole_groups(policy, step)):
+            return FALSE
+        # Once unset, the child might never count as expired again.
+        read = {*policy.group_by, *(c for e in policy.expressions for c in e.columns)}
+        if step.edge.action == "set_null" and read & step.target.changed_with(step.edge.unsets):
+            return FALSE
+        try:
+            policy.check_fits(step.target)
+        except Refusal:
+            return FALSE
+        for expression in policy.expressions:
+            self.sql(expression, policy.author, policy.search_path)
+        keyed = (f"{step.target.column(c).expression.sql} IS NOT NULL" for c in policy.group_by)
+        unwritten = UNWRITTEN_SINCE_PLAN if policy.group_by else None
+        return all_of(policy.expired(step.target), *keyed, unwritten)
+
+    def _takes_whole_groups(self, policy: Policy, step: Step) -> bool:
+        child = step.edge.child
+        return set(child.columns) <= set(policy.group_by) and self.catalog.has_all_rows(
+            child.oids, self.catalog.oids_of(policy.table)
+        )
+
+    def _follow_removals(self) -> list[Step]:
+        steps, depths, queue = [], {self.table: 0}, [self.table]
+        for table in queue:
+            for step in self.graph.children(table):
+                steps.append(step)
+                if step.edge.action == "cascade" and step.target not in depths:
+                    depths[step.target] = depths[table] + 1
+                    queue.append(step.target)
+        if max(depths.values()) > MAX_DEPTH:
+            raise Refusal(
+                f"deleting from {self.table.name} cascades more than {MAX_DEPTH} tables deep",
+                hint="Cut the chain with a protect link, and give its lower part a policy.",
+                sqlstate=TOO_LARGE,
+            )
+        return steps

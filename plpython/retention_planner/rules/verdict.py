@@ -1,0 +1,188 @@
+"""Which candidates are held, which are protected, and which may go. Nothing else decides that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..base.sql import FALSE, all_of, any_of, is_true, not_true
+from ..model.catalog import Table
+from ..model.relations import Step, stored_in
+from .hold_scope import HoldScope
+from .removal_scope import RemovalScope
+from .row_sets import MATCHED, Sets, Statement, among, among_groups
+
+HELD = '"#held"'
+PROTECTED = '"#protected"'
+
+
+class Verdict(NamedTuple):
+    # The candidates, each with HELD and PROTECTED.
+    judged: str
+    # Those that are neither.
+    going: str
+    # The sets whose rows must not change between this verdict and the removal.
+    relied_on: tuple[str, ...]
+
+
+def owner_steps(scope: HoldScope, tables: Sequence[Table]) -> list[Step]:
+    steps, queue = [], list(tables)
+    for table in queue:
+        for step in scope.covering_owners(table):
+            steps.append(step)
+            if step.target not in queue:
+                queue.append(step.target)
+    return steps
+
+
+def covered_through_owners(
+    statement: Statement, rows: Mapping[Table, Sequence[str]], lock: str = ""
+) -> tuple[Sets, Sets]:
+    """Return `rows` with all their owners, and the part of that which a hold covers."""
+    steps = owner_steps(statement.scope, list(rows))
+    seeds = {t: [statement.subset(t, name) for name in names] for t, names in rows.items()}
+    owners = statement.spread("owner", seeds, steps, lock=lock)
+    matches = {
+        table: [statement.subset(table, name, f"t.{MATCHED}")]
+        for table, name in owners.items()
+        if statement.scope.matched(table) != FALSE
+    }
+    down = [step.back for step in steps]
+    return owners, statement.spread("covered", matches, down, within=owners)
+
+
+def sole_route(scope: RemovalScope, table: Table) -> Step | None:
+    """The one foreign key through which all of a table's rows are reached, if there is one."""
+    routes = [step for step in scope.steps if step.target is table]
+    if table is scope.table or len(routes) != 1 or not routes[0].edge.has_one_parent:
+        return None
+    return routes[0] if routes[0].edge.action == "cascade" else None
+
+
+def has_other_owners(scope: RemovalScope, table: Table) -> bool:
+    """Whether a hold could cover its rows without covering the parent that leads to them."""
+    route = sole_route(scope, table)
+    return any(not route or step.edge != route.edge for step in scope.covering_owners(table))
+
+
+def is_checked_on_delete(scope: RemovalScope, table: Table) -> bool:
+    """Whether the row alone decides, so that testing what DELETE returns can replace a lock."""
+    is_leaf = not any(step.source is table for step in scope.steps)
+    return is_leaf and bool(sole_route(scope, table)) and not has_other_owners(scope, table)
+
+
+def must_stay(scope: RemovalScope, table: Table) -> str:
+    """True for a child `t` that was not locked, and has since become one that must stay."""
+    route = sole_route(scope, table)
+    if route and is_checked_on_delete(scope, table):
+        return is_true(any_of(scope.matched(table), scope.still_kept(route)))
+    return FALSE
+
+
+def is_related(scope: RemovalScope, table: Table) -> bool:
+    """Whether it matters to other rows which of this table's are removed."""
+    return any(
+        step.source is table
+        or (step.edge.action == "set_null" and step.target.family & table.family)
+        for step in scope.steps
+    )
+
+
+def judge(
+    statement: Statement, scope: RemovalScope, candidates: str, *, lock: bool = False
+) -> Verdict:
+    """With `lock`, reading the sets in `relied_on` locks their rows, parents first."""
+
+    def locking(mode: str) -> str:
+        return f" FOR {mode} OF t" if lock else ""
+
+    cascades = scope.steps_that("cascade")
+    start = {scope.table: [statement.subset(scope.table, candidates)]}
+    reach = statement.spread("reach", start, cascades, lock=locking("UPDATE"))
+    nulled = {
+        step: statement.add(
+            "nulled",
+            statement.select(step.target, statement.related(step, reach[step.source]))
+            + locking("NO KEY UPDATE"),
+        )
+        for step in scope.steps_that("set_null")
+    }
+    touched: dict[Table, list[str]] = {}
+    for table, rows in [*reach.items(), *((step.target, rows) for step, rows in nulled.items())]:
+        if has_other_owners(scope, table):
+            touched.setdefault(table, []).append(rows)
+    owners, covered = covered_through_owners(statement, touched, locking("SHARE"))
+
+    def is_covered(table: Table) -> str:
+        if table in touched and table in covered:
+            return among(covered[table])
+        return FALSE if scope.matched(table) == FALSE else f"t.{MATCHED}"
+
+    held = _Obstacles(statement, scope, reach)
+    protected = _Obstacles(statement, scope, reach)
+    for table in reach:
+        held.add(table, is_covered(table))
+    for step, rows in nulled.items():
+        if is_covered(step.target) != FALSE:
+            edited = statement.subset(step.target, rows, is_covered(step.target))
+            held.add_parents(step, statement.add("edited", edited))
+    for step in scope.steps:
+        if step.edge.action == "protect":
+            protected.add(step.source, statement.has_related(step))
+        else:
+            protected.add(step.source, statement.has_related(step, scope.still_kept(step)))
+        if step.edge.action == "set_null":
+            referenced = stored_in("t", step.source, step.edge.parent.oids)
+            protected.add(step.source, all_of(referenced, step.edge.is_fallback))
+
+    judged = statement.add(
+        "judged",
+        f"SELECT t.*, {held.reaching(candidates)} AS {HELD},"
+        f" {protected.reaching(candidates)} AS {PROTECTED} FROM {candidates} AS t",
+    )
+    free = all_of(not_true(f"t.{HELD}"), not_true(f"t.{PROTECTED}"))
+    in_cycle = any(step.target is scope.table for step in cascades)
+    locked = [
+        rows
+        for table, rows in reach.items()
+        if (table is not scope.table or in_cycle) and not is_checked_on_delete(scope, table)
+    ]
+    return Verdict(
+        judged=judged,
+        going=statement.add("going", f"SELECT * FROM {judged} AS t WHERE {free}"),
+        relied_on=(*locked, *nulled.values(), *owners.values()),
+    )
+
+
+class _Obstacles:
+    """Rows that must stay, and with them every candidate whose removal would reach one."""
+
+    def __init__(self, statement: Statement, scope: RemovalScope, reach: Sets) -> None:
+        self._statement, self._scope, self._reach = statement, scope, reach
+        self._seeds: dict[Table, list[str]] = {}
+        self._own: list[str] = []
+
+    def add(self, table: Table, condition: str) -> None:
+        if condition == FALSE:
+            return
+        is_led_to = any(step.target is table for step in self._scope.steps_that("cascade"))
+        # EXISTS is kept out of the select list, where it could not become a join.
+        if not is_led_to and not condition.startswith("EXISTS"):
+            self._own.append(condition)
+        else:
+            rows = self._statement.subset(table, self._reach[table], condition)
+            self._seeds.setdefault(table, []).append(rows)
+
+    def add_parents(self, step: Step, children: str) -> None:
+        parents = self._statement.select(step.source, self._statement.related(step.back, children))
+        self._seeds.setdefault(step.source, []).append(parents)
+
+    def reaching(self, candidates: str) -> str:
+        statement, scope = self._statement, self._scope
+        up = [step.back for step in scope.steps_that("cascade")]
+        staying = statement.spread("staying", self._seeds, up).get(scope.table)
+        stays = any_of(*self._own, staying and among(staying))
+        if stays == FALSE or not scope.policy.group_by:
+            return stays
+        members = statement.subset(scope.table, candidates, stays)
+        return among_groups(scope.table, scope.policy.group_by, statement.add("staying", members))

@@ -1,0 +1,68 @@
+-- The second record of each change, outside the database.
+
+-- NULL for the server's own log. A relative path starts at the data directory.
+CREATE OR REPLACE FUNCTION retention._log_path(moment timestamptz)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    destination constant text := retention._setting('system_log');
+    monthly constant text := to_char(moment AT TIME ZONE 'UTC', '"pg_retention-"YYYY-MM".jsonl"');
+BEGIN
+    RETURN CASE
+        WHEN destination = 'monthly' THEN coalesce(nullif(current_setting('log_directory'), ''), '.') || '/' || monthly
+        WHEN destination LIKE 'file:%/' THEN substr(destination, 6) || monthly
+        WHEN destination LIKE 'file:%' THEN substr(destination, 6)
+    END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._write_log(path text, entries jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF path IS NULL THEN
+        PERFORM retention._write_server_log(entry) FROM jsonb_array_elements(entries) AS entry;
+    ELSE
+        PERFORM retention._ask('log.append_entries', jsonb_build_object('path', path, 'entries', entries));
+    END IF;
+END
+$$;
+
+-- Higher thresholds would drop the line, and the caller's statement may hold a subject id.
+CREATE OR REPLACE FUNCTION retention._write_server_log(entry jsonb)
+RETURNS void
+LANGUAGE plpgsql
+SET log_min_messages = 'log'
+SET log_min_error_statement = 'panic'
+SET log_error_verbosity = 'terse'
+AS $$
+BEGIN
+    RAISE LOG 'pg_retention: %', entry;
+END
+$$;
+
+-- The server makes its log directory only under logging_collector. It is made here on arrival
+-- (an install, a restore) and never by a batch, which must fail when the folder has gone.
+CREATE OR REPLACE FUNCTION retention._prepare_log()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    path constant text := retention._log_path(clock_timestamp());
+    obstacle text;
+BEGIN
+    IF path IS NULL THEN
+        RETURN;
+    END IF;
+    obstacle := retention._ask('log.prepare_log', jsonb_build_object(
+        'path', path, 'make_folder', retention._setting('system_log') = 'monthly')) #>> '{}';
+    IF obstacle IS NOT NULL THEN
+        RAISE WARNING USING
+            MESSAGE = format('the system log "%s" cannot be written', path),
+            DETAIL = obstacle,
+            HINT = 'Nothing is purged until it can be.';
+    END IF;
+END
+$$;

@@ -1,0 +1,32 @@
+-- Which database this is, and whether the table OIDs that we stored were read in it.
+
+CREATE OR REPLACE FUNCTION retention._database_identity()
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN concat_ws('/', (SELECT system_identifier FROM pg_control_system()),
+                     (SELECT oid FROM pg_database WHERE datname = current_database()),
+                     'retention._policy'::regclass::oid);
+END
+$$;
+
+-- NULL on a standby. The control file lags behind a promotion; the WAL file name does not.
+CREATE OR REPLACE FUNCTION retention._timeline()
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END
+$$;
+
+-- Stored OIDs mean nothing in a restored database. Policies with no home are a restore under way.
+CREATE OR REPLACE FUNCTION retention._oids_are_ours()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT database_identity = retention._database_identity() FROM retention._home),
+        NOT EXISTS (SELECT FROM retention._policy));
+END
+$$;

@@ -1,0 +1,166 @@
+-- The planner's input: the catalog around one policy, with the declarations and holds there.
+
+-- What a stored name means now, and what it meant when it was declared.
+CREATE OR REPLACE FUNCTION retention._binding(table_name text, declared oid, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'name', table_name, 'oid', to_regclass(table_name)::oid::bigint,
+        'declared_oid', CASE WHEN oids_are_ours THEN declared::bigint END)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._policy_facts(policy retention._policy, params jsonb, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'name', policy.name, 'type', policy.type, 'compiled', policy.compiled,
+        'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
+        'author', policy.author, 'search_path', policy.search_path,
+        'as_of', params -> 'as_of', 'cutoff', params -> 'cutoffs' -> policy.name,
+        'keep_newest', params -> 'newest' -> policy.name)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._subject_facts(subject retention._subject, oids_are_ours boolean)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
+        'id', subject.compiled, 'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path)
+$$;
+
+-- With "any_hold" in `params`, every kind counts as held.
+CREATE OR REPLACE FUNCTION retention._is_held_kind(subject_kind text, params jsonb)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (params ? 'any_hold') IS TRUE
+        OR EXISTS (SELECT FROM retention._binding_holds(params) AS h WHERE h.kind = subject_kind);
+END
+$$;
+
+-- Everything about the tables around `seed`.
+CREATE OR REPLACE FUNCTION retention._facts_around(seed oid, params jsonb, known_tables oid[] DEFAULT null)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    tables constant oid[] := coalesce(known_tables, retention._tables_around(seed));
+    names constant text[] := tables::regclass[]::text[];
+    ours constant boolean := retention._oids_are_ours();
+BEGIN
+    RETURN (
+        WITH subject AS (
+            SELECT * FROM retention._subject AS s
+            WHERE s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables))
+        ), link AS (
+            SELECT * FROM retention._link AS l
+            WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+        ), policy AS (
+            SELECT p AS stored, p.name, p.author FROM retention._policy AS p
+            WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
+        ), author AS (
+            SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
+            WHERE r.rolname = ANY (ARRAY(
+                SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
+                UNION SELECT (params ->> 'reader')::name))
+        )
+        SELECT jsonb_build_object(
+            'tables', retention._table_facts(tables),
+            'keys', retention._key_facts(tables),
+            'subjects', ARRAY(SELECT retention._subject_facts(s, ours) FROM subject AS s ORDER BY s.position),
+            'held_readers', ARRAY(
+                SELECT retention._subject_facts(s, ours) FROM retention._subject AS s
+                WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params) END
+                ORDER BY s.position),
+            'links', ARRAY(
+                SELECT jsonb_build_object(
+                    'parent', retention._binding(l.parent, l.parent_oid, ours),
+                    'child', retention._binding(l.child, l.child_oid, ours),
+                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled,
+                    'author', l.author, 'search_path', l.search_path)
+                FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
+            -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
+            'policies', ARRAY(
+                SELECT retention._policy_facts(p.stored, params, ours) || CASE
+                    WHEN params -> 'waiting' ? p.name OR p.name IN (SELECT x.policy FROM retention._pause AS x)
+                    THEN jsonb '{"cutoff": null}' ELSE '{}' END
+                FROM policy AS p ORDER BY p.name),
+            'held_kinds', ARRAY(
+                SELECT DISTINCT s.kind FROM subject AS s WHERE retention._is_held_kind(s.kind, params) ORDER BY 1),
+            'held_tables', ARRAY(
+                SELECT DISTINCT retention._binding(h.target, h.target_oid, ours)
+                FROM retention._binding_holds(params) AS h
+                WHERE h.kind IS NULL AND (h.target = ANY (names) OR h.target_oid = ANY (tables)) ORDER BY 1),
+            -- Membership passes on privileges, but not attributes.
+            'rights', (
+                SELECT coalesce(jsonb_object_agg(a.rolname, ARRAY(
+                    SELECT b.rolname FROM author AS b
+                    WHERE a.rolsuper
+                        OR (pg_has_role(a.oid, b.oid, 'USAGE') AND NOT b.rolsuper AND a.rolbypassrls >= b.rolbypassrls)
+                    ORDER BY 1)), '{}')
+                FROM author AS a)));
+END
+$$;
+
+-- `relation` narrows a policy to one of its table's partitions. The facts also serve for those `beside` it.
+CREATE OR REPLACE FUNCTION retention._facts(
+    policy retention._policy, params jsonb, relation oid DEFAULT null, beside oid[] DEFAULT null
+)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    target constant oid := to_regclass(policy.target);
+    author constant oid := to_regrole(quote_ident(policy.author));
+    around constant jsonb := retention._facts_around(target, params,
+        CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside) END);
+BEGIN
+    RETURN around || jsonb_build_object(
+        'relation', relation::bigint,
+        'policy', retention._policy_facts(policy, params, retention._oids_are_ours()) || jsonb_build_object(
+            'is_operator', has_type_privilege(author, 'retention._level_operator'::regtype, 'USAGE') IS TRUE,
+            'can_lock', has_any_column_privilege(author, target, 'UPDATE') IS TRUE));
+END
+$$;
+
+-- Who reads a table where no policy says: an author who may, the nearest first.
+CREATE OR REPLACE FUNCTION retention._reader_of(rel oid)
+RETURNS name
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    near constant text[] := retention._tables_around(rel)::regclass[]::text[];
+    reader name;
+BEGIN
+    SELECT d.author INTO reader
+    FROM (
+        SELECT 1 AS preference, s.target, s.author FROM retention._subject AS s
+        UNION ALL
+        SELECT 2, p.target, p.author FROM retention._policy AS p
+    ) AS d
+    JOIN pg_roles AS r ON r.rolname = d.author
+    WHERE has_table_privilege(r.oid, rel, 'SELECT')
+    ORDER BY d.target = ANY (near) DESC, d.preference, d.author LIMIT 1;
+    IF reader IS NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('no role that has declared a policy or a subject may read %s', rel::regclass);
+    END IF;
+    RETURN reader;
+END
+$$;
+
+-- The planner's arguments for a question about one table, apart from any policy.
+CREATE OR REPLACE FUNCTION retention._read_by(reader name, rel oid, params jsonb)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'facts', retention._facts_around(rel, params || jsonb_build_object('reader', reader)),
+        'reader', reader, 'table', rel::bigint)
+$$;

@@ -1,0 +1,52 @@
+-- Under REPEATABLE READ a query on the catalog misses a foreign key that was added since the
+-- transaction began, yet that key cascades. PostgreSQL runs a cascade on the latest snapshot, and a
+-- STABLE trigger shares the snapshot of its statement, so such a trigger can read the catalog as it is.
+
+-- As _facts, at any isolation level.
+CREATE OR REPLACE FUNCTION retention._latest_facts(policy retention._policy, params jsonb, relation oid)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN CASE WHEN retention._has_one_snapshot()
+        THEN retention._look_out(jsonb_build_object('policy', policy, 'params', params, 'relation', relation))
+        ELSE retention._facts(policy, params, relation) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._look_out(question jsonb)
+RETURNS jsonb
+LANGUAGE plpgsql
+-- Under SERIALIZABLE, a scan of the whole table would make concurrent callers conflict.
+SET enable_seqscan = off
+SET session_replication_role = origin
+AS $$
+DECLARE
+    place tid;
+BEGIN
+    PERFORM set_config('pg_retention.question', question::text, true);
+    INSERT INTO retention._lookout VALUES (pg_backend_pid()) RETURNING ctid INTO place;
+    DELETE FROM retention._lookout WHERE ctid = place;
+    RETURN NULL;
+EXCEPTION WHEN SQLSTATE '@answered@' THEN
+    RETURN SQLERRM::jsonb;
+END
+$$;
+
+-- Answers with an error, which also takes back the row that set it off.
+CREATE OR REPLACE FUNCTION retention._report_facts()
+RETURNS trigger
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = on
+AS $$
+DECLARE
+    question constant jsonb := current_setting('pg_retention.question')::jsonb;
+BEGIN
+    RAISE SQLSTATE '@answered@' USING MESSAGE = retention._facts(
+        jsonb_populate_record(NULL::retention._policy, question -> 'policy'),
+        question -> 'params', (question ->> 'relation')::oid);
+END
+$$;
+
+CREATE OR REPLACE TRIGGER report_facts BEFORE DELETE ON retention._lookout_child
+FOR EACH STATEMENT EXECUTE FUNCTION retention._report_facts();

@@ -1,0 +1,94 @@
+CREATE OR REPLACE FUNCTION retention.set_partition_policy(
+    name text, target regclass, keep text DEFAULT null, every text DEFAULT '1 month', premake integer DEFAULT 5,
+    clock_unit text DEFAULT null, time_zone text DEFAULT null, keep_as_long_as text[] DEFAULT null,
+    min_keep text DEFAULT null, max_keep text DEFAULT null, approval text DEFAULT null, clock text DEFAULT null
+)
+RETURNS void
+LANGUAGE sql
+AS $$
+    SELECT retention._declare_policy(name, 'partition', target, pg_catalog.jsonb_build_object(
+        'clock', coalesce(clock, retention._partition_key(target)), 'keep', keep,
+        'every', coalesce(every, '1 month'), 'premake', coalesce(premake, 5), 'clock_unit', clock_unit,
+        'time_zone', time_zone, 'keep_as_long_as', keep_as_long_as, 'min_keep', min_keep, 'max_keep', max_keep
+    ), approval, pg_catalog.current_schemas(false), current_user)
+$$;
+COMMENT ON FUNCTION retention.set_partition_policy IS
+'Declares how a range-partitioned table rotates, and creates its missing partitions. Drops nothing.';
+
+CREATE OR REPLACE FUNCTION retention._partition_key(target regclass)
+RETURNS text
+LANGUAGE plpgsql STABLE STRICT
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    key pg_partitioned_table;
+BEGIN
+    SELECT * INTO key FROM pg_partitioned_table WHERE partrelid = target;
+    IF key.partstrat IS DISTINCT FROM 'r' THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('%s is not partitioned by range', target),
+            HINT = 'Use retention.set_delete_policy(), which works on any table.';
+    ELSIF key.partnatts > 1 OR key.partattrs[0] = 0 THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('the partition key of %s is not a single column', target),
+            DETAIL = 'Its bounds do not say how old the rows are.',
+            HINT = 'Use retention.set_delete_policy(), which works on any table.';
+    END IF;
+    RETURN (SELECT attname FROM pg_attribute WHERE attrelid = target AND attnum = key.partattrs[0]);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._check_partition_policy(policy retention._policy)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    key constant text := retention._partition_key(policy.target_oid);
+    rival constant text := (
+        SELECT min(p.name) FROM retention._policy AS p
+        WHERE p.type = 'partition' AND p.target = policy.target AND p.name <> policy.name);
+BEGIN
+    IF policy.compiled #>> '{clock,column}' IS DISTINCT FROM key THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('the clock of a partition policy is the partition key, "%s"', key),
+            HINT = 'Leave clock out.';
+    ELSIF rival IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('%s already has the partition policy "%s"', policy.target, rival),
+            HINT = 'Change that one, or drop it first.';
+    ELSIF NOT pg_has_role(policy.author, (SELECT relowner FROM pg_class WHERE oid = policy.target_oid), 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('must be owner of table %s', policy.target),
+            DETAIL = 'Partitions are created and dropped with the rights of the role that declares the policy.';
+    END IF;
+    PERFORM retention._assert_unit_fits(policy, retention._run_parameters()) WHERE policy.compiled ? 'clock_unit';
+    PERFORM retention._ask('partitions.check_partitioning',
+        jsonb_build_object('table', retention._required_layout(policy)));
+END
+$$;
+
+-- The last part of a declaration. What cannot be created now is left to the next tick, with a warning.
+CREATE OR REPLACE FUNCTION retention._create_first_partitions(policy retention._policy)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    step record;
+    problem text;
+BEGIN
+    PERFORM retention._check_partition_policy(policy);
+    FOR attempt IN 1..retention._partition_attempts() LOOP
+        step := retention._create_missing(policy, NULL, NULL, NULL);
+        FOREACH problem IN ARRAY coalesce(step.problems, '{}') LOOP
+            RAISE WARNING '%: %', policy.name, problem;
+        END LOOP;
+        IF NOT step.deferred THEN
+            RETURN;
+        END IF;
+        -- The caller's transaction keeps the locks of what it has created, so it must not linger.
+        EXIT WHEN step.resume_after IS NOT NULL;
+        PERFORM pg_sleep_for(retention._partition_lock_wait());
+    END LOOP;
+    PERFORM retention._warn_creation_deferred(policy);
+END
+$$;

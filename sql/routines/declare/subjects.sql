@@ -1,0 +1,143 @@
+CREATE OR REPLACE FUNCTION retention._subject_record(subject retention._subject)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT to_jsonb(subject) - '{position, target_oid, compiled, search_path}'::text[]
+    WHERE subject.position IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION retention._check_subject(subject retention._subject, context jsonb)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    id_type constant text := subject.compiled ->> 'type';
+BEGIN
+    IF id_type IN ('json', 'jsonb', 'record') OR id_type LIKE '%[]' OR NOT retention._is_plain_type(id_type) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('a subject id cannot be of type %s', id_type),
+            HINT = 'Give an expression for a single value, such as t.args ->> ''user_id''.';
+    END IF;
+    PERFORM retention._ask('declare.check_subject', jsonb_build_object('sql', subject.compiled -> 'sql'));
+    PERFORM retention._bound_lock_waits();
+    -- The audit shows ids, so the author must be able to read them.
+    PERFORM retention._command(context, format(
+        'EXPLAIN SELECT FROM %s AS t WHERE %s IS NULL GROUP BY %2$s', subject.target, subject.compiled ->> 'sql'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._declare_subject(
+    target regclass, kind text, id text, audit boolean, path name[], author retention._caller
+)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+#variable_conflict use_column
+DECLARE
+    context constant jsonb := retention._begin_declaring(author, path);
+    old retention._subject;
+    new retention._subject;
+    neighbours jsonb;
+BEGIN
+    new := ROW(NULL, retention._checked_table(target), target,
+        retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
+        id, NULL, coalesce(audit, true), author, context ->> 'search_path');
+    PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
+    -- One kind has one spelling, so that a hold reaches all its tables.
+    new.kind := coalesce((
+        SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(new.kind)
+        UNION ALL SELECT h.kind FROM retention._hold AS h WHERE lower(h.kind) = lower(new.kind) LIMIT 1), new.kind);
+    new.compiled := retention._compile(context, 'id', id, jsonb_build_object('t', new.target));
+    PERFORM retention._check_subject(new, context);
+    neighbours := retention._neighbours(target, author);
+    -- A table that gave up this name keeps the subject under its new one, and so stays within reach of holds.
+    UPDATE retention._subject AS s SET target = s.target_oid::regclass::text
+    WHERE s.target = new.target AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql'
+        AND s.target_oid <> new.target_oid AND retention._oids_are_ours()
+        AND EXISTS (SELECT FROM pg_class AS c WHERE c.oid = s.target_oid);
+    SELECT * INTO old FROM retention._subject AS s
+    WHERE (s.target = new.target OR s.target_oid = new.target_oid AND retention._oids_are_ours())
+        AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql';
+    IF (old.target, old.target_oid, old.compiled, old.audit, old.author)
+        = (new.target, new.target_oid, new.compiled, new.audit, new.author) THEN
+        UPDATE retention._subject AS s SET id = new.id, search_path = new.search_path
+        WHERE s.position = old.position AND (s.id, s.search_path) <> (new.id, new.search_path);
+        RETURN;
+    END IF;
+    new.position := coalesce(old.position, nextval('retention._subject_position_seq'));
+    DELETE FROM retention._subject AS s WHERE s.position = old.position;
+    INSERT INTO retention._subject OVERRIDING SYSTEM VALUE VALUES (new.*);
+    PERFORM retention._note_change('subject', new.target, retention._subject_record(old),
+        retention._subject_record(new));
+    PERFORM retention._assert_neighbours_work(target, author, neighbours);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.set_subject(target regclass, kind text, id text, audit boolean DEFAULT true)
+RETURNS void
+LANGUAGE sql
+AS $$
+    SELECT retention._declare_subject(target, kind, id, audit, pg_catalog.current_schemas(false), current_user)
+$$;
+COMMENT ON FUNCTION retention.set_subject IS
+'Says whom the rows of a table belong to, by a column or an expression, for holds and for the audit.';
+
+-- Whether an active hold could find rows through this subject, or could before its column was renamed.
+CREATE OR REPLACE FUNCTION retention._serves_a_hold(subject retention._subject)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    target constant oid := coalesce(to_regclass(subject.target), (
+        SELECT c.oid FROM pg_class AS c WHERE c.oid = subject.target_oid AND retention._oids_are_ours()));
+    still_fits constant boolean := NOT EXISTS (
+        SELECT FROM jsonb_each(subject.compiled -> 'columns') AS c
+        WHERE retention._column_expression(target, c.key) -> 'type' IS DISTINCT FROM c.value);
+    has_successor constant boolean := EXISTS (
+        SELECT FROM retention._subject AS s
+        WHERE s.target_oid = subject.target_oid AND s.kind = subject.kind AND s.position > subject.position);
+BEGIN
+    RETURN target IS NOT NULL AND (still_fits OR NOT has_successor)
+        AND retention._held_spellings(subject.kind, retention._subject_type(subject), NULL) <> '{}';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._drop_subject(table_name text, subject_kind text, subject_id text, path name[])
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    names constant text[] := retention._possible_names(table_name, path);
+    old retention._subject;
+BEGIN
+    PERFORM retention._close_gate();
+    PERFORM retention._assert_fresh_snapshot();
+    SELECT * INTO old FROM retention._subject AS s
+    WHERE s.target = ANY (names) AND lower(s.kind) = lower(btrim(subject_kind))
+        AND subject_id IN (s.id, s.compiled ->> 'column', s.compiled ->> 'sql')
+    ORDER BY array_position(names, s.target) LIMIT 1;
+    IF NOT FOUND THEN
+        RAISE undefined_object USING
+            MESSAGE = format('table %s has no subject "%s" with the id %s', table_name, subject_kind, subject_id),
+            HINT = 'See retention.subjects.';
+    END IF;
+    IF retention._serves_a_hold(old) THEN
+        RAISE object_in_use USING
+            MESSAGE = format('active holds of kind "%s" reach %s through this subject', old.kind, old.target),
+            HINT = 'Release them first. If its column was renamed, declare the new one first.';
+    END IF;
+    DELETE FROM retention._subject AS s WHERE s.position = old.position;
+    PERFORM retention._note_change('subject', old.target, retention._subject_record(old), NULL);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.drop_subject(target text, kind text, id text)
+RETURNS void
+LANGUAGE sql
+AS $$
+    SELECT retention._drop_subject(target, kind, id, pg_catalog.current_schemas(false))
+$$;
+COMMENT ON FUNCTION retention.drop_subject IS 'Forgets a subject, unless an active hold relies on it.';

@@ -1,0 +1,176 @@
+-- The holds that are active, and those that still were under these run parameters.
+CREATE OR REPLACE FUNCTION retention._binding_holds(params jsonb)
+RETURNS SETOF retention._hold
+LANGUAGE sql STABLE
+AS $$
+    SELECT * FROM retention._hold AS h
+    WHERE (h.released_at IS NULL
+        OR h.released_at >= (params ->> 'released_after')::timestamptz
+        OR h.released_xid >= (params ->> 'released_from_xid')::xid8)
+        AND (params -> 'only_hold' IS NULL OR h.hold_id = (params -> 'only_hold')::bigint)
+$$;
+
+-- The held ids of a kind that are values of a type, as their holds spell them.
+CREATE OR REPLACE FUNCTION retention._held_spellings(held_kind text, type_name text, params jsonb)
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    uuid_form constant text := '________-____-____-____-____________';
+BEGIN
+    IF type_name IN ('text', 'character varying', 'bpchar') THEN
+        -- A UUID kept as text may be in either case.
+        RETURN (
+            SELECT coalesce(array_agg(h.subject_id), '{}')
+                || array_agg(h.untrimmed_id) FILTER (WHERE h.untrimmed_id IS NOT NULL)
+                || array_agg(lower(h.subject_id)) FILTER (WHERE h.subject_id LIKE uuid_form)
+                || array_agg(upper(h.subject_id)) FILTER (WHERE h.subject_id LIKE uuid_form)
+            FROM retention._binding_holds(params) AS h WHERE h.kind = held_kind);
+    END IF;
+    RETURN ARRAY(
+        SELECT h.subject_id FROM retention._binding_holds(params) AS h
+        WHERE h.kind = held_kind
+            AND coalesce((h.fits -> type_name)::boolean, retention._fits(h.subject_id, type_name)));
+END
+$$;
+
+-- The held ids for each {kind, type, field} that a statement asks for.
+CREATE OR REPLACE FUNCTION retention._held_ids(wanted jsonb, params jsonb)
+RETURNS retention._ids[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(
+            CASE w.field WHEN 'uuids' THEN s.ids::uuid[] END,
+            CASE w.field WHEN 'bigints' THEN s.ids::bigint[] END,
+            CASE w.field WHEN 'texts' THEN s.ids END)::retention._ids
+        FROM jsonb_to_recordset(wanted) AS w (kind text, type text, field text),
+            LATERAL (SELECT retention._held_spellings(w.kind, w.type, params) OFFSET 0) AS s (ids));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._add_hold(hold retention._hold, reason text, actor text, category text)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    known_category constant text := lower(btrim(coalesce(category, 'legal')));
+    new_id bigint;
+BEGIN
+    IF known_category NOT IN ('legal', 'security', 'audit', 'support', 'other') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('there is no hold category "%s"', category),
+            HINT = 'The categories are legal, security, audit, support and other.';
+    END IF;
+    INSERT INTO retention._hold (kind, subject_id, untrimmed_id, fits, target, target_oid, category, reason, placed_by)
+    VALUES (
+        hold.kind, hold.subject_id, hold.untrimmed_id, hold.fits, hold.target, hold.target_oid, known_category,
+        retention._required(reason, 'reason', 'Say why the data must be kept, such as a case number.'),
+        retention._required(actor, 'actor', 'Say who is placing the hold.'))
+    RETURNING hold_id INTO new_id;
+    RETURN new_id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.place_hold(
+    kind text, id text, reason text DEFAULT null, actor text DEFAULT null, category text DEFAULT 'legal'
+)
+RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    hold retention._hold;
+    types text[];
+BEGIN
+    hold.subject_id := retention._required(id, 'id', 'Give the id of the subject to hold.');
+    hold.untrimmed_id := nullif(id, hold.subject_id);
+    IF length(id) > 1000 THEN
+        RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
+    END IF;
+    PERFORM retention._close_gate();
+    -- The lock fails on a subject that was dropped after an older snapshot was taken.
+    SELECT min(s.kind), array_agg(DISTINCT s.type) INTO hold.kind, types
+    FROM (
+        SELECT s.kind, retention._subject_type(s) AS type FROM retention._subject AS s
+        WHERE lower(s.kind) = lower(btrim(place_hold.kind)) FOR KEY SHARE
+    ) AS s;
+    IF hold.kind IS NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = format('no table has a subject of kind "%s"', kind),
+            DETAIL = 'The hold would protect nothing.',
+            HINT = coalesce(
+                'The kinds are: ' || (SELECT string_agg(DISTINCT s.kind, ', ') FROM retention._subject AS s) || '.',
+                'Declare one with retention.set_subject().');
+    END IF;
+    hold.fits := (SELECT jsonb_object_agg(t.name, retention._fits(hold.subject_id, t.name))
+        FROM unnest(types) AS t (name));
+    IF NOT hold.fits @? '$.* ? (@ == true)' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', id, hold.kind),
+            DETAIL = 'The hold would protect nothing.',
+            HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
+    END IF;
+    RETURN retention._add_hold(hold, reason, actor, category);
+END
+$$;
+COMMENT ON FUNCTION retention.place_hold IS
+'Keeps every row of one subject, and all that those rows own, until released. Returns the hold''s id.';
+
+CREATE OR REPLACE FUNCTION retention.place_table_hold(
+    target regclass, reason text DEFAULT null, actor text DEFAULT null, category text DEFAULT 'legal'
+)
+RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    hold retention._hold;
+BEGIN
+    hold.target := retention._checked_table(target);
+    hold.target_oid := target;
+    PERFORM retention._close_gate();
+    RETURN retention._add_hold(hold, reason, actor, category);
+END
+$$;
+COMMENT ON FUNCTION retention.place_table_hold IS
+'Keeps every row of one table, and all that those rows own, until released. Returns the hold''s id.';
+
+CREATE OR REPLACE FUNCTION retention.release_hold(hold_id bigint, reason text DEFAULT null, actor text DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    why constant text := retention._required(reason, 'reason', 'Say why the hold is no longer needed.');
+    who constant text := retention._required(actor, 'actor', 'Say who is releasing the hold.');
+BEGIN
+    PERFORM retention._close_gate();
+    UPDATE retention._hold AS h
+    SET release_reason = why, released_by = who, released_db_user = session_user,
+        released_at = clock_timestamp(), released_xid = pg_current_xact_id()
+    WHERE h.hold_id = release_hold.hold_id AND h.released_at IS NULL;
+    IF NOT FOUND THEN
+        RAISE undefined_object USING
+            MESSAGE = format('hold %s %s', hold_id, CASE
+                WHEN hold_id IN (SELECT h.hold_id FROM retention._hold AS h) THEN 'was already released'
+                ELSE 'does not exist' END),
+            HINT = 'See retention.holds.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION retention.release_hold IS 'Ends one hold. Other holds on the same subject or table stay.';
+
+-- A column's ids are compared in the type that it has now.
+CREATE OR REPLACE FUNCTION retention._subject_type(subject retention._subject)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN coalesce((
+        SELECT retention._type_facts(a.atttypid) FROM pg_attribute AS a
+        WHERE a.attrelid = to_regclass(subject.target) AND a.attname = (subject.compiled ->> 'column')::name
+    ), subject.compiled) ->> 'type';
+END
+$$;

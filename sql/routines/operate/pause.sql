@@ -1,0 +1,63 @@
+CREATE OR REPLACE FUNCTION retention.pause(reason text DEFAULT null, policies text[] DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    PERFORM retention._close_gate();
+    PERFORM retention._check_named_policies(policies);
+    WITH paused AS (
+        INSERT INTO retention._pause AS p (policy, reason)
+        -- An emergency stop is not refused for want of a reason.
+        SELECT DISTINCT named.policy, coalesce(nullif(btrim(pause.reason), ''), 'no reason given')
+        FROM unnest(coalesce(policies, ARRAY[NULL::text])) AS named (policy)
+        -- Whoever lifts the first reason must see that there is a second.
+        ON CONFLICT (policy) DO UPDATE SET reason = p.reason || '; ' || excluded.reason
+        WHERE strpos('; ' || p.reason || '; ', '; ' || excluded.reason || '; ') = 0
+        RETURNING p.policy, p.reason
+    )
+    INSERT INTO retention._history (object, name, change, after)
+    SELECT 'pause', paused.policy, 'paused', jsonb_build_object('reason', paused.reason) FROM paused;
+END
+$$;
+COMMENT ON FUNCTION retention.pause IS
+'Stops all destruction, or that of the named policies, after the current batch. Partitions are still created.';
+
+CREATE OR REPLACE FUNCTION retention.resume(policies text[] DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    everything_because text;
+    lifted retention._pause;
+BEGIN
+    PERFORM retention._close_gate();
+    PERFORM retention._check_named_policies(policies);
+    everything_because := retention._paused_because(NULL);
+    IF everything_because IS NOT NULL THEN
+        IF policies IS NOT NULL THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = 'single policies cannot be resumed while everything is paused',
+                DETAIL = format('The reason is: %s.', everything_because),
+                HINT = 'In one transaction, call retention.resume() and then pause the others by name.';
+        END IF;
+        PERFORM retention._restart_all_intervals();
+    END IF;
+    IF retention._has_moved() THEN
+        PERFORM retention._accept_this_database();
+    END IF;
+    FOR lifted IN DELETE FROM retention._pause AS p WHERE policies IS NULL OR p.policy = ANY (policies) RETURNING * LOOP
+        INSERT INTO retention._history (object, name, change, before)
+        VALUES ('pause', lifted.policy, 'resumed', jsonb_build_object('reason', lifted.reason));
+        CONTINUE WHEN lifted.policy IS NULL;
+        PERFORM retention._restart_intervals(ARRAY[lifted.policy]);
+        IF policies IS NULL THEN
+            RAISE NOTICE 'also resumed policy "%", which % had paused: %',
+                lifted.policy, lifted.paused_by, lifted.reason;
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION retention.resume IS
+'Lifts every pause, or those of the named policies. After a restore, copy or failover it binds the declarations again.';

@@ -1,0 +1,117 @@
+-- One batch of any row policy. The caller has passed the hold gate.
+
+-- Lets a statement undo itself. Its author runs this, so it does nothing else.
+CREATE OR REPLACE FUNCTION retention._abort_batch(code text)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF code IS NOT NULL THEN
+        RAISE USING ERRCODE = code, MESSAGE = 'the batch was taken back';
+    END IF;
+    RETURN true;
+END
+$$;
+
+-- An uncommitted row cannot be seen or locked, so wait until all who might have written one have ended.
+-- Later writers are not held up, and autovacuum takes another lock.
+CREATE OR REPLACE FUNCTION retention._wait_for_writers(tables jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    deadline constant timestamptz := clock_timestamp() + current_setting('lock_timeout')::interval;
+    writers text[];
+    pids integer[];
+BEGIN
+    WHILE tables <> '[]' LOOP
+        SELECT array_agg(l.virtualtransaction), array_agg(l.pid) INTO writers, pids FROM pg_locks AS l
+        WHERE l.mode = 'RowExclusiveLock' AND l.granted AND l.pid IS DISTINCT FROM pg_backend_pid()
+            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database())
+            AND l.relation IN (SELECT jsonb_array_elements_text(tables)::oid)
+            AND (writers IS NULL OR l.virtualtransaction = ANY (writers));
+        EXIT WHEN writers IS NULL;
+        IF EXISTS (SELECT FROM unnest(pids) AS w (pid) WHERE pg_backend_pid() = ANY (pg_blocking_pids(w.pid))) THEN
+            PERFORM retention._abort_batch('@raced@');
+        ELSIF clock_timestamp() > deadline THEN
+            PERFORM retention._abort_batch('@table_busy@');
+        END IF;
+        PERFORM pg_sleep(0.002);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._totals(changes retention._change[])
+RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'rows', coalesce(sum(c.affected), 0),
+            'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
+            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL) / sum(cardinality(c.counts)))
+        FROM (SELECT (changes[n]).* FROM generate_subscripts(changes, 1) AS n) AS c);
+END
+$$;
+
+-- Runs a batch's statements and records what they did. If the answer has "torn" groups, nothing was
+-- recorded and the caller must roll back.
+CREATE OR REPLACE FUNCTION retention._run_batch(
+    run retention._run, policy retention._policy, relation oid, facts jsonb, batch jsonb
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    context constant jsonb := batch -> 'context';
+    held constant retention._ids[] := retention._held_ids_of(run, batch -> 'held');
+    inputs jsonb := jsonb_build_object('horizon', run.terms -> 'horizon');
+    picked retention._picked;
+    changes retention._change[];
+    groups text[];
+    torn text[];
+BEGIN
+    IF batch ? 'pick' THEN
+        SELECT * INTO picked FROM retention._execute(picked, context, batch ->> 'pick', inputs, held);
+    END IF;
+    IF picked.tids IS NOT NULL OR NOT batch ? 'pick' THEN
+        PERFORM retention._wait_for_writers(batch -> 'keyless_children');
+        IF batch ? 'lock' THEN
+            inputs['checksum'] := to_jsonb(retention._execute(
+                NULL::numeric, context, batch ->> 'lock', inputs, held, picked.rels, picked.tids));
+        END IF;
+        changes := CASE WHEN batch ?| '{listing, row_count_is}'
+            THEN retention._change_counting(batch, inputs, held, picked)
+            ELSE retention._change_reporting(batch, inputs, held, picked) END;
+    END IF;
+    -- An expression can queue work too, whether or not a row goes. A trim leaves it to its caller's commit.
+    IF run.run_id IS NOT NULL THEN
+        PERFORM retention._run_deferred(context);
+    END IF;
+    IF batch ? 'remnants' THEN
+        groups := (changes[cardinality(changes)]).text_ids;
+        changes := changes[:cardinality(changes) - 1];
+    END IF;
+    IF cardinality(changes) > 0 THEN
+        IF groups IS NOT NULL THEN
+            PERFORM retention._wait_for_writers(batch -> 'group_tables');
+            torn := ARRAY(SELECT retention._query(
+                NULL::text, context, batch ->> 'remnants', NULL, ARRAY[(NULL, NULL, groups)::retention._ids]));
+            IF torn <> '{}' THEN
+                RETURN jsonb_build_object('torn', torn, 'skipped', picked.skipped);
+            END IF;
+        END IF;
+        -- Our locks now hold the schema still, but it may have changed while we waited for them.
+        IF retention._latest_facts(policy, run.terms, relation) IS DISTINCT FROM facts THEN
+            PERFORM retention._abort_batch('@table_busy@');
+        END IF;
+        PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes,
+            retention._partition_name(relation));
+    END IF;
+    RETURN retention._totals(changes) || jsonb_build_object(
+        'skipped', coalesce(picked.skipped, 0), 'surplus', coalesce(picked.surplus, 0),
+        'lists_rows', batch ? 'pick' OR NOT batch ? 'row_count_is');
+END
+$$;

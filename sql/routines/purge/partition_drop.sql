@@ -1,0 +1,183 @@
+-- Dropping a partition, or a few small ones. The caller has passed the hold gate, and rolls back on any error.
+--
+-- The rows are judged and counted under a lock on the old partitions alone. The parent is locked
+-- last and briefly, so writers of other partitions never wait for a count.
+
+-- Why a partition must stay even when it is empty; NULL if it need not.
+CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
+RETURNS text
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET jit = off
+AS $$
+DECLARE
+    tree constant oid[] := retention._partition_tree(partition);
+BEGIN
+    RETURN (
+        SELECT pg_describe_object(d.classid, d.objid, 0) || ' depends on it'
+        FROM pg_depend AS d
+        WHERE d.deptype = 'n' AND d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tree)
+            -- Its own parts go with it, and DETACH removes its share of a key that refers to the parent.
+            AND NOT EXISTS (
+                SELECT FROM pg_depend AS own
+                WHERE own.classid = d.classid AND own.objid = d.objid AND own.deptype <> 'n'
+                    AND (own.refclassid = 'pg_constraint'::regclass OR own.refobjid = ANY (tree))
+                OFFSET 0)
+        UNION ALL
+        SELECT format('policy "%s" names it', p.name) FROM retention._policy AS p WHERE p.target_oid = ANY (tree)
+        UNION ALL
+        SELECT 'a link names it' FROM retention._link AS l WHERE ARRAY[l.parent_oid, l.child_oid] && tree
+        LIMIT 1);
+END
+$$;
+
+-- `attachment` tells this attachment from a later one, which may have other bounds.
+CREATE OR REPLACE FUNCTION retention._is_attached(policy retention._policy, partition oid, attachment xid)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET jit = off
+AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_inherits AS i
+        WHERE i.inhrelid = partition AND i.inhparent = to_regclass(policy.target)::oid AND i.xmin = attachment);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)
+RETURNS bigint[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT bytes / current_setting('block_size')::integer
+        FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes
+        WHERE bytes > 0);
+END
+$$;
+
+-- Takes the parent, or only makes sure that it could: a long count is wasted on a parent that is not to be had.
+CREATE OR REPLACE FUNCTION retention._lock_parent(policy retention._policy, only_probe boolean)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+BEGIN
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    PERFORM retention._command(retention._partition_context(policy),
+        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', policy.target));
+    IF only_probe THEN
+        RAISE SQLSTATE '@rolled_back@';
+    END IF;
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN;
+END
+$$;
+
+-- Locks the partitions of these tasks against writers, and returns their names. `parent_first` is for
+-- one that was just found empty.
+CREATE OR REPLACE FUNCTION retention._lock_partitions(policy retention._policy, tasks jsonb, parent_first boolean)
+RETURNS text[]
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    names constant text[] := ARRAY(
+        SELECT retention._partition_name(t.oid) FROM jsonb_to_recordset(tasks) AS t (oid oid));
+BEGIN
+    IF parent_first THEN
+        PERFORM retention._lock_parent(policy, only_probe => false);
+    END IF;
+    -- Whoever wants a table that we have locked already waits as long as we do.
+    PERFORM retention._bound_lock_waits(
+        CASE WHEN parent_first OR cardinality(names) > 1 THEN retention._partition_lock_wait() END);
+    PERFORM retention._command(retention._partition_context(policy),
+        format('LOCK TABLE %s IN SHARE MODE', array_to_string(names, ', ')));
+    PERFORM retention._abort_batch('@raced@')
+    FROM ROWS FROM (jsonb_to_recordset(tasks) AS (oid oid, attachment xid), unnest(names)) AS t (oid, attachment, name)
+    WHERE to_regclass(t.name) IS DISTINCT FROM t.oid OR NOT retention._is_attached(policy, t.oid, t.attachment);
+    RETURN names;
+END
+$$;
+
+-- Fails if a partition must stay for any reason but its rows. `must_be_empty` is for rows that will not be counted.
+CREATE OR REPLACE FUNCTION retention._assert_droppable(
+    policy retention._policy, partition oid, batch jsonb, must_be_empty boolean
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
+        PERFORM retention._abort_batch('@pinned@');
+    ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition)) THEN
+        PERFORM retention._abort_batch('@pinned@') WHERE retention._has_rows(policy, partition);
+    END IF;
+END
+$$;
+
+-- Drops the partitions of all these tasks, or fails. Returns how many rows they had.
+CREATE OR REPLACE FUNCTION retention._drop_partitions(run retention._run, policy retention._policy, tasks jsonb)
+RETURNS bigint
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    partitions constant oid[] := ARRAY(SELECT t.oid FROM jsonb_to_recordset(tasks) AS t (oid oid));
+    blocks constant bigint := tasks -> 0 -> 'blocks';
+    -- With nothing to count the parent can come first, which also works under a stream of statements
+    -- that cannot prune. This many empty blocks are read in about the time that a lock is waited for.
+    parent_first constant boolean := tasks -> 0 ->> 'task' = 'drop_emptied' AND blocks <= 16384;
+    moment constant timestamptz := clock_timestamp();
+    names text[];
+    facts jsonb;
+    batches jsonb;
+    entries jsonb := '[]'::jsonb;
+    dropped bigint;
+BEGIN
+    IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
+        PERFORM retention._lock_parent(policy, only_probe => true);
+    END IF;
+    names := retention._lock_partitions(policy, tasks, parent_first);
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    facts := retention._facts(policy, run.terms, partitions[1], partitions[2:]);
+    batches := retention._ask('purge.tallies',
+        jsonb_build_object('facts', facts, 'partitions', partitions::bigint[]));
+    FOR n IN 1..cardinality(partitions) LOOP
+        PERFORM retention._assert_droppable(policy, partitions[n], batches -> (n - 1), parent_first);
+        entries := entries || retention._audit_partition(run, policy, names[n], batches -> (n - 1),
+            CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partitions[n]) END, moment);
+    END LOOP;
+    dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
+    -- Our lock holds the partitions' own keys still, but not those between the tables around them.
+    IF dropped > 0 AND batches @> '[{"is_related": true}]'
+        AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN
+        PERFORM retention._abort_batch('@raced@');
+    END IF;
+    IF NOT parent_first THEN
+        PERFORM retention._give_way(to_holds => false);
+    END IF;
+    -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
+    PERFORM retention._command(retention._partition_context(policy), concat(
+        (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, n.name), '')
+         FROM unnest(names) AS n (name) WHERE batches @> '[{"is_referenced": true}]'),
+        'DROP TABLE ', array_to_string(names, ', ')));
+    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN
+        -- A schema was renamed under us, and a name meant another table.
+        PERFORM retention._abort_batch('@raced@');
+    END IF;
+    PERFORM retention._run_deferred(batches -> 0 -> 'context');
+    PERFORM retention._write_log(retention._log_path(moment), entries);
+    RETURN dropped;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_rows(policy retention._policy, partition oid)
+RETURNS boolean
+LANGUAGE sql
+AS $$
+    SELECT retention._query(NULL::boolean, retention._partition_context(policy),
+        format('SELECT EXISTS (SELECT FROM %s)', retention._partition_name(partition)))
+$$;

@@ -1,0 +1,129 @@
+-- A run from beginning to end. The procedures commit, so they cannot be definers: all that a run
+-- knows is kept in tables that its caller cannot write.
+
+CREATE OR REPLACE FUNCTION retention._is_alive(run retention._run)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT run.finished_at IS NULL AND EXISTS (
+        SELECT FROM pg_stat_get_activity(run.pid) AS a
+        WHERE a.backend_start <= run.started_at
+            AND (a.state = 'disabled' OR (a.state = 'active' AND a.query_start = run.statement_start)))
+$$;
+
+CREATE OR REPLACE FUNCTION retention._own_run(wanted bigint)
+RETURNS retention._run
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    run retention._run;
+BEGIN
+    SELECT * INTO run FROM retention._run AS r
+    WHERE r.run_id = wanted AND r.pid = pg_backend_pid() AND r.db_user = session_user AND r.finished_at IS NULL;
+    IF NOT FOUND THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('run %s is not running in this session', wanted);
+    END IF;
+    RETURN run;
+END
+$$;
+
+-- Closes the run's record, reports it, and returns what failed.
+CREATE OR REPLACE FUNCTION retention._finish_run(run_id bigint)
+RETURNS text[]
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    run retention._run := retention._own_run(run_id);
+    failures text[];
+    unfinished text;
+    line text;
+BEGIN
+    SELECT array_agg(format('policy "%s" %s: %s', s.policy, replace(s.outcome, 'broken', 'is broken'), s.problem)
+            ORDER BY s.position) FILTER (WHERE s.outcome IN ('failed', 'broken')),
+        min(coalesce(s.outcome, 'stopped')) FILTER (
+            WHERE s.outcome IS NULL OR s.outcome IN ('stopped', 'deferred')
+                OR (s.outcome = 'paused' AND s.stepped_at IS NOT NULL))
+    INTO failures, unfinished FROM retention._stage AS s WHERE s.run_id = run.run_id;
+    UPDATE retention._run AS r
+    SET finished_at = clock_timestamp(), waiting_for = NULL,
+        outcome = CASE WHEN failures IS NOT NULL THEN 'failed'
+                       WHEN unfinished IS NOT NULL THEN 'stopped' ELSE 'done' END,
+        stop_reason = CASE WHEN unfinished IS NOT NULL THEN coalesce(r.stop_reason, unfinished)
+                           WHEN failures IS NOT NULL THEN 'a policy failed' ELSE 'nothing left to do' END
+    WHERE r.run_id = run.run_id
+    RETURNING * INTO run;
+    PERFORM retention._forget_held_ids();
+    FOR line IN
+        SELECT format('%s: %s %s in %s', c.policy, c.action, retention._rows(c.affected), c.target)
+        FROM retention._changes_of(run.run_id) AS c
+        UNION ALL
+        SELECT format('%s: %s, %s', s.policy, s.outcome, s.problem) FROM retention._stage AS s
+        WHERE s.run_id = run.run_id AND s.problem IS NOT NULL
+    LOOP
+        RAISE NOTICE '%', line USING ERRCODE = '@summary@';
+    END LOOP;
+    RAISE NOTICE 'run % %: % changed in % s (%)', run.run_id, run.outcome,
+        retention._rows((SELECT sum(s.affected) FROM retention._stage AS s WHERE s.run_id = run.run_id)::bigint),
+        round(extract(epoch FROM run.finished_at - run.started_at), 2), run.stop_reason USING ERRCODE = '@summary@';
+    RETURN failures;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._changes_of(wanted bigint)
+RETURNS TABLE (policy text, target text, action text, affected bigint)
+LANGUAGE sql STABLE
+AS $$
+    SELECT a.policy, a.target, a.action, sum(a.affected)::bigint FROM retention._audit AS a WHERE a.run_id = wanted
+    GROUP BY a.policy, a.target, a.action ORDER BY min(a.purged_at), a.action IN ('cascade', 'set_null'), a.target
+$$;
+
+CREATE OR REPLACE PROCEDURE retention._work(run_id bigint)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    pause interval;
+    failures text[];
+BEGIN
+    LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        pause := retention._step(run_id);
+        EXIT WHEN pause IS NULL;
+        IF pause > '0' THEN
+            -- No lock may be held while we sleep.
+            COMMIT;
+            PERFORM pg_catalog.pg_sleep_for(pause);
+        END IF;
+    END LOOP;
+    failures := retention._finish_run(run_id);
+    -- The record must outlive the error, which is all that pg_cron and scripts take for a failure.
+    COMMIT;
+    IF failures IS NOT NULL THEN
+        RAISE SQLSTATE '@run_failed@' USING
+            MESSAGE = pg_catalog.array_to_string(failures, '; '),
+            DETAIL = 'The other policies ran, and what they committed stands.',
+            HINT = 'See retention.status, mend the cause, and purge again.';
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.last_run()
+RETURNS jsonb
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT jsonb_build_object(
+        'run_id', r.run_id, 'plan_id', r.plan_id,
+        'outcome', coalesce(r.outcome, 'interrupted'), 'stop_reason', r.stop_reason,
+        'policies', ARRAY(
+            SELECT jsonb_build_object('policy', s.policy, 'outcome', coalesce(s.outcome, 'interrupted'),
+                'problem', s.problem, 'affected', s.affected)
+            FROM retention._stage AS s WHERE s.run_id = r.run_id ORDER BY s.position),
+        'changes', ARRAY(SELECT to_jsonb(c) FROM retention._changes_of(r.run_id) AS c))
+    FROM retention._run AS r
+    WHERE r.pid = pg_backend_pid()
+        AND r.started_at >= (SELECT a.backend_start FROM pg_stat_get_activity(pg_backend_pid()) AS a)
+    ORDER BY r.run_id DESC LIMIT 1
+$$;
+COMMENT ON FUNCTION retention.last_run IS 'The outcome and the committed changes of this connection''s latest run.';

@@ -1,0 +1,204 @@
+-- Counts what one policy would do, as if the rows in `rels` and `tids` were already gone.
+CREATE OR REPLACE FUNCTION retention._plan_rows(
+    policy retention._policy, params jsonb, relation oid DEFAULT null,
+    rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint
+)
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    facts constant jsonb := retention._facts(policy, params, relation);
+    query constant jsonb := retention._ask('reports.plan_query', jsonb_build_object(
+        'facts', facts, 'after_others', rels IS NOT NULL, 'remember', remember));
+BEGIN
+    PERFORM retention._assert_unit_fits(policy, params, relation);
+    SELECT array_agg(c) INTO counts FROM retention._query(
+        NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
+        retention._held_ids(query -> 'held', params), rels, tids) AS c;
+    -- A policy that finds nothing to do cannot get in its own way, unless this is only one of its partitions.
+    estimate := (SELECT query ->> 'estimate' FROM unnest(counts) AS c
+        WHERE c.affected > 0 OR relation IS NOT NULL LIMIT 1);
+    judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
+    reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
+    room := query -> 'most_remembered';
+END
+$$;
+
+-- The share of a table's size, indexes included, that this many rows stand for.
+CREATE OR REPLACE FUNCTION retention._bytes_of(rel oid, row_count bigint)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    extent jsonb;
+BEGIN
+    IF row_count = 0 THEN
+        RETURN 0;
+    END IF;
+    extent := retention._extent(rel);
+    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid))
+        FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
+        * row_count / greatest((extent -> 'rows')::numeric, row_count);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._plan_row(policy_name text, params jsonb, counted retention._count, note text)
+RETURNS retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT policy_name, counted.target, counted.action, retention._cutoff(policy_name, params),
+        counted.affected, counted.held, counted.protected, counted.no_clock,
+        coalesce(counted.bytes, retention._bytes_of(
+            counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0 ELSE counted.affected END)),
+        nullif(note, ''), params ->> 'plan_id'
+$$;
+
+-- Maps to the policy each table in which a change to these can be seen, inheritance included.
+CREATE OR REPLACE FUNCTION retention._changed_tables(tables oid[], policy_name text)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE kin (rel) AS (
+        SELECT retention._root(t.rel) FROM unnest(tables) AS t (rel) WHERE t.rel IS NOT NULL
+        UNION
+        SELECT CASE k.rel WHEN i.inhparent THEN i.inhrelid ELSE i.inhparent END
+        FROM kin AS k JOIN pg_inherits AS i ON k.rel IN (i.inhparent, i.inhrelid)
+        WHERE (SELECT c.relkind <> 'p' FROM pg_class AS c WHERE c.oid = k.rel)
+    )
+    SELECT coalesce(jsonb_object_agg(rel, policy_name), '{}') FROM kin
+$$;
+
+-- An earlier policy that changes these tables unforeseeably, or changes what their policies read.
+CREATE OR REPLACE FUNCTION retention._changed_before(tables oid[], unforeseen jsonb, changed_by jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce(
+        (SELECT min(unforeseen ->> t.rel::text) FROM unnest(tables) AS t (rel)),
+        (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name #>> '{}'))::text)
+         FROM retention._policy AS p, jsonb_path_query(p.compiled, '$.*.reads[*]') AS r (name)
+         WHERE p.type = 'delete' AND to_regclass(p.target) = ANY (tables)))
+$$;
+
+-- The line of a policy that could not be counted. One policy's trouble must not hide what the others would do.
+CREATE OR REPLACE FUNCTION retention._uncounted(policy retention._policy, params jsonb, code text, problem text)
+RETURNS retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT policy.name, policy.target, replace(policy.type, 'partition', 'drop_partition'),
+        retention._cutoff(policy.name, params), NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint,
+        CASE WHEN retention._means_broken(code) THEN 'broken: ' ELSE 'not counted: ' END || problem, params ->> 'plan_id'
+$$;
+
+-- Why an earlier policy makes the counts an estimate: it changes the `judged` tables unforeseeably, or those read.
+CREATE OR REPLACE FUNCTION retention._doubt(judged oid[], reads text[], unforeseen jsonb, changed_by jsonb)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN 'policy "' || coalesce(
+        (SELECT min(unforeseen ->> j.rel::text) FROM unnest(judged) AS j (rel)),
+        (SELECT min((changed_by || unforeseen) ->> retention._root(to_regclass(r.name))::text)
+         FROM unnest(reads) AS r (name))
+    ) || '" runs first, and may change which rows expire';
+END
+$$;
+
+-- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
+CREATE OR REPLACE FUNCTION retention._plan_lines(params jsonb, policies text[], with_gone boolean)
+RETURNS TABLE (line retention.plan_row, without_rels oid[], without_tids tid[])
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    turn record;
+    stored retention._policy;
+    planned record;
+    paused text;
+    doubt text;
+    marks jsonb;
+    -- Rows that earlier policies remove, which later ones leave out of their counts.
+    gone_rels oid[];
+    gone_tids tid[];
+    rels oid[];
+    tids tid[];
+    -- By table: a policy whose changes there cannot be left out in that way, and one that changes it at all.
+    unforeseen jsonb := '{}'::jsonb;
+    changed_by jsonb := '{}'::jsonb;
+    counted retention._count;
+    rotation retention.plan_row[];
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    FOR turn IN SELECT * FROM retention._in_order(policies) AS o ORDER BY o.place LOOP
+        SELECT * INTO stored FROM retention._policy AS p WHERE p.name = turn.policy;
+        paused := 'paused: ' || retention._paused_because(turn.policy);
+        SELECT gone_rels, gone_tids INTO rels, tids WHERE turn.follows <> '{}';
+        SELECT rels, tids INTO without_rels, without_tids WHERE with_gone;
+        BEGIN
+            IF stored.type = 'partition' THEN
+                rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, params, rels, tids,
+                    CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
+                        retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
+                FOREACH line IN ARRAY rotation LOOP
+                    line.note := nullif(concat_ws('; ', paused, line.note), '');
+                    RETURN NEXT;
+                END LOOP;
+                unforeseen := unforeseen || retention._changed_tables(ARRAY(
+                    SELECT to_regclass(r.target) FROM unnest(rotation) AS r
+                    WHERE r.affected > 0 OR r.note LIKE 'estimate: %'), turn.policy);
+                CONTINUE;
+            END IF;
+            SELECT * INTO planned FROM retention._plan_rows(stored, params, NULL, rels, tids,
+                remember => turn.followed
+                    AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
+        EXCEPTION WHEN OTHERS THEN
+            line := retention._uncounted(stored, params, SQLSTATE, SQLERRM);
+            RETURN NEXT;
+            CONTINUE;
+        END;
+        doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by));
+        FOREACH counted IN ARRAY planned.counts LOOP
+            line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
+            RETURN NEXT;
+            CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
+            marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);
+            changed_by := changed_by || marks;
+            IF cardinality(counted.tids) = counted.affected AND coalesce(cardinality(gone_tids), 0) < planned.room THEN
+                gone_rels := gone_rels || counted.rels;
+                gone_tids := gone_tids || counted.tids;
+                CONTINUE WHEN doubt IS NULL;
+            END IF;
+            unforeseen := unforeseen || marks;
+        END LOOP;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._plan(params jsonb, policies text[])
+RETURNS SETOF retention.plan_row
+LANGUAGE sql
+AS $$
+    SELECT (p.line).* FROM retention._plan_lines(params, policies, with_gone => false) AS p
+$$;
+
+CREATE OR REPLACE FUNCTION retention.plan(
+    policies text[] DEFAULT null, as_of timestamptz DEFAULT null, keep jsonb DEFAULT null, plan_id text DEFAULT null
+)
+RETURNS SETOF retention.plan_row
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT * FROM retention._plan(retention._run_parameters(as_of, keep, plan_id, policies), policies)
+$$;
+COMMENT ON FUNCTION retention.plan IS 'What a purge would do, for each policy, table and action. Writes nothing.';
+
+CREATE OR REPLACE FUNCTION retention.new_plan_id(policies text[] DEFAULT null, keep jsonb DEFAULT null)
+RETURNS text
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT retention._run_parameters(NULL, keep, NULL, policies) ->> 'plan_id'
+$$;
+COMMENT ON FUNCTION retention.new_plan_id IS
+'The plan_id that plan() would give now, without counting. For callers that share one purge.';

@@ -1,0 +1,173 @@
+"""The safeguards of a batch."""
+
+from ..safeguard import (
+    Safeguard,
+    drop_race,
+    leak,
+    listing_race,
+    planner,
+    purge_race,
+    sql,
+    trim_race,
+)
+
+SAFEGUARDS = [
+    Safeguard(
+        "a batch passes the gate",
+        sql("purge/step"),
+        "PERFORM retention._pass_gate();",
+        "",
+        purge_race("delete-hold_on_row"),
+    ),
+    Safeguard(
+        "a trim passes the gate",
+        sql("purge/trim"),
+        "retention._pass_gate_inline(wait => false)",
+        "true",
+        "concurrency/test_races.py::test_a_trim_yields_to_a_change_that_is_open_or_newer_than_its_snapshot"
+        "[trim-hold_on_row-read_committed]",
+    ),
+    Safeguard(
+        "a move out of the default partition passes the gate",
+        sql("partitions/move_from_default"),
+        "PERFORM retention._pass_gate();",
+        "NULL;",
+        "partitions/test_partition_default.py::"
+        "test_rows_do_not_move_past_a_hold_that_is_being_placed_on_their_partition",
+    ),
+    Safeguard(
+        "held ids are gathered again while the gate's last closer is open",
+        sql("holds/held_ids"),
+        " OR NOT pg_visible_in_snapshot(last_closer, pg_current_snapshot())",
+        "",
+        "holds/test_holds.py::test_a_run_sees_a_hold_whose_transaction_had_closed_the_gate_before",
+    ),
+    Safeguard(
+        "the forced isolation level",
+        sql("purge/run"),
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+        "",
+        purge_race("delete-hold_on_row", "repeatable_read"),
+    ),
+    Safeguard(
+        "a trim reads the latest catalog",
+        sql("purge/batch"),
+        "retention._latest_facts(",
+        "retention._facts(",
+        trim_race("cascading_key_added"),
+    ),
+    Safeguard(
+        "a trim on an old snapshot trusts no unlocked row",
+        sql("purge/trim"),
+        "(batch -> 'reads_unlocked_rows')::boolean",
+        "false",
+        trim_race("keyless_reference_added"),
+    ),
+    Safeguard(
+        "the schema is read again under the batch's locks",
+        sql("purge/batch"),
+        "IS DISTINCT FROM facts THEN",
+        "IS NULL THEN",
+        purge_race("delete-cascading_key_added"),
+    ),
+    Safeguard(
+        "a changed policy stops its run",
+        sql("purge/step"),
+        "retention._declarations_version() <>",
+        "0 >",
+        purge_race("delete-policy_lengthened"),
+    ),
+    Safeguard(
+        "a pause stops a run",
+        sql("purge/step"),
+        "ELSIF retention._paused_because(stage.policy) IS NOT NULL",
+        "ELSIF false",
+        purge_race("delete-policy_paused"),
+    ),
+    Safeguard(
+        "the repeated test",
+        planner("purge/batch"),
+        "where = all_of(narrowed, not_true(scope.matched(table)))",
+        "where = f't.id IN (SELECT t.id {statement.scan(table, narrowed)})'",
+        purge_race("delete-row_made_live"),
+    ),
+    Safeguard(
+        "the rows that a verdict relies on are locked",
+        planner("purge/batch"),
+        "if verdict.relied_on:",
+        "if False:",
+        purge_race("delete-owner_subject_changed"),
+    ),
+    Safeguard(
+        "only listed versions of rows are deleted",
+        planner("purge/change_rows"),
+        "all_of(where, _SETTLED)",
+        "where",
+        listing_race("subject_changed"),
+    ),
+    Safeguard(
+        "as many rows go as were listed",
+        sql("purge/change"),
+        "IF changed <> change.affected THEN",
+        "IF false THEN",
+        listing_race("deleted"),
+    ),
+    Safeguard(
+        "as many children go as were counted",
+        sql("purge/change"),
+        "PERFORM retention._abort_batch('@miscounted@') FROM",
+        "PERFORM FROM",
+        "purge/test_reading_ahead.py::"
+        "test_the_audit_counts_the_children_that_went_and_not_those_counted[deleted-on]",
+    ),
+    Safeguard(
+        "a parent is locked if its verdict reads other rows",
+        planner("purge/skip_returning"),
+        "not any(e.may_vary",
+        "not any(False",
+        "purge/test_reading_ahead.py::"
+        "test_a_parent_whose_clock_is_on_its_children_sees_one_that_replaces_another",
+    ),
+    Safeguard(
+        "a batch waits for writers of keyless children",
+        sql("purge/batch"),
+        "PERFORM retention._wait_for_writers(batch -> 'keyless_children');",
+        "",
+        purge_race("link-held_child_added"),
+    ),
+    Safeguard(
+        "a batch waits for writers of a group",
+        sql("purge/batch"),
+        "PERFORM retention._wait_for_writers(batch -> 'group_tables');",
+        "",
+        purge_race("group-member_added"),
+    ),
+    Safeguard(
+        "a torn group is taken back",
+        sql("purge/batch"),
+        "IF torn <> '{}' THEN",
+        "IF false THEN",
+        purge_race("group-member_made_live"),
+    ),
+    Safeguard(
+        "a partition is locked before it is judged",
+        sql("purge/partition_drop"),
+        "%s IN SHARE MODE'",
+        "%s IN ACCESS SHARE MODE'",
+        drop_race("held_row_added"),
+    ),
+    Safeguard(
+        "the audit",
+        sql("purge/batch"),
+        "PERFORM retention._record(",
+        "PERFORM ROW(",
+        purge_race("cascade-row_made_live"),
+    ),
+    Safeguard(
+        "a failed policy fails the call",
+        sql("purge/run"),
+        "    IF failures IS NOT NULL THEN\n",
+        "    IF false THEN\n",
+        leak("raise_P0001"),
+    ),
+]
