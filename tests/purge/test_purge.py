@@ -1,6 +1,9 @@
 """Calling plan and purge: arguments, plan ids, commits and the audit."""
 
+import uuid
+
 import pytest
+from database import in_background
 from outcomes import ago, ids, own_row, purge_as_planned, refused
 
 
@@ -157,3 +160,29 @@ def test_a_limited_run_is_not_done_while_released_rows_lie_behind_its_cursor(db)
         if db.value("SELECT retention.last_run()")["outcome"] == "done":
             break
     assert ids(db, "events") == []
+
+
+def test_a_call_id_finds_its_run_from_any_connection(db):
+    first, second = uuid.uuid4(), uuid.uuid4()
+    db.purge(call_id=first, batch_size=1, max_duration="1 millisecond")
+    db.purge(call_id=second)
+    for session in (db, db.session()):
+        assert session.select("last_run", first)[0][0]["outcome"] == "stopped"
+        assert session.select("last_run", second)[0][0]["outcome"] == "done"
+        assert session.select("last_run", uuid.uuid4())[0][0] is None
+
+
+@pytest.mark.parametrize("tracked", ["on", "off"])
+def test_a_run_is_not_alive_because_its_backend_is(db, tracked):
+    call_id, pooled = uuid.uuid4(), db.session()
+    pooled.execute(f"SET track_activities = {tracked}")
+    db.select("configure", lock_timeout="30 seconds")
+    with db.connection.transaction():
+        db.execute("SELECT FROM events FOR UPDATE")
+        purge = in_background(pooled.purge, call_id=call_id)
+        watcher = db.session()
+        watcher.wait_until_blocked(pooled)
+        assert watcher.select("last_run", call_id)[0][0]["outcome"] == "running"
+        pooled.connection.cancel()
+        assert purge.exception()
+    watcher.wait_until("retention.last_run(%s) ->> 'outcome' = 'interrupted'", call_id)

@@ -21,7 +21,7 @@ $$;
 CREATE OR REPLACE PROCEDURE retention.purge(
     confirm boolean DEFAULT false, dry_run boolean DEFAULT false, actor text DEFAULT null, policy_ref text DEFAULT null,
     policies text[] DEFAULT null, plan_id text DEFAULT null, keep jsonb DEFAULT null, approval text DEFAULT null,
-    batch_size integer DEFAULT null, max_duration text DEFAULT null
+    batch_size integer DEFAULT null, max_duration text DEFAULT null, call_id uuid DEFAULT null
 )
 LANGUAGE plpgsql
 AS $$
@@ -40,7 +40,7 @@ BEGIN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     run_id := retention._begin_run('purge', policies, plan_id, keep, approval, actor, policy_ref, batch_size,
-        max_duration);
+        max_duration, call_id);
     CALL retention._work(run_id);
 END
 $$;
@@ -69,7 +69,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._begin_run(
     started_by text, policies text[], plan_id text, keep jsonb, approval text, actor text, policy_ref text,
-    batch_size integer, max_duration text
+    batch_size integer, max_duration text, call_id uuid DEFAULT null
 )
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER
@@ -103,14 +103,14 @@ BEGIN
     PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._run (
-        started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline, statement_start)
+        started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline, call_id, statement_start)
     VALUES (
         started_by, params ->> 'plan_id', params, nullif(btrim(approval), ''),
         retention._required(coalesce(actor, retention._setting('actor')), 'actor',
             'Pass actor, or store one with retention.configure().'),
         retention._required(coalesce(policy_ref, retention._setting('policy_ref')), 'policy_ref',
             'Pass policy_ref, or store one with retention.configure().'),
-        batch_size, clock_timestamp() + allowed,
+        batch_size, clock_timestamp() + allowed, call_id,
         (SELECT a.query_start FROM pg_stat_get_activity(pg_backend_pid()) AS a))
     RETURNING run_id INTO new_id;
     INSERT INTO retention._stage (run_id, policy, position, follows)

@@ -1,6 +1,8 @@
 -- A run from beginning to end. The procedures commit, so they cannot be definers: all that a run
 -- knows is kept in tables that its caller cannot write.
 
+-- A pooler keeps a backend long after its client has gone, so the backend must still be in the run's statement.
+-- Without track_activities, all that shows is whether it waits for a client.
 CREATE OR REPLACE FUNCTION retention._is_alive(run retention._run)
 RETURNS boolean
 LANGUAGE sql STABLE
@@ -8,9 +10,14 @@ AS $$
     SELECT run.finished_at IS NULL AND EXISTS (
         SELECT FROM pg_stat_get_activity(run.pid) AS a
         WHERE a.backend_start <= run.started_at
-            AND (a.state = 'disabled' OR (a.state = 'active' AND a.query_start = run.statement_start)))
+            AND CASE a.state
+                WHEN 'active' THEN a.query_start = run.statement_start
+                WHEN 'disabled' THEN a.wait_event IS DISTINCT FROM 'ClientRead' AND NOT EXISTS (
+                    SELECT FROM retention._run AS later WHERE later.pid = run.pid AND later.run_id > run.run_id)
+            END)
 $$;
 
+-- A CALL is one statement, so a pooler leaves it on one backend through all of its commits.
 CREATE OR REPLACE FUNCTION retention._own_run(wanted bigint)
 RETURNS retention._run
 LANGUAGE plpgsql STABLE
@@ -108,22 +115,24 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention.last_run()
+CREATE OR REPLACE FUNCTION retention.last_run(call_id uuid DEFAULT null)
 RETURNS jsonb
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT jsonb_build_object(
         'run_id', r.run_id, 'plan_id', r.plan_id,
-        'outcome', coalesce(r.outcome, 'interrupted'), 'stop_reason', r.stop_reason,
+        'outcome', coalesce(r.outcome, u.unfinished), 'stop_reason', r.stop_reason,
         'policies', ARRAY(
-            SELECT jsonb_build_object('policy', s.policy, 'outcome', coalesce(s.outcome, 'interrupted'),
+            SELECT jsonb_build_object('policy', s.policy, 'outcome', coalesce(s.outcome, u.unfinished),
                 'problem', s.problem, 'affected', s.affected)
             FROM retention._stage AS s WHERE s.run_id = r.run_id ORDER BY s.position),
         'changes', ARRAY(SELECT to_jsonb(c) FROM retention._changes_of(r.run_id) AS c))
-    FROM retention._run AS r
-    WHERE r.pid = pg_backend_pid()
-        AND r.started_at >= (SELECT a.backend_start FROM pg_stat_get_activity(pg_backend_pid()) AS a)
+    FROM retention._run AS r,
+        LATERAL (SELECT CASE WHEN retention._is_alive(r) THEN 'running' ELSE 'interrupted' END) AS u (unfinished)
+    WHERE r.call_id = last_run.call_id OR (last_run.call_id IS NULL AND r.pid = pg_backend_pid()
+        AND r.started_at >= (SELECT a.backend_start FROM pg_stat_get_activity(pg_backend_pid()) AS a))
     ORDER BY r.run_id DESC LIMIT 1
 $$;
-COMMENT ON FUNCTION retention.last_run IS 'The outcome and the committed changes of this connection''s latest run.';
+COMMENT ON FUNCTION retention.last_run IS
+'The outcome and the committed changes of the run that was given call_id, or else of this connection''s latest run.';
