@@ -1,0 +1,18 @@
+-- Tenants that came or went since the policy file was last applied.
+CREATE OR REPLACE FUNCTION retention._examine_tenants()
+RETURNS SETOF retention.finding
+LANGUAGE sql STABLE
+AS $$
+    SELECT 'error', quote_ident(t.name),
+        format('this schema is a new tenant, and lacks %s; run "pg-retention apply FILE --confirm"',
+            string_agg(p.object || ' ' || p.name, ', ' ORDER BY p.object, p.name)),
+        NULL
+    FROM retention._pattern AS p, unnest(retention.matching_schemas(p.schemas_like, p.tables)) AS t (name)
+    WHERE t.name <> ALL (p.schemas) GROUP BY t.name
+    UNION ALL
+    SELECT 'warning', quote_ident(t.name),
+        'this tenant was dropped, and purges pass over its declarations; '
+            'run "pg-retention apply FILE --drop-missing --confirm"',
+        NULL
+    FROM unnest(retention._dropped_tenants()) AS t (name)
+$$;
