@@ -10,7 +10,10 @@ SELECT
     s.last_attempt,
     s.next_purge,
     s.covered_until,
-    s.last_tick
+    s.last_tick,
+    s.held,
+    s.protected,
+    s.no_clock
 FROM retention._status() AS s;
 COMMENT ON VIEW retention.status IS 'Each policy''s state: ok, waiting, behind, paused, failing or broken, and why.';
 

@@ -44,12 +44,13 @@ def always_due(db):
 
 def let_pass(db, period):
     """Move the scheduler's memory back, as if that much time had gone by."""
-    db.execute(
-        "UPDATE retention._policy_state"
-        " SET waits_from = waits_from - %s::interval, last_success = last_success - %s::interval",
-        period,
-        period,
-    )
+    remembered = {
+        "_policy_state": ("declared_at", "waits_from", "put_off_at", "last_success"),
+        "_pause": ("paused_at",),
+    }
+    for table, columns in remembered.items():
+        earlier = ", ".join(f"{column} = {column} - interval '{period}'" for column in columns)
+        db.execute(f"UPDATE retention.{table} SET {earlier}")
 
 
 def states(db):

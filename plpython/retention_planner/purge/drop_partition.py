@@ -55,9 +55,7 @@ def count_partition(facts: RemovalFacts, after_others: bool) -> dict[str, Any]:
     statement = new_statement(scope, without_given=after_others)
     rows, checks = _free_rows(statement, scope, TRUE, ())
     return {
-        "count": statement.text(
-            f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"
-        ),
+        "count": statement.text(f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"),
         "is_held": _is_held(scope),
         **scope.needs(),
     }

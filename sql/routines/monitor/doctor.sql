@@ -16,6 +16,8 @@ BEGIN
     RETURN QUERY
     SELECT * FROM (
         SELECT f.* FROM retention._policy AS p, retention._examine_policy(p, params, locked, expiring) AS f
+        WHERE NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
+        UNION SELECT * FROM retention._examine_tenants()
         UNION SELECT * FROM retention._examine_bindings()
         UNION SELECT * FROM retention._examine_guards(locked)
         UNION SELECT * FROM retention._examine_schedule()
@@ -125,7 +127,7 @@ AS $$
     SELECT 'warning', d.target, format('the table of %s was dropped, renamed or replaced; %s', d.named, d.advice), NULL
     FROM (
         SELECT s.target, s.target_oid, format('subject "%s"', s.kind), 'declare the subject again, or drop it'
-        FROM retention._subject AS s
+        FROM retention._subject AS s WHERE NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
         UNION ALL
         SELECT h.target, h.target_oid, 'hold ' || h.hold_id, 'hold it by its new name, which is all that a dump keeps'
         FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL

@@ -38,7 +38,8 @@ $$;
 CREATE OR REPLACE FUNCTION retention._status()
 RETURNS TABLE (
     policy text, state text, last_success timestamptz, overdue_by interval, problem text, type text, target text,
-    last_attempt timestamptz, next_purge timestamptz, covered_until timestamptz, last_tick timestamptz
+    last_attempt timestamptz, next_purge timestamptz, covered_until timestamptz, last_tick timestamptz,
+    held bigint, protected bigint, no_clock bigint
 )
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -48,13 +49,15 @@ AS $$
 DECLARE
     params constant jsonb := retention._run_parameters();
     moment constant timestamptz := params ->> 'as_of';
+    purge_interval constant interval := retention._setting('purge_interval');
     late_before constant timestamptz := moment - retention._grace();
     ticked constant timestamptz := (SELECT s.last_tick FROM retention._scheduler AS s);
 BEGIN
     PERFORM retention._bound_lock_waits();
     RETURN QUERY
     SELECT p.name, verdict.state, s.last_success, e.overdue_by, verdict.problem, p.type, p.target,
-        s.last_attempt, CASE WHEN paused.reason IS NULL THEN retention._due_at(s) END, e.covered_until, ticked
+        s.last_attempt, CASE WHEN paused.reason IS NULL THEN retention._due_at(s, purge_interval) END, e.covered_until, ticked,
+        s.held, s.protected, s.no_clock
     FROM retention._policy AS p
     JOIN retention._policy_state AS s ON s.policy = p.name,
         retention._paused_because(p.name) AS paused (reason),
@@ -64,15 +67,15 @@ BEGIN
                 (1, e.is_broken, 'broken', e.problem),
                 (2, paused.reason IS NULL AND s.last_outcome IN ('failed', 'broken'), 'failing', s.problem),
                 (3, paused.reason IS NULL AND e.problem IS NOT NULL, 'failing', e.problem),
-                (4, paused.reason IS NULL AND ticked >= retention._due_at(s) AND retention._lacks_attribution(),
+                (4, paused.reason IS NULL AND ticked >= retention._due_at(s, purge_interval) AND retention._lacks_attribution(),
                     'failing', 'actor or policy_ref is not configured'),
                 -- A pause does not excuse this: inserts are about to fail.
                 (5, e.running_out, 'behind', 'partitions are about to run out'),
                 (6, paused.reason IS NOT NULL, 'paused', paused.reason),
                 -- A sample that finds nothing proves nothing.
-                (7, retention._due_at(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
+                (7, retention._due_at(s, purge_interval) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE), 'behind',
                     'the purge is overdue' || CASE
-                        WHEN ticked IS NULL OR ticked < retention._due_at(s)
+                        WHEN ticked IS NULL OR ticked < retention._due_at(s, purge_interval)
                             THEN ', and maintain() has not run since it was due'
                         ELSE coalesce(': ' || s.problem, '; see retention.runs') END),
                 (8, s.last_success >= s.waits_from, 'ok', s.problem),
@@ -80,6 +83,7 @@ BEGIN
             ) AS rule (precedence, applies, state, problem)
             WHERE rule.applies ORDER BY rule.precedence LIMIT 1
         ) AS verdict
+    WHERE NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
     ORDER BY p.name;
 END
 $$;

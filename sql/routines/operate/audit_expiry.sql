@@ -16,6 +16,7 @@ BEGIN
     IF NOT retention._audit_is_due() THEN
         RETURN;
     END IF;
+    PERFORM retention._assert_own_job(may_connect => true) WHERE after = '-infinity';
     PERFORM retention._bound_lock_waits();
     PERFORM retention._pass_gate();
     INSERT INTO retention._scheduler DEFAULT VALUES ON CONFLICT DO NOTHING;
@@ -59,9 +60,12 @@ AS $$
     SELECT retention._setting('audit_keep') IS NOT NULL
         AND retention._paused_because(NULL) IS NULL
         AND retention._window_is_open(clock_timestamp())
+        AND retention._clock_doubt(is_tick => true) IS NULL
         AND greatest(
-            (SELECT s.audit_waits_from FROM retention._scheduler AS s),
-            (SELECT max(h.changed_at) FROM retention._history AS h WHERE h.object = 'setting' AND h.name = 'audit_keep')
+            '-infinity',
+            (SELECT retention._unless_future(s.audit_waits_from) FROM retention._scheduler AS s),
+            (SELECT max(retention._unless_future(h.changed_at)) FROM retention._history AS h
+             WHERE h.object = 'setting' AND h.name = 'audit_keep')
         ) + retention._setting('purge_interval')::interval <= clock_timestamp()
 $$;
 

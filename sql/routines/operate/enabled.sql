@@ -6,17 +6,22 @@ SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     own_reason constant text := 'switched off by the deployment';
+    off_since timestamptz;
 BEGIN
     IF NOT enabled THEN
         PERFORM retention.pause(own_reason);
         RETURN;
     END IF;
     PERFORM retention._close_gate();
-    DELETE FROM retention._pause AS p WHERE p.policy IS NULL AND p.reason = own_reason;
+    DELETE FROM retention._pause AS p WHERE p.policy IS NULL AND p.reason = own_reason
+    RETURNING p.paused_at INTO off_since;
     IF FOUND THEN
         INSERT INTO retention._history (object, change, before)
         VALUES ('pause', 'resumed', jsonb_build_object('reason', own_reason));
-        PERFORM retention._restart_all_intervals();
+    END IF;
+    -- After a release the purges keep their rhythm. After a long time off, this is a new start.
+    IF off_since + retention._setting('purge_interval')::interval <= clock_timestamp() THEN
+        PERFORM retention._put_off_due_purges(NULL);
     END IF;
 END
 $$;

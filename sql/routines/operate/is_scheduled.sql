@@ -3,10 +3,7 @@ RETURNS boolean
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT retention._ask_cron(format(
-        'SELECT min(jobid) FROM %s '
-        'HAVING bool_and(active AND schedule = coalesce(%L, schedule) AND username = coalesce(%L, username))',
-        retention._our_jobs(), cron, run_as)) IS NOT NULL
+    SELECT retention._job_like(cron, run_as) IS NOT NULL
 $$;
 COMMENT ON FUNCTION retention.is_scheduled IS
 'Whether pg_cron has an active job for this database, with this schedule and role if they are given.';

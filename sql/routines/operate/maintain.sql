@@ -1,4 +1,4 @@
-CREATE OR REPLACE PROCEDURE retention.maintain()
+CREATE OR REPLACE PROCEDURE retention.maintain(call_id uuid DEFAULT null)
 LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -6,12 +6,24 @@ DECLARE
     problem text;
     audit_reached timestamptz;
     run_id bigint;
+    doubt text;
 BEGIN
     IF pg_catalog.pg_is_in_recovery() THEN
         RAISE NOTICE 'this server is a standby, so there is nothing to maintain';
         RETURN;
     END IF;
     CALL retention._assert_can_commit();
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    doubt := retention._note_tick();
+    -- The pause must outlive the error.
+    COMMIT;
+    IF doubt IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = pg_catalog.format('purging is paused: %s', doubt),
+            DETAIL = 'Under a clock that is ahead, live rows look expired. This tick removed and created nothing.',
+            HINT = 'Check SELECT now(). Once the clock is right, call retention.resume().';
+    END IF;
     CALL retention._create_partitions_quietly(problems);
     problems := ARRAY(SELECT 'could not create partitions for ' || p FROM pg_catalog.unnest(problems) AS p);
     LOOP
@@ -25,10 +37,9 @@ BEGIN
     FOREACH problem IN ARRAY problems LOOP
         RAISE WARNING '%', problem;
     END LOOP;
-    PERFORM retention._note_tick();
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    run_id := retention._begin_due_run();
+    run_id := retention._begin_due_run(call_id);
     IF run_id IS NOT NULL THEN
         CALL retention._work(run_id);
     END IF;
@@ -42,27 +53,40 @@ $$;
 COMMENT ON PROCEDURE retention.maintain IS
 'The scheduler''s tick: creates missing partitions, then purges by each policy that is due. Fails if any of that does.';
 
+-- Records the tick. If the server's clock has jumped, pauses the database instead and returns the reason.
 CREATE OR REPLACE FUNCTION retention._note_tick()
-RETURNS void
+RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
+DECLARE
+    doubt text;
 BEGIN
+    PERFORM retention._assert_own_job(may_connect => false);
     -- A job left running during a restore must not put a row in the way of the one being restored.
     IF retention._has_moved() OR NOT EXISTS (SELECT FROM retention._home) THEN
-        RETURN;
+        RETURN NULL;
     END IF;
+    doubt := retention._clock_doubt(is_tick => true);
+    IF doubt IS NOT NULL THEN
+        -- The reason has today's date in it, and should not be added again each day.
+        PERFORM retention.pause(doubt)
+        WHERE strpos(coalesce(retention._paused_because(NULL), ''), split_part(doubt, ':', 1)) = 0;
+        RETURN doubt;
+    END IF;
+    PERFORM retention._forget_future_times();
     PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._scheduler (last_tick)
     SELECT clock_timestamp() WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
     UPDATE retention._scheduler SET last_tick = clock_timestamp()
     WHERE only_row IN (SELECT only_row FROM retention._scheduler FOR UPDATE SKIP LOCKED);
+    RETURN NULL;
 END
 $$;
 
 -- NULL if no policy is due.
-CREATE OR REPLACE FUNCTION retention._begin_due_run()
+CREATE OR REPLACE FUNCTION retention._begin_due_run(call_id uuid)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -71,8 +95,10 @@ DECLARE
     paused constant text := retention._paused_because(NULL);
     due constant text[] := ARRAY(
         SELECT s.policy FROM retention._policy_state AS s
-        WHERE retention._due_at(s) <= clock_timestamp()
-            AND NOT EXISTS (SELECT FROM retention._pause AS p WHERE p.policy = s.policy));
+        WHERE retention._due_at(s, (SELECT retention._setting('purge_interval')::interval)) <= clock_timestamp()
+            AND NOT EXISTS (SELECT FROM retention._pause AS p WHERE p.policy = s.policy)
+            AND NOT (SELECT retention._is_of_dropped_tenant(p.target, p.target_oid)
+                     FROM retention._policy AS p WHERE p.name = s.policy));
 BEGIN
     IF retention._has_moved() THEN
         RAISE object_not_in_prerequisite_state USING
@@ -88,8 +114,9 @@ BEGIN
             MESSAGE = 'a purge is due, but actor or policy_ref is not configured',
             HINT = 'Call retention.configure(actor => ..., policy_ref => ...).';
     ELSIF due <> '{}' THEN
+        PERFORM retention._assert_own_job(may_connect => true);
         RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
-            retention._setting('maintain_duration'));
+            retention._setting('maintain_duration'), call_id);
     END IF;
     RETURN NULL;
 END

@@ -42,16 +42,21 @@ BEGIN
                 DETAIL = format('The reason is: %s.', everything_because),
                 HINT = 'In one transaction, call retention.resume() and then pause the others by name.';
         END IF;
-        PERFORM retention._restart_all_intervals();
+        PERFORM retention._put_off_due_purges(NULL);
     END IF;
     IF retention._has_moved() THEN
+        -- Time to notice a hold that is still missing.
+        PERFORM retention._restart_all_intervals();
         PERFORM retention._accept_this_database();
+    END IF;
+    IF policies IS NULL THEN
+        PERFORM retention._accept_clock();
     END IF;
     FOR lifted IN DELETE FROM retention._pause AS p WHERE policies IS NULL OR p.policy = ANY (policies) RETURNING * LOOP
         INSERT INTO retention._history (object, name, change, before)
         VALUES ('pause', lifted.policy, 'resumed', jsonb_build_object('reason', lifted.reason));
         CONTINUE WHEN lifted.policy IS NULL;
-        PERFORM retention._restart_intervals(ARRAY[lifted.policy]);
+        PERFORM retention._put_off_due_purges(ARRAY[lifted.policy]);
         IF policies IS NULL THEN
             RAISE NOTICE 'also resumed policy "%", which % had paused: %',
                 lifted.policy, lifted.paused_by, lifted.reason;

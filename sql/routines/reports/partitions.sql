@@ -34,7 +34,10 @@ DECLARE
     verdict record;
 BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
-    FOR stored IN SELECT * FROM retention._policy AS s WHERE s.type = 'partition' ORDER BY s.name LOOP
+    FOR stored IN
+        SELECT * FROM retention._policy AS s
+        WHERE s.type = 'partition' AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid) ORDER BY s.name
+    LOOP
         policy := stored.name;
         target := stored.target;
         BEGIN
