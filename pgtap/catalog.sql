@@ -1,6 +1,6 @@
 -- Rules that hold for every object of the extension, present and future.
 BEGIN;
-SELECT plan(8);
+SELECT plan(10);
 
 CREATE TEMPORARY VIEW routine AS
 SELECT
@@ -18,6 +18,8 @@ SELECT
     c.oid,
     c.relname,
     c.relkind,
+    c.relpersistence,
+    c.relreplident,
     c.relacl
 FROM pg_class AS c
 WHERE c.relnamespace = 'retention'::regnamespace AND c.relkind IN ('r', 'p', 'v', 'S');
@@ -57,11 +59,24 @@ SELECT is_empty(
     $$SELECT relname FROM relation WHERE relkind <> 'v' AND relname !~ '^_'$$,
     'every table is private, behind a view'
 );
-SELECT set_eq(
-    $$SELECT relname::text FROM relation
-      WHERE relkind <> 'v' AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
-    ARRAY['_gate', '_lookout', '_lookout_child', '_gathered', '_own_statement'],
-    'pg_dump keeps every table and sequence but the gate, which CREATE EXTENSION fills, and those for scratch'
+SELECT is_empty(
+    $$SELECT relname FROM relation
+      WHERE relkind <> 'v' AND relpersistence = 'p' AND relname NOT IN ('_gate', '_own_statement')
+          AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
+    'pg_dump keeps every logged table and sequence but the gate and the marks of running statements'
+);
+SELECT is_empty(
+    $$SELECT relname FROM relation
+      WHERE relkind = 'r' AND relpersistence = 'p' AND relreplident <> 'f' AND NOT EXISTS (
+          SELECT FROM pg_index WHERE indrelid = relation.oid AND indimmediate
+              AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)$$,
+    'every table that a publication can take in has a replica identity'
+);
+SELECT is_empty(
+    $$SELECT relname FROM relation
+      WHERE relkind = 'S' AND oid IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = relation.oid AND deptype = 'i' AND refobjsubid > 0)$$,
+    'every dumped sequence is that of an identity column, from which a subscriber can advance it'
 );
 
 SELECT finish();
