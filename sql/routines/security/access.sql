@@ -10,6 +10,7 @@ AS $$
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
             set_subject, drop_subject, set_link, drop_link, guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
+            set_pattern, drop_pattern, matching_schemas, is_scheduled,
             unguard, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
@@ -21,7 +22,7 @@ AS $$
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, guards, _guards}'),
         ('{operator, auditor}', '{
             policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
-            trend, audit_by_day,
+            trend, audit_by_day, patterns,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
             _inventory, _default_settings, _status, _unfinished, _partitions
         }'),
