@@ -35,10 +35,13 @@ SET jit = off
 SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off
 AS $$
+DECLARE
+    unsupported constant jsonb := retention._unsupported_storage(tables);
 BEGIN
     RETURN (
         SELECT coalesce(jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
+            'unsupported', unsupported -> c.oid::text,
             'root', retention._root(c.oid)::bigint,
             'parents', ARRAY(
                 SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid ORDER BY i.inhseqno),
