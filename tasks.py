@@ -8,11 +8,10 @@ from pathlib import Path
 from invoke.collection import Collection
 from invoke.context import Context
 from invoke.exceptions import Exit
-from invoke.tasks import task
 
 import pg_retention.tasks
-from pg_retention import builder, output
-from pg_retention.errors import Failure
+from pg_retention import builder
+from pg_retention.tasks.base import command
 
 CHECKOUT = Path(__file__).parent
 TEST_PATHS = [str(CHECKOUT / "tests"), str(CHECKOUT / "tests" / "support")]
@@ -25,30 +24,28 @@ LINTERS = (
 )
 
 
-def _run_all(*commands: tuple[str, ...], **variables: str) -> None:
+def _run_all(*modules: tuple[str, ...], **variables: str) -> None:
     """Run each Python module, whether or not an earlier one fails, and then fail if any did."""
     environment = os.environ | {name: value for name, value in variables.items() if value}
     failed = []
-    for command in commands:
-        print("==", *command, flush=True)
-        if subprocess.call([sys.executable, "-m", *command], cwd=CHECKOUT, env=environment):
-            failed.append(" ".join(command))
+    for words in modules:
+        print("==", *words, flush=True)
+        if subprocess.call([sys.executable, "-m", *words], cwd=CHECKOUT, env=environment):
+            failed.append(" ".join(words))
     if failed:
         raise Exit("\n  ".join(["failed:", *failed]))
 
 
-@task
+@command(changes=True)
 def lint(context: Context) -> None:
     """Run ruff, mypy and sqlfluff."""
     _run_all(*LINTERS)
 
 
-@task(
-    auto_shortflags=False,
-    help={
-        "pg_config": "The pg_config of the PostgreSQL to test on (default: $PG_CONFIG, or PATH).",
-        "server_only": "Leave out the linters and the packaging tests, which no server affects.",
-    },
+@command(
+    changes=True,
+    pg_config="The pg_config of the PostgreSQL to test on (default: $PG_CONFIG, or PATH).",
+    server_only="Leave out the linters and the packaging tests, which no server affects.",
 )
 def test(context: Context, pg_config: str = "", server_only: bool = False) -> None:
     """Run the linters, then pytest, which also drives pg_prove and plpgsql_check."""
@@ -59,13 +56,11 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
         _run_all(*LINTERS, pytest, PG_CONFIG=pg_config)
 
 
-@task(
-    auto_shortflags=False,
-    help={
-        "faults": "Stop after this many faults (default: 200).",
-        "seconds": "Or after this long, if that comes first (default: 900).",
-        "seed": "Decides the work and the faults, though not their timing.",
-    },
+@command(
+    changes=True,
+    faults="Stop after this many faults (default: 200).",
+    seconds="Or after this long, if that comes first (default: 900).",
+    seed="Decides the work and the faults, though not their timing.",
 )
 def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1) -> None:
     """Purge a throwaway cluster under load while its backends are killed and it crashes."""
@@ -73,25 +68,23 @@ def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1)
     _run_all(("soak", str(faults), str(seconds), str(seed)), PYTHONPATH=path)
 
 
-@task(auto_shortflags=False, help={"only": "Only the safeguards whose name has this text."})
+@command(changes=True, only="Only the safeguards whose name has this text.")
 def mutate(context: Context, only: str = "") -> None:
     """Take each safeguard out of a copy of the extension, and require its test to fail."""
     _run_all(("tests.mutation", only))
 
 
-@task(
-    auto_shortflags=False,
-    help={
-        "workloads": "Workloads or groups, with commas: rows, partitions, growth, jobs, shapes,"
-        " calls or all (default: rows,partitions).",
-        "repeats": "Runs of each contender, whose median is shown (default: 5).",
-        "scale": "Multiply every size by this (default: 1).",
-        "rows": "The size of the table in calls-rows (default: 10000).",
-        "ours": "Leave out the baselines.",
-        "only": "Only the contenders whose name has one of these words, with commas.",
-        "patience": "Stop repeating a contender once it has taken this many seconds in all.",
-        "pg_config": "The pg_config of the PostgreSQL to run on (default: $PG_CONFIG, or PATH).",
-    },
+@command(
+    changes=True,
+    workloads="Workloads or groups, with commas: rows, partitions, growth, jobs, shapes,"
+    " calls or all (default: rows,partitions).",
+    repeats="Runs of each contender, whose median is shown (default: 5).",
+    scale="Multiply every size by this (default: 1).",
+    rows="The size of the table in calls-rows (default: 10000).",
+    ours="Leave out the baselines.",
+    only="Only the contenders whose name has one of these words, with commas.",
+    patience="Stop repeating a contender once it has taken this many seconds in all.",
+    pg_config="The pg_config of the PostgreSQL to run on (default: $PG_CONFIG, or PATH).",
 )
 def bench(
     context: Context,
@@ -111,20 +104,14 @@ def bench(
     from bench import suite
 
     names = [name.strip() for name in workloads.split(",")]
-    try:
-        results = suite.run(names, repeats, scale, rows, ours, only, patience, pg_config or None)
-    except Failure as failure:
-        output.error(failure)
-        raise Exit(code=1) from None
+    results = suite.run(names, repeats, scale, rows, ours, only, patience, pg_config or None)
     if any(result.errors for result in results):
         raise Exit("some contenders failed, or left the wrong rows")
 
 
-@task
+@command(changes=True)
 def freeze(context: Context) -> None:
     """Mark this version as released, so that later ones get an update script from it."""
-    if context.config.run.dry:
-        return
     try:
         builder.freeze()
     except builder.BuildError as error:

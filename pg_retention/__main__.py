@@ -1,32 +1,40 @@
 """The `pg-retention` program: the same tasks as `invoke` runs, without a tasks.py."""
 
-from invoke.exceptions import ParseError
-from invoke.program import Program
+import sys
 
-from pg_retention import __version__
+from invoke.config import Config
+from invoke.exceptions import Exit
+from invoke.executor import Executor
+
+from pg_retention import __version__, output
+from pg_retention.command_line import manual, parsing
+from pg_retention.errors import FAILED, Failure
 from pg_retention.tasks import namespace
 
 
-class _Program(Program):
-    def parse_tasks(self) -> None:
-        """invoke would read `purge --confirm audit` as two tasks, and purge by every policy."""
-        super().parse_tasks()
-        if len(self.tasks) > 1 or self.core.remainder:
-            stray = self.core.remainder or self.tasks[1].name
-            raise ParseError(f'unexpected "{stray}": give one task, and a policy as --policy NAME')
-
-    def print_help(self) -> None:
-        """Leave out invoke's options for shell commands, which no task here runs."""
-        print("Data retention for PostgreSQL, with legal holds and an audit.")
-        print(f"\nUsage: {self.binary} TASK [OPTIONS]")
-        print(f"       {self.binary} TASK --help")
-        print(f"       {self.binary} --version\n")
-        self.list_tasks()
-        print("Exit status: 0 done, 1 refused or failed, 3 stopped with work left.")
-
-
 def main(argv: list[str] | None = None) -> None:
-    _Program(__version__, namespace, name="pg-retention", binary="pg-retention").run(argv)
+    words = (argv or sys.argv)[1:]
+    # Wherever one of these stands, its user expects that nothing will run.
+    if not words or words[0] == "help" or {"--help", "-h", "--list", "-l"} & {*words}:
+        named = [parsing.TASKS[word] for word in words if word in parsing.TASKS]
+        print(manual.of_task(named[0]) if named else manual.of_program())
+    elif {"--version", "-V"} & {*words}:
+        print(f"pg-retention {__version__}")
+    else:
+        sys.exit(_run(words))
+
+
+def _run(words: list[str]) -> int:
+    try:
+        line = parsing.parse(words)
+        config = Config(overrides={"run": {"dry": True}} if line.is_dry else {})
+        Executor(namespace, config).execute((line.task, line.options))
+    except Failure as failure:
+        output.error(failure)
+        return FAILED
+    except Exit as end:
+        return end.code
+    return 0
 
 
 if __name__ == "__main__":

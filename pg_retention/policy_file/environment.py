@@ -1,14 +1,13 @@
 """Periods from the deployment's environment, laid over those of the policy file."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pg_retention.errors import Failure, suggestion
+from pg_retention.policy_file import env_file
 from pg_retention.policy_file.declarations import Declarations
-from pg_retention.policy_file.reading import read_text
 from pg_retention.server import Row
 
 _UNITS = ("MINUTES", "HOURS", "DAYS", "WEEKS", "MONTHS", "YEARS")
@@ -36,7 +35,7 @@ class _Slot:
     unit: str | None
 
 
-def overlay(declared: Declarations, env_file: str | None, prefix: str) -> Environment:
+def overlay(declared: Declarations, path: str | None, prefix: str) -> Environment:
     """Put the variables' values into `declared`. The process's own come before the file's."""
     if not prefix.strip("_ "):
         raise Failure("--env-prefix is empty", hint="Give one such as RETENTION_.")
@@ -46,8 +45,8 @@ def overlay(declared: Declarations, env_file: str | None, prefix: str) -> Enviro
     for name, slot in _slots(declared, prefix):
         if slot not in slots.setdefault(name, []):
             slots[name].append(slot)
-    ours = re.compile("|".join(map(re.escape, [prefix, *slots])), re.IGNORECASE)
-    from_file = _read_env_file(env_file, ours) if env_file is not None else {}
+    ours = re.compile("|".join([re.escape(prefix), *(rf"{re.escape(n)}\b" for n in slots)]), re.I)
+    from_file = env_file.read(path, ours) if path is not None else {}
 
     found, set_by = Environment(), dict[tuple[str | None, str], str]()
     for source in (dict(os.environ), from_file):
@@ -117,21 +116,3 @@ def _truth(variable: str, text: str) -> bool:
     if text.lower() not in _TRUTH:
         raise Failure(f'{variable} is "{text}", which is neither true nor false')
     return _TRUTH[text.lower()]
-
-
-def _read_env_file(path: str, ours: re.Pattern[str]) -> dict[str, str]:
-    """The file may be the whole application's, so only faults in our own lines are errors."""
-    from dotenv import dotenv_values
-    from dotenv.parser import parse_stream
-
-    readable = []
-    for binding in parse_stream(io.StringIO(read_text(path))):
-        text = binding.original.string
-        unreadable = binding.error or (binding.key and binding.value is None)
-        if not unreadable:
-            readable.append(text)
-        elif named := ours.search(text):
-            line = binding.original.line + text.count("\n", 0, named.start())
-            raise Failure(f'line {line} of "{path}" is not of the form NAME=value')
-    values = dotenv_values(stream=io.StringIO("".join(readable)))
-    return {name: value or "" for name, value in values.items()}

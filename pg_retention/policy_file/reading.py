@@ -17,6 +17,10 @@ from pg_retention.server import Row
 
 # Room for some thousands of policies.
 MAX_FILE_BYTES = 1024 * 1024
+# No key of ours has more than four. tomllib's time grows with the square of their number.
+MAX_KEY_PARTS = 16
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_KEY_PARTS}}}", re.M)
 
 
 def read_text(path: str) -> str:
@@ -38,6 +42,11 @@ def read_text(path: str) -> str:
 
 def load(path: str) -> Row:
     text = read_text(path)
+    if long_key := _LONG_KEY.search(text):
+        number = text.count("\n", 0, long_key.start()) + 1
+        raise Failure(
+            f'the key at line {number} of "{path}" has more than {MAX_KEY_PARTS} dotted parts'
+        )
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

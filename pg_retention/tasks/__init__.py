@@ -4,7 +4,7 @@ from invoke.collection import Collection
 
 from pg_retention.tasks.declaring import apply, policies
 from pg_retention.tasks.holding import hold, hold_table, holds, release
-from pg_retention.tasks.installing import install
+from pg_retention.tasks.installing import completion, install
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
 from pg_retention.tasks.proving import export, report
@@ -15,6 +15,7 @@ from pg_retention.tasks.touring import demo
 __all__ = [
     "apply",
     "audit",
+    "completion",
     "demo",
     "doctor",
     "export",
@@ -40,4 +41,13 @@ __all__ = [
     "why",
 ]
 
-namespace = Collection(*(globals()[name] for name in __all__))
+# As --help lists them.
+GROUPS = {
+    "Setting up": (install, demo, apply, policies, schedule, unschedule, completion),
+    "Purging": (plan, purge, rotate, maintain, pause, resume),
+    "Holding": (hold, hold_table, release, holds),
+    "Watching": (status, runs, doctor, inventory, partitions, why),
+    "Proving": (audit, export, report),
+}
+
+namespace = Collection(*(task for group in GROUPS.values() for task in group))

@@ -1,35 +1,33 @@
-"""What every task shares: its options' help, errors without a traceback, and invoke's `--dry`."""
+"""What every task shares: its options' help, errors without a traceback, and `--dry`."""
 
 import functools
+import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from invoke.collection import Collection
 from invoke.context import Context
-from invoke.exceptions import Exit, ParseError
+from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
-from invoke.program import Program
 from invoke.tasks import Task
 
 from pg_retention import output
 from pg_retention.errors import FAILED, Failure
+from pg_retention.tasks import under_invoke
 
 Body = Callable[..., None]
 
-# Options that may be given more than once.
-_REPEATABLE = ("policy", "keep")
+_DAYS_OPTION = re.compile(r"--(\w[\w-]*-days)(?:=.*)?", re.DOTALL)
 _SHARED_HELP = {
     "dsn": "A connection string, URI or database name. By default, the PG* variables apply.",
+    "all_databases": "Work on every database of the server that has the extension.",
+    "parallel": "How many databases to work on at once. By default 4.",
     "json": "Print JSON.",
     "policy": "Only this policy. May be repeated.",
-    "keep": "NAME=PERIOD: another period for one policy, for this command only. May be repeated.",
-    "transport_payload_days": "Short for --keep 'transport_payload=N days'.",
-    "journal_days": "Short for --keep 'journal=N days'.",
-    "outcome_days": "Short for --keep 'outcome=N days'.",
-    "dead_letter_days": "Short for --keep 'dead_letter=N days'.",
-    "idempotency_record_days": "Short for --keep 'idempotency_record=N days'.",
+    "keep": "Another period for one policy, for this command only, as in 'journal=7 days'."
+    " May be repeated.",
     "actor": "Who is acting, for the audit. By default, the configured actor.",
     "policy_ref": "The written policy being carried out. By default, the configured one.",
     "approval": "The reference that approves removing more than before.",
@@ -37,21 +35,67 @@ _SHARED_HELP = {
 }
 
 
-def command(*, changes: bool = False, **help: str) -> Callable[[Body], Task[Body]]:
-    """Make a task. Keywords give help for its own options.
+class OperatorTask(Task[Body]):
+    """A task whose list parameters may be repeated, and whose `**days` takes --NAME-days."""
+
+    def __init__(self, body: Body, help: dict[str, str], comes_last: bool) -> None:
+        parameters = inspect.signature(body).parameters
+        lists = [name for name, p in parameters.items() if "list[" in str(p.annotation)]
+        shared = {name: text for name, text in _SHARED_HELP.items() if name in parameters}
+        if "dsn" in lists:
+            shared["dsn"] += " May be repeated."
+        # invoke would pick letters such as -d and -f, which are also its own options.
+        super().__init__(body, help=shared | help, iterable=lists, auto_shortflags=False)
+        self.takes_days = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self.comes_last = comes_last
+        self.typed_name = self.name.replace("_", "-")
+        self.summary = (body.__doc__ or "").partition("\n")[0]
+
+    def argspec(self, body: Body) -> inspect.Signature:
+        whole = super().argspec(body)
+        named = [p for p in whole.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        return whole.replace(parameters=named)
+
+    def arguments_for(self, words: Sequence[str]) -> list[Argument]:
+        """Return the task's arguments, with one for each --NAME-days among these words."""
+        # invoke empties `help` as it reads it.
+        help = dict(self.help)
+        arguments = super().get_arguments()
+        self.help = help
+        spelled = (_DAYS_OPTION.fullmatch(word) for word in words if self.takes_days)
+        for name in dict.fromkeys(found[1].replace("_", "-") for found in spelled if found):
+            arguments.append(Argument(name, attr_name=name.replace("-", "_")))
+        return arguments
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        program = under_invoke.running_program()
+        arguments = self.arguments_for(program.argv if program else [])
+        return [under_invoke.StrictArgument(argument, self) for argument in arguments]
+
+
+def flag_of(argument: Argument) -> str:
+    return f"--{argument.names[0]}"
+
+
+def command(
+    *, changes: bool = False, comes_last: bool = False, **help: str
+) -> Callable[[Body], OperatorTask]:
+    """Make a task. Other keywords give help for its own options.
 
     invoke runs a task's body even under `--dry`. So a task that `changes` something is then left
-    out; one that has a preview of its own asks `is_dry()` instead.
+    out; one that has a preview of its own asks `is_dry()` instead. One that `comes_last` refuses to
+    act if another task follows it, since that word may have been meant as a policy or a dry run.
     """
 
-    def decorate(body: Body) -> Task[Body]:
+    def decorate(body: Body) -> OperatorTask:
         @functools.wraps(body)
-        def guarded(context: Context, /, *arguments: Any, **options: Any) -> None:
-            if changes and is_dry(context):
-                output.remark(f"--dry: {body.__name__} was not run, and nothing was changed.")
-                return
+        def checked(context: Context, /, *arguments: Any, **options: Any) -> None:
             try:
-                body(context, *arguments, **options)
+                under_invoke.check_command_line()
+                if changes and is_dry(context):
+                    output.remark(f"--dry: {body.__name__} was not run, and nothing was changed.")
+                else:
+                    body(context, *arguments, **options)
                 return
             except BrokenPipeError:
                 # The reader has left, as `head` does. Python would complain again as it exits.
@@ -64,78 +108,10 @@ def command(*, changes: bool = False, **help: str) -> Callable[[Body], Task[Body
                 output.error(Failure("interrupted"))
             raise Exit(code=FAILED)
 
-        return _Task(guarded, help)
+        return OperatorTask(checked, help, comes_last)
 
     return decorate
 
 
 def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)
-
-
-def keep_overrides(keep: list[str] | None, **days: str | None) -> dict[str, str] | None:
-    """Gather --keep and the --...-days options as the `keep` argument of plan and purge."""
-    periods = {}
-    for name, number in days.items():
-        if number is not None:
-            if not number.strip().isdecimal():
-                option = f"--{name.replace('_', '-')}-days"
-                raise Failure(f'{option} takes a whole number of days, not "{number}"')
-            periods[name] = f"{number.strip()} days"
-    for override in keep or ():
-        name, _, period = (part.strip() for part in override.rpartition("="))
-        if not name:
-            raise Failure(
-                f'--keep "{override}" names no policy', hint='Write --keep "journal=7 days".'
-            )
-        if name in periods:
-            raise Failure(f'the period of "{name}" is given twice')
-        periods[name] = period
-    return periods or None
-
-
-class _Task(Task[Body]):
-    def __init__(self, body: Body, help: dict[str, str]) -> None:
-        parameters = self.argspec(body).parameters
-        shared = {name: text for name, text in _SHARED_HELP.items() if name in parameters}
-        super().__init__(
-            body,
-            help=shared | help,
-            iterable=[n for n in _REPEATABLE if n in parameters and parameters[n].default is None],
-            # invoke would pick letters such as -d and -f, which are also its own options.
-            auto_shortflags=False,
-        )
-
-    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        # invoke empties `help` as it reads it, and may read it twice.
-        help = dict(self.help)
-        arguments = super().get_arguments(ignore_unknown_help)
-        self.help = help
-        return [_Option(argument, self.print_help) for argument in arguments]
-
-    def print_help(self) -> None:
-        name = self.name.replace("_", "-")
-        Program(namespace=Collection(self)).run([sys.argv[0], "--help", name])
-
-
-class _Option(Argument):
-    """An argument that mends three habits of invoke's parser."""
-
-    def __init__(self, plain: Argument, print_help: Callable[[], None]) -> None:
-        vars(self).update(vars(plain))
-        # A function, because the parser deep-copies its arguments and would copy a method's task.
-        self._print_help: Callable[[], None] = lambda: print_help()
-        # Otherwise `--policy $UNSET` passes for no option, and so for every policy.
-        self.raw_value = None
-
-    def __repr__(self) -> str:
-        return f"--{self.names[0]}"
-
-    def set_value(self, value: Any, cast: bool = True) -> None:
-        # Otherwise `apply --help` looks for a file of that name.
-        if self.positional and value in ("--help", "-h"):
-            self._print_help()
-        try:
-            super().set_value(value, cast)
-        except ValueError:
-            raise ParseError(f"{self!r} takes a whole number, not {value!r}") from None

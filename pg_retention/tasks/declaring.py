@@ -49,7 +49,7 @@ def apply(
     dsn: str | None = None,
     json: bool = False,
 ) -> None:
-    """Show what a policy file would change; with --confirm, apply it: apply FILE."""
+    """Show what a policy file would change; with --confirm, apply it."""
     from pg_retention.policy_file import applying
 
     if count_seconds < 0:

@@ -7,10 +7,8 @@ from pg_retention.errors import Failure
 from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command
 
-_HELP = {
-    "reason": "Why, such as a case number. Required.",
-    "actor": "Who decided it. Required.",
-}
+_REASON = "Why, such as a case number. Required."
+_ACTOR = "Who decided it. Required."
 _CATEGORY = "legal (the default), security, audit, support or other."
 
 
@@ -19,7 +17,8 @@ _CATEGORY = "legal (the default), security, audit, support or other."
     kind="The kind of subject, as given to set_subject, such as user.",
     subject_id="The subject's id. One that begins with a dash is written --subject-id=-42.",
     category=_CATEGORY,
-    **_HELP,
+    reason=_REASON,
+    actor=_ACTOR,
 )
 def hold(
     context: Context,
@@ -31,14 +30,14 @@ def hold(
     dsn: str | None = None,
     json: bool = False,
 ) -> None:
-    """Keep every row of one subject until released: hold KIND SUBJECT_ID."""
+    """Keep every row of one subject until released."""
     signed = _signed(reason, actor)
     with connect(dsn) as server:
         hold_id = server.result("place_hold", kind, subject_id, category=category, **signed)
         _report(server, hold_id, json, f"Placed hold {hold_id} on {kind} {subject_id}.")
 
 
-@command(changes=True, target="The table.", category=_CATEGORY, **_HELP)
+@command(changes=True, target="The table.", category=_CATEGORY, reason=_REASON, actor=_ACTOR)
 def hold_table(
     context: Context,
     target: str,
@@ -48,14 +47,16 @@ def hold_table(
     dsn: str | None = None,
     json: bool = False,
 ) -> None:
-    """Keep every row of one table until released: hold-table TABLE."""
+    """Keep every row of one table until released."""
     signed = _signed(reason, actor)
     with connect(dsn) as server:
         hold_id = server.result("place_table_hold", target, category=category, **signed)
         _report(server, hold_id, json, f"Placed hold {hold_id} on the table {target}.")
 
 
-@command(changes=True, hold_id="The hold's number, as `holds` lists it.", **_HELP)
+@command(
+    changes=True, hold_id="The hold's number, as `holds` lists it.", reason=_REASON, actor=_ACTOR
+)
 def release(
     context: Context,
     hold_id: str,
@@ -64,7 +65,7 @@ def release(
     dsn: str | None = None,
     json: bool = False,
 ) -> None:
-    """End a hold, so that its rows can expire again: release HOLD_ID."""
+    """End a hold, so that its rows can expire again."""
     signed = _signed(reason, actor)
     with connect(dsn) as server:
         server.result("release_hold", hold_id, **signed)

@@ -156,7 +156,7 @@ def doctor(context: Context, dsn: str | None = None, json: bool = False) -> None
 def why(
     context: Context, target: str, condition: str, dsn: str | None = None, json: bool = False
 ) -> None:
-    """Say when some rows will go, or what keeps them: why TABLE CONDITION."""
+    """Say when some rows will go, or what keeps them."""
     with connect(dsn) as server:
         rows = server.select("why", target, condition)
     output.show(rows, json, empty="No row matches.")

@@ -9,7 +9,8 @@ from invoke.context import Context
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.server import connect
-from pg_retention.tasks.base import command, keep_overrides
+from pg_retention.tasks.base import command
+from pg_retention.tasks.periods import Overrides
 
 MAX_REPORT_DAYS = 36_500
 
@@ -27,12 +28,14 @@ def export(
     plan_id: str | None = None,
     dsn: str | None = None,
     json: bool = False,
+    **days: str | None,
 ) -> None:
-    """Save the rows that a purge would remove or change, as JSON Lines: export FOLDER."""
+    """Save the rows that a purge would remove or change, as JSON Lines."""
     from pg_retention.export import write
 
-    scope = {"policies": policy or None, "keep": keep_overrides(keep), "plan_id": plan_id}
+    overrides = Overrides(keep, days)
     with connect(dsn) as server:
+        scope = {"policies": policy or None, "keep": overrides.periods(server), "plan_id": plan_id}
         manifest = write(server, Path(folder), scope)
     if not manifest["exact"]:
         output.warn(
@@ -56,7 +59,7 @@ def export(
     days="How many days to look back (default: 365).",
 )
 def report(context: Context, file: str, days: int = 365, dsn: str | None = None) -> None:
-    """Write one self-contained HTML page for an auditor: report FILE."""
+    """Write one self-contained HTML page for an auditor."""
     from pg_retention.report.facts import gather
     from pg_retention.report.page import render
 

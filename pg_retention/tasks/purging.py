@@ -10,7 +10,8 @@ from invoke.exceptions import Exit
 from pg_retention import output, run
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
 from pg_retention.server import Row, Server, as_failure, connect
-from pg_retention.tasks.base import command, is_dry, keep_overrides
+from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.periods import Overrides
 
 # Far more than there are tables to work on at once, and far fewer than max_connections.
 MAX_JOBS = 32
@@ -24,28 +25,18 @@ def plan(
     context: Context,
     policy: list[str] | None = None,
     keep: list[str] | None = None,
-    transport_payload_days: str | None = None,
-    journal_days: str | None = None,
-    outcome_days: str | None = None,
-    dead_letter_days: str | None = None,
-    idempotency_record_days: str | None = None,
     as_of: str | None = None,
     subjects: bool = False,
     policy_ref: str | None = None,
     actor: str | None = None,
     dsn: str | None = None,
     json: bool = False,
+    **days: str | None,
 ) -> None:
     """Show what a purge would remove. Changes nothing."""
-    periods = keep_overrides(
-        keep,
-        transport_payload=transport_payload_days,
-        journal=journal_days,
-        outcome=outcome_days,
-        dead_letter=dead_letter_days,
-        idempotency_record=idempotency_record_days,
-    )
+    overrides = Overrides(keep, days)
     with connect(dsn) as server:
+        periods = overrides.periods(server)
         if subjects:
             _show_subjects(server, policy, as_of, periods, json)
         else:
@@ -55,6 +46,7 @@ def plan(
 
 
 @command(
+    comes_last=True,
     dry_run="Show the plan, and change nothing.",
     confirm="Remove what has expired. This cannot be undone.",
     plan_id="Purge the plan that had this id. Repeat its --policy and --keep options.",
@@ -69,11 +61,6 @@ def purge(
     yes: bool = False,
     policy: list[str] | None = None,
     keep: list[str] | None = None,
-    transport_payload_days: str | None = None,
-    journal_days: str | None = None,
-    outcome_days: str | None = None,
-    dead_letter_days: str | None = None,
-    idempotency_record_days: str | None = None,
     plan_id: str | None = None,
     policy_ref: str | None = None,
     actor: str | None = None,
@@ -83,6 +70,7 @@ def purge(
     jobs: int = 1,
     dsn: str | None = None,
     json: bool = False,
+    **days: str | None,
 ) -> None:
     """Remove what has expired. Needs --dry-run or --confirm."""
     if dry_run == confirm:
@@ -92,17 +80,14 @@ def purge(
         )
     if not 1 <= jobs <= MAX_JOBS:
         raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
-    periods = keep_overrides(
-        keep,
-        transport_payload=transport_payload_days,
-        journal=journal_days,
-        outcome=outcome_days,
-        dead_letter=dead_letter_days,
-        idempotency_record=idempotency_record_days,
-    )
-    scope: Row = {"policies": policy or None, "keep": periods, "plan_id": plan_id}
+    overrides = Overrides(keep, days)
     with ExitStack() as stack:
         server = stack.enter_context(connect(dsn))
+        scope: Row = {
+            "policies": policy or None,
+            "keep": overrides.periods(server),
+            "plan_id": plan_id,
+        }
         if dry_run or is_dry(context):
             rows = server.select("plan", **scope)
             show_plan(rows, json)
@@ -120,7 +105,7 @@ def purge(
         _purge([server, *others], scope, terms, yes, json)
 
 
-@command(confirm="Also drop the expired partitions. This cannot be undone.")
+@command(comes_last=True, confirm="Also drop the expired partitions. This cannot be undone.")
 def rotate(
     context: Context,
     confirm: bool = False,

@@ -28,7 +28,7 @@ def pause(
     )
 
 
-@command(changes=True)
+@command(changes=True, comes_last=True)
 def resume(
     context: Context, policy: list[str] | None = None, dsn: str | None = None, json: bool = False
 ) -> None:
@@ -67,6 +67,7 @@ def unschedule(context: Context, dsn: str | None = None, json: bool = False) -> 
 
 @command(
     changes=True,
+    comes_last=True,
     loop="Go on until stopped, in place of pg_cron.",
     every="Seconds from one tick of --loop to the next. By default 60.",
 )

@@ -32,7 +32,7 @@ for words in [[], ["--list"], ["--version"], *([name, "--help"] for name in name
 assert not {"psycopg", "rich", "dotenv"} & sys.modules.keys()
 """
     out = subprocess.check_output([sys.executable, "-c", script], cwd=CHECKOUT, text=True)
-    assert all(f"] {name} [" in out for name in namespace.tasks)
+    assert all(f"Usage: pg-retention {name} " in out for name in namespace.tasks)
     assert builder.version() in out
 
 
@@ -85,7 +85,7 @@ def test_invokes_own_dry_flag_changes_nothing(events, words):
         (("purge", "--confirm", "--dry-run"), "exactly one of"),
         (("purge", "--confirm", "--jobs", "two"), "whole number"),
         (("purge", "--confirm", "--jobs", "0"), "between 1 and"),
-        (("purge", "--confirm", "--policy"), "needed value"),
+        (("purge", "--confirm", "--policy"), "needs a value"),
         (("purge", "--confirm", "--plan-id", ""), "plan_id"),
         (("purge", "--confirm", "--keep", "events=1 day"), "approval"),
         (("hold", "usr", "1", *SIGNED), '"usr"'),

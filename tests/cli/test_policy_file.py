@@ -158,6 +158,9 @@ def test_counting_gives_up_in_time_since_holds_wait_for_it(events, apply):
         (policy().encode("utf-16"), "Save it as UTF-8"),
         pytest.param("#" * (MAX_FILE_BYTES + 1), "limit of 1,024 kB", id="too large"),
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="too deep"),
+        pytest.param("a." * 400_000 + "a = 1", "more than 16 dotted parts", id="long key"),
+        pytest.param("\n[" + "'a' . " * 99_000 + "a]", "key at line 2", id="long header"),
+        pytest.param("a = {" + '"\\"".' * 99_000 + "a = 1}", "dotted parts", id="long inline key"),
     ],
 )
 def test_a_faulty_file_gets_its_cause(apply, text, cause):
@@ -215,6 +218,7 @@ def test_odd_names_and_every_type_of_value_survive_printing(events, apply):
         'RETENTION_EVENTS_KEEP="60 days"',
         "N=60\nnot ours, and not a variable\nRETENTION_EVENTS_DAYS=${N}",
         "OWN_PERIOD=P60D",
+        "THEIRS=${NO_SUCH_NAME}\nRETENTION_EVENTS_DAYS=${NO_SUCH_NAME:-60}",
     ],
 )
 def test_a_period_can_come_from_an_env_file(events, apply, line):
@@ -225,6 +229,12 @@ def test_a_period_can_come_from_an_env_file(events, apply, line):
 def test_the_real_environment_comes_before_the_env_file(events, apply, monkeypatch):
     monkeypatch.setenv("RETENTION_EVENTS_HOURS", "1920")
     apply(policy(), "--confirm", env="RETENTION_EVENTS_DAYS=60")
+    assert expired(events) == 20
+
+
+def test_a_reference_in_the_env_file_prefers_the_real_environment(events, apply, monkeypatch):
+    monkeypatch.setenv("PERIOD", "80")
+    apply(policy(), "--confirm", env="PERIOD=40\nRETENTION_EVENTS_DAYS=${PERIOD}")
     assert expired(events) == 20
 
 
@@ -245,6 +255,11 @@ def test_a_variable_that_matches_nothing_is_reported(apply):
         ("RETENTION_EVENTS_DAYS=1.095", "no whole number"),
         ("RETENTION_EVENTS_DAYS=60\nRETENTION_EVENTS_HOURS=60", "both set"),
         ("A=1\n\nRETENTION_EVENTS_DAYS: 60", "line 3"),
+        ("RETENTION_EVENTS_DAYS=60\nRETENTION_EVENTS_DAYS=6", "two values"),
+        ("N=${NO_SUCH_TENS}5\nRETENTION_EVENTS_DAYS=${N}", "uses ${NO_SUCH_TENS}"),
+        pytest.param(
+            "N=1\n" + "N=${N}${N}\n" * 99 + "RETENTION_EVENTS_DAYS=${N}", "longer", id="doubling"
+        ),
         ("RETENTION_ENABLED=maybe", "neither true nor false"),
         ("RETENTION_EVENTS_DAYS=1", "approval"),
     ],
