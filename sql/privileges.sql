@@ -1,5 +1,9 @@
--- Runs last, at every install and update. What each level may use is listed in routines/access.sql.
+-- Runs last, at every install and update. What each level may use is listed in routines/security/access.sql.
 SELECT retention._pin_settings();
+SELECT retention._renew_runners();
 SELECT retention._revoke_default_privileges();
 SELECT retention._grant_entitlements();
+SELECT retention._let_database_owner_dump();
+SELECT retention._keep_levels_in_dumps();
+SELECT retention._prepare_replication();
 SELECT retention._prepare_log();

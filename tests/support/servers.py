@@ -6,6 +6,8 @@ from pg_retention import cluster
 
 
 class Cluster(cluster.Cluster):
+    _programs = (*cluster.Cluster._programs, "pg_rewind")
+
     def environment(self, database="postgres", user="postgres"):
         """Our environment, with libpq's variables pointing at this cluster alone."""
         kept = {k: v for k, v in os.environ.items() if not k.startswith("PG") or k == "PG_CONFIG"}
@@ -22,6 +24,13 @@ class Cluster(cluster.Cluster):
     def crash_and_recover(self):
         """Abort every server process with no checkpoint, and come back through WAL replay."""
         self.stop("immediate")
+        self.start()
+
+    def rewind(self, source):
+        """Make this former primary's files those of `source`, which was promoted in its place."""
+        self.stop()
+        self.run("pg_rewind", "-D", str(self.data), "--no-sync", "--source-server", source.dsn())
+        self.configure(self._own_settings())
         self.start()
 
     def standby(self, settings=None):

@@ -1,4 +1,4 @@
--- Telling this database from a restore, a copy or a promoted standby of it.
+-- Telling this database from a restore, a copy, a subscriber or a promoted standby of it.
 
 CREATE OR REPLACE FUNCTION retention._has_moved()
 RETURNS boolean
@@ -6,7 +6,8 @@ LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN NOT retention._oids_are_ours()
-        OR EXISTS (SELECT FROM retention._home WHERE timeline <> retention._timeline());
+        OR EXISTS (SELECT FROM retention._home WHERE timeline <> retention._timeline())
+        OR retention._subscription() IS NOT NULL;
 END
 $$;
 
@@ -17,7 +18,9 @@ LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     IF retention._has_moved() THEN
-        RETURN 'this database was restored, copied or failed over, so holds may be missing';
+        RETURN coalesce(
+            'this database follows a publisher, through subscription "' || retention._subscription() || '"',
+            'this database was restored, copied or failed over, so holds may be missing');
     END IF;
     RETURN (SELECT p.reason FROM retention._pause AS p WHERE p.policy IS NULL OR p.policy = policy_name
             ORDER BY p.policy NULLS FIRST LIMIT 1);

@@ -1,4 +1,4 @@
--- What resume() does in a database that was restored, copied or promoted.
+-- What resume() does in a database that was restored, copied, promoted or cut over to.
 
 -- Accepts this database as the declarations' home. The caller has closed the gate.
 CREATE OR REPLACE FUNCTION retention._accept_this_database()
@@ -8,10 +8,12 @@ AS $$
 DECLARE
     old_home constant jsonb := (SELECT to_jsonb(h) - 'only_row' FROM retention._home AS h);
 BEGIN
+    PERFORM retention._refuse_on_subscriber();
     -- After a failover the OIDs still hold, and a table that was replaced must stay noticed.
     IF NOT retention._oids_are_ours() THEN
         PERFORM retention._bind_by_name();
-        PERFORM retention._remake_runners();
+        PERFORM retention._renew_runners();
+        PERFORM retention._make_missing_runners();
     END IF;
     UPDATE retention._home SET database_identity = retention._database_identity(), timeline = retention._timeline();
     INSERT INTO retention._history (object, name, change, before, after)
@@ -53,7 +55,33 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._remake_runners()
+-- Runners are no members of the extension, so an update or a dump leaves those of an earlier version as they were.
+CREATE OR REPLACE FUNCTION retention._renew_runners()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    runner regprocedure;
+    author name;
+BEGIN
+    FOR runner, author IN
+        SELECT p.oid, pg_get_userbyid(p.proowner) FROM pg_proc AS p
+        WHERE p.pronamespace = 'retention_runner'::regnamespace
+            AND 'retention_runner.' || p.proname = retention._runner_name(pg_get_userbyid(p.proowner))
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', runner);
+        PERFORM retention._make_runner(author);
+        runner := retention._runner_name(author)::regproc;
+        -- What an update creates becomes a member, and pg_dump would leave it out.
+        IF EXISTS (SELECT FROM pg_depend AS d WHERE (d.classid, d.objid, d.deptype) = ('pg_proc'::regclass, runner, 'e'))
+        THEN
+            EXECUTE format('ALTER EXTENSION pg_retention DROP FUNCTION %s', runner);
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._make_missing_runners()
 RETURNS void
 LANGUAGE plpgsql
 AS $$

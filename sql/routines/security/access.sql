@@ -70,7 +70,6 @@ BEGIN
 END
 $$;
 
--- Touches only what is lacking: pg_dump leaves out the privileges of any object that an update script has granted on.
 CREATE OR REPLACE FUNCTION retention._grant_entitlements()
 RETURNS void
 LANGUAGE plpgsql
@@ -106,6 +105,44 @@ BEGIN
         EXECUTE format('REVOKE ALL ON %s FROM %s', extra.object, extra.grantee);
     END LOOP;
 END
+$$;
+
+-- pg_dump must read our tables, or the owner of the database could no longer back it up.
+CREATE OR REPLACE FUNCTION retention._let_database_owner_dump()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    dumped regclass;
+BEGIN
+    GRANT USAGE ON SCHEMA retention TO pg_database_owner;
+    FOR dumped IN SELECT retention._dumped_relations() LOOP
+        EXECUTE format('GRANT SELECT ON %s TO pg_database_owner', dumped);
+    END LOOP;
+END
+$$;
+
+-- When an extension's script grants anything on an object, PostgreSQL records all of the object's privileges
+-- as initial ones, which pg_dump leaves out. After an update that would include the levels.
+CREATE OR REPLACE FUNCTION retention._keep_levels_in_dumps()
+RETURNS void
+LANGUAGE sql
+AS $$
+    WITH ours (classid, objid, owner) AS (
+        SELECT tableoid, oid, proowner FROM pg_proc WHERE pronamespace = 'retention'::regnamespace
+        UNION ALL SELECT tableoid, oid, relowner FROM pg_class WHERE relnamespace = 'retention'::regnamespace
+        UNION ALL SELECT tableoid, oid, typowner FROM pg_type WHERE typnamespace = 'retention'::regnamespace
+        UNION ALL SELECT tableoid, oid, nspowner FROM pg_namespace WHERE nspname = 'retention'
+    ), forgotten AS (
+        -- From PostgreSQL 17 on, an initial privilege also depends on its role.
+        DELETE FROM pg_shdepend AS d USING ours AS o
+        WHERE d.dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+            AND (d.classid, d.objid, d.deptype) = (o.classid, o.objid, 'i') AND d.refobjid <> o.owner
+    )
+    UPDATE pg_init_privs AS p SET initprivs = ARRAY(
+        SELECT item FROM unnest(p.initprivs) AS item, aclexplode(ARRAY[item]) WITH ORDINALITY AS x
+        WHERE x.ordinality = 1 AND x.grantee IN (0, o.owner, 'pg_database_owner'::regrole))
+    FROM ours AS o WHERE (p.classoid, p.objoid, p.objsubid) = (o.classid, o.objid, 0)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._check_access_arguments(role_name text, level text)
