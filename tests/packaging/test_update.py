@@ -47,10 +47,12 @@ SELECT pg_catalog.pg_extension_config_dump('retention._new_table', '');
 
 CATALOG = """
 WITH relation AS (SELECT * FROM pg_class WHERE relnamespace = 'retention'::regnamespace)
-SELECT concat(pg_get_functiondef(oid), proacl, obj_description(oid, 'pg_proc'))
+SELECT concat_ws(' ', pg_get_functiondef(oid), obj_description(oid, 'pg_proc'),
+                 ARRAY(SELECT unnest(proacl)::text ORDER BY 1))
 FROM pg_proc WHERE pronamespace = 'retention'::regnamespace
 UNION ALL
-SELECT concat_ws(' ', relname, relkind, relacl, reloptions, obj_description(oid, 'pg_class'),
+SELECT concat_ws(' ', relname, relkind, relpersistence, relreplident, reloptions,
+                 ARRAY(SELECT unnest(relacl)::text ORDER BY 1), obj_description(oid, 'pg_class'),
                  pg_get_viewdef(oid), pg_get_indexdef(oid)) FROM relation
 UNION ALL
 SELECT concat_ws(' ', relname, attnum, attname, format_type(atttypid, atttypmod), attnotnull)
@@ -58,12 +60,16 @@ FROM relation JOIN pg_attribute ON attrelid = oid
 UNION ALL
 SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'retention'::regnamespace
 UNION ALL
-SELECT pg_get_triggerdef(t.oid) FROM pg_trigger AS t JOIN relation ON relation.oid = tgrelid
-WHERE NOT tgisinternal
+SELECT concat(pg_get_triggerdef(t.oid), tgenabled)
+FROM pg_trigger AS t JOIN relation ON relation.oid = tgrelid WHERE NOT tgisinternal
 UNION ALL
-SELECT 'member ' || pg_describe_object(classid, objid, 0) FROM pg_depend WHERE deptype = 'e'
+SELECT 'member ' || pg_describe_object(classid, objid, 0) FROM pg_depend
+WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_retention')
 UNION ALL
-SELECT 'dumped ' || unnest(extconfig)::regclass FROM pg_extension
+SELECT concat_ws(' ', evtname, evtevent, evtfoid::regproc, evtenabled, evttags)
+FROM pg_event_trigger WHERE oid IN (SELECT objid FROM pg_depend WHERE deptype = 'e')
+UNION ALL
+SELECT 'dumped ' || unnest(extconfig)::regclass FROM pg_extension WHERE extname = 'pg_retention'
 UNION ALL
 SELECT 'schema ' || nspname FROM pg_namespace WHERE nspname LIKE 'retention%'
 """
