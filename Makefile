@@ -1,19 +1,22 @@
 # `make install [PG_CONFIG=...] [DESTDIR=...]` installs the same files as `pg-retention install`.
+# No target writes in the checkout, so `sudo make install` leaves nothing there that belongs to root.
 PG_CONFIG ?= pg_config
 PYTHON ?= python3
+BUILDER = $(PYTHON) -I pg_retention/builder.py
 
-.PHONY: extension
-all: extension
-install: extension
+.PHONY: check-sources install-files uninstall-files
+all: check-sources
+install: install-files
+uninstall: uninstall-files
 
-# The builder names its own files, so DATA is expanded only once it has run.
-extension:
-	rm -rf build/extension
-	$(PYTHON) -I pg_retention/builder.py build/extension
+check-sources:
+	$(BUILDER) check
 
-MODULEDIR = extension
-DATA = build/extension/pg_retention*
-EXTRA_CLEAN = build/extension
+install-files:
+	$(BUILDER) install '$(DESTDIR)$(datadir)/extension'
+
+uninstall-files:
+	$(BUILDER) uninstall '$(DESTDIR)$(datadir)/extension'
 
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)

@@ -2,9 +2,6 @@
 ARG POSTGRES=18
 FROM postgres:${POSTGRES}-bookworm
 
-# Where 18 keeps its data by default. With older servers too, one volume then holds everything.
-ENV PGDATA=/var/lib/postgresql/${PG_MAJOR}/docker
-
 RUN --mount=type=bind,target=/source sh /source/docker/install.sh /source
 COPY docker/create-extensions.sh /docker-entrypoint-initdb.d/10-pg_retention.sh
 

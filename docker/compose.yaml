@@ -16,6 +16,8 @@ services:
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password for the role postgres}
       POSTGRES_DB: ${POSTGRES_DB:-postgres}
+      # Inside the volume below, whatever the version. It is the default only from 18 on.
+      PGDATA: /var/lib/postgresql/${POSTGRES:-18}/docker
       # For psql and pg-retention under `docker compose exec`.
       PGUSER: postgres
       PGDATABASE: ${POSTGRES_DB:-postgres}

@@ -86,8 +86,11 @@ def _packed(content: bytes) -> str:
 
 def version(sources: Path = SOURCES) -> str:
     """Return the version of both the extension and the command. The control file states it."""
-    control = _read(sources / "sql" / "pg_retention.control")
-    return str(re.findall(r"(?m)^default_version = '(.+)'", control)[0])
+    return _version_in(sources / "sql" / "pg_retention.control")
+
+
+def _version_in(control: Path) -> str:
+    return str(re.findall(r"(?m)^default_version = '(.+)'", _read(control))[0])
 
 
 def _with_signals(script: str, sources: Path) -> str:
@@ -195,8 +198,25 @@ def write_extension(directory: Path, sources: Path = SOURCES) -> list[Path]:
     return [directory / name for name in names]
 
 
+def remove_extension(directory: Path, sources: Path = SOURCES) -> list[Path]:
+    """Remove this version's files. Other versions' stay, for the databases that use them."""
+    paths = [directory / name for name in extension_files(sources) if (directory / name).exists()]
+    removed = [p for p in paths if p.suffix == ".sql" or _version_in(p) == version(sources)]
+    for path in removed:
+        path.unlink()
+    return removed
+
+
+def _main(action: str, directory: str = "") -> None:
+    if action == "check":
+        extension_files()
+    else:
+        change = {"install": write_extension, "uninstall": remove_extension}[action]
+        print(*change(Path(directory)), sep="\n")
+
+
 if __name__ == "__main__":
     try:
-        print(*write_extension(Path(sys.argv[1])))
-    except BuildError as error:
+        _main(*sys.argv[1:])
+    except (BuildError, OSError) as error:
         sys.exit(str(error))

@@ -106,12 +106,23 @@ def test_make_and_the_command_install_the_same_files(clone, tmp_path):
     by_make, by_command = tmp_path / "make", tmp_path / "command"
     pg_config = Installation.find().bindir / "pg_config"
     make = ["make", "-C", clone, f"PG_CONFIG={pg_config}", f"DESTDIR={by_make}"]
-    run(*make, f"PYTHON={sys.executable}", "install")
+    make.append(f"PYTHON={sys.executable}")
+    checkout = set(clone.rglob("*"))
+    run(*make)
+    run(*make, "install")
+    # What root's install left here would fail the next make.
+    assert set(clone.rglob("*")) == checkout
     run(sys.executable, "-m", "pg_retention", "install", "--destdir", by_command, cwd=clone)
     assert {path.name for path in files_under(by_make)} == set(builder.extension_files())
     assert files_under(by_make) == files_under(by_command)
+    (control,) = by_make.rglob("*.control")
+    earlier = control.with_name("pg_retention--0.1.0.sql")
+    earlier.touch()
     run(*make, "uninstall")
-    assert not files_under(by_make)
+    assert list(control.parent.iterdir()) == [earlier]
+    control.write_text("default_version = '0.1.0'\n")
+    run(*make, "uninstall")
+    assert control.exists()
 
 
 @pytest.mark.packaging
@@ -141,6 +152,13 @@ def test_compose_has_no_default_password_and_no_port_beyond_loopback():
     (service,) = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
     assert service["environment"]["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")
     assert [port.split(":")[0] for port in service["ports"]] == ["127.0.0.1"]
+
+
+def test_the_data_stays_in_a_volume_with_the_image_alone_and_under_compose():
+    assert "PGDATA" not in (CHECKOUT / "docker/Dockerfile").read_text()
+    (service,) = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
+    (volume,) = service["volumes"]
+    assert Path(service["environment"]["PGDATA"]).is_relative_to(volume.split(":")[1])
 
 
 @pytest.mark.pg_cron
