@@ -18,6 +18,10 @@ from running import (
 )
 
 
+def default_folder(db):
+    return db.cluster.root / "data_retention_log"
+
+
 def audit_ids(db):
     return db.column("SELECT audit_id FROM retention._audit ORDER BY purged_at")
 
@@ -61,7 +65,7 @@ def test_databases_share_the_default_log_and_each_verifies_its_own_lines(db):
             each.purge()
         logged = {
             line["database"]
-            for log in (db.cluster.data / "log").glob("pg_retention-????-??.jsonl")
+            for log in default_folder(db).glob("pg_retention-????-??.jsonl")
             for line in log_lines(log)
         }
         assert {db.name, "neighbour"} <= logged
@@ -70,11 +74,10 @@ def test_databases_share_the_default_log_and_each_verifies_its_own_lines(db):
 
 def test_nothing_goes_while_the_default_folder_is_gone(own_db):
     expiring(own_db)
-    folder = own_db.cluster.data / "log"
+    folder = default_folder(own_db)
     shutil.rmtree(folder)
     assert_nothing_goes(own_db, "No such file or directory")
-    folder.mkdir()
-    folder.chmod(0o777)
+    own_db.select("configure", system_log="monthly")
     assert_a_rerun_finishes(own_db)
 
 

@@ -156,6 +156,14 @@ def test_the_levels_work_and_the_audit_agrees_with_the_log(new):
     assert new.session("app").select("trim_versions", "revision", "7") == [(0,)]
 
 
+def test_the_old_log_outlives_the_data_directory(new):
+    earlier = new.cluster.data / "log"
+    earlier.mkdir(exist_ok=True)
+    aside = earlier.rename(new.cluster.root / "aside")
+    assert problems(new) == {}
+    aside.rename(earlier)
+
+
 def test_the_guard_still_keeps_a_held_row(new):
     with pytest.raises(psycopg.Error, match="hold"):
         new.session("dba").execute("DELETE FROM orders WHERE user_id = 1")

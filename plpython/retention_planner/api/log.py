@@ -1,6 +1,7 @@
 """Writing the system log, and reading it back."""
 
+from ..logfile.folder import default_folder, prepare_log
 from ..logfile.read import find_logs, read_entries
-from ..logfile.write import append_entries, prepare_log
+from ..logfile.write import append_entries
 
-__all__ = ["append_entries", "find_logs", "prepare_log", "read_entries"]
+__all__ = ["append_entries", "default_folder", "find_logs", "prepare_log", "read_entries"]

@@ -7,19 +7,19 @@ import gzip
 import json
 import os
 import re
-from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
+from io import BufferedIOBase
 from itertools import islice
-from typing import IO, Any
 from uuid import UUID
 
+from .entry import Chunk, ReadEntry
 from .write import refusing
 
 # Keeps the memory of a verification flat.
 LINES_PER_READ = 20_000
 # Where the last read stopped. A compressed file could only seek there by starting over.
-_open_at: dict[tuple[str, int], IO[bytes]] = {}
+_open_at: dict[tuple[str, int], BufferedIOBase] = {}
 
 
 def find_logs(paths: list[str], first_month: str | None) -> list[str]:
@@ -35,14 +35,12 @@ def _is_before(name: str, month: str | None) -> bool:
     return bool(month and monthly and monthly[1] < month)
 
 
-def read_entries(path: str, position: int) -> dict[str, object]:
-    """Return the next entries, and the position after them, which is None at the end."""
-    opener: Callable[[str, str], Any] = gzip.open if path.endswith(".gz") else open
+def read_entries(path: str, position: int) -> Chunk:
     with refusing("read", path), ExitStack() as closing:
         file = _open_at.pop((path, position), None)
         while _open_at:
             _open_at.popitem()[1].close()
-        file = closing.enter_context(file or opener(path, "rb"))
+        file = closing.enter_context(file or _open(path))
         file.seek(position)
         lines = list(islice(file, LINES_PER_READ))
         following = file.tell() if len(lines) == LINES_PER_READ else None
@@ -52,7 +50,11 @@ def read_entries(path: str, position: int) -> dict[str, object]:
     return {"entries": [entry for entry in map(_entry, lines) if entry], "position": following}
 
 
-def _entry(line: bytes) -> dict[str, object] | None:
+def _open(path: str) -> BufferedIOBase:
+    return gzip.open(path, "rb") if path.endswith(".gz") else open(path, "rb")
+
+
+def _entry(line: bytes) -> ReadEntry | None:
     """A damaged line is no entry; if its batch was committed, it is reported as missing."""
     try:
         fields = json.loads(line)

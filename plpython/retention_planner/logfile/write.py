@@ -7,17 +7,21 @@ import os
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from errno import EDQUOT, ENOSPC
 
 from ..base.errors import Refusal
+from .entry import Entry
 
 _IO_ERROR = "58030"
 _DISK_FULL = "53100"
-_REPAIR = "Repair the log, or choose another with retention.configure(system_log => ...)."
+_REPAIR = (
+    "Repair the log, or choose another with retention.configure(system_log => ...)."
+    " Choosing 'monthly' again makes its folder anew."
+)
 
 
-def append_entries(path: str, entries: list[dict[str, object]]) -> None:
+def append_entries(path: str, entries: list[Entry]) -> None:
     """Put the entries on disk, or refuse. The file is opened anew each time, for log rotation."""
     lines = "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries).encode()
     # O_NONBLOCK, or a FIFO would hang the batch before it can be refused.
@@ -35,21 +39,6 @@ def append_entries(path: str, entries: list[dict[str, object]]) -> None:
         while lines:
             lines = lines[os.write(file, lines) :]
         os.fsync(file)
-
-
-def prepare_log(path: str, make_folder: bool) -> str | None:
-    """Return why the log could not be written at `path`, if that can be told beforehand."""
-    folder = os.path.dirname(path)
-    if make_folder:
-        with suppress(OSError):
-            os.mkdir(folder, 0o750)
-    if not os.path.isdir(folder):
-        return f'The folder "{os.path.abspath(folder)}" does not exist.'
-    if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
-        return "It is not a regular file."
-    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        return "The server's user may not write there."
-    return None
 
 
 @contextmanager

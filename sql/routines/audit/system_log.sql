@@ -10,7 +10,9 @@ DECLARE
     monthly constant text := to_char(moment AT TIME ZONE 'UTC', '"pg_retention-"YYYY-MM".jsonl"');
 BEGIN
     RETURN CASE
-        WHEN destination = 'monthly' THEN coalesce(nullif(current_setting('log_directory'), ''), '.') || '/' || monthly
+        WHEN destination = 'monthly' THEN concat(retention._ask(
+            'log.default_folder', jsonb_build_object('log_directory', current_setting('log_directory'))) #>> '{}',
+            '/', monthly)
         WHEN destination LIKE 'file:%/' THEN substr(destination, 6) || monthly
         WHEN destination LIKE 'file:%' THEN substr(destination, 6)
     END;
@@ -43,26 +45,33 @@ BEGIN
 END
 $$;
 
--- The server makes its log directory only under logging_collector. It is made here on arrival
--- (an install, a restore) and never by a batch, which must fail when the folder has gone.
+-- The default folder is made here, at an install, an update or a restore. A batch never makes it, since
+-- it must fail when the folder has gone.
 CREATE OR REPLACE FUNCTION retention._prepare_log()
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
     path constant text := retention._log_path(clock_timestamp());
-    obstacle text;
+    is_default constant boolean := retention._setting('system_log') = 'monthly';
+    readiness record;
 BEGIN
     IF path IS NULL THEN
         RETURN;
     END IF;
-    obstacle := retention._ask('log.prepare_log', jsonb_build_object(
-        'path', path, 'make_folder', retention._setting('system_log') = 'monthly')) #>> '{}';
-    IF obstacle IS NOT NULL THEN
+    SELECT * INTO readiness FROM jsonb_to_record(retention._ask('log.prepare_log', jsonb_build_object(
+        'path', path, 'is_default', is_default, 'log_directory', current_setting('log_directory'))))
+        AS (obstacle text, is_in_data_directory boolean);
+    IF readiness.obstacle IS NOT NULL THEN
         RAISE WARNING USING
             MESSAGE = format('the system log "%s" cannot be written', path),
-            DETAIL = obstacle,
+            DETAIL = readiness.obstacle,
             HINT = 'Nothing is purged until it can be.';
+    ELSIF readiness.is_in_data_directory THEN
+        RAISE WARNING USING
+            MESSAGE = format('the system log "%s" is in the data directory', path),
+            DETAIL = 'pg_rewind, or a new base backup, would replace it.',
+            HINT = 'Give it a lasting folder outside, with retention.configure(system_log => ''file:/folder/'').';
     END IF;
 END
 $$;
