@@ -15,6 +15,10 @@ class Failure(Exception):
         self.message, self.detail, self.hint = message, detail, hint
 
 
+class NoExtension(Failure):
+    """The database lacks the extension."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a hint that names the nearest of the known words, or all of them if none is near."""
     by_folded = {name.casefold(): name for name in known}

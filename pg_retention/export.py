@@ -25,7 +25,9 @@ class _Part:
     """One file: the rows that one policy takes from one table in one way."""
 
     def __init__(self, number: int, key: tuple[bytes, ...]) -> None:
-        self.key = dict(zip(_KEY, (field.decode() for field in key), strict=True))
+        self.key = dict(
+            zip(_KEY, (field.decode(errors="backslashreplace") for field in key), strict=True)
+        )
         words = (self.key[name] for name in ("policy", "stored_in", "action"))
         safe = "-".join(re.sub(r"[^\w.]+", "_", word, flags=re.ASCII)[:70] for word in words)
         self.name = f"{number:03}-{safe}.jsonl"

@@ -6,13 +6,16 @@ terminal as a control sequence. rich is imported on first use.
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from pg_retention.errors import Failure
 
@@ -23,6 +26,8 @@ Rows = Sequence[Mapping[str, Any]]
 
 # Control characters, line separators, overrides of the writing direction, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# How Python keeps a byte that is not UTF-8.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _GAP = 2
 _PROSE_WIDTH = 30
 # rich lays out about two thousand rows a second.
@@ -39,9 +44,36 @@ _COLOURS = {
 }
 
 
+# While a thread works on one database of several: its name, and the data printed for it.
+_diverted: ContextVar[tuple[str, TextIO] | None] = ContextVar("diverted", default=None)
+
+
+@contextmanager
+def diverted(database: str) -> Iterator[io.StringIO]:
+    """Collect the block's data instead of printing it, and begin its remarks with the name."""
+    data = io.StringIO()
+    token = _diverted.set((database, data))
+    try:
+        yield data
+    finally:
+        _diverted.reset(token)
+
+
+def is_diverted() -> bool:
+    return _diverted.get() is not None
+
+
+def _out() -> TextIO:
+    return place[1] if (place := _diverted.get()) else sys.stdout
+
+
 def plain(text: str) -> str:
     """Spell out whatever could move the cursor or pass for another line."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), _legible(text))
+
+
+def _legible(text: str, escape: str = "\\x") -> str:
+    return _STRAY_BYTE.sub(lambda found: f"{escape}{ord(found[0]) & 0xFF:02x}", text)
 
 
 def is_interactive() -> bool:
@@ -49,11 +81,13 @@ def is_interactive() -> bool:
 
 
 def say(text: str = "") -> None:
-    print(plain(text), flush=True)
+    print(plain(text), file=_out(), flush=True)
 
 
 def remark(text: str = "") -> None:
-    print(plain(text), file=sys.stderr, flush=True)
+    name = f"{place[0]}: " if (place := _diverted.get()) else ""
+    # One write, so that the lines of two threads do not mix.
+    print(plain(name + text) + "\n", end="", file=sys.stderr, flush=True)
 
 
 def warn(message: str, *, detail: str | None = None, hint: str | None = None) -> None:
@@ -93,18 +127,29 @@ def jsonable(value: object) -> object:
     return str(value)
 
 
+_encode = json.JSONEncoder(default=jsonable).encode
+
+
+def _as_json(value: object) -> str:
+    text = _encode(value)
+    if "\\udc" not in text:
+        return text
+    # JSON has no way to write a stray byte, so it is spelled out as in a table.
+    unescaped = json.dumps(value, default=jsonable, ensure_ascii=False)
+    return _encode(json.loads(_legible(unescaped, escape="\\\\x")))
+
+
 def json_value(value: object) -> None:
-    print(json.dumps(value, default=jsonable), flush=True)
+    print(_as_json(value), file=_out(), flush=True)
 
 
 def json_rows(rows: Iterable[Mapping[str, Any]]) -> None:
     """Print an array with a row on each line, without holding the rows in memory."""
-    encode = json.JSONEncoder(default=jsonable).encode
     before = "["
     for row in rows:
-        sys.stdout.write(f"{before}\n{encode(row)}")
+        _out().write(f"{before}\n{_as_json(row)}")
         before = ","
-    print("[]" if before == "[" else "\n]", flush=True)
+    print("[]" if before == "[" else "\n]", file=_out(), flush=True)
 
 
 def done(value: object, as_json: bool, sentence: str) -> None:
@@ -136,12 +181,12 @@ def table(rows: Rows, columns: str | None = None, *, spare: str = "") -> None:
     from rich.cells import cell_len
 
     names = columns.split() if columns else list(rows[0])
-    cells = {name: [cell(name, row[name]) for row in rows] for name in names}
+    cells = {name: [cell(name, row.get(name)) for row in rows] for name in names}
     widths = {
         name: max(map(cell_len, [name, *texts])) for name, texts in cells.items() if any(texts)
     }
-    numeric = {name for name in widths if any(is_number(row[name]) for row in rows)}
-    if sys.stdout.isatty() and len(rows) <= _MOST_ROWS_FITTED:
+    numeric = {name for name in widths if any(is_number(row.get(name)) for row in rows)}
+    if _out().isatty() and len(rows) <= _MOST_ROWS_FITTED:
         _print_fitted(cells, widths, numeric, spare.split())
         return
 
@@ -151,8 +196,8 @@ def table(rows: Rows, columns: str | None = None, *, spare: str = "") -> None:
 
     # A row stays on one line, for grep.
     for texts in (widths, *zip(*(cells[name] for name in widths), strict=True)):
-        print((" " * _GAP).join(map(padded, widths, texts)).rstrip())
-    sys.stdout.flush()
+        print((" " * _GAP).join(map(padded, widths, texts)).rstrip(), file=_out())
+    _out().flush()
 
 
 def _print_fitted(

@@ -9,15 +9,15 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
+from uuid import UUID
 
-from pg_retention import output
+from pg_retention import output, sqlstates
 
 if TYPE_CHECKING:
     from psycopg.errors import Diagnostic
     from rich.progress import Progress as Bars
     from rich.progress import TaskID
 
-_PROGRESS_SQLSTATE = "RT001"
 _PROGRESS = re.compile(r"(.*): ([0-9]+) rows? so far", re.DOTALL)
 _SECONDS_BETWEEN_LINES = 10
 
@@ -25,10 +25,10 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress:
     def __init__(self, planned: Mapping[str, int]) -> None:
         self._planned = planned
-        self._done: dict[str, Counter[int]] = {}
+        self._done: dict[str, Counter[UUID]] = {}
         self._lock = threading.Lock()
         self._last_line = time.monotonic()
-        self._bars = _bars() if sys.stderr.isatty() else None
+        self._bars = _bars() if sys.stderr.isatty() and not output.is_diverted() else None
         self._bar_of: dict[str, TaskID] = {}
 
     def __enter__(self) -> Self:
@@ -42,13 +42,13 @@ class Progress:
         if self._bars:
             self._bars.stop()
 
-    def hear(self, job: int, notice: Diagnostic) -> bool:
-        """Take in a notice from one connection, and say whether it was about progress."""
+    def hear(self, call_id: UUID, notice: Diagnostic) -> bool:
+        """Take in a notice from one call, and say whether it was about progress."""
         found = _PROGRESS.fullmatch(notice.message_primary or "")
-        if notice.sqlstate != _PROGRESS_SQLSTATE or not found:
+        if notice.sqlstate != sqlstates.PROGRESS or not found:
             return False
         with self._lock:
-            self._done.setdefault(found[1], Counter())[job] = int(found[2])
+            self._done.setdefault(found[1], Counter())[call_id] = int(found[2])
             self._show(found[1])
         return True
 

@@ -1,35 +1,68 @@
-"""A connection to a database that has the extension. psycopg is imported on first use."""
+"""A connection to a database that has the extension. psycopg is imported on first use.
+
+Nothing here relies on a session: behind a pooler, each transaction may meet another backend.
+"""
 
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from datetime import datetime
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from pg_retention import __version__, output
-from pg_retention.errors import Failure
+from pg_retention import __version__, output, sqlstates
+from pg_retention.errors import Failure, NoExtension
 
 if TYPE_CHECKING:
     import psycopg
-    from psycopg.abc import Buffer
     from psycopg.errors import Diagnostic
 
 Row = dict[str, Any]
 
 _ARGUMENT_WITH_OPTION = re.compile(r"^Pass (approval|actor|policy_ref)(?: => '[^']*')?")
+# The forms of times and periods that the loaders read, and every warning of the server's.
+_SETTINGS = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;"
+    " SET LOCAL client_min_messages = notice"
+)
 
 
 class Server:
-    def __init__(self, connection: psycopg.Connection[Row]) -> None:
-        self.connection = connection
-        self.database = connection.info.dbname
+    def __init__(self, dsn: str) -> None:
+        from pg_retention.connection import open_connection
+
+        self.dsn = dsn
         self.on_notice: Callable[[Diagnostic], None] = output.notice
-        connection.add_notice_handler(lambda notice: self.on_notice(notice))
+        self.connection = open_connection(dsn, lambda notice: self.on_notice(notice))
+        self.database = self.connection.pgconn.db.decode(errors="surrogateescape")
+        self._in_transaction = False
+        self._may_cancel = threading.Lock()
+
+    @contextmanager
+    def transaction(self, mode: str = "", *, commit: bool = True) -> Iterator[None]:
+        """Run the block in a transaction, or within one in a savepoint."""
+        is_inner = self._in_transaction
+        with self.connection.transaction(force_rollback=not commit):
+            if not is_inner:
+                self.connection.execute(
+                    f"{mode and f'SET TRANSACTION {mode};'}{_SETTINGS}".encode()
+                )
+            self._in_transaction = True
+            try:
+                yield
+            finally:
+                self._in_transaction = is_inner
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Make every query in the block read the same moment."""
+        with self.transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY"):
+            yield
 
     def execute(self, statement: str, *parameters: object) -> psycopg.Cursor[Row]:
-        return self.connection.execute(statement.encode(), parameters or None)
+        with nullcontext() if self._in_transaction else self.transaction():
+            return self.connection.execute(statement.encode(), parameters or None)
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
         return self.execute(query, *parameters).fetchall()
@@ -41,36 +74,68 @@ class Server:
 
     def stream(self, query: str, *parameters: object) -> Iterator[Row]:
         """Yield the rows of a query of any size, in flat memory."""
-        with self.connection.transaction(), self.connection.cursor("stream") as cursor:
+        with self.transaction(), self.connection.cursor("stream") as cursor:
             cursor.itersize = 2000
             yield from cursor.execute(query.encode(), parameters or None)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Make every query in the block read the same moment."""
-        with self.connection.transaction():
-            self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            yield
-
     def select(self, function: str, /, *leading: object, **named: object) -> list[Row]:
         """SELECT * FROM retention.function(...). A named argument of None keeps its default."""
-        return self._invoke("SELECT * FROM", function, leading, named).fetchall()
+        call, parameters = _call_of(function, leading, named)
+        return self.rows(f"SELECT * FROM {call}", *parameters)
 
     def result(self, function: str, /, *leading: object, **named: object) -> Any:
         """Return the one value that retention.function(...) gives."""
-        (row,) = self._invoke("SELECT", function, leading, named).fetchall()
-        return row[function]
+        call, parameters = _call_of(function, leading, named)
+        return self.value(f"SELECT {call}", *parameters)
 
     def call(self, procedure: str, /, **named: object) -> None:
-        self._invoke("CALL", procedure, (), named)
+        """CALL a procedure that commits, and so cannot be inside a transaction of ours."""
+        call, parameters = _call_of(procedure, (), named)
+        # Only a backend that is ours alone may keep a setting. A pooler makes up its clients' pids.
+        self.connection.execute(
+            "SELECT pg_catalog.set_config('client_min_messages', 'notice', false)"
+            " WHERE pg_catalog.pg_backend_pid() = %s",
+            [self.connection.info.backend_pid],
+        )
+        self.connection.execute(f"CALL {call}".encode(), parameters or None)
 
-    def _invoke(
-        self, verb: str, routine: str, leading: tuple[object, ...], named: dict[str, object]
-    ) -> psycopg.Cursor[Row]:
-        given = {name: value for name, value in named.items() if value is not None}
-        arguments = ["%s"] * len(leading) + [f'"{name}" => %s' for name in given]
-        statement = f"{verb} retention.{routine}({', '.join(arguments)})"
-        return self.execute(statement, *leading, *given.values())
+    @contextmanager
+    def hearing(self) -> Iterator[list[str | None]]:
+        """Collect the SQLSTATE of each notice in the block. The notices are still shown."""
+        heard: list[str | None] = []
+        show = self.on_notice
+
+        def hear(notice: Diagnostic) -> None:
+            heard.append(notice.sqlstate)
+            show(notice)
+
+        self.on_notice = hear
+        try:
+            yield heard
+        finally:
+            self.on_notice = show
+
+    def cancel(self) -> None:
+        """From another thread, cancel the statement that is running, unless it is `uncancelled`."""
+        import psycopg
+
+        if self._may_cancel.acquire(blocking=False):
+            try:
+                with suppress(psycopg.OperationalError):
+                    self.connection.cancel_safe(timeout=5)
+            finally:
+                self._may_cancel.release()
+
+    @contextmanager
+    def uncancelled(self) -> Iterator[None]:
+        with self._may_cancel:
+            yield
+
+
+def _call_of(routine: str, leading: tuple[object, ...], named: Row) -> tuple[str, list[object]]:
+    given = {name: value for name, value in named.items() if value is not None}
+    arguments = ["%s"] * len(leading) + [f'"{name}" => %s' for name in given]
+    return f"retention.{routine}({', '.join(arguments)})", [*leading, *given.values()]
 
 
 @contextmanager
@@ -79,7 +144,7 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
     import psycopg
 
     try:
-        connection = _open(dsn or "")
+        server = Server(dsn or "")
     except psycopg.Error as error:
         raise Failure(
             "could not connect to PostgreSQL",
@@ -87,23 +152,26 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
             hint="Name the database with --dsn, or with PGHOST, PGDATABASE and the like.",
         ) from error
     try:
-        server = Server(connection)
         if check_extension:
             _check_extension(server)
         yield server
     except psycopg.Error as error:
         raise as_failure(error) from error
     finally:
-        connection.close()
+        with server.uncancelled():
+            server.connection.close()
 
 
 def as_failure(error: psycopg.Error) -> Failure:
-    said = error.diag
+    from psycopg.errors import Diagnostic
+
+    # As UTF-8, also from a SQL_ASCII database.
+    said = Diagnostic(error.pgresult)
     message = said.message_primary or str(error).strip()
     # The server's hints name SQL arguments.
     hint = _ARGUMENT_WITH_OPTION.sub(_as_option, said.message_hint or "")
-    if not hint and error.sqlstate == "42501" and message.startswith("permission denied"):
-        hint = "A superuser gives a role its rights with retention.grant_access(role, level)."
+    if not hint and error.sqlstate == sqlstates.INSUFFICIENT_PRIVILEGE:
+        hint = _privilege_hint(message, is_nested=said.context is not None)
     return Failure(message, detail=said.message_detail, hint=hint)
 
 
@@ -111,35 +179,16 @@ def _as_option(found: re.Match[str]) -> str:
     return f"Pass --{found[1].replace('_', '-')}"
 
 
-def _open(dsn: str) -> psycopg.Connection[Row]:
-    import psycopg
-    from psycopg.rows import dict_row
-    from psycopg.types.json import JsonbDumper
-
-    class TimeLoader(psycopg.adapt.Loader):
-        def load(self, data: Buffer) -> datetime | str:
-            text = bytes(data).decode()
-            # Infinity and years BC have no datetime.
-            with suppress(ValueError):
-                return datetime.fromisoformat(text)
-            return text
-
-    if dsn and "=" not in dsn and "://" not in dsn:
-        dsn = psycopg.conninfo.make_conninfo(dbname=dsn)
-    connection = psycopg.connect(
-        dsn,
-        autocommit=True,
-        row_factory=dict_row,
-        prepare_threshold=None,
-        client_encoding="utf8",
-        fallback_application_name="pg-retention",
+def _privilege_hint(message: str, is_nested: bool) -> str:
+    if not (denied := re.fullmatch("permission denied for (.*)", message)):
+        return ""
+    # The command's own statements name only the extension's objects, and the schemas of tables.
+    if denied[1] == "schema retention" or not (is_nested or denied[1].startswith("schema ")):
+        return "A superuser gives a role its rights with retention.grant_access(role, level)."
+    return (
+        f"The owner of {denied[1]} gives that privilege with GRANT."
+        " A policy runs with the rights of the role that declared it."
     )
-    connection.adapters.register_dumper(dict, JsonbDumper)
-    connection.adapters.register_loader("timestamptz", TimeLoader)
-    connection.execute(
-        "SET DateStyle = ISO; SET IntervalStyle = postgres; SET client_min_messages = notice"
-    )
-    return connection
 
 
 def _check_extension(server: Server) -> None:
@@ -147,7 +196,7 @@ def _check_extension(server: Server) -> None:
         "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_retention'"
     )
     if installed is None:
-        raise Failure(
+        raise NoExtension(
             f'database "{server.database}" does not have the extension pg_retention',
             hint='Run "pg-retention install" on the server, '
             'then "CREATE EXTENSION pg_retention CASCADE" as a superuser.',

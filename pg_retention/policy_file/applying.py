@@ -75,16 +75,15 @@ def commit(server: Server, request: Request) -> None:
 
 @contextmanager
 def _transaction(server: Server, commit: bool) -> Iterator[None]:
-    with server.connection.transaction(force_rollback=not commit):
-        # Under a stricter default, a hold placed meanwhile would make the declarations fail.
-        server.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    # Under a stricter default, a hold placed meanwhile would make the declarations fail.
+    with server.transaction("ISOLATION LEVEL READ COMMITTED", commit=commit):
         yield
 
 
 @contextmanager
 def _time_limit(server: Server, seconds: int) -> Iterator[None]:
     """Holds and purges wait while a preview is open, so nothing in it may count for long."""
-    with server.connection.transaction():
+    with server.transaction():
         server.execute("SELECT set_config('statement_timeout', %s, true)", f"{seconds}s")
         yield
         server.execute("SET LOCAL statement_timeout TO DEFAULT")

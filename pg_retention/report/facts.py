@@ -57,7 +57,8 @@ def gather(server: Server, days: int) -> Facts:
             made_by=server.value("SELECT session_user"),
             since=since,
             policies=server.rows(
-                "SELECT p.*, s.state, s.problem, s.last_success AS last_purged_at"
+                "SELECT p.*, s.state, s.problem, s.last_success AS last_purged_at,"
+                " s.held, s.protected, s.no_clock"
                 " FROM retention.policies p JOIN retention.status s ON s.policy = p.name"
                 " ORDER BY p.name"
             ),

@@ -16,6 +16,8 @@ _HEAD = Html(
     '<meta http-equiv="Content-Security-Policy"'
     " content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
+# The audit's own expiry, and what the application's triggers deleted or updated during a purge.
+_NO_PURGE = ("expire_audit", "trigger")
 
 
 def render(facts: Facts) -> str:
@@ -52,7 +54,7 @@ def _summary(facts: Facts) -> Html:
     in_trouble = sum(policy["state"] not in ("ok", "waiting") for policy in facts.policies)
     counts = {
         "policies": len(facts.policies),
-        "rows purged": sum(r["affected"] for r in facts.purged if r["action"] != "expire_audit"),
+        "rows purged": sum(r["affected"] for r in facts.purged if r["action"] not in _NO_PURGE),
         "active holds": facts.active_holds.total,
     }
     alarms = {
@@ -84,7 +86,8 @@ def _policies(facts: Facts) -> Html:
         policy | {"rule": _spelled({k: v for k, v in policy["arguments"].items() if k != "keep"})}
         for policy in facts.policies
     ]
-    columns = "name type target keep rule approval state last_purged_at problem"
+    columns = "name type target keep rule approval state last_purged_at"
+    columns += " held protected no_clock problem"
     return table(rows, columns, empty="There are no policies.")
 
 
@@ -98,7 +101,8 @@ def _purged(facts: Facts) -> Html:
     daily: dict[str, Counter[date]] = defaultdict(Counter)
     totals = Counter[tuple[str, str, str]]()
     for row in facts.purged:
-        daily[row["policy"]][row["day"]] += row["affected"]
+        if row["action"] != "trigger":
+            daily[row["policy"]][row["day"]] += row["affected"]
         totals[row["policy"], row["target"], row["action"]] += row["affected"]
     span = _span(facts)
     charts = (

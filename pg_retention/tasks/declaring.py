@@ -9,9 +9,10 @@ from invoke.context import Context
 
 from pg_retention import output
 from pg_retention.errors import Failure
+from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.policy_file import declarations, environment, reading, writing
 from pg_retention.policy_file.calls import Request
-from pg_retention.server import connect
+from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command, is_dry
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ def apply(
     env_file: str | None = None,
     env_prefix: str = "RETENTION_",
     count_seconds: int = COUNT_SECONDS,
-    dsn: str | None = None,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
     json: bool = False,
 ) -> None:
     """Show what a policy file would change; with --confirm, apply it."""
@@ -57,7 +60,8 @@ def apply(
     document = reading.load(file)
     if drop_missing and not document:
         raise Failure(f'"{file}" is empty, so --drop-missing would drop everything')
-    with connect(dsn) as server:
+
+    def work(server: Server, _: str) -> None:
         declared = reading.declarations(document, declarations.signatures(server))
         variables = environment.overlay(declared, env_file, env_prefix)
         for name, hint in variables.unmatched.items():
@@ -74,25 +78,27 @@ def apply(
             _show(preview, variables)
         if confirmed and not unapproved:
             applying.commit(server, request)
-    applied = confirmed and not unapproved
-    if json:
-        output.json_value(
-            {
-                "applied": applied,
-                "changes": [asdict(change) for change in preview.changes],
-                "missing": [{"object": kind, "name": name} for kind, name in preview.missing],
-                "variables": variables.used,
-                "unmatched_variables": [*variables.unmatched],
-            }
-        )
-    if confirmed and unapproved:
-        raise Failure(
-            f"nothing was applied, since an approval is needed for: {', '.join(unapproved)}",
-            detail="Such a change may remove more than before.",
-            hint="Add --approval with the reference of the decision.",
-        )
-    if not json:
-        output.say(_verdict(preview, applied))
+        applied = confirmed and not unapproved
+        if json:
+            output.json_value(
+                {
+                    "applied": applied,
+                    "changes": [asdict(change) for change in preview.changes],
+                    "missing": [{"object": kind, "name": name} for kind, name in preview.missing],
+                    "variables": variables.used,
+                    "unmatched_variables": [*variables.unmatched],
+                }
+            )
+        if confirmed and unapproved:
+            raise Failure(
+                f"nothing was applied, since an approval is needed for: {', '.join(unapproved)}",
+                detail="Such a change may remove more than before.",
+                hint="Add --approval with the reference of the decision.",
+            )
+        if not json:
+            output.say(_verdict(preview, applied))
+
+    Fleet(dsn, all_databases, parallel).run(work, json)
 
 
 def _show(preview: Preview, variables: environment.Environment) -> None:

@@ -5,6 +5,7 @@ from invoke.exceptions import Exit
 
 from pg_retention import output
 from pg_retention.errors import FAILED, Failure
+from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command
 
@@ -87,9 +88,8 @@ def audit(
 
 
 def _verify(server: Server, since: str | None, as_json: bool) -> None:
-    skipped: list[object] = []
-    server.connection.add_notice_handler(skipped.append)
-    rows = server.select("verify_audit", since=since)
+    with server.hearing() as skipped:
+        rows = server.select("verify_audit", since=since)
     agreed = "The audit and the system log agree."
     output.show(rows, as_json, empty="Not every record could be compared." if skipped else agreed)
     if rows or skipped:
@@ -133,23 +133,32 @@ def partitions(
 
 
 @command()
-def doctor(context: Context, dsn: str | None = None, json: bool = False) -> None:
+def doctor(
+    context: Context,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
+    json: bool = False,
+) -> None:
     """Look for what would make purges slow, incomplete or surprising."""
-    with connect(dsn) as server:
+
+    def work(server: Server, _: str) -> None:
         findings = server.select("doctor")
-    if json:
-        output.json_rows(findings)
-    elif not findings:
-        output.say("Nothing to mend.")
-    else:
-        # Not a table, which would fold the SQL that is there to be pasted.
-        for finding in findings:
-            parts = (finding["severity"], finding["target"], finding["problem"])
-            output.say(": ".join(filter(None, parts)))
-            for line in finding["fix"].split("\n") if finding["fix"] else ():
-                output.say(f"    {line}")
-    if any(finding["severity"] == "error" for finding in findings):
-        raise Exit(code=FAILED)
+        if json:
+            output.json_rows(findings)
+        elif not findings:
+            output.say("Nothing to mend.")
+        else:
+            # Not a table, which would fold the SQL that is there to be pasted.
+            for finding in findings:
+                parts = (finding["severity"], finding["target"], finding["problem"])
+                output.say(": ".join(filter(None, parts)))
+                for line in finding["fix"].split("\n") if finding["fix"] else ():
+                    output.say(f"    {line}")
+        if any(finding["severity"] == "error" for finding in findings):
+            raise Exit(code=FAILED)
+
+    Fleet(dsn, all_databases, parallel).run(work, json)
 
 
 @command(target="The table.", condition="An SQL condition on the row t, such as 't.id = 7'.")

@@ -1,7 +1,10 @@
-"""--keep and --NAME-days: other periods for one command."""
+"""Periods in options: --keep, --NAME-days and --max-duration."""
 
 import re
+import sys
+from datetime import UTC, datetime
 
+from pg_retention import builder
 from pg_retention.errors import Failure, suggestion
 from pg_retention.server import Server
 
@@ -28,6 +31,20 @@ class Overrides:
                 raise Failure(f'the period of "{name}" is given twice')
             periods[name] = period
         return periods or None
+
+
+def seconds_in(period: str, option: str) -> float:
+    """Read a period by the planner's own rules, which ship with the command."""
+    if (planner := str(builder.SOURCES / "plpython")) not in sys.path:
+        sys.path.append(planner)
+    from retention_planner.base.errors import Refusal
+    from retention_planner.model.period import parse_period
+
+    now = datetime.now(UTC)
+    try:
+        return (now - parse_period(period, option).before(now)).total_seconds()
+    except Refusal as refusal:
+        raise Failure(refusal.message, detail=refusal.detail, hint=refusal.hint) from None
 
 
 def _named_period(override: str) -> tuple[str, str]:

@@ -1,17 +1,15 @@
 """Planning, purging and rotating partitions."""
 
-import sys
-from collections import Counter
-from contextlib import ExitStack, redirect_stdout
-
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from pg_retention import output, run
+from pg_retention import output, sqlstates
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
+from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.server import Row, Server, as_failure, connect
 from pg_retention.tasks.base import command, is_dry
-from pg_retention.tasks.periods import Overrides
+from pg_retention.tasks.confirming import Purge, show_plan
+from pg_retention.tasks.periods import Overrides, seconds_in
 
 # Far more than there are tables to work on at once, and far fewer than max_connections.
 MAX_JOBS = 32
@@ -29,13 +27,16 @@ def plan(
     subjects: bool = False,
     policy_ref: str | None = None,
     actor: str | None = None,
-    dsn: str | None = None,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
     json: bool = False,
     **days: str | None,
 ) -> None:
     """Show what a purge would remove. Changes nothing."""
     overrides = Overrides(keep, days)
-    with connect(dsn) as server:
+
+    def work(server: Server, _: str) -> None:
         periods = overrides.periods(server)
         if subjects:
             _show_subjects(server, policy, as_of, periods, json)
@@ -43,6 +44,8 @@ def plan(
             rows = server.select("plan", policies=policy or None, as_of=as_of, keep=periods)
             show_plan(rows, json)
             _fail_unless_counted(rows)
+
+    Fleet(dsn, all_databases, parallel).run(work, json)
 
 
 @command(
@@ -68,7 +71,9 @@ def purge(
     batch_size: str | None = None,
     max_duration: str | None = None,
     jobs: int = 1,
-    dsn: str | None = None,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
     json: bool = False,
     **days: str | None,
 ) -> None:
@@ -80,29 +85,30 @@ def purge(
         )
     if not 1 <= jobs <= MAX_JOBS:
         raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
-    overrides = Overrides(keep, days)
-    with ExitStack() as stack:
-        server = stack.enter_context(connect(dsn))
-        scope: Row = {
-            "policies": policy or None,
-            "keep": overrides.periods(server),
-            "plan_id": plan_id,
-        }
-        if dry_run or is_dry(context):
-            rows = server.select("plan", **scope)
-            show_plan(rows, json)
-            output.remark("This was a dry run: nothing was changed.")
-            _fail_unless_counted(rows)
-            return
-        others = [stack.enter_context(connect(dsn, check_extension=False)) for _ in range(jobs - 1)]
-        terms = {
-            "policy_ref": policy_ref,
-            "actor": actor,
-            "approval": approval,
-            "batch_size": batch_size,
-            "max_duration": max_duration,
-        }
-        _purge([server, *others], scope, terms, yes, json)
+    overrides, fleet = Overrides(keep, days), Fleet(dsn, all_databases, parallel)
+    if plan_id is not None and not fleet.is_single:
+        raise Failure("--plan-id belongs to one database")
+
+    def scope(server: Server) -> Row:
+        return {"policies": policy or None, "keep": overrides.periods(server), "plan_id": plan_id}
+
+    def rehearse(server: Server, _: str) -> None:
+        rows = server.select("plan", **scope(server))
+        show_plan(rows, json)
+        output.remark("This was a dry run: nothing was changed.")
+        _fail_unless_counted(rows)
+
+    if dry_run or is_dry(context):
+        fleet.run(rehearse, json)
+        return
+    terms = {
+        "policy_ref": policy_ref,
+        "actor": actor,
+        "approval": approval,
+        "batch_size": batch_size,
+    }
+    seconds = None if max_duration is None else seconds_in(max_duration, "--max-duration")
+    Purge(scope, terms, yes, json, jobs, seconds).everywhere(fleet)
 
 
 @command(comes_last=True, confirm="Also drop the expired partitions. This cannot be undone.")
@@ -127,7 +133,8 @@ def rotate(
         try:
             if confirm and not is_dry(context):
                 terms = {"policy_ref": policy_ref, "actor": actor}
-                _purge([server], {"policies": names}, terms, yes, json)
+                scope = {"policies": names, "plan_id": None}
+                Purge(lambda _: scope, terms, yes, json).work(server, server.database)
             else:
                 show_plan(server.select("plan", policies=names), json)
                 output.remark("Nothing was dropped; rotate --confirm does that.")
@@ -142,69 +149,15 @@ def _create_partitions(server: Server) -> int:
     """Return an exit status, since one table's trouble must not stop the drops of the others."""
     import psycopg
 
-    heard: list[str | None] = []
-    server.connection.add_notice_handler(lambda notice: heard.append(notice.sqlstate))
     try:
-        server.call("create_partitions")
-    except psycopg.errors.ObjectNotInPrerequisiteState as error:
+        with server.hearing() as heard:
+            server.call("create_partitions")
+    except psycopg.Error as error:
+        if error.sqlstate != sqlstates.NOT_IN_PREREQUISITE_STATE:
+            raise
         output.error(as_failure(error))
         return FAILED
-    return WORK_LEFT if psycopg.errors.LockNotAvailable.sqlstate in heard else 0
-
-
-def _purge(servers: list[Server], scope: Row, terms: Row, yes: bool, as_json: bool) -> None:
-    server, planned = servers[0], Counter[str]()
-    if output.is_interactive():
-        rows = server.select("plan", **scope)
-        for row in rows:
-            planned[row["policy"]] += row["affected"] or 0
-        # Beside the question, wherever standard output goes.
-        with redirect_stdout(sys.stderr):
-            show_plan(rows, as_json=False)
-            output.say()
-        if not (rows or as_json):
-            return
-        scope = scope | {"plan_id": rows[0]["plan_id"] if rows else None}
-        if rows and not yes:
-            _ask_for_name(server.database)
-    elif len(servers) > 1 and scope["plan_id"] is None:
-        scope = scope | {"plan_id": server.result("new_plan_id", **scope)}
-    result = run.perform(servers, "purge", {"confirm": True, **scope, **terms}, planned)
-    run.report(result, as_json)
-    if result.exit_status:
-        raise Exit(code=result.exit_status)
-
-
-def _ask_for_name(database: str) -> None:
-    question = f'This cannot be undone. Type the name of the database ("{database}") to purge it: '
-    print(output.plain(question), end="", file=sys.stderr, flush=True)
-    try:
-        answer = sys.stdin.readline()
-    except KeyboardInterrupt:
-        answer = ""
-    if not answer:
-        output.remark()
-    if answer.strip() != database.strip():
-        raise Failure("the purge was not confirmed, and nothing was removed")
-
-
-def show_plan(rows: list[Row], as_json: bool) -> None:
-    if as_json or not rows:
-        output.show(rows, as_json, empty="There are no policies, so nothing would be removed.")
-        return
-    kept = ("held", "protected", "no_clock", "bytes")
-    output.table(
-        [row | {name: row[name] or None for name in kept} for row in rows],
-        "policy target action cutoff affected held protected no_clock bytes",
-        spare="bytes cutoff",
-    )
-    output.say()
-    for note in dict.fromkeys(f"{row['policy']}: {row['note']}" for row in rows if row["note"]):
-        output.say(note)
-    affected = output.count(sum(row["affected"] or 0 for row in rows), "row")
-    output.say(f"A purge would remove or change {affected}.")
-    if rows[0]["plan_id"]:
-        output.say(f"plan_id: {rows[0]['plan_id']}")
+    return WORK_LEFT if sqlstates.LOCK_NOT_AVAILABLE in heard else 0
 
 
 def _fail_unless_counted(rows: list[Row]) -> None:

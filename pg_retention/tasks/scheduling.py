@@ -1,13 +1,15 @@
 """Running unattended, and stopping."""
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from pg_retention import output, run
-from pg_retention.errors import Failure
+from pg_retention import output, run, run_result, stopping
+from pg_retention.errors import FAILED, Failure
+from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command
 
@@ -17,25 +19,39 @@ def pause(
     context: Context,
     reason: str | None = None,
     policy: list[str] | None = None,
-    dsn: str | None = None,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
     json: bool = False,
 ) -> None:
     """Stop all removal within one batch. Partitions are still created."""
-    with connect(dsn) as server:
+
+    def work(server: Server, _: str) -> None:
         server.select("pause", reason=reason, policies=policy or None)
-    output.done(
-        {"paused": policy or "all"}, json, f"Paused {', '.join(policy or ['every policy'])}."
-    )
+        output.done(
+            {"paused": policy or "all"}, json, f"Paused {', '.join(policy or ['every policy'])}."
+        )
+
+    Fleet(dsn, all_databases, parallel).run(work, json, must_reach_all="the pause")
 
 
 @command(changes=True, comes_last=True)
 def resume(
-    context: Context, policy: list[str] | None = None, dsn: str | None = None, json: bool = False
+    context: Context,
+    policy: list[str] | None = None,
+    dsn: list[str] | None = None,
+    json: bool = False,
 ) -> None:
     """Undo a pause, or accept a restored database as the real one."""
-    with connect(dsn) as server:
+
+    def work(server: Server, _: str) -> None:
         server.select("resume", policies=policy or None)
-    output.done({"resumed": policy or "all"}, json, f"Resumed {', '.join(policy or ['purging'])}.")
+        output.done(
+            {"resumed": policy or "all"}, json, f"Resumed {', '.join(policy or ['purging'])}."
+        )
+
+    # No --all-databases, which would also wake the restored copies on a server.
+    Fleet(dsn).run(work, json)
 
 
 @command(
@@ -75,50 +91,47 @@ def maintain(
     context: Context,
     loop: bool = False,
     every: int = 60,
-    dsn: str | None = None,
+    dsn: list[str] | None = None,
+    all_databases: bool = False,
+    parallel: int = PARALLEL,
     json: bool = False,
 ) -> None:
     """Do one tick of the scheduler: create partitions, and purge what is due."""
     if every < 1:
         raise Failure("--every must be at least 1 second")
+
+    def tick(server: Server, _: str) -> None:
+        result = run.maintain(server)
+        run_result.report(result, json)
+        if not (loop or json or result.runs or result.exit_status):
+            output.say("No purge was started.")
+        if result.exit_status:
+            raise Exit(code=result.exit_status)
+
+    fleet = Fleet(dsn, all_databases, parallel)
     if loop:
-        raise Exit(code=_loop(dsn, every, json))
-    with connect(dsn) as server:
-        result = _tick(server, json)
-    if not (json or result.runs or result.exit_status):
-        output.say("No purge was started.")
-    if result.exit_status:
-        raise Exit(code=result.exit_status)
+        _loop(lambda: fleet.run(tick, json), every)
+    else:
+        fleet.run(tick, json)
 
 
-def _tick(server: Server, as_json: bool) -> run.Result:
-    result = run.perform([server], "maintain", {})
-    run.report(result, as_json)
-    return result
-
-
-def _loop(dsn: str | None, every: int, as_json: bool) -> int:
+def _loop(tick: Callable[[], None], every: int) -> None:
     """Tick until asked to stop. Each tick connects afresh, so the loop outlives a restart."""
-    stopping = False
-
-    def stop() -> None:
-        nonlocal stopping
-        stopping = True
-
-    with run.on_stop_signal(stop):
-        while not stopping:
+    with stopping.heeding_signals():
+        while not stopping.requested.is_set():
             next_tick = time.monotonic() + every
+            status = 0
             try:
-                with connect(dsn) as server:
-                    result = run.Result() if stopping else _tick(server, as_json)
+                tick()
             except Failure as failure:
                 output.error(failure)
-                result = run.Result(failures=[failure])
-            if result.interrupted:
-                return result.exit_status
-            if result.failures:
+                status = FAILED
+            except Exit as end:
+                status = end.code
+            if status and stopping.requested.is_set():
+                raise Exit(code=status)
+            if status == FAILED:
                 now = output.cell("", datetime.now().astimezone())
                 output.remark(f"The tick at {now} failed; the next is within {every} s.")
-            while not stopping and time.monotonic() < next_tick:
+            while not stopping.requested.is_set() and time.monotonic() < next_tick:
                 time.sleep(0.2)
-    return 0

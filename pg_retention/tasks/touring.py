@@ -36,7 +36,7 @@ def demo(
     with Cluster(pg_config) as cluster:
         dsn = cluster.dsn()
         with connect(dsn, check_extension=False) as server:
-            server.execute("SET client_min_messages = warning")
+            server.on_notice = lambda notice: None
             server.execute("CREATE EXTENSION pg_retention CASCADE")
             EXAMPLES[example].create_tables(server)
         _tour(context, EXAMPLES[example], dsn)

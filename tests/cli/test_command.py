@@ -6,9 +6,10 @@ import sys
 
 import pytest
 from command import CHECKOUT, finished, on_terminal, run, started, with_events
+from retention_planner.base import signals
 from running import expiring
 
-from pg_retention import builder
+from pg_retention import builder, sqlstates
 from pg_retention.tasks import namespace
 
 SIGNED = ("--reason", "LIT-7", "--actor", "legal")
@@ -81,6 +82,7 @@ def test_invokes_own_dry_flag_changes_nothing(events, words):
         (("plan", "--journal-days", "7d"), "whole number of days"),
         (("plan", "--policy", "nothing"), '"nothing" does not exist'),
         (("plan", "--as-of", "soon"), '"soon"'),
+        (("purge", "--confirm", "--max-duration", "10"), "has no unit"),
         (("purge",), "exactly one of"),
         (("purge", "--confirm", "--dry-run"), "exactly one of"),
         (("purge", "--confirm", "--jobs", "two"), "whole number"),
@@ -117,6 +119,20 @@ def test_a_missing_extension_is_explained(db):
 def test_a_role_without_access_is_told_how_to_get_it(own_db):
     own_db.execute("CREATE ROLE visitor LOGIN")
     assert "grant_access" in run(own_db.session("visitor"), "holds", status=1).err
+
+
+def test_a_missing_table_privilege_is_not_blamed_on_grant_access(own_db, tmp_path):
+    with_events(own_db).execute("CREATE ROLE ops LOGIN; CREATE SCHEMA private")
+    own_db.select("grant_access", "ops", "operator")
+    (tmp_path / "file").write_text('[[subject]]\ntarget = "events"\nkind = "team"\nid = "id"')
+    for words in (["apply", tmp_path / "file"], ["hold-table", "private.t", *SIGNED]):
+        error = run(own_db.session("ops"), *words, status=1).err
+        assert "permission denied" in error and "GRANT" in error
+        assert "grant_access" not in error
+
+
+def test_the_command_and_the_planner_agree_on_their_sqlstates():
+    assert (sqlstates.PROGRESS, sqlstates.SUMMARY) == (signals.PROGRESS, signals.SUMMARY)
 
 
 def test_a_different_extension_version_is_reported(events):

@@ -13,6 +13,7 @@ from command import (
     wait_until_blocking,
     with_events,
 )
+from database import in_background
 
 QUESTION = "to purge it: "
 
@@ -202,3 +203,34 @@ def test_rotate_exits_with_3_when_creation_is_deferred(events):
     assert "deferred" in run(events, "rotate", status=3).err
     other.execute("COMMIT")
     run(events, "rotate")
+
+
+def test_a_long_purge_is_several_calls_that_add_up(events, monkeypatch):
+    monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
+    events.select("configure", max_rows_per_second=200)
+    result = run(events, "purge", "--confirm", "--batch-size", 10, "--json").json
+    assert len(result["run_ids"]) > 1
+    assert (result["outcome"], result["stop_reason"]) == ("done", "nothing left to do")
+    assert [(p["outcome"], p["affected"]) for p in result["policies"]] == [("done", 70)]
+    assert [change["affected"] for change in result["changes"]] == [70]
+    assert events.value("SELECT count(DISTINCT plan_id) FROM retention.runs") == 1
+
+
+def test_autovacuum_sees_dead_rows_while_a_purge_goes_on(events, monkeypatch):
+    monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
+    events.select("configure", max_rows_per_second=10)
+    purge = in_background(run, events, "purge", "--confirm", "--batch-size", 1, status=3)
+    events.wait_until("n_tup_del > 0 FROM pg_stat_user_tables WHERE relname = 'events'")
+    events.select("pause")
+    assert "Work is left" in purge.result().out
+    assert left(events) > 30
+
+
+def test_a_failure_in_an_early_call_stops_no_other_policy_and_is_not_forgotten(events, monkeypatch):
+    monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
+    with_events(events, "others").execute("ALTER TABLE events DROP COLUMN at")
+    events.select("configure", max_rows_per_second=200)
+    result = run(events, "purge", "--confirm", "--batch-size", 10, "--json", status=1).json
+    assert len(result["run_ids"]) > 1
+    assert [p["outcome"] for p in result["policies"]] == ["broken", "done"]
+    assert left(events, "others") == 30

@@ -1,0 +1,1 @@
+"""Running one task on several databases."""
