@@ -61,9 +61,9 @@ SELECT is_empty(
 );
 SELECT is_empty(
     $$SELECT relname FROM relation
-      WHERE relkind <> 'v' AND relpersistence = 'p' AND relname NOT IN ('_gate', '_own_statement')
+      WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$' AND relname <> '_own_statement'
           AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
-    'pg_dump keeps every logged table and sequence but the gate and the marks of running statements'
+    'pg_dump keeps every logged table and sequence but the gates and the marks of running statements'
 );
 SELECT is_empty(
     $$SELECT relname FROM relation

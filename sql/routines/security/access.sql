@@ -11,7 +11,7 @@ AS $$
             set_subject, drop_subject, set_link, drop_link, guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
-            unguard, _place_guard, _remove_guard, _why, _why_search,
+            unguard, _held_like, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
             export, _export_places, _export_read,
