@@ -64,7 +64,7 @@ def test_a_local_time_in_the_repeated_hour_is_not_taken_for_the_earlier_one(db):
         ("bigint", {}, "needs a clock_unit"),
         ("uuid", {"clock_unit": "ms"}, "needs a clock_unit"),
         ("timestamptz", {"clock_unit": "ms"}, "takes no clock_unit"),
-        ("text", {}, "is not a time"),
+        ("text", {}, "needs a clock_unit"),
     ],
 )
 def test_a_clock_that_could_be_misread_is_refused(db, clock_type, arguments, message):
@@ -127,7 +127,7 @@ def test_a_rows_own_period_is_clamped_between_the_bounds(db):
         db.select("set_delete_policy", "p", "events", **policy)
     db.select("set_delete_policy", "p", "events", min_keep="7 days", **policy)
     purge_as_planned(db)
-    assert ids(db, "events") == [1, 4, 5]
+    assert ids(db, "events") == [1, 2, 4, 5]
 
 
 def test_a_policy_kept_as_long_as_others_follows_the_longest_with_overrides(db):

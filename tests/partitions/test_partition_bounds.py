@@ -10,7 +10,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from retention_planner.base.errors import Refusal
-from retention_planner.partitions.bounds import Key, parse_bounds, zone_named
+from retention_planner.model.time_key import Key, zone_named
+from retention_planner.partitions.bounds import parse_bounds
 from retention_planner.partitions.layout import read_layout
 from retention_planner.partitions.names import claim_name
 
@@ -32,7 +33,9 @@ CHANGES = [
     ("Asia/Kathmandu", "2026-12-31"),
     ("Pacific/Apia", "2011-12-30"),
 ]
-KINDS = ["timestamptz", "timestamp", "date", "s", "ms", "us", "ns", "uuidv7"]
+KINDS = ["timestamptz", "timestamp", "date", "s", "ms", "us", "ns", "uuidv7", "ulid", "ulid_uuid"]
+DAY_KINDS = ["date", "yyyymmdd", "iso8601"]
+KINDS += DAY_KINDS[1:]
 HOURS = ["1 hour", "2 hours", "5 hours", "12 hours", "36 hours"]
 DAYS = ["1 day", "3 days", "1 week", "2 weeks", "1 month", "5 months", "1 quarter", "1 year"]
 
@@ -55,7 +58,7 @@ def printed(key, lower, upper):
 def policies(draw):
     zone, day = draw(st.sampled_from(CHANGES))
     kind = draw(st.sampled_from(KINDS))
-    every = draw(st.sampled_from(DAYS if kind == "date" else HOURS * 2 + DAYS))
+    every = draw(st.sampled_from(DAYS if kind in DAY_KINDS else HOURS * 2 + DAYS))
     minutes = draw(st.integers(-2000, 2000) | st.integers(-(10**7), 10**7))
     return (kind, zone, every, draw(st.integers(1, 40))), instant(
         f"{day}T00Z"
@@ -124,7 +127,7 @@ def test_the_partition_that_holds_the_cutoff_has_not_expired(drawn, minutes):
 
 
 def test_a_day_runs_from_midnight_to_midnight_in_the_zone():
-    table = layout(zone="europe/berlin", every="1 day", premake=1)
+    table = layout(zone="Europe/Berlin", every="1 day", premake=1)
     day = table.wanted(instant("2026-03-29T12:00Z"))[0]
     assert day.label == "2026_03_29"
     assert day.lower == instant(datetime(2026, 3, 29, tzinfo=ZoneInfo("Europe/Berlin")))
@@ -153,8 +156,8 @@ def test_a_period_off_the_calendar_is_refused(every):
         ("timestamptz", "'1970-01-01 00:00:01.5+00'", 1_500_000),
         ("timestamp", "'-infinity'", -math.inf),
         ("timestamp", "MINVALUE", -math.inf),
-        ("date", "'0001-12-31 BC'", -719163),
-        ("date", "'12000-01-01'", 3663382),
+        ("date", "'0001-12-31 BC'", -math.inf),
+        ("date", "'12000-01-01'", math.inf),
         ("s", "'-5'", -5),
         ("s", "1700000000", 1700000000),
         ("uuidv7", f"'{uuid.UUID(int=7)}'", 7),

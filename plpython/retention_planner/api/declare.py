@@ -1,13 +1,21 @@
-"""What the declarations and `configure` ask."""
+"""What the declarations of policies and subjects ask."""
 
-from ..declare.policy import check_subject, compile_policy, removes_more
-from ..model.expression import checked_expression, from_view, view_for
+from ..declare.approval import followed_renames, removes_more
+from ..declare.policy import check_subject, compile_policy
+from ..declare.sensitivity import earlier_settings, stored_expression
+from ..declare.undercuts import undercuts
+from ..declare.warnings import leftovers
+from ..model.expression import checked_expression, view_for
 
 __all__ = [
     "check_subject",
     "checked_expression",
     "compile_policy",
-    "from_view",
+    "earlier_settings",
+    "followed_renames",
+    "leftovers",
     "removes_more",
+    "stored_expression",
+    "undercuts",
     "view_for",
 ]

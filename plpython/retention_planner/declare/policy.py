@@ -3,17 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import NamedTuple, TypedDict, cast
 
 from ..base.errors import Refusal
-from ..model.catalog import Json, Table, tables_of
+from ..model.catalog import Table, tables_of
 from ..model.clock import TIMESTAMPTZ, Clock
-from ..model.cutoffs import can_be_shorter, check_bounds, periods_of
+from ..model.cutoffs import check_bounds, periods_of
 from ..model.expression import Expression, column_names, columns_of
-from ..model.facts import StoredPolicy, TableFact
+from ..model.facts import StoredExpression, StoredPolicy, TableFact
 from ..model.period import parse_period
 
-_PERIODS = ("keep", "min_keep", "max_keep")
+
+class Parsed(TypedDict):
+    """The arguments that PostgreSQL has read already. One that was not given is None."""
+
+    clock: StoredExpression | None
+    expires_at: StoredExpression | None
+    only_if: StoredExpression | None
+    row_keep: StoredExpression | None
+    set_to: dict[str, StoredExpression]
+    time_zone: str | None
+
+
+class Written(NamedTuple):
+    """The other arguments, as the caller wrote them."""
+
+    clock_unit: str | None = None
+    keep: str | None = None
+    min_keep: str | None = None
+    max_keep: str | None = None
+    keep_as_long_as: list[str | None] | None = None
+    group_by: str | None = None
+    keep_newest: int | None = None
+    min_newest: int | None = None
+    max_newest: int | None = None
+    per: str | None = None
+    order_by: str | None = None
+    columns: list[str | None] | None = None
+    stamp: str | None = None
+    anonymize: bool = False
+    every: str | None = None
+    premake: int | None = None
+
+
 # An argument, and others of which it needs at least one.
 _NEEDS = {
     "clock": ("keep", "keep_as_long_as"),
@@ -23,7 +55,6 @@ _NEEDS = {
     "max_keep": ("keep", "keep_as_long_as"),
     "row_keep": ("min_keep",),
     "clock_unit": ("clock", "expires_at"),
-    "time_zone": ("clock", "expires_at"),
     "keep_newest": ("order_by",),
     "per": ("keep_newest",),
     "order_by": ("keep_newest",),
@@ -37,7 +68,6 @@ _EXCLUDE_EACH_OTHER = (
     ("row_keep", "keep_as_long_as"),
     ("group_by", "keep_newest"),
 )
-_EXPRESSION_TYPES = {"only_if": "boolean", "row_keep": "interval"}
 _UNIT_SPELLINGS = {
     "seconds": "s",
     "milliseconds": "ms",
@@ -49,50 +79,51 @@ _UNIT_SPELLINGS = {
 def compile_policy(
     name: str,
     type: str,
-    arguments: Json,
-    expressions: Json,
+    arguments: Mapping[str, object],
+    parsed: Parsed,
     table: TableFact,
     policies: Mapping[str, StoredPolicy],
-) -> dict[str, Any]:
-    """`expressions` has the arguments that PostgreSQL has already parsed."""
-    compiled = {**arguments, **expressions}
-    for argument in _PERIODS:
-        if argument in compiled:
-            compiled[argument] = str(parse_period(compiled[argument]))
-    _check_combination(type, compiled)
+) -> StoredPolicy:
+    """`arguments` has those that were given."""
+    given = Written._make(arguments.get(*field) for field in Written._field_defaults.items())
+    periods = {"keep": given.keep, "min_keep": given.min_keep, "max_keep": given.max_keep}
+    periods = {a: str(parse_period(text)) for a, text in periods.items() if text is not None}
+    _check_combination(type, set(arguments))
     (target,) = tables_of([table]).values()
-    _compile_clock(type, compiled)
-    for argument, expected in _EXPRESSION_TYPES.items():
-        if argument in compiled and compiled[argument]["type"] != expected:
-            hint = (
-                "Write a condition." if expected == "boolean" else "Multiply by interval '1 day'."
-            )
-            found = compiled[argument]["type"]
-            raise Refusal(f"{argument} is of type {found}, not {expected}", hint=hint)
-    for argument in ("group_by", "per", "order_by"):
-        if argument in compiled:
-            compiled[argument] = _column_list(target, argument, compiled[argument])
-    for argument in ("keep_newest", "min_newest", "max_newest"):
-        if compiled.get(argument, 1) < 1:
-            raise Refusal(
-                f"{argument} must be at least 1",
-                hint="To stop purging, call retention.pause() or retention.place_hold().",
-            )
-    if type == "clear":
-        _compile_clearing(target, compiled)
-    _check_periods(name, cast(StoredPolicy, compiled), policies)
+    unit = _clock_unit(type, parsed, given.clock_unit)
+    _check_type("only_if", parsed["only_if"], "boolean", "Write a condition.")
+    _check_type("row_keep", parsed["row_keep"], "interval", "Multiply by interval '1 day'.")
+    fields = {
+        **parsed,
+        **periods,
+        "set_to": None,
+        "clock_unit": unit,
+        "keep_as_long_as": _policy_names(given.keep_as_long_as),
+        "group_by": _column_list(target, "group_by", given.group_by),
+        "per": _column_list(target, "per", given.per),
+        "order_by": _column_list(target, "order_by", given.order_by),
+        "keep_newest": _count("keep_newest", given.keep_newest),
+        "min_newest": _count("min_newest", given.min_newest),
+        "max_newest": _count("max_newest", given.max_newest),
+        "every": given.every,
+        "premake": given.premake,
+        **(_clearing(target, given, parsed["set_to"]) if type == "clear" else {}),
+    }
+    compiled = cast(StoredPolicy, {a: value for a, value in fields.items() if value is not None})
+    _check_effects(type, compiled, target)
+    _check_periods(name, compiled, policies)
     return compiled
 
 
-def _check_combination(type: str, compiled: Json) -> None:
+def _check_combination(type: str, given: set[str]) -> None:
     for first, second in _EXCLUDE_EACH_OTHER:
-        if first in compiled and second in compiled:
+        if first in given and second in given:
             raise Refusal(f"{first} and {second} cannot be used together", hint="Pass only one.")
     for argument, alternatives in _NEEDS.items():
-        if argument in compiled and compiled.keys().isdisjoint(alternatives):
+        if argument in given and given.isdisjoint(alternatives):
             needed = " or ".join(alternatives)
             raise Refusal(f"{argument} needs {needed}", hint=f"Pass {needed} as well.")
-    if compiled.keys().isdisjoint(("clock", "expires_at", "keep_newest")):
+    if given.isdisjoint(("clock", "expires_at", "keep_newest")):
         by_count = ", or keep_newest and order_by" if type == "delete" else ""
         raise Refusal(
             "the policy does not say when a row expires",
@@ -100,19 +131,76 @@ def _check_combination(type: str, compiled: Json) -> None:
         )
 
 
-def _compile_clock(type: str, compiled: dict[str, Any]) -> None:
-    if "clock_unit" in compiled:
-        unit = compiled["clock_unit"].strip().lower()
-        compiled["clock_unit"] = _UNIT_SPELLINGS.get(unit, unit)
-    for argument in compiled.keys() & {"clock", "expires_at"}:
-        value = Expression.of(compiled[argument])
-        Clock(value, compiled.get("clock_unit"), compiled.get("time_zone")).check(argument)
-        if type != "partition" and not columns_of(value.sql, "t"):
-            raise Refusal(
-                f"{argument} does not depend on the row",
-                detail="Every row would expire at once.",
-                hint="Name a column, or refer to the row as t in the subquery.",
-            )
+def _clock_unit(type: str, parsed: Parsed, written: str | None) -> str | None:
+    """Check the clock, and return its unit in the stored spelling."""
+    argument = "clock" if parsed["clock"] else "expires_at"
+    if not (stored := parsed["clock"] or parsed["expires_at"]):
+        return None
+    unit = written and written.strip().lower()
+    unit = _UNIT_SPELLINGS.get(unit or "", unit) or None
+    Clock(Expression.of(stored), unit, parsed["time_zone"]).check(argument)
+    if type != "partition" and not columns_of(stored["sql"], "t"):
+        raise Refusal(
+            f"{argument} does not depend on the row",
+            detail="Every row would expire at once.",
+            hint="Name a column, or refer to the row as t in the subquery.",
+        )
+    # Partition bounds are read by the unit alone, and a ULID has two spellings.
+    return "ulid_uuid" if (unit, stored["type"]) == ("ulid", "uuid") else unit
+
+
+def _check_type(argument: str, stored: StoredExpression | None, expected: str, hint: str) -> None:
+    if stored and stored["type"] != expected:
+        raise Refusal(f"{argument} is of type {stored['type']}, not {expected}", hint=hint)
+
+
+def _count(argument: str, count: int | None) -> int | None:
+    if count is not None and count < 1:
+        raise Refusal(
+            f"{argument} must be at least 1",
+            hint="To stop purging, call retention.pause() or retention.place_hold().",
+        )
+    return count
+
+
+def _policy_names(names: list[str | None] | None) -> list[str] | None:
+    if names == []:
+        raise Refusal("keep_as_long_as is empty", hint="Name at least one policy.")
+    return sorted({name or "" for name in names}) if names else None
+
+
+def expressions_of(policy: StoredPolicy) -> list[StoredExpression]:
+    single = (policy.get("clock"), policy.get("expires_at"), policy.get("only_if"))
+    return [e for e in (*single, policy.get("row_keep"), *policy.get("set_to", {}).values()) if e]
+
+
+def _check_effects(type: str, policy: StoredPolicy, table: Table) -> None:
+    """Refuse an argument that changes nothing, since its author expects that it does."""
+    time = policy.get("clock") or policy.get("expires_at")
+    uses_zone = (
+        type == "partition"
+        or (time and Clock(Expression.of(time), policy.get("clock_unit"), None).uses_zone)
+        or any("TimeZone" in e.get("declared_under", ()) for e in expressions_of(policy))
+    )
+    if "time_zone" in policy and not uses_zone:
+        raise Refusal(
+            "time_zone would have no effect",
+            detail="No expression reads a local time, and periods are counted in UTC.",
+            hint="Leave it out.",
+        )
+    per = set(policy.get("per", ()))
+    if per and per.issuperset(policy["order_by"]):
+        raise Refusal(
+            "order_by would have no effect",
+            detail="Its columns are all in per, so they are equal in the rows that are ranked.",
+            hint="Order by a column that tells one version from the next.",
+        )
+    if table.primary_key and per.issuperset(table.primary_key) and len(table.family) == 1:
+        raise Refusal(
+            "keep_newest would have no effect",
+            detail="per includes the primary key, so every row is the newest of its own.",
+            hint="In per, name what the versions have in common.",
+        )
 
 
 def _column(table: Table, text: str) -> str:
@@ -121,7 +209,9 @@ def _column(table: Table, text: str) -> str:
     return table.column(names[0] if len(names) == 1 else text).name
 
 
-def _column_list(table: Table, argument: str, text: str) -> list[str]:
+def _column_list(table: Table, argument: str, text: str | None) -> list[str] | None:
+    if text is None:
+        return None
     names = [text] if text in table.columns else column_names(text.removeprefix("t."))
     if not names:
         raise Refusal(
@@ -134,27 +224,31 @@ def _column_list(table: Table, argument: str, text: str) -> list[str]:
     return list(dict.fromkeys(table.column(name).name for name in names))
 
 
-def _compile_clearing(table: Table, compiled: dict[str, Any]) -> None:
-    set_to = {_column(table, name): value for name, value in compiled.pop("set_to", {}).items()}
-    listed = {_column(table, name or "") for name in compiled.pop("columns", ())}
+def _clearing(
+    table: Table, given: Written, replacements: Mapping[str, StoredExpression]
+) -> StoredPolicy:
+    set_to = {_column(table, name): value for name, value in replacements.items()}
+    listed = {_column(table, name or "") for name in given.columns or ()}
     if not listed and not set_to:
         raise Refusal("the policy clears nothing", hint="Pass columns, set_to or both.")
-    compiled.update(columns=sorted(listed - set_to.keys()), set_to=set_to)
-    compiled["anonymize"] = bool(compiled.get("anonymize"))
-    if "stamp" in compiled:
-        stamp = compiled["stamp"] = _column(table, compiled["stamp"])
+    if len(set_to) < len(replacements):
+        raise Refusal("set_to names a column twice", hint="Give each column one replacement.")
+    clearing: StoredPolicy = {
+        "columns": sorted(listed - set_to.keys()),
+        "set_to": set_to,
+        "anonymize": given.anonymize,
+    }
+    if given.stamp is not None:
+        stamp = clearing["stamp"] = _column(table, given.stamp)
         if not table.column(stamp).type.startswith(TIMESTAMPTZ.split()[0]):
             raise Refusal(f'stamp column "{stamp}" is not a timestamp', hint="Use a timestamptz.")
         if stamp in listed or stamp in set_to:
             raise Refusal(f'column "{stamp}" cannot be both cleared and the stamp')
+    return clearing
 
 
 def _check_periods(name: str, compiled: StoredPolicy, policies: Mapping[str, StoredPolicy]) -> None:
     after = {**policies, name: compiled}
-    if "keep_as_long_as" in compiled:
-        compiled["keep_as_long_as"] = sorted({n or "" for n in compiled["keep_as_long_as"]})
-        if not compiled["keep_as_long_as"]:
-            raise Refusal("keep_as_long_as is empty", hint="Name at least one policy.")
     check_bounds(name, compiled, periods_of(name, after), compiled.get("keep_newest"))
     # Policies that are kept as long as this one must stay within their own bounds.
     for dependant, its in after.items():
@@ -175,41 +269,3 @@ def check_subject(sql: str) -> None:
             detail="A renamed or cleared column would go unnoticed, and holds would lose the row.",
             hint="Name the columns that it needs.",
         )
-
-
-def removes_more(name: str, new: StoredPolicy, policies: Mapping[str, StoredPolicy]) -> list[str]:
-    """The ways in which `new` could remove something that the stored policy keeps."""
-    old, reasons = policies[name], []
-    was, now = periods_of(name, policies), periods_of(name, {**policies, name: new})
-    if can_be_shorter(now, was):
-        reasons.append("its period can be shorter")
-    if "min_keep" in old and (
-        "min_keep" not in new
-        or parse_period(new["min_keep"]).can_be_shorter_than(parse_period(old["min_keep"]))
-    ):
-        reasons.append("min_keep is lower")
-    if new.get("keep_newest", 0) < old.get("keep_newest", 0):
-        reasons.append("keep_newest is lower")
-    if new.get("min_newest", 0) < old.get("min_newest", 0):
-        reasons.append("min_newest is lower")
-
-    def differs(argument: str) -> bool:
-        before, after = (
-            value["sql"] if isinstance(value, dict) else value
-            for value in (old.get(argument), new.get(argument))
-        )
-        return bool(before != after)
-
-    # Adding one of these to a policy that had none can only keep more.
-    narrowing = ["clock", "expires_at", "clock_unit", "time_zone", "only_if", "group_by"]
-    changed = [argument for argument in narrowing if argument in old and differs(argument)]
-    changed += [a for a in ("per", "order_by") if "keep_newest" in old and differs(a)]
-    changed += [a for a in ("row_keep", "stamp") if a in new and differs(a)]
-    if "time_zone" in new and "time_zone" not in old and "clock" in old:
-        changed.append("time_zone")
-    reasons += [f"{argument} has changed" for argument in changed]
-    if not set(new.get("columns", ())) <= set(old.get("columns", ())) or any(
-        value != old["set_to"].get(column) for column, value in new.get("set_to", {}).items()
-    ):
-        reasons.append("it overwrites other columns, or with other values")
-    return reasons

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..base.errors import SYNTAX_ERROR, TOO_LARGE, Refusal
-from ..base.sql import identifier
+from ..base.errors import SYNTAX_ERROR, TOO_LARGE, WRONG_STATE, Refusal
+from ..base.sql import all_of, identifier
 from .facts import StoredExpression
+from .session_settings import may_have_been_misread, under
 
 MAX_LENGTH = 20_000
 
@@ -45,15 +47,55 @@ class Expression(NamedTuple):
     calls: bool = False
     # Whether a function in it, built in or not, is VOLATILE.
     is_volatile: bool = False
+    # Whether `sql` switches the session's settings, which takes some microseconds for each row.
+    switches: bool = False
+    # Whether it is known under which settings it was declared.
+    has_settings: bool = False
 
     @property
     def may_vary(self) -> bool:
         """Whether two statements of one batch could get different values for one row."""
         return self.is_volatile or self.calls or bool(self.reads)
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether it should be computed only once for a row. No index serves such a one."""
+        return self.switches or bool(self.reads)
+
     @classmethod
     def of(cls, stored: StoredExpression) -> Expression:
-        return cls(**stored)
+        switches = stored.get("switches", {})
+        return cls(
+            # The unaffected parts stand outside as well, where an index or a join can use them.
+            sql=all_of(
+                *stored.get("unaffected", ()), under(switches, stored["sql"], stored["type"])
+            ),
+            type=stored["type"],
+            operators=stored.get("operators", "pg_catalog"),
+            column=stored.get("column"),
+            columns=stored.get("columns", {}),
+            reads=stored.get("reads", ()),
+            calls=stored.get("calls", False),
+            is_volatile=stored.get("is_volatile", False),
+            switches=bool(switches),
+            has_settings="declared_under" in stored,
+        )
+
+    def lacks_settings(self, zone: str | None = None) -> bool:
+        """Whether it depends on settings that were not stored with it, as 0.1.0 stored none."""
+        return not (self.column or self.has_settings) and may_have_been_misread(
+            self.sql, self.type, self.columns, self.calls, zone
+        )
+
+    def check_meaning(self, owner: str, zone: str | None = None) -> None:
+        if self.lacks_settings(zone):
+            raise Refusal(
+                f"the {owner} converts a time, and must be declared again",
+                detail=f"Version 0.1.0 did not store the DateStyle and TimeZone for {self.sql}.",
+                hint=f"Declare the {owner} again, from a session in which the expression gives"
+                " the right times.",
+                sqlstate=WRONG_STATE,
+            )
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str]]:
@@ -117,14 +159,15 @@ def view_for(text: str, argument: str, tables: Mapping[str, str]) -> str:
     return f"SELECT ({checked_expression(text, argument)}) AS {_RESULT} FROM {', '.join(sources)}"
 
 
-def from_view(definition: str, columns: Mapping[str, str], tables: list[str]) -> dict[str, Any]:
+def from_view(definition: str, columns: dict[str, str], tables: list[str]) -> StoredExpression:
+    """The expression in the view that `view_for` made. The caller fills in its type."""
     printed = definition[: definition.rindex(f" AS {_RESULT}")].strip().removeprefix("SELECT")
     tokens = [" " if kind == "space" else token for kind, token in _tokens(printed.strip())]
     if len(tokens) == 3 and tokens[:2] == ["t", "."] and _name(tokens[2]) in columns:
-        return {"sql": f"t.{identifier(_name(tokens[2]))}", "column": _name(tokens[2])}
+        return {"sql": f"t.{identifier(_name(tokens[2]))}", "type": "", "column": _name(tokens[2])}
     sql = f"({''.join(tokens)})"
     reads = [table for table in tables if re.search(rf"{re.escape(table)}(?!\w)", sql)]
-    return {"sql": sql, "column": None, "columns": columns, "reads": reads}
+    return {"sql": sql, "type": "", "column": None, "columns": columns, "reads": reads}
 
 
 def _name(token: str) -> str:
@@ -156,6 +199,27 @@ def _references(tokens: list[str], alias: str) -> Iterator[int]:
 def columns_of(sql: str, alias: str) -> tuple[str, ...]:
     tokens = [token for _, token in _tokens(sql)]
     return tuple(dict.fromkeys(_name(tokens[index + 2]) for index in _references(tokens, alias)))
+
+
+def conjuncts(sql: str) -> list[str]:
+    """The parts that AND joins at the top of a stored condition, or else the whole of it."""
+    tokens = [token for _, token in _tokens(sql)]
+    while tokens[0] == "(" and min(_depths(tokens)[:-1]) > 0:
+        tokens = tokens[1:-1]
+    parts, level = [""], _depths(tokens)
+    if any(token in ("SELECT", "WITH", "CASE") and not n for token, n in zip(tokens, level)):
+        return [sql]
+    for token, depth in zip(tokens, level):
+        if token == "AND" and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts] if len(parts) > 1 else [f"({parts[0]})"]
+
+
+def _depths(tokens: list[str]) -> list[int]:
+    """How many parentheses are open after each token."""
+    return list(itertools.accumulate({"(": 1, ")": -1}.get(token, 0) for token in tokens))
 
 
 def names_in(sql: str) -> set[str]:

@@ -22,6 +22,12 @@ class StoredExpression(_ParsedExpression, total=False):
     reads: list[str]
     calls: bool
     is_volatile: bool
+    # The session's settings that gave it its meaning, if any did.
+    declared_under: dict[str, str]
+    # Those of them that it must switch to while it runs.
+    switches: dict[str, str]
+    # The parts of a condition, joined by AND, that need no switch.
+    unaffected: list[str]
 
 
 class StoredPolicy(TypedDict, total=False):

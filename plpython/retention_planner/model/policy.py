@@ -91,6 +91,7 @@ class Policy(NamedTuple):
         self.check_bound()
         for expression in self.expressions:
             table.check_fits(expression, f'policy "{self.name}"')
+            expression.check_meaning(f'policy "{self.name}"', self.clock and self.clock.zone)
         for name in (*self.group_by, *self.per, *self.order_by, *self.overwritten):
             table.column(name)
 
@@ -134,6 +135,12 @@ class Policy(NamedTuple):
     def no_clock(self, table: Table) -> str:
         return all_of(self.clock.missing, self.applies(table)) if self.clock else FALSE
 
+    @property
+    def implausible(self) -> str | None:
+        """See Clock.implausible. It judges the whole table, even where one partition is purged."""
+        among = self.only_if.sql if self.only_if else TRUE
+        return self.clock.implausible(self.table.name, among) if self.clock else None
+
     def uncleared(self, table: Table) -> str:
         """True while there is something to clear, so that an empty row is never stamped."""
         tests = [has_value(name) for name in self.columns]
@@ -153,8 +160,10 @@ class Policy(NamedTuple):
 
 
 def own_period(row_keep: Expression) -> str:
-    # Bounded, so that no value can overflow; min_keep and keep do the real clamping.
-    return f"greatest(least({row_keep.sql}, interval '{MAX_YEARS} years'), interval '0')"
+    """The row's period before min_keep and keep clamp it. NULL, zero or less give the longest."""
+    # People write zero or -1 for "no limit". The upper limit keeps any value from overflowing.
+    positive = f"nullif(greatest({row_keep.sql}, interval '0'), interval '0')"
+    return f"least({positive}, interval '{MAX_YEARS} years')"
 
 
 def has_value(column: str) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..base.errors import Refusal
 from ..model.period import parse_period
-from .bounds import Key, wall_clock
+from ..model.time_key import DAY_KINDS, Key, Value, wall_clock
 
 # A Monday and a New Year's Day, so that weeks, quarters and years all start where people expect.
 _ORIGIN = datetime(2001, 1, 1)
@@ -32,6 +32,21 @@ class Grid(NamedTuple):
     key: Key
     months: int
     length: timedelta
+    # The start of any one cell.
+    origin: datetime = _ORIGIN
+
+    def continuing(self, lower: Value, upper: Value) -> Grid:
+        """The grid that has this partition as a cell, if it is one period from a midnight on.
+
+        So fiscal years go on from April to April, and weeks from Sunday to Sunday.
+        """
+        start, end = self.key.wall(lower), self.key.wall(upper)
+        # Not every month has a later day.
+        if not (start and end) or start.time() != time.min or (self.months and start.day > 28):
+            return self
+        grid = self._replace(origin=start)
+        fits = start.year < 9998 and not self.length % _DAY and grid._start(1) == end
+        return grid if fits else self
 
     def periods(self, instant: int) -> Iterator[Span]:
         """Yield the period that holds the instant, and all later ones."""
@@ -45,18 +60,19 @@ class Grid(NamedTuple):
 
     def _cell(self, wall: datetime) -> int:
         if self.months:
-            return ((wall.year - _ORIGIN.year) * 12 + wall.month - 1) // self.months
-        return (wall - _ORIGIN) // self.length
+            months = (wall.year - self.origin.year) * 12 + wall.month - self.origin.month
+            return (months - (wall.day < self.origin.day)) // self.months
+        return (wall - self.origin) // self.length
 
     def _start(self, cell: int) -> datetime:
         if self.months:
-            years, month = divmod(cell * self.months, 12)
-            return datetime(_ORIGIN.year + years, month + 1, 1)
-        return _ORIGIN + cell * self.length
+            years, month = divmod(self.origin.month - 1 + cell * self.months, 12)
+            return self.origin.replace(year=self.origin.year + years, month=month + 1)
+        return self.origin + cell * self.length
 
     def _label(self, start: datetime) -> str:
         if self.months:
-            return f"{start:%Y}" if self.months == 12 else f"{start:%Y_%m}"
+            return f"{start:%Y}" if (self.months, start.month) == (12, 1) else f"{start:%Y_%m}"
         return f"{start:%Y_%m_%d_%H%M}" if self.length % _DAY else f"{start:%Y_%m_%d}"
 
 
@@ -71,7 +87,7 @@ def grid_of(key: Key, every: str) -> Grid:
             f'cannot partition by "{every}"',
             hint="Use whole hours, days, weeks or months, from an hour to a year.",
         )
-    if key.kind == "date" and length % _DAY:
+    if key.kind in DAY_KINDS and length % _DAY:
         raise Refusal(
             f'cannot partition a date by "{every}"', hint="Use whole days, weeks or months."
         )

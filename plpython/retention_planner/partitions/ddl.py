@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.errors import NOT_SUPPORTED, Refusal
 from ..base.sql import identifier, literal
-from .layout import Facts
+from .facts import Parent, RowPolicy, Sibling
 from .names import claim_name
 
 # ATTACH adds the indexes, foreign keys and row triggers, after any rows have been moved in.
@@ -23,44 +23,44 @@ class NewTable(NamedTuple):
     """A partition to be, or one of its own partitions. `model` is the table it takes after."""
 
     name: str
-    model: Facts
+    model: Sibling
     partition_of: str | None
 
 
-def check_repeatable(model: Facts) -> None:
-    if (model.get("partition_by") or "").startswith("RANGE"):
+def check_repeatable(model: Sibling) -> None:
+    if (model["partition_by"] or "").startswith("RANGE"):
         raise Refusal(
             f"partition {model['name']} is itself partitioned by range",
             detail="Only hash and list partitions can be repeated in each new period.",
             hint="Give the table a delete policy instead.",
             sqlstate=NOT_SUPPORTED,
         )
-    for child in model.get("children") or ():
+    for child in model["children"] or ():
         check_repeatable(child)
 
 
 def new_tables(
-    parent: Facts, model: Facts, label: str, taken: set[str], partition_of: str | None = None
+    parent: Parent, model: Sibling, label: str, taken: set[str], partition_of: str | None = None
 ) -> Iterator[NewTable]:
     """Yield the partition, and then whatever the model has below it."""
     name = f"{identifier(parent['schema'])}.{identifier(claim_name(parent['table'], label, taken))}"
     yield NewTable(name, model, partition_of)
-    for number, child in enumerate(model.get("children") or ()):
+    for number, child in enumerate(model["children"] or ()):
         yield from new_tables(parent, child, f"{label}_s{number}", taken, name)
 
 
-def create(parent: Facts, table: NewTable) -> str:
+def create(parent: Parent, table: NewTable) -> str:
     """PARTITION OF would lock the parent against everyone, so the partition starts on its own."""
     model = table.model
     if table.partition_of:
         clauses = [f"PARTITION OF {table.partition_of} {model['bounds']}"]
     else:
         clauses = [f"(LIKE {parent['name']} {_INCLUDING})"]
-    if model.get("partition_by"):
+    if model["partition_by"]:
         clauses.append(f"PARTITION BY {model['partition_by']}")
-    elif model.get("access_method"):
+    elif model["access_method"]:
         clauses.append(f"USING {identifier(model['access_method'])}")
-    if model.get("options"):
+    if model["options"]:
         options = (option.partition("=") for option in model["options"])
         clauses.append(f"WITH ({', '.join(f'{k} = {literal(v)}' for k, _, v in options)})")
     if parent["tablespace"]:
@@ -68,11 +68,11 @@ def create(parent: Facts, table: NewTable) -> str:
     return f"CREATE TABLE {table.name} {' '.join(clauses)}"
 
 
-def dress(parent: Facts, table: NewTable) -> Iterator[str]:
+def dress(parent: Parent, table: NewTable) -> Iterator[str]:
     """Yield what a partition does not inherit."""
-    for constraint in table.model.get("constraints") or ():
+    for constraint in table.model["constraints"] or ():
         yield f"ALTER TABLE {table.name} ADD {constraint}"
-    for index in table.model.get("unique_indexes") or ():
+    for index in table.model["unique_indexes"] or ():
         yield f"CREATE UNIQUE INDEX ON {table.name} {index}"
     changes = []
     if parent["owner"] != parent["author"]:
@@ -83,7 +83,7 @@ def dress(parent: Facts, table: NewTable) -> Iterator[str]:
         changes.append("FORCE ROW LEVEL SECURITY")
     # Set on the parent it has no effect, so many set it on the partitions alone.
     identity = parent["replica_identity"]
-    identity = table.model.get("replica_identity", "d") if identity == "d" else identity
+    identity = table.model["replica_identity"] if identity == "d" else identity
     if identity in _REPLICA_IDENTITY:
         changes.append(f"REPLICA IDENTITY {_REPLICA_IDENTITY[identity]}")
     if changes:
@@ -97,7 +97,7 @@ def _roles(names: list[str | None]) -> str:
     return ", ".join(identifier(name) if name else "PUBLIC" for name in names)
 
 
-def _grants(parent: Facts, table: str) -> Iterator[str]:
+def _grants(parent: Parent, table: str) -> Iterator[str]:
     # The author's default privileges are not the parent's.
     if others := [role for role in parent["default_grantees"] or () if role != parent["owner"]]:
         yield f"REVOKE ALL ON {table} FROM {_roles(others)}"
@@ -106,7 +106,7 @@ def _grants(parent: Facts, table: str) -> Iterator[str]:
         yield f"GRANT {grant['privileges']} ON {table} TO {_roles([grant['role']])}{option}"
 
 
-def _row_policy(parent: Facts, policy: Facts, table: str) -> str:
+def _row_policy(parent: Parent, policy: RowPolicy, table: str) -> str:
     clauses = [
         f"CREATE POLICY {identifier(policy['name'])} ON {table}",
         f"AS {policy['permissive']} FOR {policy['command']} TO {_roles(policy['roles'])}",
@@ -117,7 +117,7 @@ def _row_policy(parent: Facts, policy: Facts, table: str) -> str:
     return " ".join(clauses)
 
 
-def _requalified(condition: str, parent: Facts, table: str) -> str:
+def _requalified(condition: str, parent: Parent, table: str) -> str:
     """A subquery in a row policy names the policy's table; make it name the partition."""
     columns = "|".join([*map(re.escape, parent["quoted_columns"]), r"\*"])
     qualifier = rf"(?<![\w.$]){re.escape(parent['quoted_table'])}(?=\.(?:{columns})(?![\w$(]))"

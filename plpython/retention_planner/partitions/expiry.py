@@ -4,31 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import TypedDict
 
 from ..model.clock import EPOCH
 from ..model.cutoffs import periods_in_force
 from ..model.facts import StoredPolicy
 from ..model.period import MAX_YEARS, Period
-from .bounds import MICROSECOND, Key, Value
-from .layout import Facts, read_layout
+from ..model.time_key import MICROSECOND, Key, Value
+from .facts import LayoutFacts
+from .layout import read_layout
 
 # How many partitions a note names before it only counts them.
 NAMED_IN_A_NOTE = 6
 
 
-def due_partitions(table: Facts, cutoff: int) -> Facts:
+class Due(TypedDict):
+    expired: list[int]
+    default: int | None
+
+
+class Described(TypedDict):
+    oid: int
+    bounds: str
+    lower_bound: str | None
+    upper_bound: str | None
+    drops_at: str | None
+    is_expired: bool
+    holds_cutoff: bool
+
+
+def due_partitions(table: LayoutFacts, cutoff: int) -> Due:
     layout = read_layout(table)
     return {"expired": [p.oid for p in layout.expired(cutoff)], "default": layout.default}
 
 
 def describe_partitions(
-    table: Facts, cutoff: int, policies: Mapping[str, StoredPolicy], keep: Mapping[str, str | int]
-) -> list[Facts]:
+    table: LayoutFacts,
+    cutoff: int,
+    policies: Mapping[str, StoredPolicy],
+    keep: Mapping[str, str | int],
+) -> list[Described]:
     """Describe each partition, oldest first. `keep` has the overrides in force."""
     layout = read_layout(table)
     periods = periods_in_force(table["policy"], policies, keep)
     expired, limit = set(layout.expired(cutoff)), layout.key.before(cutoff)
-    described: list[Facts] = [
+    described: list[Described] = [
         {
             "oid": partition.oid,
             "bounds": partition.bounds,
@@ -40,8 +60,19 @@ def describe_partitions(
         }
         for partition in layout.partitions
     ]
-    default = {"oid": layout.default, "bounds": "DEFAULT", "is_expired": False}
-    return [*described, default] if layout.default else described
+    if layout.default:
+        described.append(
+            {
+                "oid": layout.default,
+                "bounds": "DEFAULT",
+                "lower_bound": None,
+                "upper_bound": None,
+                "drops_at": None,
+                "is_expired": False,
+                "holds_cutoff": False,
+            }
+        )
+    return described
 
 
 def _drops_at(key: Key, upper: Value, periods: Sequence[Period]) -> str | None:
@@ -66,6 +97,6 @@ def name_some(names: Sequence[str]) -> str:
     return ", ".join(names[:NAMED_IN_A_NOTE]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def creation_note(table: Facts, now: int) -> str | None:
+def creation_note(table: LayoutFacts, now: int) -> str | None:
     labels = [span.label for span in read_layout(table).missing(now)]
     return f"create_partitions() or maintain() will add {name_some(labels)}" if labels else None

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..base.errors import TOO_LARGE, Refusal
-from .bounds import Key, Value, parse_bounds, zone_named
+from ..model.time_key import Key, Value, zone_named
+from .bounds import parse_bounds, written_bounds
 from .calendar import Grid, Span, grid_of
+from .facts import LayoutFacts
 
 # Six weeks of hours. A declaration creates them in one transaction, which holds locks on them all.
 MAX_PREMAKE = 1000
-
-Facts = dict[str, Any]
 
 
 class Partition(NamedTuple):
@@ -59,6 +59,14 @@ class Layout(NamedTuple):
         if start == period.lower:
             return period.label
         return f"{self.key.wall(start):%Y_%m_%d_%H%M}".removesuffix("_0000")
+
+    def literal(self, value: int) -> str:
+        """A bound as its neighbour spells it, since text such as '2026-01' has longer spellings."""
+        for partition in self.partitions if self.key.kind in ("iso8601", "ulid") else ():
+            for bound, text in zip(partition[2:], written_bounds(partition.bounds)):
+                if bound == value:
+                    return f"'{text}'"
+        return self.key.literal(value)
 
     def expired(self, cutoff: int) -> list[Partition]:
         """A partition that the cutoff falls inside is kept whole."""
@@ -109,8 +117,7 @@ def check_premake(premake: int | None) -> int:
     return premake
 
 
-def read_layout(table: Facts) -> Layout:
-    """Read what retention._partition_layout() returns."""
+def read_layout(table: LayoutFacts) -> Layout:
     key = Key(table["kind"], zone_named(table["time_zone"]))
     listed = list(zip(table["oids"] or (), table["bounds"] or ()))
     ranges = (
@@ -118,9 +125,11 @@ def read_layout(table: Facts) -> Layout:
         for oid, bounds in listed
         if bounds != "DEFAULT"
     )
+    partitions = tuple(sorted(ranges, key=lambda p: (p.lower, p.upper)))
+    grid = grid_of(key, table["every"])
     return Layout(
-        grid_of(key, table["every"]),
+        grid.continuing(partitions[-1].lower, partitions[-1].upper) if partitions else grid,
         check_premake(table["premake"]),
-        tuple(sorted(ranges, key=lambda p: (p.lower, p.upper))),
+        partitions,
         next((oid for oid, bounds in listed if bounds == "DEFAULT"), None),
     )

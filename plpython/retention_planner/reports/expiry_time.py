@@ -24,7 +24,7 @@ class Timing:
         self._ends: dict[int, str] = {}
         self._unexpired: list[int] = []
         if given["layout"] and policy.cutoff:
-            layout = read_layout(dict(given["layout"]))
+            layout = read_layout(given["layout"])
             expired = set(layout.expired(microseconds(policy.cutoff)))
             for partition in layout.partitions:
                 family = scope.catalog.tables[partition.oid].family

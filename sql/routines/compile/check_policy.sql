@@ -1,24 +1,59 @@
 -- Whether a policy still fits its tables, and what it would run.
 
+-- What the query in `survey` finds wrong with most values of the clock; NULL if nothing.
+CREATE OR REPLACE FUNCTION retention._clock_fault(policy retention._policy, survey jsonb, removed integer)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    -- Some thousands of rows, from all over the table.
+    blocks_read constant integer := 100;
+BEGIN
+    RETURN retention._query(NULL::text, survey -> 'context', survey ->> 'implausible', (
+        SELECT jsonb_build_object(
+            'percent', 100.0 * blocks_read / greatest(sum(b.blocks::bigint), blocks_read), 'removed', removed)
+        FROM jsonb_array_elements(retention._extent(to_regclass(policy.target)) -> 'blocks') AS b (blocks)));
+EXCEPTION WHEN data_exception THEN
+    -- One row fails the expression. The others are judged one by one, so they need not wait for it.
+    RETURN NULL;
+END
+$$;
+
+-- Refuses a clock_unit under which most values are no plausible time.
 CREATE OR REPLACE FUNCTION retention._assert_plausible(policy retention._policy, survey jsonb)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    column_name constant text := coalesce(policy.compiled -> 'clock', policy.compiled -> 'expires_at') ->> 'column';
+    -- Once the good rows are gone, a few strays may be all that is left. Up to this many are then borne with.
+    most_strays constant integer := 100;
     problem text;
 BEGIN
-    IF survey ->> 'implausible' IS NOT NULL THEN
-        problem := retention._query(NULL::text, survey -> 'context', survey ->> 'implausible');
+    IF survey ->> 'implausible' IS NULL THEN
+        RETURN;
+    ELSIF pg_get_serial_sequence(policy.target, column_name) IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('the clock of %s is a serial number, not a time', policy.target),
+            HINT = 'Declare a column that holds times, or keep the newest rows with keep_newest and order_by.';
+    END IF;
+    problem := retention._clock_fault(policy, survey, 0);
+    IF problem IS NOT NULL AND EXISTS (
+        SELECT FROM retention._policy AS p JOIN retention._audit AS a ON a.policy = p.name AND a.target = p.target
+        WHERE p.name = _assert_plausible.policy.name AND a.affected > 0 AND a.purged_at >= p.changed_at
+    ) THEN
+        problem := retention._clock_fault(policy, survey, most_strays);
     END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('with clock_unit "%s", the clock of %s %s', policy.compiled ->> 'clock_unit',
-                policy.target, problem),
-            HINT = 'Declare the unit that the values are written in.';
+            MESSAGE = format('with clock_unit "%s", the clock of %s %s in most rows',
+                policy.arguments ->> 'clock_unit', policy.target, problem),
+            HINT = 'Declare a column that holds times, with the unit and the time_zone that they are written in.';
     END IF;
 END
 $$;
 
+-- A partition is judged with its whole table, so nothing is asked about one `relation` alone.
 CREATE OR REPLACE FUNCTION retention._assert_unit_fits(
     policy retention._policy, params jsonb, relation oid DEFAULT null
 )
@@ -26,9 +61,9 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF policy.compiled ? 'clock_unit' THEN
+    IF policy.compiled ->> 'clock_unit' IS NOT NULL AND relation IS NULL THEN
         PERFORM retention._assert_plausible(policy,
-            retention._ask('purge.survey', jsonb_build_object('facts', retention._facts(policy, params, relation))));
+            retention._ask('purge.survey', jsonb_build_object('facts', retention._facts(policy, params))));
     END IF;
 END
 $$;
@@ -42,7 +77,7 @@ AS $$
     FROM retention._ask('purge.samples', jsonb_build_object(
             'facts', retention._facts(policy, params), 'reads_ahead', reads_ahead)) AS b (batch),
         unnest('{lock_tables, pick, lock, listing, change, remnants}'::text[]) WITH ORDINALITY AS s (step, place)
-    WHERE b.batch ? s.step
+    WHERE b.batch ->> s.step IS NOT NULL
     ORDER BY s.place
 $$;
 

@@ -104,7 +104,9 @@ AS $$
         'policies', ARRAY(
             SELECT jsonb_build_object(
                 'name', p.name, 'type', p.type, 'table', coalesce(retention._root(to_regclass(p.target)), 0)::bigint)
-            FROM retention._policy AS p WHERE policies IS NULL OR p.name = ANY (policies)),
+            FROM retention._policy AS p
+            WHERE (policies IS NULL OR p.name = ANY (policies))
+                AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid)),
         'relations', ARRAY(
             SELECT jsonb_build_object('parent', r.parent::bigint, 'child', r.child::bigint, 'owns', r.owns)
             FROM retention._relations() AS r)))) AS (policy text, follows text[], followed boolean)) WITH ORDINALITY

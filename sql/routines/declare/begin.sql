@@ -1,22 +1,75 @@
 -- Shared by the declarations of policies, subjects and links.
+--
+-- While the gate is closed, holds and purges wait. So a declaration is first rehearsed with the gate open: it is
+-- stored, checked, counted and rolled back. Then it closes the gate and is stored for good, unless another
+-- declaration has come between, in which case it is rehearsed again.
 
--- Closes the gate and returns the context that this author's statements run in. Her search path is
--- kept because the triggers and functions that those statements set off may rely on it.
+-- The context that this author's statements run in, with the settings that her expressions are read under. Her
+-- search path is kept because the triggers and functions that those statements set off may rely on it.
+CREATE OR REPLACE FUNCTION retention._author_context(author retention._caller, path name[])
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_build_object(
+        'role', retention._required(author, 'author', 'Call the public function instead.'),
+        'settings', retention._session_settings(),
+        'search_path', concat_ws(', ', 'pg_catalog', (
+            SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
+            FROM unnest(path) WITH ORDINALITY AS s (name, place)
+            WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp'))
+$$;
+
+-- Closes the gate, for a declaration that has nothing slow to check. Returns the author's context.
 CREATE OR REPLACE FUNCTION retention._begin_declaring(author retention._caller, path name[])
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    context constant jsonb := retention._author_context(author, path);
 BEGIN
-    PERFORM retention._required(author, 'author', 'Call the public function instead.');
+    PERFORM retention._close_gate_if_unchanged(NULL, author);
+    RETURN context;
+END
+$$;
+
+-- Closes the gate after a rehearsal that began at this `version` of the declarations. If they have changed
+-- since, it leaves the gate open and returns false. An `author` is made ready to run statements.
+CREATE OR REPLACE FUNCTION retention._close_gate_if_unchanged(version bigint, author name DEFAULT null)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
     PERFORM retention._close_gate();
     PERFORM retention._assert_fresh_snapshot();
-    PERFORM retention._note_renames();
-    PERFORM retention._make_runner(author);
-    RETURN jsonb_build_object('role', author, 'search_path', concat_ws(', ', 'pg_catalog', (
-        SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
-        FROM unnest(path) WITH ORDINALITY AS s (name, place)
-        WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp'));
+    IF retention._declarations_version() <> version THEN
+        RAISE SQLSTATE '@rolled_back@';
+    END IF;
+    PERFORM retention._note_renames(), retention._make_runner(author) WHERE author IS NOT NULL;
+    RETURN true;
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN false;
 END
+$$;
+
+-- The GRANT that an author lacks, for an error that names only the table; NULL for any other error.
+CREATE OR REPLACE FUNCTION retention._missing_grant(message text, around oid, author name, clears boolean)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('The statements run as their author. Run: GRANT %s ON %s TO %I.',
+        coalesce(lacking.privileges, 'UPDATE'), c.oid::regclass, author)
+    FROM pg_class AS c, LATERAL (
+        -- UPDATE is also needed to lock rows, and is named once nothing else is missing.
+        SELECT string_agg(p.name, ', ') AS privileges
+        FROM unnest(ARRAY['SELECT', CASE WHEN clears THEN 'UPDATE' WHEN c.oid = around OR EXISTS (
+            SELECT FROM retention._link AS l WHERE l.child_oid = c.oid AND l.action = 'delete'
+            UNION ALL
+            SELECT FROM pg_constraint AS k WHERE k.conrelid = c.oid AND k.confdeltype = 'c'
+        ) THEN 'DELETE' END]) AS p (name)
+        WHERE NOT has_table_privilege(author, c.oid, p.name)) AS lacking
+    WHERE c.relname = substring(message FROM 'permission denied for (?:table|view) (.*)$')::name
+        AND (lacking.privileges IS NOT NULL OR NOT has_table_privilege(author, c.oid, 'UPDATE'))
+    ORDER BY c.oid = ANY (retention._tables_around(around)) DESC LIMIT 1
 $$;
 
 -- A table as a declaration names it. It may be gone, so the caller's search path is tried by hand.

@@ -61,13 +61,14 @@ BEGIN
             MESSAGE = format('must be owner of table %s', policy.target),
             DETAIL = 'Partitions are created and dropped with the rights of the role that declares the policy.';
     END IF;
-    PERFORM retention._assert_unit_fits(policy, retention._run_parameters()) WHERE policy.compiled ? 'clock_unit';
+    PERFORM retention._assert_unit_fits(policy, retention._run_parameters())
+    WHERE policy.compiled ->> 'clock_unit' IS NOT NULL;
     PERFORM retention._ask('partitions.check_partitioning',
         jsonb_build_object('table', retention._required_layout(policy)));
 END
 $$;
 
--- The last part of a declaration. What cannot be created now is left to the next tick, with a warning.
+-- What cannot be created now is left to the next tick, with a warning.
 CREATE OR REPLACE FUNCTION retention._create_first_partitions(policy retention._policy)
 RETURNS void
 LANGUAGE plpgsql
@@ -76,7 +77,6 @@ DECLARE
     step record;
     problem text;
 BEGIN
-    PERFORM retention._check_partition_policy(policy);
     FOR attempt IN 1..retention._partition_attempts() LOOP
         step := retention._create_missing(policy, NULL, NULL, NULL);
         FOREACH problem IN ARRAY coalesce(step.problems, '{}') LOOP
@@ -90,5 +90,41 @@ BEGIN
         PERFORM pg_sleep_for(retention._partition_lock_wait());
     END LOOP;
     PERFORM retention._warn_creation_deferred(policy);
+END
+$$;
+
+-- As _close_gate_if_unchanged. The first partitions are created before it, since a thousand take seconds.
+CREATE OR REPLACE FUNCTION retention._create_and_close_gate(policy retention._policy, version bigint)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._make_runner(policy.author);
+    PERFORM retention._create_first_partitions(policy);
+    IF NOT retention._close_gate_soon(version, policy.author) THEN
+        RAISE SQLSTATE '@rolled_back@';
+    END IF;
+    RETURN true;
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN false;
+WHEN lock_not_available OR deadlock_detected THEN
+    -- Creating takes locks that the application may need, so they cannot be kept through a long wait for the gate.
+    IF NOT retention._close_gate_if_unchanged(version, policy.author) THEN
+        RETURN false;
+    END IF;
+    PERFORM retention._create_first_partitions(policy);
+    RETURN true;
+END
+$$;
+
+-- As _close_gate_if_unchanged, but it waits for the gate no longer than for any other lock.
+CREATE OR REPLACE FUNCTION retention._close_gate_soon(version bigint, author name)
+RETURNS boolean
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    RETURN retention._close_gate_if_unchanged(version, author);
 END
 $$;

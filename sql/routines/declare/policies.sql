@@ -1,34 +1,4 @@
-CREATE OR REPLACE FUNCTION retention._compile_policy(policy retention._policy, context jsonb)
-RETURNS jsonb
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    tables constant jsonb := jsonb_build_object('t', policy.target);
-    parsed jsonb := '{}'::jsonb;
-    argument text;
-BEGIN
-    FOREACH argument IN ARRAY '{clock, expires_at, only_if, row_keep}'::text[] LOOP
-        CONTINUE WHEN NOT policy.arguments ? argument;
-        parsed[argument] := retention._compile(context, argument, policy.arguments ->> argument, tables);
-    END LOOP;
-    IF jsonb_typeof(policy.arguments -> 'set_to') <> 'object' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'set_to is not a JSON object',
-            HINT = 'Map each column to an SQL expression, as in ''{"email": "''''redacted''''"}''.';
-    END IF;
-    FOR argument IN SELECT jsonb_object_keys(policy.arguments -> 'set_to') LOOP
-        parsed['set_to'][argument] := retention._compile(
-            context, format('set_to for "%s"', argument), policy.arguments -> 'set_to' ->> argument, tables);
-    END LOOP;
-    IF policy.arguments ? 'time_zone' THEN
-        parsed['time_zone'] := to_jsonb(retention._zone_name(policy.arguments ->> 'time_zone', 'time_zone'));
-    END IF;
-    RETURN retention._ask('declare.compile_policy', jsonb_build_object(
-        'name', policy.name, 'type', policy.type, 'arguments', policy.arguments, 'expressions', parsed,
-        'table', retention._table_facts(ARRAY[retention._root(policy.target_oid)]) -> 0,
-        'policies', retention._compiled_policies()));
-END
-$$;
+-- Declaring and dropping policies. begin.sql says why each is rehearsed first.
 
 -- Why the declaration needs an approval; empty if it needs none.
 CREATE OR REPLACE FUNCTION retention._removes_more(old retention._policy, new retention._policy)
@@ -69,19 +39,95 @@ AS $$
     SELECT array_agg(kept.name) FROM kept
 $$;
 
-CREATE OR REPLACE FUNCTION retention._start_afresh(policy_name text)
+CREATE OR REPLACE FUNCTION retention._start_afresh(policy_name text, removes_more boolean)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    INSERT INTO retention._policy_state (policy) VALUES (policy_name)
-    ON CONFLICT (policy) DO UPDATE
-    SET waits_from = clock_timestamp(), progress = NULL, problem = NULL, last_outcome = NULL;
+    PERFORM retention._wait_after_declaring(policy_name, removes_more);
 EXCEPTION WHEN serialization_failure THEN
     -- Every batch writes that row, so merely trying again would fail until the purge ends.
     RAISE serialization_failure USING
         MESSAGE = format('policy "%s" has purged since this transaction began', policy_name),
         HINT = 'Declare it under READ COMMITTED, or call retention.pause() first.';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._store_policy(policy retention._policy)
+RETURNS void
+LANGUAGE sql
+AS $$
+    INSERT INTO retention._policy VALUES (policy.*)
+    ON CONFLICT (name) DO UPDATE
+    SET (type, target, target_oid, arguments, compiled, author, search_path, approval, changed_at) = (
+        policy.type, policy.target, policy.target_oid, policy.arguments, policy.compiled, policy.author,
+        policy.search_path, policy.approval, policy.changed_at)
+$$;
+
+-- Refuses the stored policy `new`, and says how many more rows it would remove than `old`. The error takes back
+-- the writes that are made here.
+CREATE OR REPLACE FUNCTION retention._refuse_policy(old retention._policy, new retention._policy, reasons text[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    affected constant text[] := retention._with_followers(new.name);
+    total constant bigint := retention._planned_total(affected);
+    mended retention._policy := old;
+BEGIN
+    IF old.name IS NULL THEN
+        PERFORM retention._refuse_unapproved(format('this declaration of policy "%s"', new.name), reasons, total);
+    END IF;
+    -- A rename has stopped the old policy, but the rows that it would have taken are not "more".
+    IF old.type = new.type AND (old.target = new.target OR old.target_oid = new.target_oid) THEN
+        mended.target := new.target;
+        mended.compiled := retention._ask('declare.followed_renames', jsonb_build_object(
+            'old', old.compiled, 'new', new.compiled,
+            'table', retention._table_facts(ARRAY[retention._root(new.target_oid)]) -> 0));
+    END IF;
+    IF mended.compiled <> old.compiled THEN
+        reasons := reasons || format('a column that it named is gone (the count takes that for a rename; %s in all '
+            'would go)', retention._rows(total));
+    END IF;
+    PERFORM retention._store_policy(mended);
+    PERFORM retention._refuse_unapproved(format('this declaration of policy "%s"', new.name), reasons,
+        total - retention._planned_total(affected));
+END
+$$;
+
+-- Compiles `new`, and raises unless it can be declared. `reasons` say why it needed its approval.
+CREATE OR REPLACE FUNCTION retention._rehearse_policy(
+    old retention._policy, new retention._policy, context jsonb,
+    OUT compiled jsonb, OUT is_same boolean, OUT reasons text[], OUT warnings jsonb
+)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    neighbours jsonb;
+    undercuts text[];
+BEGIN
+    PERFORM retention._make_runner(new.author);
+    compiled := retention._compile_policy(new, old, context);
+    new.compiled := compiled;
+    is_same := (old.type, old.target, old.target_oid, old.compiled, old.author)
+        IS NOT DISTINCT FROM (new.type, new.target, new.target_oid, new.compiled, new.author);
+    IF NOT is_same THEN
+        neighbours := retention._neighbours(new.target_oid, new.author);
+        undercuts := retention._undercuts(new.target_oid);
+        reasons := retention._removes_more(old, new);
+        PERFORM retention._store_policy(new);
+        reasons := nullif(reasons || retention._new_undercuts(new.target_oid, undercuts), '{}');
+        PERFORM retention._assert_neighbours_work(new.target_oid, new.author, neighbours);
+    END IF;
+    PERFORM retention._check_policy(new, with_data => true);
+    PERFORM retention._check_partition_policy(new) WHERE new.type = 'partition';
+    IF reasons IS NOT NULL AND new.approval IS NULL THEN
+        PERFORM retention._refuse_policy(old, new, reasons);
+    END IF;
+    warnings := CASE WHEN NOT is_same THEN retention._leftovers(new) END;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN;
 END
 $$;
 
@@ -94,59 +140,50 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    context constant jsonb := retention._begin_declaring(author, path);
+    context constant jsonb := retention._author_context(author, path);
     old retention._policy;
     new retention._policy;
-    reasons text[];
-    affected text[];
-    total_before bigint;
-    neighbours jsonb;
+    version bigint;
+    rehearsed record;
     detail text;
     hint text;
 BEGIN
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
         retention._checked_table(target), target,
-        (SELECT jsonb_object_agg(key, value) FROM jsonb_each(arguments) WHERE value <> 'null'),
-        NULL, author, context ->> 'search_path', nullif(btrim(approval), ''), clock_timestamp());
+        (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(arguments) WHERE value <> 'null'),
+        NULL, author, context ->> 'search_path', nullif(btrim(approval), ''), NULL);
     IF length(new.name) > 200 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'name is longer than 200 characters';
     END IF;
-    new.arguments := coalesce(new.arguments, '{}');
-    new.compiled := retention._compile_policy(new, context);
-    SELECT * INTO old FROM retention._policy AS p WHERE p.name = new.name;
-    IF (old.type, old.target, old.target_oid, old.compiled, old.author)
-        = (new.type, new.target, new.target_oid, new.compiled, new.author) THEN
+    LOOP
+        version := retention._declarations_version();
+        new.changed_at := clock_timestamp();
+        SELECT * INTO old FROM retention._policy AS p WHERE p.name = new.name;
+        rehearsed := retention._rehearse_policy(old, new, context);
+        new.compiled := rehearsed.compiled;
+        EXIT WHEN CASE new.type WHEN 'partition' THEN retention._create_and_close_gate(new, version)
+            ELSE retention._close_gate_if_unchanged(version, author) END;
+    END LOOP;
+    IF rehearsed.is_same THEN
         UPDATE retention._policy AS p SET search_path = new.search_path
         WHERE p.name = new.name AND p.search_path <> new.search_path;
-    ELSE
-        reasons := nullif(retention._removes_more(old, new), '{}');
-        IF reasons IS NOT NULL THEN
-            affected := retention._with_followers(new.name);
-            total_before := retention._total_unless_approved(affected, approval);
-            PERFORM retention._restart_intervals(array_remove(affected, new.name));
-        END IF;
-        neighbours := retention._neighbours(target, author);
-        DELETE FROM retention._policy AS p WHERE p.name = new.name;
-        INSERT INTO retention._policy VALUES (new.*);
-        PERFORM retention._start_afresh(new.name);
-        PERFORM retention._note_change('policy', new.name,
-            CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END,
-            retention._policy_record(new), approval, reasons);
-        PERFORM retention._assert_neighbours_work(target, author, neighbours);
+        RETURN;
     END IF;
-    PERFORM retention._check_policy(new, with_data => true);
-    IF total_before IS NOT NULL THEN
-        PERFORM retention._refuse_unapproved(format('this declaration of policy "%s"', new.name), reasons,
-            retention._planned_total(affected) - total_before);
-    END IF;
-    IF new.type = 'partition' THEN
-        PERFORM retention._create_first_partitions(new);
-    END IF;
+    new.changed_at := clock_timestamp();
+    PERFORM retention._store_policy(new);
+    PERFORM retention._start_afresh(new.name, rehearsed.reasons IS NOT NULL);
+    PERFORM retention._restart_intervals(array_remove(retention._with_followers(new.name), new.name))
+    WHERE rehearsed.reasons IS NOT NULL;
+    PERFORM retention._note_change('policy', new.name,
+        CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END,
+        retention._policy_record(new), approval, rehearsed.reasons);
+    PERFORM retention._warn(rehearsed.warnings);
 EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation THEN
     -- Raised afresh, so that a mistyped argument is not followed by a page of context.
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-    PERFORM retention._refuse(SQLSTATE, SQLERRM, detail, hint);
+    PERFORM retention._refuse(SQLSTATE, SQLERRM, detail,
+        coalesce(retention._missing_grant(SQLERRM, target, author, policy_type = 'clear'), hint));
 END
 $$;
 
@@ -191,39 +228,3 @@ AS $$
 $$;
 COMMENT ON FUNCTION retention.set_clear_policy IS
 'Declares when columns of a table are set to NULL or overwritten. The rows stay. Changes no data.';
-
-CREATE OR REPLACE FUNCTION retention.drop_policy(name text, approval text DEFAULT null)
-RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    old retention._policy;
-    dependant text;
-    parents text[];
-    total_before bigint;
-BEGIN
-    PERFORM retention._close_gate();
-    PERFORM retention._assert_fresh_snapshot();
-    PERFORM retention._check_named_policies(ARRAY[name]);
-    SELECT * INTO old FROM retention._policy AS p WHERE p.name = drop_policy.name;
-    FOR dependant IN SELECT p.name FROM retention._policy AS p WHERE p.compiled -> 'keep_as_long_as' ? old.name LOOP
-        RAISE dependent_objects_still_exist USING
-            MESSAGE = format('policy "%s" is kept as long as policy "%s"', dependant, old.name),
-            HINT = 'Change or drop that one first.';
-    END LOOP;
-    -- Rows that this policy keeps may be all that keeps their parents.
-    parents := ARRAY(
-        SELECT p.name FROM retention._policy AS p
-        WHERE old.type <> 'clear' AND p.target <> old.target
-            AND p.name = ANY (retention._policies_reaching(to_regclass(old.target))));
-    total_before := retention._total_unless_approved(parents, approval);
-    PERFORM retention._restart_intervals(parents);
-    DELETE FROM retention._policy AS p WHERE p.name = old.name;
-    DELETE FROM retention._policy_state AS s WHERE s.policy = old.name;
-    DELETE FROM retention._pause AS p WHERE p.policy = old.name;
-    PERFORM retention._note_change('policy', old.name, retention._policy_record(old), NULL, approval);
-    PERFORM retention._assert_frees_nothing(format('dropping policy "%s"', old.name), parents, total_before);
-END
-$$;
-COMMENT ON FUNCTION retention.drop_policy IS 'Forgets a policy. Its audit and history stay.';

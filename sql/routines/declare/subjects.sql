@@ -27,31 +27,18 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._declare_subject(
-    target regclass, kind text, id text, audit boolean, path name[], author retention._caller
-)
-RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
+-- Stores a compiled subject, in place of the same one if that is there. False if nothing has changed.
+CREATE OR REPLACE FUNCTION retention._store_subject(new retention._subject, is_rehearsal boolean)
+RETURNS boolean
+LANGUAGE plpgsql
 AS $$
-#variable_conflict use_column
 DECLARE
-    context constant jsonb := retention._begin_declaring(author, path);
     old retention._subject;
-    new retention._subject;
-    neighbours jsonb;
 BEGIN
-    new := ROW(NULL, retention._checked_table(target), target,
-        retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
-        id, NULL, coalesce(audit, true), author, context ->> 'search_path');
-    PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
     -- One kind has one spelling, so that a hold reaches all its tables.
     new.kind := coalesce((
         SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(new.kind)
         UNION ALL SELECT h.kind FROM retention._hold AS h WHERE lower(h.kind) = lower(new.kind) LIMIT 1), new.kind);
-    new.compiled := retention._compile(context, 'id', id, jsonb_build_object('t', new.target));
-    PERFORM retention._check_subject(new, context);
-    neighbours := retention._neighbours(target, author);
     -- A table that gave up this name keeps the subject under its new one, and so stays within reach of holds.
     UPDATE retention._subject AS s SET target = s.target_oid::regclass::text
     WHERE s.target = new.target AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql'
@@ -60,18 +47,74 @@ BEGIN
     SELECT * INTO old FROM retention._subject AS s
     WHERE (s.target = new.target OR s.target_oid = new.target_oid AND retention._oids_are_ours())
         AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql';
+    -- However it is spelt now, holds must go on finding the same rows.
+    IF old.compiled -> 'declared_under' IS NOT NULL THEN
+        new.compiled := new.compiled - '{declared_under, switches}'::text[] || (
+            SELECT jsonb_object_agg(key, value) FROM jsonb_each(old.compiled) WHERE key IN ('declared_under', 'switches'));
+    END IF;
     IF (old.target, old.target_oid, old.compiled, old.audit, old.author)
         = (new.target, new.target_oid, new.compiled, new.audit, new.author) THEN
         UPDATE retention._subject AS s SET id = new.id, search_path = new.search_path
         WHERE s.position = old.position AND (s.id, s.search_path) <> (new.id, new.search_path);
-        RETURN;
+        RETURN false;
     END IF;
-    new.position := coalesce(old.position, nextval('retention._subject_position_seq'));
-    DELETE FROM retention._subject AS s WHERE s.position = old.position;
-    INSERT INTO retention._subject OVERRIDING SYSTEM VALUE VALUES (new.*);
-    PERFORM retention._note_change('subject', new.target, retention._subject_record(old),
-        retention._subject_record(new));
-    PERFORM retention._assert_neighbours_work(target, author, neighbours);
+    -- A rehearsal uses up no number.
+    new.position := coalesce(old.position,
+        CASE WHEN is_rehearsal THEN 1e15 + pg_backend_pid() ELSE nextval('retention._subject_position_seq') END);
+    INSERT INTO retention._subject OVERRIDING SYSTEM VALUE VALUES (new.*)
+    ON CONFLICT ("position") DO UPDATE SET (target, target_oid, id, compiled, audit, author, search_path)
+        = (new.target, new.target_oid, new.id, new.compiled, new.audit, new.author, new.search_path);
+    PERFORM retention._note_change('subject', new.target, retention._subject_record(old), retention._subject_record(new))
+    WHERE NOT is_rehearsal;
+    RETURN true;
+END
+$$;
+
+-- Returns `new` compiled, or raises if it cannot be declared.
+CREATE OR REPLACE FUNCTION retention._rehearse_subject(new retention._subject, context jsonb)
+RETURNS retention._subject
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    neighbours jsonb;
+BEGIN
+    PERFORM retention._make_runner(new.author);
+    new.compiled := retention._compile_again(context, 'id', new.id, jsonb_build_object('t', new.target), (
+        SELECT s.compiled FROM retention._subject AS s
+        WHERE s.target = new.target AND lower(s.kind) = lower(new.kind) AND s.id = new.id LIMIT 1));
+    PERFORM retention._check_subject(new, context);
+    neighbours := retention._neighbours(new.target_oid, new.author);
+    IF retention._store_subject(new, is_rehearsal => true) THEN
+        PERFORM retention._assert_neighbours_work(new.target_oid, new.author, neighbours);
+    END IF;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN new;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._declare_subject(
+    target regclass, kind text, id text, audit boolean, path name[], author retention._caller
+)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    context constant jsonb := retention._author_context(author, path);
+    given constant retention._subject := ROW(NULL, retention._checked_table(target), target,
+        retention._required(kind, 'kind', 'Name the kind of subject, such as ''user''.'),
+        id, NULL, coalesce(audit, true), author, context ->> 'search_path');
+    rehearsed retention._subject;
+    version bigint;
+BEGIN
+    PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
+    LOOP
+        version := retention._declarations_version();
+        rehearsed := retention._rehearse_subject(given, context);
+        EXIT WHEN retention._close_gate_if_unchanged(version, author);
+    END LOOP;
+    PERFORM retention._store_subject(rehearsed, is_rehearsal => false);
 END
 $$;
 

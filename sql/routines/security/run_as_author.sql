@@ -56,6 +56,9 @@ BEGIN
         ALTER FUNCTION %1$s OWNER TO %2$I;
         ALTER FUNCTION %1$s DEPENDS ON EXTENSION pg_retention
     $ddl$, runner, author);
+EXCEPTION WHEN unique_violation THEN
+    -- Another declaration of hers has just committed it.
+    RETURN;
 END
 $$;
 
@@ -77,8 +80,9 @@ CREATE OR REPLACE FUNCTION retention._as_author(
 RETURNS SETOF anyelement
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp
+-- These four are FIXED in the planner's session_settings.py.
 SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
+SET datestyle = 'ISO, MDY'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
 -- A hidden row could be a held one, so row security must fail rather than filter.

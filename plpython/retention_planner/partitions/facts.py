@@ -1,0 +1,94 @@
+"""The shapes in which SQL describes a partitioned table. SQL gives NULL for an empty list."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class LayoutFacts(TypedDict):
+    """What retention._partition_layout() returns."""
+
+    policy: str
+    name: str
+    # The key's type, or the policy's clock unit.
+    kind: str
+    time_zone: str
+    every: str
+    premake: int | None
+    oids: list[int] | None
+    bounds: list[str] | None
+
+
+class Grant(TypedDict):
+    # None for PUBLIC.
+    role: str | None
+    grantable: bool
+    privileges: str
+
+
+class RowPolicy(TypedDict):
+    name: str
+    permissive: str
+    command: str
+    roles: list[str | None]
+    using: str | None
+    check: str | None
+
+
+class IncomingKey(TypedDict):
+    child: str
+    # A condition on the child `c` and the row `t`.
+    match: str
+
+
+class Parent(TypedDict):
+    """What retention._parent_template() returns."""
+
+    name: str
+    schema: str
+    table: str
+    quoted_table: str
+    key: str
+    quoted_columns: list[str]
+    stored_columns: list[str]
+    owner: str
+    author: str
+    tablespace: str | None
+    replica_identity: str
+    row_security: bool
+    force_row_security: bool
+    row_policies: list[RowPolicy] | None
+    grants: list[Grant] | None
+    default_grantees: list[str | None] | None
+    default: str | None
+    incoming_keys: list[IncomingKey] | None
+    # The names that a new partition could collide with.
+    taken: list[str] | None
+
+
+class Sibling(TypedDict):
+    """What retention._sibling_template() returns."""
+
+    name: str
+    bounds: str
+    partition_by: str | None
+    access_method: str | None
+    options: list[str] | None
+    replica_identity: str
+    constraints: list[str] | None
+    unique_indexes: list[str] | None
+    children: list[Sibling] | None
+
+
+# The model of a table's first partition.
+PLAIN: Sibling = {
+    "name": "",
+    "bounds": "",
+    "partition_by": None,
+    "access_method": None,
+    "options": None,
+    "replica_identity": "d",
+    "constraints": None,
+    "unique_indexes": None,
+    "children": None,
+}
