@@ -19,13 +19,14 @@ SELECT
     s.target,
     s.kind,
     s.id,
-    s.compiled ->> 'type' AS type,
+    s.type,
     s.audit,
     s.position,
-    s.author::text AS author
-FROM retention._subject AS s;
+    s.author,
+    s.declared
+FROM retention._subjects() AS s;
 COMMENT ON VIEW retention.subjects IS
-'Whom the rows of each table belong to. The audit names a table''s first subject.';
+'Whom the rows of each table belong to, as declared or by a foreign key to a subject''s id column.';
 
 CREATE OR REPLACE VIEW retention.links AS
 SELECT
@@ -34,7 +35,9 @@ SELECT
     l.action,
     l.foreign_key,
     l.match,
-    l.author::text AS author
+    l.author::text AS author,
+    l.holds,
+    l.is_recursive AS recursive -- noqa: RF04
 FROM retention._link AS l;
 COMMENT ON VIEW retention.links IS 'Relations that override foreign keys, or stand in for them.';
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from ..base.errors import Refusal
-from ..model.catalog import Json
 from ..model.expression import columns_of
-from ..model.facts import Facts
+from ..model.facts import Facts, StoredExpression
 from ..model.relations import Graph
 from ..rules.hold_scope import HoldScope
 
 
-def check_link(facts: Facts, parent: int, match: Json | None) -> None:
+def check_link(facts: Facts, parent: int, match: StoredExpression | None) -> None:
     for alias, role in (("p", "parent"), ("c", "child")) if match else ():
         columns = columns_of(match["sql"], alias) if match else ()
         if not columns or "*" in columns:
@@ -24,12 +23,18 @@ def check_link(facts: Facts, parent: int, match: Json | None) -> None:
 
 
 def hold_routes(facts: Facts, table: int | None) -> list[str]:
+    """Each way by which an active hold reaches the table along a relation."""
     around = HoldScope(Graph(facts), "")
-    if table not in around.catalog.tables:
+    catalog = around.catalog
+    if table not in catalog.tables:
         return []
     try:
-        steps = around.covering_owners(around.catalog.tables[table])
+        steps = around.graph.owners(catalog.tables[table])
+        routes = [
+            f"{s.target.name} {s.edge.condition}" for s in steps if around.is_coverable(s.target)
+        ]
+        subjects = catalog.subjects_of(catalog.tables[table])
     except Refusal:
         # Nothing can run through a stale declaration, and dropping it must stay possible.
         return []
-    return [f"{step.target.name} {step.edge.condition}" for step in steps]
+    return routes + [f"{s.kind} {s.id.sql}" for s in subjects if s.kind in catalog.held_kinds]

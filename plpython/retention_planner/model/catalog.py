@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..base.errors import UNDEFINED_COLUMN, WRONG_STATE, Refusal
@@ -101,6 +102,9 @@ class Subject(NamedTuple):
     audit: bool
     author: str
     search_path: str
+    # False for one that follows a foreign key. `problem` says why that cannot be relied on.
+    declared: bool = True
+    problem: str | None = None
 
     @classmethod
     def of(cls, fact: SubjectFact) -> Subject:
@@ -111,6 +115,8 @@ class Subject(NamedTuple):
             audit=fact["audit"],
             author=fact["author"],
             search_path=fact["search_path"],
+            declared=fact["declared"],
+            problem=fact["problem"],
         )
 
 
@@ -128,6 +134,21 @@ class Catalog:
         # For each author, the roles whose rights it has.
         self.rights: Mapping[str, list[str]] = facts["rights"]
 
+    @cached_property
+    def _referenced(self) -> set[tuple[int, str]]:
+        return {
+            (self.tables[key["parent"]].root, column)
+            for key in self.keys
+            if key["parent"] in self.tables
+            # A row that moves out of a referenced partition is deleted from it, and that cascades.
+            for column in key["parent_columns"] + key["routing_columns"]
+        }
+
+    def is_referenced(self, table: Table, column: str) -> bool:
+        roots = {self.tables[oid].root for oid in table.family}
+        changed = table.changed_with([column])
+        return any((root, name) in self._referenced for root in roots for name in changed)
+
     def oids_of(self, binding: Binding) -> frozenset[int]:
         """Every table whose rows a declaration could be about, under either meaning of its name."""
         tables = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
@@ -136,8 +157,17 @@ class Catalog:
     def has_all_rows(self, oids: frozenset[int], of: frozenset[int]) -> bool:
         return all(self.tables[oid].kind == "p" for oid in of - oids)
 
+    @cached_property
+    def _subjects_by_table(self) -> dict[int, list[int]]:
+        numbers = defaultdict(list)
+        for number, subject in enumerate(self.subjects):
+            for oid in self.oids_of(subject.table):
+                numbers[oid].append(number)
+        return numbers
+
     def subjects_of(self, table: Table) -> list[Subject]:
-        found = [s for s in self.subjects if self.oids_of(s.table) & table.family]
+        numbers = {n for oid in table.family for n in self._subjects_by_table.get(oid, ())}
+        found = [self.subjects[number] for number in sorted(numbers)]
         for subject in found:
             if subject.table.is_stale:
                 raise subject.table.refusal("Declare its subjects again, or drop them.")

@@ -104,6 +104,10 @@ class KeyFact(TypedDict):
     parent_columns: list[str]
     child_columns: list[str]
     routing_columns: list[str]
+    # What a link says instead, if one overrides the key.
+    link_action: str | None
+    link_author: str | None
+    owns: bool
     unset: list[UnsetColumn] | None
     acts: bool
     operand_types: list[str | None]
@@ -117,6 +121,8 @@ class SubjectFact(TypedDict):
     audit: bool
     author: str
     search_path: str
+    declared: bool
+    problem: str | None
 
 
 class LinkFact(TypedDict):
@@ -125,6 +131,7 @@ class LinkFact(TypedDict):
     action: str
     foreign_key: str | None
     match: StoredExpression | None
+    holds: bool
     author: str
     search_path: str
 

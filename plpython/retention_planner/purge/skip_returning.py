@@ -25,7 +25,8 @@ def can_leave_to_key(scope: RemovalScope, step: Step) -> bool:
     """Whether nothing is wanted of the children but their number."""
     table = step.target
     return (
-        step.edge.cascades_itself
+        step.edge.action == "cascade"
+        and step.edge.acts_itself
         and is_checked_on_delete(scope, table)
         and must_stay(scope, table) == FALSE
         and all(t is table or t.family.isdisjoint(table.family) for t in scope.removed_from)

@@ -49,8 +49,10 @@ def _check_changeable(scope: RemovalScope, table: Table, command: str) -> None:
 def _check_clearable(scope: RemovalScope) -> None:
     table, policy = scope.table, scope.policy
     linked = {c for step in scope.graph.children(table) for c in step.edge.parent.columns}
-    naming = {c for subject in scope.catalog.subjects_of(table) for c in subject.id.columns}
-    naming |= {c for step in scope.graph.owners(table) for c in step.edge.child.columns}
+    # A key that only refers to a subject, such as an approver's, may be cleared like any column.
+    naming = {c for s in scope.catalog.subjects_of(table) if s.declared for c in s.id.columns}
+    owning = scope.graph.owners(table)
+    naming |= {c for step in owning for c in step.edge.child.columns}
     for name in policy.overwritten:
         column, named = table.column(name), f'column "{name}" of table {table.name}'
         if column.generated:
@@ -59,7 +61,7 @@ def _check_clearable(scope: RemovalScope) -> None:
             hint = "Give it a replacement in set_to instead of listing it in columns."
             raise Refusal(f"{named} is NOT NULL", hint=hint)
         changed = table.changed_with([name])
-        if changed & linked or scope.graph.is_referenced(table, name):
+        if changed & linked or scope.catalog.is_referenced(table, name):
             raise Refusal(
                 f"{named} is referenced by other rows",
                 detail="They refer to it, to a column generated from it,"
@@ -111,12 +113,15 @@ def _keeps(
         if edge.action != "ignore" and {*edge.parent.columns, *edge.child.columns} <= names
     ]
     owned: dict[Table, list[Table]] = {}
+    removed: dict[Table, list[Table]] = {}
     for edge in followed:
         if edge.owns:
             owned.setdefault(edge.parent.table, []).append(edge.child.table)
+        if edge.action == "cascade":
+            removed.setdefault(edge.parent.table, []).append(edge.child.table)
     covered = reachable((e.child.table for e in followed if e.owns and e.parent.oids & own), owned)
     # A parent cannot go while a held or protecting row is below it, but it can be overwritten.
-    below = reachable([root], owned) if written is None else {}
+    below = reachable([root], removed) if written is None else {}
     return root in covered or any(
         edge.parent.table in below and (edge.child.oids & own or edge.action == "protect")
         for edge in followed

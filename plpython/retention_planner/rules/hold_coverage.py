@@ -7,8 +7,9 @@ from typing import TypedDict
 
 from ..base.sql import FALSE, all_of, literal, operator
 from ..model.catalog import Table
+from ..model.edges import Edge
 from ..model.facts import Facts, Query
-from ..model.relations import Edge, Graph, stored_in
+from ..model.relations import Graph, stored_in
 from .hold_scope import HoldScope
 from .row_sets import GIVEN, MATCHED, Statement, among, fetched
 from .verdict import covered_through_owners, owner_steps

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from ..base.errors import NOT_PERMITTED, WRONG_STATE, Refusal
 from ..base.sql import all_of, any_of, is_true, operator
 from ..model.catalog import Subject, Table
@@ -58,6 +56,9 @@ class HoldScope:
 
     def subject_id(self, subject: Subject, table: Table) -> Expression:
         """A column is compared in the type it has now; an expression must fit as declared."""
+        if subject.problem:
+            hint = "Declare the subject on its new column, and drop the old one."
+            raise Refusal(subject.problem, hint=hint, sqlstate=WRONG_STATE)
         if subject.id.column:
             return table.column(subject.id.column).expression
         table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
@@ -101,36 +102,55 @@ class HoldScope:
         listed = f"SELECT pg_catalog.unnest((SELECT {ids}))"
         return f"{value.sql} {operator(value.operators, '=')} ANY ({listed})"
 
-    def _can_match(self, table: Table) -> bool:
-        catalog = self.catalog
-        return any(s.kind in catalog.held_kinds for s in catalog.subjects_of(table)) or any(
-            catalog.oids_of(held) & table.family for held in catalog.held_tables
-        )
+    def _held_subjects(self, table: Table) -> list[Subject]:
+        return [s for s in self.catalog.subjects_of(table) if s.kind in self.catalog.held_kinds]
+
+    def _is_kept_whole(self, table: Table) -> bool:
+        """Whether something other than a subject names rows of the table."""
+        return any(self.catalog.oids_of(held) & table.family for held in self.catalog.held_tables)
 
     def covering_owners(self, table: Table) -> list[Step]:
-        """The steps up from `table` at the end of which an active hold could match."""
+        """The steps up from `table` that can lead to a hold which the row's own columns miss."""
         if table not in self._owners:
-            steps = self.graph.owners(table)
-            # A stale link has no edge, so the way up would seem to end there.
-            for owner in reachable([step.target for step in steps], self._owner_tables):
-                self.graph.check_links(owner)
-            self._owners[table] = [
-                step
-                for step in steps
-                if any(map(self._can_match, reachable([step.target], self._owner_tables)))
-            ]
+            self._find_covering_owners(table)
         return self._owners[table]
 
-    def is_coverable(self, table: Table) -> bool:
-        return self._can_match(table) or bool(self.covering_owners(table))
+    def _find_covering_owners(self, table: Table) -> None:
+        # Asking for each table's owners also refuses a stale link, at which the way up would end.
+        above, queue = {table: self.graph.owners(table)}, [table]
+        leading_to: dict[Table, list[Table]] = {}
+        for source in queue:
+            for step in above[source]:
+                leading_to.setdefault(step.target, []).append(source)
+                if step.target not in above and step.target not in self._owners:
+                    above[step.target] = self.graph.owners(step.target)
+                    queue.append(step.target)
+        telling = {s for steps in above.values() for s in steps if self._owner_tells_more(s)}
+        known = [owner for owner in leading_to if self._owners.get(owner)]
+        has_owners = reachable([*known, *(step.source for step in telling)], leading_to)
+        for source, steps in above.items():
+            self._owners[source] = [s for s in steps if s in telling or s.target in has_owners]
 
-    @cached_property
-    def _owner_tables(self) -> dict[Table, list[Table]]:
-        owning = [edge for edge in self.graph.edges if edge.owns]
-        return {
-            table: [e.parent.table for e in owning if not e.child.oids.isdisjoint(table.family)]
-            for table in {edge.parent.table for edge in owning}
-        }
+    def _owner_tells_more(self, step: Step) -> bool:
+        """Whether a hold can name the owner without naming the row, whose key has the same id."""
+        catalog, edge = self.catalog, step.edge
+        copied: set[tuple[str, str | None]] = set()
+        if edge.operator:
+            partner = dict(zip(edge.child.columns, edge.parent.columns))
+            copied = {
+                (subject.kind, partner[subject.id.column])
+                for subject in self._held_subjects(step.source)
+                if subject.id.column in partner
+                and edge.child.oids & step.source.family <= catalog.oids_of(subject.table)
+            }
+        return self._is_kept_whole(step.target) or any(
+            (subject.kind, subject.id.column) not in copied
+            for subject in self._held_subjects(step.target)
+        )
+
+    def is_coverable(self, table: Table) -> bool:
+        can_match = self._held_subjects(table) or self._is_kept_whole(table)
+        return bool(can_match or self.covering_owners(table))
 
     def needs(self) -> Needs:
         """Whom to run as and which held ids to pass, for all the SQL handed out so far."""

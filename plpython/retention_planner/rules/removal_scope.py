@@ -61,7 +61,7 @@ class RemovalScope(HoldScope):
         return self.declared_table.name if table is self.table else table.name
 
     def audited_subject(self, table: Table) -> Subject | None:
-        subjects = self.catalog.subjects_of(table)
+        subjects = [subject for subject in self.catalog.subjects_of(table) if not subject.problem]
         return subjects[0] if subjects and subjects[0].audit else None
 
     def still_kept(self, step: Step) -> str:

@@ -85,7 +85,9 @@ BEGIN
     IF (parent = ANY (lineage)) IS NOT TRUE THEN
         RETURN retention._tables_around(parent);
     ELSIF NOT is_referenced AND NOT EXISTS (
-        SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (lineage) AND k.confdeltype = 'c'
+        SELECT FROM pg_constraint AS k
+        WHERE k.conrelid = ANY (lineage) AND k.contype = 'f' AND (k.confdeltype = 'c'
+            OR retention._is_required_key(k.conrelid, k.conkey) OR k.oid IN (SELECT key FROM retention._linked_keys()))
     ) THEN
         RETURN lineage;
     -- A child's other owner may be in a sibling, and only what is declared on the root reaches it unseen.

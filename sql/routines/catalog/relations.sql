@@ -7,25 +7,53 @@ AS $$
     SELECT coalesce(pg_partition_root(rel)::oid, rel)
 $$;
 
--- Every relation between two tables, with a partition standing for its whole tree.
+-- A table with its partitions and the tables that inherit from it. Most have none, and are quick to tell.
+CREATE OR REPLACE FUNCTION retention._family(rel oid)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN c.relhassubclass THEN retention._partition_tree(rel) ELSE ARRAY[rel] END
+        FROM pg_class AS c WHERE c.oid = rel);
+END
+$$;
+
+-- The top of a table's partition tree, or else the table and all that it inherits from.
+CREATE OR REPLACE FUNCTION retention._lineage_roots(rel oid)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN retention._root(rel) || ARRAY(
+        SELECT unnest(retention._lineage_roots(i.inhparent)) FROM pg_inherits AS i
+        WHERE i.inhrelid = retention._root(rel));
+END
+$$;
+
+-- Every relation between two tables, with a partition standing for its whole tree. Removing a parent
+-- `removes` its children, or a child `protects` it, or neither. A hold on a parent covers what it `owns`.
 CREATE OR REPLACE FUNCTION retention._relations()
-RETURNS TABLE (parent oid, child oid, owns boolean, is_upward boolean)
+RETURNS TABLE (parent oid, child oid, removes boolean, protects boolean, owns boolean, is_upward boolean)
 LANGUAGE plpgsql STABLE
 ROWS 100
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT retention._root(k.confrelid), retention._root(k.conrelid), k.confdeltype = 'c', false
-    FROM pg_constraint AS k WHERE k.contype = 'f' AND k.conparentid = 0
+    SELECT retention._root(k.parent), retention._root(k.child),
+        coalesce(k.link_action = 'delete', k.on_delete = 'c'),
+        coalesce(k.link_action = 'protect', k.on_delete IN ('a', 'r')), k.owns, false
+    FROM retention._keys() AS k
     UNION ALL
-    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete', false
+    -- Under both meanings of each name, so that a link whose table was replaced is noticed.
+    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete', l.action = 'protect',
+        l.action = 'delete' AND l.holds, false
     FROM retention._link AS l,
         LATERAL (VALUES (to_regclass(l.parent)::oid), (l.parent_oid)) AS p (oid),
         LATERAL (VALUES (to_regclass(l.child)::oid), (l.child_oid)) AS c (oid)
     WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL
     UNION ALL
     -- Tables that inherit share rows, so what reaches one reaches the other.
-    SELECT pair.parent, pair.child, true, pair.parent = i.inhrelid
+    SELECT pair.parent, pair.child, true, false, true, pair.parent = i.inhrelid
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
     -- Asked once for each parent, however many partitions it has.
     WHERE i.inhparent = ANY (ARRAY(
@@ -72,14 +100,18 @@ AS $$
 DECLARE
     parents oid[];
     children oid[];
+    removing oid[];
+    removed oid[];
     owners oid[];
     owned oid[];
     touched oid[];
 BEGIN
     SELECT array_agg(r.parent), array_agg(r.child),
-        array_agg(r.parent) FILTER (WHERE r.owns), array_agg(r.child) FILTER (WHERE r.owns)
-    INTO parents, children, owners, owned FROM retention._relations() AS r;
-    touched := retention._closure(ARRAY[retention._root(seed)], owners, owned);
+        array_agg(r.parent) FILTER (WHERE r.removes), array_agg(r.child) FILTER (WHERE r.removes),
+        -- A parent that passes no hold on can still share a child with one that is removed.
+        array_agg(r.parent) FILTER (WHERE r.owns OR r.removes), array_agg(r.child) FILTER (WHERE r.owns OR r.removes)
+    INTO parents, children, removing, removed, owners, owned FROM retention._relations() AS r;
+    touched := retention._closure(ARRAY[retention._root(seed)], removing, removed);
     touched := touched || ARRAY(
         SELECT e.child FROM unnest(parents, children) AS e (parent, child) WHERE e.parent = ANY (touched));
     RETURN retention._closure(touched, owned, owners);
@@ -93,14 +125,14 @@ AS $$
     SELECT retention._with_descendants(retention._roots_around(seed))
 $$;
 
--- Each of `starts`, with itself and every table that it owns. A partition stands for its whole tree.
+-- Each of `starts`, with itself and every table that its removals reach. A partition stands for its whole tree.
 -- `upwards` also goes from a table to those it inherits from, through which its rows can be reached.
 CREATE OR REPLACE FUNCTION retention._owned_by(starts oid[], upwards boolean DEFAULT true)
 RETURNS TABLE (start oid, rel oid)
 LANGUAGE sql STABLE
 AS $$
     WITH RECURSIVE relation AS MATERIALIZED (
-        SELECT * FROM retention._relations() AS r WHERE r.owns AND (upwards OR NOT r.is_upward)
+        SELECT * FROM retention._relations() AS r WHERE r.removes AND (upwards OR NOT r.is_upward)
     ),
     below (start, rel) AS (
         SELECT s.oid, retention._root(s.oid) FROM unnest(starts) AS s (oid) WHERE s.oid IS NOT NULL
@@ -108,4 +140,15 @@ AS $$
         SELECT b.start, r.child FROM below AS b JOIN relation AS r ON r.parent = b.rel
     )
     SELECT * FROM below
+$$;
+
+-- These tables and all that they own, at any depth. Each stands for its partitions.
+CREATE OR REPLACE FUNCTION retention._with_owned(tables oid[])
+RETURNS oid[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._closure(
+        ARRAY(SELECT DISTINCT retention._root(t.oid) FROM unnest(tables) AS t (oid) WHERE t.oid IS NOT NULL),
+        array_agg(r.parent), array_agg(r.child))
+    FROM retention._relations() AS r WHERE r.owns
 $$;

@@ -171,7 +171,8 @@ BEGIN
             'child_columns', retention._column_names(k.conrelid, k.conkey),
             'routing_columns', CASE WHEN pg_partition_root(k.confrelid) <> k.confrelid
                 THEN retention._routing_columns(k.confrelid) ELSE '{}' END,
-            'unset', CASE WHEN k.confdeltype IN ('n', 'd')
+            'link_action', meant.link_action, 'link_author', meant.link_author, 'owns', meant.owns,
+            'unset', CASE WHEN k.confdeltype IN ('n', 'd') OR meant.link_action = 'set_null'
                 THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
             'acts', retention._key_acts(k.oid, k.confrelid, k.conrelid),
             'operand_types', ARRAY(
@@ -184,8 +185,8 @@ BEGIN
                         FROM pg_operator AS o WHERE o.oid = e.operator)
                 FROM unnest(k.conpfeqop) WITH ORDINALITY AS e (operator, place) ORDER BY e.place)
         ) ORDER BY k.conname, k.oid), '[]')
-        FROM pg_constraint AS k
-        WHERE k.contype = 'f' AND k.conparentid = 0 AND k.confrelid IN (SELECT unnest(tables)));
+        FROM retention._keys(tables) AS meant, LATERAL (
+            SELECT * FROM pg_constraint WHERE oid = meant.key OFFSET 0) AS k);
 END
 $$;
 

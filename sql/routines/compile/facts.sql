@@ -22,13 +22,16 @@ AS $$
         'keep_newest', params -> 'newest' -> policy.name)
 $$;
 
-CREATE OR REPLACE FUNCTION retention._subject_facts(subject retention._subject, oids_are_ours boolean)
+CREATE OR REPLACE FUNCTION retention._subject_facts(
+    subject retention._subject, oids_are_ours boolean, declared boolean DEFAULT true, problem text DEFAULT null
+)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_build_object(
         'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
-        'id', subject.compiled, 'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path)
+        'id', subject.compiled, 'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path,
+        'declared', declared, 'problem', problem)
 $$;
 
 -- With "any_hold" in `params`, every kind counts as held.
@@ -53,11 +56,14 @@ DECLARE
     tables constant oid[] := coalesce(known_tables, retention._tables_around(seed));
     names constant text[] := tables::regclass[]::text[];
     ours constant boolean := retention._oids_are_ours();
+    keys constant jsonb := retention._key_facts(tables);
 BEGIN
     RETURN (
         WITH subject AS (
             SELECT * FROM retention._subject AS s
             WHERE s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables))
+        ), derived AS (
+            SELECT * FROM retention._derived_subjects(tables)
         ), link AS (
             SELECT * FROM retention._link AS l
             WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
@@ -68,12 +74,14 @@ BEGIN
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
             WHERE r.rolname = ANY (ARRAY(
                 SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
+                UNION SELECT link_author FROM jsonb_to_recordset(keys) AS k (link_author name)
                 UNION SELECT (params ->> 'reader')::name))
         )
         SELECT jsonb_build_object(
             'tables', retention._table_facts(tables),
-            'keys', retention._key_facts(tables),
-            'subjects', ARRAY(SELECT retention._subject_facts(s, ours) FROM subject AS s ORDER BY s.position),
+            'keys', keys,
+            'subjects', ARRAY(SELECT retention._subject_facts(s, ours) FROM subject AS s ORDER BY s.position)
+                || ARRAY(SELECT retention._subject_facts(d.subject, ours, false, d.problem) FROM derived AS d),
             'held_readers', ARRAY(
                 SELECT retention._subject_facts(s, ours) FROM retention._subject AS s
                 WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params) END
@@ -82,7 +90,7 @@ BEGIN
                 SELECT jsonb_build_object(
                     'parent', retention._binding(l.parent, l.parent_oid, ours),
                     'child', retention._binding(l.child, l.child_oid, ours),
-                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled,
+                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled, 'holds', l.holds,
                     'author', l.author, 'search_path', l.search_path)
                 FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
             -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
@@ -92,7 +100,8 @@ BEGIN
                     THEN jsonb '{"cutoff": null}' ELSE '{}' END
                 FROM policy AS p ORDER BY p.name),
             'held_kinds', ARRAY(
-                SELECT DISTINCT s.kind FROM subject AS s WHERE retention._is_held_kind(s.kind, params) ORDER BY 1),
+                SELECT s.kind FROM (SELECT kind FROM subject UNION SELECT (d.subject).kind FROM derived AS d) AS s
+                WHERE retention._is_held_kind(s.kind, params) ORDER BY 1),
             'held_tables', ARRAY(
                 SELECT DISTINCT retention._binding(h.target, h.target_oid, ours)
                 FROM retention._binding_holds(params) AS h

@@ -96,8 +96,9 @@ AS $$
 $$;
 
 -- `follows` are the earlier policies that touch the same tables; `followed` says that a later one does.
+-- `freed_by` is a later policy that removes rows which protect this one's.
 CREATE OR REPLACE FUNCTION retention._in_order(policies text[])
-RETURNS TABLE (policy text, follows text[], followed boolean, place bigint)
+RETURNS TABLE (policy text, follows text[], followed boolean, freed_by text, place bigint)
 LANGUAGE sql
 AS $$
     SELECT * FROM ROWS FROM (jsonb_to_recordset(retention._ask('run.order_policies', jsonb_build_object(
@@ -108,6 +109,8 @@ AS $$
             WHERE (policies IS NULL OR p.name = ANY (policies))
                 AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid)),
         'relations', ARRAY(
-            SELECT jsonb_build_object('parent', r.parent::bigint, 'child', r.child::bigint, 'owns', r.owns)
-            FROM retention._relations() AS r)))) AS (policy text, follows text[], followed boolean)) WITH ORDINALITY
+            SELECT jsonb_build_object(
+                'parent', r.parent::bigint, 'child', r.child::bigint, 'removes', r.removes, 'protects', r.protects)
+            FROM retention._relations() AS r)))) AS (policy text, follows text[], followed boolean, freed_by text))
+        WITH ORDINALITY
 $$;

@@ -93,7 +93,7 @@ AS $$
     WITH above (tables) AS MATERIALIZED (
         SELECT retention._closure(
             array_agg(r.parent) FILTER (WHERE r.child = retention._root(rel)) || retention._root(rel),
-            array_agg(r.child) FILTER (WHERE r.owns), array_agg(r.parent) FILTER (WHERE r.owns))
+            array_agg(r.child) FILTER (WHERE r.removes), array_agg(r.parent) FILTER (WHERE r.removes))
         FROM retention._relations() AS r
     )
     SELECT array_agg(p.name) FROM retention._policy AS p, above

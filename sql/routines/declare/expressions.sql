@@ -1,16 +1,5 @@
 -- Shared by the declarations of policies, subjects and links.
 
-CREATE OR REPLACE FUNCTION retention._column_expression(target regclass, column_name text)
-RETURNS jsonb
-LANGUAGE sql STABLE
-AS $$
-    SELECT t.facts || jsonb_build_object(
-        'sql', format('t."%s"', replace(a.attname, '"', '""')), 'column', a.attname,
-        'columns', jsonb_build_object(a.attname, t.facts -> 'type'))
-    FROM pg_attribute AS a, LATERAL (SELECT retention._type_facts(a.atttypid) - 'not_null') AS t (facts)
-    WHERE a.attrelid = target AND a.attname::text = column_name AND a.attnum > 0 AND NOT a.attisdropped
-$$;
-
 -- These relations, and all that the views among them read.
 CREATE OR REPLACE FUNCTION retention._through_views(names text[])
 RETURNS text[]

@@ -2,7 +2,8 @@ CREATE OR REPLACE FUNCTION retention._link_record(link retention._link)
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    SELECT jsonb_strip_nulls(to_jsonb(link) - '{parent_oid, child_oid, compiled, search_path}'::text[])
+    SELECT jsonb_strip_nulls(to_jsonb(link) - '{parent_oid, child_oid, compiled, search_path, is_recursive}'::text[]
+        || jsonb_build_object('holds', nullif(link.holds, true), 'recursive', nullif(link.is_recursive, false)))
     WHERE link.action IS NOT NULL
 $$;
 
@@ -35,13 +36,16 @@ SET lock_timeout = 0
 AS $$
 BEGIN
     PERFORM retention._bound_lock_waits();
-    IF link.action IS NULL OR link.action NOT IN ('delete', 'protect', 'ignore') THEN
+    IF link.action IS NULL OR link.action NOT IN ('delete', 'set_null', 'protect', 'ignore') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('there is no link action "%s"', link.action),
-            HINT = 'The actions are delete, protect and ignore.';
+            HINT = 'The actions are delete, set_null, protect and ignore.';
+    ELSIF link.is_recursive AND link.action <> 'delete' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('a %s link cannot be recursive', link.action), HINT = 'Only a delete link can.';
     END IF;
     IF link.match IS NOT NULL THEN
-        IF link.foreign_key IS NOT NULL OR link.action = 'ignore' THEN
+        IF link.foreign_key IS NOT NULL OR link.action IN ('ignore', 'set_null') THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = 'match declares a relation that has no foreign key',
                 HINT = 'It goes with delete or protect, and not with foreign_key.';
@@ -58,9 +62,41 @@ BEGIN
 END
 $$;
 
+-- The policies that could remove other rows once this link is there. A recursive one changes keys further down too.
+CREATE OR REPLACE FUNCTION retention._policies_affected_by(link retention._link)
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT array_agg(DISTINCT p.name)
+    FROM (
+        SELECT to_regclass(link.parent)::oid
+        UNION
+        SELECT k.confrelid FROM pg_constraint AS k
+        WHERE link.is_recursive AND k.oid IN (SELECT retention._keys_below(link, NULL, NULL))
+    ) AS t (parent), unnest(retention._policies_reaching(t.parent)) AS p (name)
+$$;
+
+-- Why a link with holds => false needs an approval. Raises if it has none.
+CREATE OR REPLACE FUNCTION retention._stops_holds(link retention._link, approval text)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    reason constant text := format('a hold on a row of %s no longer covers its rows in %s', link.parent, link.child);
+BEGIN
+    IF coalesce(btrim(approval), '') = '' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a link with holds => false needs an approval',
+            DETAIL = format('It may remove more than before, because %s.', reason),
+            HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
+    END IF;
+    RETURN reason;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._declare_link(
-    parent regclass, child regclass, action text, match text, foreign_key text, approval text, path name[],
-    author retention._caller
+    parent regclass, child regclass, action text, match text, foreign_key text, approval text, holds boolean,
+    is_recursive boolean, path name[], author retention._caller
 )
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -70,10 +106,11 @@ DECLARE
     context constant jsonb := retention._begin_declaring(author, path);
     new constant retention._link := retention._checked_link(ROW(
         retention._checked_table(parent), parent, retention._checked_table(child), child, lower(btrim(action)),
-        foreign_key, match, NULL, author, context ->> 'search_path'), context);
+        foreign_key, match, NULL, author, context ->> 'search_path', holds IS NOT FALSE, is_recursive IS TRUE),
+        context);
     routes constant jsonb := retention._hold_routes(child);
     neighbours constant jsonb := retention._neighbours(parent, author);
-    policies constant text[] := retention._policies_reaching(parent);
+    policies constant text[] := retention._policies_affected_by(new);
     old retention._link;
     place tid;
     reasons text[];
@@ -90,12 +127,16 @@ BEGIN
         WHERE l.ctid = place AND l.search_path <> new.search_path;
         RETURN;
     END IF;
-    IF (old.action, old.compiled) IS DISTINCT FROM (new.action, new.compiled) AND policies IS NOT NULL THEN
+    IF (old.action, old.compiled, old.is_recursive) IS DISTINCT FROM (new.action, new.compiled, new.is_recursive)
+        AND policies IS NOT NULL THEN
         PERFORM retention._restart_intervals(policies);
-        IF new.action = 'delete' OR old.action = 'protect' THEN
+        IF new.action IN ('delete', 'set_null') OR old.action = 'protect' THEN
             reasons := ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)];
             total_before := retention._total_unless_approved(policies, approval);
         END IF;
+    END IF;
+    IF NOT new.holds AND old.holds IS NOT FALSE THEN
+        reasons := reasons || retention._stops_holds(new, approval);
     END IF;
     DELETE FROM retention._link AS l WHERE l.ctid = place;
     INSERT INTO retention._link VALUES (new.*);
@@ -113,16 +154,17 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention.set_link(
     parent regclass, child regclass, action text, match text DEFAULT null, foreign_key text DEFAULT null,
-    approval text DEFAULT null
+    approval text DEFAULT null, holds boolean DEFAULT true, recursive boolean DEFAULT false
 )
 RETURNS void
 LANGUAGE sql
 AS $$
     SELECT retention._declare_link(
-        parent, child, action, match, foreign_key, approval, pg_catalog.current_schemas(false), current_user)
+        parent, child, action, match, foreign_key, approval, holds, recursive, pg_catalog.current_schemas(false),
+        current_user)
 $$;
 COMMENT ON FUNCTION retention.set_link IS
-'Says what removing a parent does to its children (delete, protect or ignore), with or without a foreign key.';
+'Says what removing a parent does to its children (delete, set_null, protect or ignore), and whether holds reach them.';
 
 CREATE OR REPLACE FUNCTION retention._drop_link(parent_name text, child_name text, approval text, path name[])
 RETURNS void

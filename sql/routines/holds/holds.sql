@@ -73,6 +73,42 @@ BEGIN
 END
 $$;
 
+-- The policies whose rows no hold of this kind can cover. NULL after the first of a series of such holds
+-- in one transaction, so that a list of ids gets one warning.
+CREATE OR REPLACE FUNCTION retention._unreached_policies(subject_kind text)
+RETURNS text[]
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    known_kind constant text := (
+        SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(subject_kind)) LIMIT 1);
+BEGIN
+    IF (SELECT h.kind = known_kind AND h.placed_at >= now() FROM retention._hold AS h ORDER BY h.hold_id DESC LIMIT 1)
+    THEN
+        RETURN NULL;
+    END IF;
+    RETURN ARRAY(SELECT p.name FROM retention._policies_outside(retention._tables_of_kind(known_kind)) AS p ORDER BY 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._warn_of_unreached(hold_id bigint, policies text[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    most_named constant integer := 10;
+BEGIN
+    RAISE WARNING USING
+        MESSAGE = format('hold %s does not reach %s "%s"%s', hold_id,
+            CASE cardinality(policies) WHEN 1 THEN 'policy' ELSE 'policies' END,
+            array_to_string(policies[:most_named], '", "'),
+            ' and ' || nullif(greatest(cardinality(policies) - most_named, 0), 0) || ' more'),
+        DETAIL = 'No subject of this kind, and no key to an owner, tells whose those rows are. They go on expiring.',
+        HINT = format('If they can be this subject''s, call retention.set_subject() for their table. '
+            'See retention.hold_coverage(%s).', hold_id);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention.place_hold(
     kind text, id text, reason text DEFAULT null, actor text DEFAULT null, category text DEFAULT 'legal'
 )
@@ -83,12 +119,15 @@ AS $$
 DECLARE
     hold retention._hold;
     types text[];
+    unreached text[];
+    new_id bigint;
 BEGIN
     hold.subject_id := retention._required(id, 'id', 'Give the id of the subject to hold.');
     hold.untrimmed_id := nullif(id, hold.subject_id);
     IF length(id) > 1000 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
     END IF;
+    unreached := retention._unreached_policies(kind);
     PERFORM retention._close_gate();
     -- The lock fails on a subject that was dropped after an older snapshot was taken.
     SELECT min(s.kind), array_agg(DISTINCT s.type) INTO hold.kind, types
@@ -104,15 +143,18 @@ BEGIN
                 'The kinds are: ' || (SELECT string_agg(DISTINCT s.kind, ', ') FROM retention._subject AS s) || '.',
                 'Declare one with retention.set_subject().');
     END IF;
+    -- A key column may be of another integer type than the id that it refers to.
     hold.fits := (SELECT jsonb_object_agg(t.name, retention._fits(hold.subject_id, t.name))
-        FROM unnest(types) AS t (name));
-    IF NOT hold.fits @? '$.* ? (@ == true)' THEN
+        FROM unnest(types || CASE WHEN types && '{integer, bigint}' THEN '{integer, bigint}'::text[] END) AS t (name));
+    IF NOT EXISTS (SELECT FROM unnest(types) AS t (name) WHERE (hold.fits -> t.name)::boolean) THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', id, hold.kind),
             DETAIL = 'The hold would protect nothing.',
             HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
     END IF;
-    RETURN retention._add_hold(hold, reason, actor, category);
+    new_id := retention._add_hold(hold, reason, actor, category);
+    PERFORM retention._warn_of_unreached(new_id, unreached) WHERE unreached <> '{}';
+    RETURN new_id;
 END
 $$;
 COMMENT ON FUNCTION retention.place_hold IS
@@ -161,16 +203,3 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION retention.release_hold IS 'Ends one hold. Other holds on the same subject or table stay.';
-
--- A column's ids are compared in the type that it has now.
-CREATE OR REPLACE FUNCTION retention._subject_type(subject retention._subject)
-RETURNS text
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    RETURN coalesce((
-        SELECT retention._type_facts(a.atttypid) FROM pg_attribute AS a
-        WHERE a.attrelid = to_regclass(subject.target) AND a.attname = (subject.compiled ->> 'column')::name
-    ), subject.compiled) ->> 'type';
-END
-$$;

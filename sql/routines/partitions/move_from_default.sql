@@ -88,9 +88,9 @@ BEGIN
     ) THEN
         RETURN 'a hold, subject or link names that partition, and would no longer reach them';
     ELSIF EXISTS (
-        SELECT FROM pg_constraint AS k WHERE k.conrelid = ANY (tree) AND k.confdeltype = 'c' AND k.conparentid = 0
+        SELECT FROM retention._keys() AS k WHERE k.child = ANY (tree) AND k.owns
     ) THEN
-        RETURN 'that partition has a cascading key of its own, through which holds reach them';
+        RETURN 'that partition has a key of its own, through which holds reach them';
     ELSIF retention._query(NULL::boolean, context, new_partition #>> '{move,referenced}') THEN
         RETURN 'a foreign key refers to them';
     END IF;

@@ -33,14 +33,14 @@ BEGIN
         starts := starts || named.tables;
         RETURN QUERY SELECT named.target, NULL::bigint, NULL, 'the table is gone' WHERE named.tables = '{}';
     END LOOP;
-    reached := ARRAY(SELECT DISTINCT o.rel FROM retention._owned_by(starts) AS o);
+    reached := CASE WHEN hold.kind IS NULL THEN retention._with_owned(starts)
+        ELSE retention._tables_of_kind(hold.kind) END;
     RETURN QUERY
     SELECT c.target, c.covered, NULL, c.note FROM unnest(reached) AS r (rel), retention._coverage_of(r.rel, params) AS c
     ORDER BY c.note NULLS FIRST, c.target;
     RETURN QUERY
     SELECT p.target, NULL::bigint, p.name, 'not reached: the hold covers no row of this policy''s table'
-    FROM retention._policy AS p WHERE (retention._root(to_regclass(p.target)) = ANY (reached)) IS NOT TRUE
-    ORDER BY p.target, p.name;
+    FROM retention._policies_outside(reached) AS p ORDER BY p.target, p.name;
 END
 $$;
 COMMENT ON FUNCTION retention.hold_coverage IS

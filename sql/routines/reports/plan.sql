@@ -157,7 +157,9 @@ BEGIN
             RETURN NEXT;
             CONTINUE;
         END;
-        doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by));
+        doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
+            CASE WHEN (planned.counts[1]).protected > 0
+                THEN 'policy "' || turn.freed_by || '" runs later, and may free protected rows' END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
             RETURN NEXT;

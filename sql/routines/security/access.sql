@@ -19,7 +19,7 @@ AS $$
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
-        ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, guards, _guards}'),
+        ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, _subjects, guards, _guards}'),
         ('{operator, auditor}', '{
             policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
             trend, audit_by_day, patterns,

@@ -49,8 +49,8 @@ SAFEGUARDS = [
     Safeguard(
         "a stale link is noticed at any height",
         planner("rules/hold_scope"),
-        "self.graph.check_links(owner)",
-        "pass",
+        "above[step.target] = self.graph.owners(step.target)",
+        "above[step.target] = []",
         "holds/test_hold_reach.py::test_a_stale_link_far_above_a_table_stops_its_policy",
     ),
     Safeguard(
