@@ -9,9 +9,10 @@ KEY_ACTIONS = (
     ["CASCADE"] * 8
     + ["SET NULL"] * 4
     + [None]
-    + ["SET DEFAULT", "SET DEFAULT", "NO ACTION", "RESTRICT", None]
+    + ["SET DEFAULT", "SET DEFAULT", "RESTRICT", None, None]
+    + ["NO ACTION"] * 4
 )
-KEY_LINKS = [None] * 12 + ["delete", "delete", "protect"]
+KEY_LINKS = [None] * 12 + ["delete", "delete", "protect", "set_null"]
 AGES = [500] * 6 + [50] * 4 + [5] * 2 + [None, "epoch", "-infinity"]
 IDS = range(1, 6)
 
@@ -105,7 +106,7 @@ def _relation(dice, tables, number):
     if column is None:
         column = f"ref{len(child.references)}"
         child.references.append(column)
-        if dice.one_in(6):
+        if dice.one_in(3):
             child.not_null[column] = dice.place(child)
     relation = Relation(
         name=f"key {number}",
@@ -121,6 +122,7 @@ def _relation(dice, tables, number):
     if (action and parent.shape == "partitioned") or dice.one_in(5):
         relation.columns["part"] = "part"
     relation.resets = tuple(relation.columns) if dice.one_in(8) else (column,)
+    relation.holds = not (relation.link and dice.one_in(5))
     return relation
 
 
@@ -221,13 +223,30 @@ def _settle_resets(dice, key, child, relations, rows):
         if not key.default and (key.child.part is None or place.part in (None, key.child.part)):
             fixed.add(name)
     key.can_reset = fixed.isdisjoint(key.resets)
+    key.required = all(
+        name in ("id", "part") or _is_required_in(child, name, key.child) for name in key.columns
+    )
+    if key.link == "set_null":
+        # Such a link unsets all that it can, and is refused if that is nothing.
+        resets = key.resets if key.on_delete == "SET NULL" else (column,)
+        if key.default or not fixed.isdisjoint(resets):
+            key.link, key.holds = None, True
+        else:
+            key.resets = resets
+
+
+def _is_required_in(table, column, place):
+    required = table.not_null.get(column)
+    return required is not None and required.part in (None, place.part)
 
 
 def _subjects(dice, tables):
     return [
         Subject(dice.place(table), dice.pick(["user", "user", "org"]), column, not dice.one_in(6))
         for table in tables
-        for column in dice.pick([[], ["usr"], ["usr"], ["who"], ["usr", "who"], ["who", "id"]])
+        for column in dice.pick(
+            [[], ["usr"], ["usr"], ["who"], ["usr", "who"], ["who", "id"], ["id"]]
+        )
     ]
 
 
@@ -253,9 +272,10 @@ def draw_case(random):
     rows = _mend_keys([row for table in tables for row in _rows(dice, table)], by_name, relations)
     for key in relations:
         _settle_resets(dice, key, by_name[key.child.table], relations, rows)
+    inherited = frozenset(table.name for table in tables if table.shape == "inherited")
     return Case(
         tables=by_name,
-        rules=Rules(relations, policies, subjects, holds, table_holds),
+        rules=Rules(relations, policies, subjects, holds, table_holds, inherited),
         state=dict(enumerate(rows)),
         released=[(subjects[0].kind, "2")] if subjects and dice.one_in(6) else [],
         batch_size=dice.pick([None, None, 1, 2, 3]),

@@ -4,6 +4,7 @@ A state maps each row's serial number to the row: a dict of its columns, and its
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 NO_CLOCK = (None, "epoch", "-infinity")
@@ -20,6 +21,9 @@ class Place(NamedTuple):
     def has(self, row):
         return row["table"] == self.table and self.part in (None, row["part"])
 
+    def overlaps(self, other):
+        return self.table == other.table and (None in (self.part, other.part) or self == other)
+
 
 @dataclass
 class Relation:
@@ -33,18 +37,28 @@ class Relation:
     resets: tuple = ()  # the columns that SET NULL or SET DEFAULT changes
     default: int | None = None  # what they become
     can_reset: bool = True  # False if that would be refused, or one of them is referenced
+    required: bool = False  # whether all the key's columns are NOT NULL
+    holds: bool = True  # False if its link stops them
 
     @property
     def owns(self):
-        return self.on_delete == "CASCADE" or self.link == "delete"
+        is_required_key = self.required and self.on_delete is not None
+        return self.holds and (
+            self.on_delete == "CASCADE" or self.link == "delete" or is_required_key
+        )
 
     @property
     def effect(self):
         if self.link:
-            return self.link
+            return self.link.replace("set_null", "reset")
         if self.on_delete in ("SET NULL", "SET DEFAULT") and self.can_reset:
             return "reset"
         return "delete" if self.on_delete == "CASCADE" else "protect"
+
+    @property
+    def insists(self):
+        """Whether the child keeps its parent even if a cascade would take it along."""
+        return bool(self.link) or self.on_delete == "RESTRICT"
 
     def joins(self, parent, child):
         return (
@@ -97,6 +111,25 @@ class Rules:
     subjects: list
     holds: list  # (kind, id)
     table_holds: list
+    inherited: frozenset = frozenset()  # the tables whose part 0 is the table itself
+
+    @cached_property
+    def all_subjects(self):
+        """Those declared, and each column whose key refers to a subject's column."""
+        found = list(self.subjects)
+        for subject in found:
+            for key in self.relations:
+                if key.on_delete and key.holds and key.parent.overlaps(subject.target):
+                    is_heir = key.child.table in self.inherited and key.child.part == 1
+                    place = key.child if is_heir else Place(key.child.table)
+                    found += [
+                        derived
+                        for column, referenced in key.columns.items()
+                        if referenced == subject.column
+                        and (derived := Subject(place, subject.kind, column, subject.audit))
+                        not in found
+                    ]
+        return found
 
 
 class Judge:
@@ -115,7 +148,7 @@ class Judge:
         return any(place.has(row) for place in self.rules.table_holds) or any(
             # Ids are compared in the column's type, so "01" is 1 but not "1".
             row[subject.column] == type(row[subject.column])(held)
-            for subject in self.rules.subjects
+            for subject in self.rules.all_subjects
             for kind, held in self.rules.holds
             if kind == subject.kind and subject.target.has(row) and row[subject.column] is not None
         )
@@ -129,6 +162,27 @@ class Judge:
 
     def goes_with(self, rows):
         return self.reach(rows, lambda relation: relation.effect == "delete")
+
+    def removed_with(self, rows):
+        """As goes_with, but a child that no key ties to one parent waits for the last of them."""
+        going = self.goes_with(rows)
+        while True:
+            shared = {
+                m
+                for n in self.state.keys() - going
+                for r, m in self.children[n]
+                if r.effect == "delete" and not r.on_delete
+            }
+            found, fresh = set(), set(rows)
+            while fresh:
+                found |= fresh
+                pairs = [pair for n in fresh for pair in self.children[n]]
+                fresh = {
+                    m for r, m in pairs if r.effect == "delete" and (r.on_delete or m not in shared)
+                } - found
+            if found == going:
+                return going
+            going = found
 
     def rows_of(self, policy):
         return {n for n, row in self.state.items() if policy.target.has(row)}
@@ -180,13 +234,16 @@ class Judge:
             and (policy.keep_newest is None or self.is_surplus(policy, n))
         )
 
-    def protects(self, relation, child):
+    def protects(self, policy, relation, child):
         if relation.effect == "protect":
             return True
+        is_own = relation.effect == "reset" and policy.target.has(self.state[child])
+        if is_own and not self.reads_what_is_reset(policy, relation):
+            return False
         own = [p for p in self.rules.policies if not p.clears and p.target.has(self.state[child])]
         if relation.link or not own:
             return False
-        return not any(self.lets_go(policy, relation, child) for policy in own)
+        return not any(self.lets_go(other, relation, child) for other in own)
 
     def lets_go(self, policy, relation, child):
         """Whether the child's own policy lets a parent take it along."""
@@ -197,14 +254,18 @@ class Judge:
         )
         if policy.keep_newest or (policy.group_by and not takes_whole_group):
             return False
-        if relation.effect == "reset" and policy.only_without:
-            # The child might no longer count as expired afterwards, and so stay for ever.
-            table, pairs = policy.only_without.other_end(policy.target.table)
-            read = {own for _, own in pairs}
-            read |= {other for other, _ in pairs if table == policy.target.table}
-            if read & set(relation.resets):
-                return False
+        if relation.effect == "reset" and self.reads_what_is_reset(policy, relation):
+            return False
         return self.has_expired(policy, child)
+
+    def reads_what_is_reset(self, policy, relation):
+        """The child might no longer count as expired afterwards, and so stay for ever."""
+        read = {*policy.group_by, *policy.per}
+        if policy.only_without:
+            table, pairs = policy.only_without.other_end(policy.target.table)
+            read |= {own for _, own in pairs}
+            read |= {other for other, _ in pairs if table == policy.target.table}
+        return bool(read & set(relation.resets))
 
     def is_a_default(self, n):
         """Whether a key falls back on this row when its parent goes."""
@@ -215,7 +276,8 @@ class Judge:
             for column in key.columns.values()
         )
 
-    def verdict(self, policy, n):
+    def verdict(self, policy, n, together=frozenset()):
+        """`together` are the rows of the policy's table that go in the same statement."""
         if not self.has_expired(policy, n):
             return "stays"
         if policy.clears:
@@ -224,9 +286,26 @@ class Judge:
         below = [pair for m in going for pair in self.children[m]]
         if (going | {m for relation, m in below if relation.effect == "reset"}) & self.covered:
             return "held"
-        if any(self.protects(*pair) for pair in below) or any(map(self.is_a_default, going)):
-            return "protected"
-        return "goes"
+        along = self.removed_with(together)
+        obstacles = [
+            m
+            for relation, m in below
+            if self.protects(policy, relation, m)
+            and m not in together
+            and (m not in along or relation.insists or relation.effect == "delete")
+        ]
+        return "protected" if obstacles or any(map(self.is_a_default, going)) else "goes"
+
+    def free_together(self, policy, rows):
+        """The most of these rows that can go at once. None of them is then in another's way."""
+        rows = {n for n in rows if policy.target.has(self.state[n])}
+        while stuck := {
+            n
+            for n in rows
+            if self.verdict(policy, n, rows) != "goes" or not self.unit(policy, n) <= rows
+        }:
+            rows -= stuck
+        return rows
 
     def with_verdict(self, policy, verdict):
         return {n for n in self.rows_of(policy) if self.verdict(policy, n) == verdict}
@@ -243,7 +322,7 @@ class Judge:
                 state[n] |= policy.clears | {"written": True}
                 state[n] |= {"stamp": True} if policy.stamps else {}
             return state
-        going = self.goes_with({m for n in rows for m in self.unit(policy, n)})
+        going = self.removed_with({m for n in rows for m in self.unit(policy, n)})
         for relation, child in (pair for n in going for pair in self.children[n]):
             if relation.effect == "reset":
                 state[child] |= dict.fromkeys(relation.resets, relation.default) | {"written": True}

@@ -119,6 +119,7 @@ def _link(case, relation):
         relation.link,
         **({"foreign_key": relation.name} if relation.on_delete else {"match": match}),
         approval="model",
+        holds=relation.holds,
     )
 
 

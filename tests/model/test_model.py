@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import pytest
 from cases import draw_case
-from hypothesis import HealthCheck, event, given, note, seed, settings
+from hypothesis import HealthCheck, Phase, event, given, note, seed, settings
 from hypothesis import strategies as st
 from reference import Judge, Place, Policy
 from scripts import SCHEMA, name_of, set_up
 
 CASES = int(os.environ.get("MODEL_CASES", 100))
 SEED = int(os.environ.get("MODEL_SEED", 0))
+# Shrinking a failing case takes minutes.
+PHASES = list(Phase) if os.environ.get("MODEL_SHRINK") else [Phase.generate]
 WHY_IT_STAYS = ["not_expired", "excluded", "cleared", "newest", "no_clock", "held"]
 
 # The rows as each batch left them. A trigger on the tables themselves could change what is planned.
@@ -85,16 +87,17 @@ def check_batch(case, before, batch):
     changed = changes(batch.policy, before, batch.state)
     direct = {n for n, how in changed.items() if how != "set_null"}
     # Part of a group can only have gone through a delete link, which overrides its policy.
-    free = judge.with_verdict(batch.policy, "goes")
-    taken = {n for n in free if judge.unit(batch.policy, n) <= direct}
+    taken = judge.free_together(batch.policy, direct)
     expected = judge.after(batch.policy, taken)
     assert changed == changes(batch.policy, before, expected), f"a batch of {batch.policy.name}"
     assert batch.state == expected
 
     def subject_of(row):
-        subjects = [s for s in case.rules.subjects if s.target.table == row["table"]]
+        subjects = [s for s in case.rules.all_subjects if s.target.table == row["table"]]
         if any(subject.target.part is not None for subject in subjects):
             return "any"  # Which one comes first depends on the table that the audit names.
+        if len(subjects) > 1 and subjects[0] not in case.rules.subjects:
+            return "any"  # The subjects that follow keys have no order that a user chose.
         if subjects and subjects[0].audit and row[subjects[0].column] is not None:
             return subjects[0].kind, str(row[subjects[0].column])
         return None
@@ -141,6 +144,10 @@ def check_explanations(db, case):
                 allowed = (
                     WHY_IT_STAYS if verdict == "stays" else [verdict.replace("goes", "expired")]
                 )
+                if verdict == "protected" and n in judge.free_together(
+                    policy, judge.rows_of(policy)
+                ):
+                    allowed = ["expired", "protected"]
                 assert state in allowed, f"row {n} is {state} under {policy.name}, and {verdict}"
     if len(case.rules.holds + case.rules.table_holds) == 1:
         hold = db.value("SELECT hold_id FROM retention.holds WHERE released_at IS NULL")
@@ -198,7 +205,7 @@ def witnessed(db):
 
 def test_random_schemas_are_purged_as_the_reference_says(witnessed):
     @seed(SEED)
-    @settings(max_examples=CASES, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @settings(max_examples=CASES, phases=PHASES, deadline=None, database=None, suppress_health_check=HealthCheck)
     @given(st.randoms(use_true_random=False).map(draw_case))
     def check(case):
         note(";\n".join([*set_up(case), f"-- batch_size => {case.batch_size}"]))

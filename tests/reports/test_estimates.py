@@ -7,6 +7,10 @@ OLD = f"at timestamptz DEFAULT {ago(40)}"
 CHAIN = f"""CREATE TABLE a (id int PRIMARY KEY, up int REFERENCES a {{}}, {OLD},
         body text DEFAULT '');
     INSERT INTO a VALUES (3, 2), (2, 1), (1, NULL), (4, NULL)"""
+# Row 1 is free only once row 2 has gone, and taken its child along.
+RESTRICTED = f"""CREATE TABLE a (id int PRIMARY KEY, {OLD}, body text DEFAULT '');
+    CREATE TABLE b (owner int REFERENCES a ON DELETE CASCADE, a int REFERENCES a ON DELETE RESTRICT);
+    INSERT INTO a VALUES (2), (1); INSERT INTO b VALUES (2, 1)"""
 
 
 def declare(db, name, target, **more):
@@ -22,14 +26,14 @@ def assert_was_an_estimate(db, policy):
 
 
 def test_what_follows_an_estimate_is_one_too(db):
-    db.execute(CHAIN.format(""))
+    db.execute(RESTRICTED)
     declare(db, "delete", "a")
     db.select("set_clear_policy", "clear", "a", clock="at", keep="30 days", columns=["body"])
     assert_was_an_estimate(db, "clear")
 
 
 def test_groups_that_refer_to_each_other(db):
-    db.execute(CHAIN.format("ON DELETE CASCADE"))
+    db.execute(RESTRICTED)
     declare(db, "p", "a", group_by="id")
     assert_was_an_estimate(db, "p")
 
@@ -122,7 +126,8 @@ def test_a_partition_whose_child_reads_what_an_earlier_policy_removes(months):
         CREATE TABLE b (a int, a_at date, {OLD},
             FOREIGN KEY (a, a_at) REFERENCES a ON DELETE CASCADE);
         INSERT INTO b VALUES (1, '2020-01-05');
-        ALTER TABLE pins ADD id int UNIQUE; ALTER TABLE a ADD pin int REFERENCES pins (id)""")
+        ALTER TABLE pins ADD id int UNIQUE; ALTER TABLE a ADD pin int REFERENCES pins (id)
+            ON DELETE SET NULL""")
     declare(months, "pins", "pins")
     declare(months, "b", "b", only_if="NOT EXISTS (SELECT FROM pins)")
     assert_was_an_estimate(months, "p")

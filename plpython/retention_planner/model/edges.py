@@ -53,6 +53,8 @@ class Edge(NamedTuple):
     insists: bool = False
     # Not without a key, nor with a PERIOD key, whose child may span several parents.
     has_one_parent: bool = False
+    # Whether an index finds a parent's children.
+    is_indexed: bool = False
 
 
 def of_key(catalog: Catalog, key: KeyFact) -> Edge:
@@ -82,6 +84,7 @@ def of_key(catalog: Catalog, key: KeyFact) -> Edge:
         acts_itself=action == declared and key["acts"] and not _is_overridden_default(key),
         insists=bool(linked) or key["on_delete"] == "r",
         has_one_parent="&&" not in key["operators"],
+        is_indexed=key["indexed"],
     )
 
 

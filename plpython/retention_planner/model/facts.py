@@ -110,6 +110,7 @@ class KeyFact(TypedDict):
     owns: bool
     unset: list[UnsetColumn] | None
     acts: bool
+    indexed: bool
     operand_types: list[str | None]
     operators: list[str]
 

@@ -152,7 +152,7 @@ def _merged(edges: list[Edge]) -> list[Edge]:
     """Make one edge of the same key declared on many partitions."""
     merged: dict[Edge, Edge] = {}
     for edge in edges:
-        shape = edge._replace(name="", child=edge.child._replace(oids=frozenset()))
+        shape = edge._replace(name="", is_indexed=True, child=edge.child._replace(oids=frozenset()))
         first = merged.setdefault(shape, edge)
         oids = first.child.oids | edge.child.oids
         merged[shape] = first._replace(child=first.child._replace(oids=oids))
@@ -182,3 +182,16 @@ def components(starts: Iterable[Table], steps: Sequence[Step]) -> list[list[Tabl
     for table in sorted(reach, key=lambda table: -len(reach[table])):
         groups.setdefault(frozenset(reach[table]), []).append(table)
     return list(groups.values())
+
+
+def by_target(steps: Iterable[Step]) -> Mapping[Table, list[Step]]:
+    """The steps that lead to each table; none for a table that is not named."""
+    arriving: dict[Table, list[Step]] = defaultdict(list)
+    for step in steps:
+        arriving[step.target].append(step)
+    return arriving
+
+
+def steps_within(component: Sequence[Table], arriving: Mapping[Table, list[Step]]) -> list[Step]:
+    """The steps that make one of `components` a cycle."""
+    return [step for table in component for step in arriving[table] if step.source in component]

@@ -148,7 +148,7 @@ def statements(
     row_decides = not (has_say or scope.covering_owners(table) or policy.keep_newest)
     skip_locked = progress.skip_locked and scope.can_lock
     batch: dict[str, Any] = {}
-    statement = new_statement(scope)
+    statement = new_statement(scope, is_batch=True)
     change = Change(statement, scope, reads_ahead=progress.reads_ahead)
     subjects_from = None
     is_one_step = row_decides and not skip_locked and not loses_subject
@@ -181,6 +181,9 @@ def statements(
         batch["remnants"] = _remnants(scope)
     # No key makes the writer of such a child wait for our lock on its parent.
     keyless = {oid for step in scope.steps if not step.edge.is_key for oid in step.target.family}
+    # Nor does one stop a new parent from sharing it.
+    sharing = (up.target for t in scope.taken_along for up in scope.sharing_parents(t))
+    keyless.update(oid for parent in sharing for oid in parent.family)
     return {
         **batch,
         "keyless_children": sorted(keyless),

@@ -13,7 +13,7 @@ from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
 from ..rules.verdict import HELD, judge
-from .change_rows import Change
+from .audit_records import audit_records
 from .lock_rows import checksum
 
 _IN_BLOCKS = "t.ctid >= ($1 ->> 'from')::tid AND t.ctid < ($1 ->> 'to')::tid"
@@ -35,7 +35,7 @@ def _tally(scope: RemovalScope) -> dict[str, Any]:
         batch["lock"] = locking.text(f"SELECT {checksum(locked)}")
         verdict = judge(statement, scope, candidates(statement, scope, _IN_BLOCKS))
         checks.append((f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED))
-    report = Change(statement, scope).report(scope.table, "drop_partition", [rows], True)
+    (report,) = audit_records(scope, {(scope.table, "drop_partition"): [rows]}, sum_subjects=True)
     # DETACH checks the foreign keys once more. A link without one has only this lock.
     keyless = {s.target.name for s in scope.steps if s.source is scope.table and not s.edge.is_key}
     return {

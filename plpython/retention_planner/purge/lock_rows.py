@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from ..base.sql import FALSE, TRUE, all_of, columns, not_true
+from ..model.relations import Step, stored_in
 from ..rules.candidates import (
     RANK,
     both_ends,
     candidates,
+    expired,
     given_candidates,
     is_surplus,
     new_statement,
@@ -14,6 +16,7 @@ from ..rules.candidates import (
 )
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import MATCHED, Statement, among_groups, fetched
+from ..rules.together import may_be_candidate, may_be_taken_along
 from ..rules.verdict import Verdict, judge
 from .cursor import Progress
 from .window import Window
@@ -37,9 +40,9 @@ def pick_candidates(
     else:
         # Rows that plainly stay are left unlocked, since the application may be using them.
         referenced = [
-            f"NOT {statement.has_related(step)}"
+            f"NOT {statement.has_related(step, _cannot_go(scope, step))}"
             for step in scope.steps_that("protect")
-            if step.source is table
+            if step.source is table and not may_be_taken_along(scope, step)
         ]
         mode = "NO KEY UPDATE" if scope.policy.type == "clear" else "UPDATE"
         wanted = {mode: all_of(narrowed, not_true(scope.matched(table)), *referenced)}
@@ -54,6 +57,16 @@ def pick_candidates(
         "SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid),"
         f" ({skipped})::bigint, {surplus}::bigint FROM ({' UNION ALL '.join(locks)}) AS t"
     )
+
+
+def _cannot_go(scope: RemovalScope, step: Step) -> str:
+    """True for a child `t` that is no candidate, in any batch."""
+    if not may_be_candidate(scope, step):
+        return TRUE
+    if step.target.root != scope.table.root:
+        # A table that only shares rows by inheritance may lack the policy's columns.
+        return not_true(stored_in("t", step.target, scope.table.family))
+    return not_true(all_of(stored_in("t", step.target, scope.table.family), expired(scope)))
 
 
 def _versions(
@@ -81,7 +94,7 @@ def _versions(
 
 
 def lock_related(scope: RemovalScope) -> str:
-    statement = new_statement(scope)
+    statement = new_statement(scope, is_batch=True)
     verdict = judge(statement, scope, given_candidates(statement, scope), lock=True)
     return statement.text(f"SELECT {checksum(verdict)}")
 

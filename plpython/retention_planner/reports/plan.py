@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base.sql import identifier, literal, not_true
+from ..base.sql import identifier, literal
 from ..model.facts import RemovalFacts
 from ..rules.candidates import candidates, everything, new_statement
-from ..rules.effects import Effect, in_own_turn, own_action, set_to_null
+from ..rules.cascade import effects_of
+from ..rules.effects import Effect, by_table_and_action
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, among_any, fetched
+from ..rules.row_sets import IDENTITY, Statement
 from ..rules.verdict import HELD, PROTECTED, judge
 from .plan_accuracy import depends_on_batches, subqueries
 
@@ -24,29 +25,13 @@ _BYTES = '"#bytes"'
 _CLOCK = '"#clock"'
 
 
-def effects_of(statement: Statement, scope: RemovalScope, going: str) -> list[Effect]:
-    """Every set of rows that removing `going` would change, each row in one set only."""
-    table, cascades = scope.table, scope.steps_that("cascade")
-    reach = statement.spread("removed", {table: [statement.subset(table, going)]}, cascades)
-    effects: list[Effect] = []
-    earlier: list[tuple[Any, str]] = []
-    for other, rows in reach.items():
-        first_time = not_true(among_any(other, earlier))
-        if other is not table:
-            effects.append(
-                Effect(other, "cascade", f"({statement.subset(other, rows, first_time)})")
-            )
-        elif any(step.target is table for step in cascades):
-            for action, test in (
-                ("delete", in_own_turn(scope)),
-                ("cascade", not_true(in_own_turn(scope))),
-            ):
-                select = statement.select(table, fetched(table, rows), test)
-                effects.append(Effect(table, action, statement.add("removed", select)))
-        else:
-            effects.append(Effect(table, own_action(scope), going))
-        earlier.append((other, rows))
-    return effects + set_to_null(statement, scope, earlier)
+def _lines(statement: Statement, scope: RemovalScope, going: str) -> list[Effect]:
+    """One effect for each table and action, the policy's own first."""
+    lines = []
+    for (table, action), sets in by_table_and_action(effects_of(statement, scope, going)).items():
+        places = " UNION ALL ".join(f"SELECT tableoid, ctid FROM {rows} AS t" for rows in sets)
+        lines.append(Effect(table, action, f"({places})" if len(sets) > 1 else sets[0]))
+    return lines
 
 
 def _by_clock(statement: Statement, scope: RemovalScope, also: tuple[str, ...]) -> tuple[str, str]:
@@ -80,40 +65,32 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[
     also = (f"{' + '.join(sizes)} AS {_BYTES}",) if sizes else ()
     expired, no_clock = _by_clock(statement, scope, also)
     verdict = judge(statement, scope, expired)
-    own, *others = effects_of(statement, scope, verdict.going)
+    own, *others = _lines(statement, scope, verdict.going)
 
-    def row(effect: Effect, affected: str, *rest: str) -> str:
-        remembered = "NULL::oid[], NULL::tid[]"
-        source = ""
+    def row(effect: Effect, source: str, *counts: str) -> str:
+        remembered = ["NULL::oid[]", "NULL::tid[]"]
         if remember and effect.action in ("delete", "cascade"):
-            rows = f"SELECT tableoid, ctid FROM {effect.rows} AS t LIMIT {MAX_REMEMBERED_ROWS}"
-            remembered = "gone.*"
-            source = (
-                ", (SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid)"
-                f" FROM ({rows}) AS t) AS gone"
-            )
-        fields = ", ".join(f"({value})::bigint" for value in (affected, *rest))
-        return (
-            f"SELECT {_heading(scope, effect)}, counts.*, {remembered}"
-            f" FROM (SELECT {fields}{f' FROM {verdict.judged} AS t' if effect is own else ''})"
-            f" AS counts{source}"
-        )
-
-    def count(rows: str) -> str:
-        return f"SELECT count(*) FROM {rows} AS t"
+            # Read twice, the set is materialized, and so gives both arrays the same order.
+            first = f"SELECT tableoid, ctid FROM {effect.rows} AS t LIMIT {MAX_REMEMBERED_ROWS}"
+            gone = statement.add("gone", first)
+            remembered = [f"ARRAY(SELECT {name} FROM {gone})" for name in IDENTITY]
+        fields = [_heading(scope, effect), *(f"({n})::bigint" for n in counts), *remembered]
+        return f"SELECT {', '.join(fields)} FROM {source} AS t"
 
     held = f"count(*) FILTER (WHERE {HELD})"
     protected = f"count(*) FILTER (WHERE {PROTECTED} AND NOT {HELD})"
+    going = f"count(*) - {held} - {protected}"
     rows = [
         row(
             own,
-            f"count(*) - {held} - {protected}" if own.rows == verdict.going else count(own.rows),
+            verdict.judged,
+            going if own.rows == verdict.going else f"SELECT count(*) FROM {own.rows} AS t",
             held,
             protected,
             no_clock,
             f"coalesce(sum({_BYTES}) FILTER (WHERE NOT {HELD}), 0)" if sizes else "NULL",
         ),
-        *(row(effect, count(effect.rows), "0", "0", "0", "NULL") for effect in others),
+        *(row(effect, effect.rows, "count(*)", "0", "0", "0", "NULL") for effect in others),
     ]
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
@@ -136,7 +113,7 @@ def export_query(facts: RemovalFacts, after_others: bool) -> dict[str, Any]:
         " ARRAY[t.tableoid], pg_catalog.array_agg(t.ctid)"
         f" FROM (SELECT t.tableoid, t.ctid, {chunk} FROM {effect.rows} AS t) AS t"
         " GROUP BY t.tableoid, t.chunk"
-        for effect in effects_of(statement, scope, verdict.going)
+        for effect in _lines(statement, scope, verdict.going)
     ]
     return {"statement": statement.text("\nUNION ALL ".join(rows)), **scope.needs()}
 

@@ -11,13 +11,13 @@ from ..model.facts import PolicyFact, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step
 from ..rules.candidates import RANK, candidates, expired, known, new_statement, ranked
+from ..rules.cascade import effects_of
 from ..rules.effects import Effect, own_action
 from ..rules.hold_coverage import holds_on, is_given, label
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched, union
 from ..rules.verdict import HELD, PROTECTED, judge
 from .expiry_time import Timing
-from .plan import effects_of
 
 # Of the rows whose removal would take one row with it, the oldest this many are judged.
 MAX_OWNERS = 20

@@ -11,10 +11,12 @@ RANK = '"#rank"'
 EXPIRED = '"#expired"'
 
 
-def new_statement(scope: RemovalScope, *, without_given: bool = False) -> Statement:
+def new_statement(
+    scope: RemovalScope, *, without_given: bool = False, is_batch: bool = False
+) -> Statement:
     policy = scope.policy
     carried = {scope.table: (*policy.group_by, *policy.per)}
-    return Statement(scope, carried, without_given=without_given)
+    return Statement(scope, carried, without_given=without_given, is_batch=is_batch)
 
 
 def expired(scope: RemovalScope) -> str:

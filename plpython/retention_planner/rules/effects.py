@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..base.sql import TRUE, is_true, not_true
+from ..base.sql import TRUE, is_true
 from ..model.catalog import Table
 from .removal_scope import RemovalScope
-from .row_sets import Statement, among_any, union
 
 SUBJECT = '"#subject"'
 OWN_TURN = '"#own_turn"'
@@ -40,20 +39,9 @@ def subject_field(scope: RemovalScope, table: Table) -> tuple[str, ...]:
     return (f"{scope.subject_id(subject, table).sql} AS {SUBJECT}",) if subject else ()
 
 
-def set_to_null(
-    statement: Statement, scope: RemovalScope, removed: Sequence[tuple[Table, str]]
-) -> list[Effect]:
-    """The rows that PostgreSQL will unset, each once, without those that are removed."""
-    selects: dict[Table, list[str]] = {}
-    for step in scope.steps_that("set_null"):
-        survives = not_true(among_any(step.target, removed))
-        also = subject_field(scope, step.target)
-        selects.setdefault(step.target, []).extend(
-            statement.select(step.target, statement.related(step, rows), survives, also=also)
-            for table, rows in removed
-            if table is step.source
-        )
-    return [
-        Effect(table, "set_null", statement.add("unset", union(parts)))
-        for table, parts in selects.items()
-    ]
+def by_table_and_action(effects: Sequence[Effect]) -> dict[tuple[Table, str], list[str]]:
+    """The sets behind each line of the plan, and each record of the audit."""
+    sets: dict[tuple[Table, str], list[str]] = {}
+    for effect in effects:
+        sets.setdefault((effect.table, effect.action), []).append(effect.rows)
+    return sets

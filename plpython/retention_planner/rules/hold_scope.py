@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..base.errors import NOT_PERMITTED, WRONG_STATE, Refusal
 from ..base.sql import all_of, any_of, is_true, operator
 from ..model.catalog import Subject, Table
+from ..model.edges import Edge
 from ..model.expression import Expression
 from ..model.facts import HeldSlot, Needs
 from ..model.relations import Graph, Step, reachable, stored_in
@@ -46,13 +47,16 @@ class HoldScope:
             self.search_paths.add(search_path)
 
     def on(self, step: Step, source: str = "s", target: str = "t") -> str:
-        if step.edge.author:
-            self._authors[step.edge.author] = None
-        if step.edge.search_path:
-            self.search_paths.add(step.edge.search_path)
-            self._may_write = True
-        self.has_read_unlocked_rows |= not step.edge.is_key
+        self.rely_on(step.edge)
         return step.on(source, target)
+
+    def rely_on(self, edge: Edge) -> None:
+        if edge.author:
+            self._authors[edge.author] = None
+        if edge.search_path:
+            self.search_paths.add(edge.search_path)
+            self._may_write = True
+        self.has_read_unlocked_rows |= not edge.is_key
 
     def subject_id(self, subject: Subject, table: Table) -> Expression:
         """A column is compared in the type it has now; an expression must fit as declared."""

@@ -9,12 +9,14 @@ from ..base.sql import FALSE, all_of, any_of, not_true
 from ..model.catalog import Subject, Table
 from ..model.facts import RemovalFacts
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
-from ..model.relations import Graph, Step, stored_in
+from ..model.relations import Graph, Step, by_target, reachable, stored_in
 from .forbidden_changes import check_fit_to_change
 from .hold_scope import HoldScope
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
+# The largest schemas have a few hundred around one table, and each takes memory in every batch.
+MAX_RELATIONS = 2000
 
 
 class RemovalScope(HoldScope):
@@ -37,16 +39,50 @@ class RemovalScope(HoldScope):
         for expression in policy.expressions:
             self._note_calls(expression, policy.search_path)
         self.steps = [] if policy.type == "clear" else self._follow_removals()
+        self._arriving = by_target(self.steps)
         check_fit_to_change(self)
 
     def steps_that(self, action: str) -> list[Step]:
         return [step for step in self.steps if step.edge.action == action]
 
-    @property
-    def removed_from(self) -> list[Table]:
-        return list(dict.fromkeys([self.table, *(s.target for s in self.steps_that("cascade"))]))
+    def steps_into(self, table: Table) -> list[Step]:
+        return self._arriving[table]
 
-    @property
+    @cached_property
+    def parent_tables(self) -> frozenset[Table]:
+        return frozenset(step.source for step in self.steps)
+
+    @cached_property
+    def read_after_removal(self) -> frozenset[int]:
+        """The tables in which the walk down the relations must tell removed rows from others."""
+        tables = [step.target for step in self.steps_that("set_null")]
+        tables += [up.target for table in self.taken_along for up in self.sharing_parents(table)]
+        return frozenset().union(*(table.family for table in tables))
+
+    @cached_property
+    def surely_taken_along(self) -> frozenset[Table]:
+        """The tables that cascades reach, with no child on the way that another parent could keep."""
+        cascades = self.steps_that("cascade")
+        children: dict[Table, list[Table]] = {}
+        for step in cascades:
+            children.setdefault(step.source, []).append(step.target)
+        shared = reachable([step.target for step in cascades if not step.edge.is_key], children)
+        return frozenset(self.taken_along).difference(shared)
+
+    def sharing_parents(self, table: Table) -> list[Step]:
+        """The steps up to every parent that a delete link without a key could match to a row."""
+        parents = self.graph.parents(table)
+        return [step for step in parents if step.edge.action == "cascade" and not step.edge.is_key]
+
+    @cached_property
+    def taken_along(self) -> list[Table]:
+        return list(dict.fromkeys(step.target for step in self.steps_that("cascade")))
+
+    @cached_property
+    def removed_from(self) -> list[Table]:
+        return list(dict.fromkeys([self.table, *self.taken_along]))
+
+    @cached_property
     def changed_tables(self) -> list[Table]:
         nulled = [step.target for step in self.steps_that("set_null")]
         return list(dict.fromkeys(self.removed_from + nulled))
@@ -68,11 +104,14 @@ class RemovalScope(HoldScope):
         """True for a child `t` that its own policy keeps, and whose parent must wait."""
         if not step.edge.waits:
             return FALSE
-        governed, expired = [], []
+        governed, expired, exempt = [], [], FALSE
         for policy in self.policies_removing(step.target):
             governed.append(stored_in("t", step.target, self.catalog.oids_of(policy.table)))
             expired.append(all_of(governed[-1], self._may_go_with_parent(policy, step)))
-        return all_of(any_of(*governed), not_true(any_of(*expired)))
+            # Otherwise each live row would keep the expired one before it, and that the next.
+            if policy is self.policy and step.edge.action == "set_null":
+                exempt = FALSE if _reads_what_is_unset(policy, step) else governed[-1]
+        return all_of(any_of(*governed), not_true(any_of(exempt, *expired)))
 
     def policies_removing(self, table: Table) -> list[Policy]:
         return [p for p in self._removing_policies if self.catalog.oids_of(p.table) & table.family]
@@ -86,9 +125,7 @@ class RemovalScope(HoldScope):
         # Ranks, and groups that could span parents, are judged by their own policy alone.
         if policy.keep_newest or (policy.group_by and not self._takes_whole_groups(policy, step)):
             return FALSE
-        # Once unset, the child might never count as expired again.
-        read = {*policy.group_by, *(c for e in policy.expressions for c in e.columns)}
-        if step.edge.action == "set_null" and read & step.target.changed_with(step.edge.unsets):
+        if _reads_what_is_unset(policy, step):
             return FALSE
         try:
             policy.check_fits(step.target)
@@ -114,6 +151,12 @@ class RemovalScope(HoldScope):
                 if step.edge.action == "cascade" and step.target not in depths:
                     depths[step.target] = depths[table] + 1
                     queue.append(step.target)
+        if len(self.graph.edges) > MAX_RELATIONS:
+            raise Refusal(
+                f"{self.table.name} is among more than {MAX_RELATIONS} related keys and links",
+                hint="Cut the graph with protect links, and give its lower parts policies.",
+                sqlstate=TOO_LARGE,
+            )
         if max(depths.values()) > MAX_DEPTH:
             raise Refusal(
                 f"deleting from {self.table.name} cascades more than {MAX_DEPTH} tables deep",
@@ -121,3 +164,10 @@ class RemovalScope(HoldScope):
                 sqlstate=TOO_LARGE,
             )
         return steps
+
+
+def _reads_what_is_unset(policy: Policy, step: Step) -> bool:
+    """Once its key is unset, such a child might never count as expired again."""
+    read = {*policy.group_by, *policy.per, *policy.order_by}
+    read.update(name for expression in policy.expressions for name in expression.columns)
+    return not read.isdisjoint(step.target.changed_with(step.edge.unsets))

@@ -11,6 +11,7 @@ from ..model.relations import Step, stored_in
 from .hold_scope import HoldScope
 from .removal_scope import RemovalScope
 from .row_sets import MATCHED, Sets, Statement, among, among_groups
+from .together import Together
 
 HELD = '"#held"'
 PROTECTED = '"#protected"'
@@ -26,11 +27,12 @@ class Verdict(NamedTuple):
 
 
 def owner_steps(scope: HoldScope, tables: Sequence[Table]) -> list[Step]:
-    steps, queue = [], list(tables)
+    steps, queue, seen = [], list(tables), set(tables)
     for table in queue:
         for step in scope.covering_owners(table):
             steps.append(step)
-            if step.target not in queue:
+            if step.target not in seen:
+                seen.add(step.target)
                 queue.append(step.target)
     return steps
 
@@ -42,18 +44,14 @@ def covered_through_owners(
     steps = owner_steps(statement.scope, list(rows))
     seeds = {t: [statement.subset(t, name) for name in names] for t, names in rows.items()}
     owners = statement.spread("owner", seeds, steps, lock=lock)
-    matches = {
-        table: [statement.subset(table, name, f"t.{MATCHED}")]
-        for table, name in owners.items()
-        if statement.scope.matched(table) != FALSE
-    }
+    matches = {table: f"t.{MATCHED}" for table in owners if statement.scope.matched(table) != FALSE}
     down = [step.back for step in steps]
-    return owners, statement.spread("covered", matches, down, within=owners)
+    return owners, statement.spread_within("covered", owners, matches, down)
 
 
 def sole_route(scope: RemovalScope, table: Table) -> Step | None:
     """The one foreign key through which all of a table's rows are reached, if there is one."""
-    routes = [step for step in scope.steps if step.target is table]
+    routes = scope.steps_into(table)
     if table is scope.table or len(routes) != 1 or not routes[0].edge.has_one_parent:
         return None
     return routes[0] if routes[0].edge.action == "cascade" else None
@@ -67,7 +65,7 @@ def has_other_owners(scope: RemovalScope, table: Table) -> bool:
 
 def is_checked_on_delete(scope: RemovalScope, table: Table) -> bool:
     """Whether the row alone decides, so that testing what DELETE returns can replace a lock."""
-    is_leaf = not any(step.source is table for step in scope.steps)
+    is_leaf = table not in scope.parent_tables
     return is_leaf and bool(sole_route(scope, table)) and not has_other_owners(scope, table)
 
 
@@ -81,11 +79,8 @@ def must_stay(scope: RemovalScope, table: Table) -> str:
 
 def is_related(scope: RemovalScope, table: Table) -> bool:
     """Whether it matters to other rows which of this table's are removed."""
-    return any(
-        step.source is table
-        or (step.edge.action == "set_null" and step.target.family & table.family)
-        for step in scope.steps
-    )
+    readers = scope.read_after_removal
+    return table in scope.parent_tables or not readers.isdisjoint(table.family)
 
 
 def judge(
@@ -126,19 +121,20 @@ def judge(
         if is_covered(step.target) != FALSE:
             edited = statement.subset(step.target, rows, is_covered(step.target))
             held.add_parents(step, statement.add("edited", edited))
+    together = Together(statement, scope, candidates, reach)
     for step in scope.steps:
-        if step.edge.action == "protect":
-            protected.add(step.source, statement.has_related(step))
-        else:
-            protected.add(step.source, statement.has_related(step, scope.still_kept(step)))
+        protected.add(step.source, statement.has_related(step, together.stays_behind(step)))
         if step.edge.action == "set_null":
             referenced = stored_in("t", step.source, step.edge.parent.oids)
             protected.add(step.source, all_of(referenced, step.edge.is_fallback))
 
+    is_held, is_protected = held.reaching(candidates), protected.reaching(candidates)
+    if together.steps:
+        staying = statement.subset(scope.table, candidates, any_of(is_held, is_protected))
+        is_protected = among(together.blocked(statement.add("staying", staying)))
     judged = statement.add(
         "judged",
-        f"SELECT t.*, {held.reaching(candidates)} AS {HELD},"
-        f" {protected.reaching(candidates)} AS {PROTECTED} FROM {candidates} AS t",
+        f"SELECT t.*, {is_held} AS {HELD}, {is_protected} AS {PROTECTED} FROM {candidates} AS t",
     )
     free = all_of(not_true(f"t.{HELD}"), not_true(f"t.{PROTECTED}"))
     in_cycle = any(step.target is scope.table for step in cascades)
@@ -165,7 +161,7 @@ class _Obstacles:
     def add(self, table: Table, condition: str) -> None:
         if condition == FALSE:
             return
-        is_led_to = any(step.target is table for step in self._scope.steps_that("cascade"))
+        is_led_to = any(step.edge.action == "cascade" for step in self._scope.steps_into(table))
         # EXISTS is kept out of the select list, where it could not become a join.
         if not is_led_to and not condition.startswith("EXISTS"):
             self._own.append(condition)

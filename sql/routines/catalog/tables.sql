@@ -175,6 +175,9 @@ BEGIN
             'unset', CASE WHEN k.confdeltype IN ('n', 'd') OR meant.link_action = 'set_null'
                 THEN retention._unset_facts(k.conrelid, coalesce(k.confdelsetcols, k.conkey)) END,
             'acts', retention._key_acts(k.oid, k.confrelid, k.conrelid),
+            -- A partitioned table is taken to be indexed, since its partitions may be one by one.
+            'indexed', pg_partition_root(k.conrelid) IS NOT NULL OR EXISTS (
+                SELECT FROM pg_index AS i WHERE i.indrelid = k.conrelid AND i.indkey[0] = ANY (k.conkey)),
             'operand_types', ARRAY(
                 SELECT (SELECT format_type(o.oprleft, -1) FROM pg_operator AS o
                         WHERE o.oid = e.operator AND o.oprleft = o.oprright)

@@ -61,12 +61,16 @@ BEGIN
     RETURN (
         WITH subject AS (
             SELECT * FROM retention._subject AS s
-            WHERE s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables))
+            WHERE (s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables)))
+                AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
         ), derived AS (
             SELECT * FROM retention._derived_subjects(tables)
         ), link AS (
             SELECT * FROM retention._link AS l
-            WHERE ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+            WHERE CASE WHEN ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+                -- Passing over a protect link would free its parents.
+                THEN NOT retention._is_of_dropped_tenant(l.parent, l.parent_oid)
+                    AND (l.action = 'protect' OR NOT retention._is_of_dropped_tenant(l.child, l.child_oid)) END
         ), policy AS (
             SELECT p AS stored, p.name, p.author FROM retention._policy AS p
             WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
@@ -84,7 +88,8 @@ BEGIN
                 || ARRAY(SELECT retention._subject_facts(d.subject, ours, false, d.problem) FROM derived AS d),
             'held_readers', ARRAY(
                 SELECT retention._subject_facts(s, ours) FROM retention._subject AS s
-                WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params) END
+                WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params)
+                    AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid) END
                 ORDER BY s.position),
             'links', ARRAY(
                 SELECT jsonb_build_object(

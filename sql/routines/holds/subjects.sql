@@ -107,6 +107,7 @@ RETURNS SETOF retention._policy
 LANGUAGE sql STABLE
 AS $$
     SELECT * FROM retention._policy AS p WHERE (retention._root(to_regclass(p.target)) = ANY (tables)) IS NOT TRUE
+        AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
 $$;
 
 -- A column's ids are compared in the type that it has now.

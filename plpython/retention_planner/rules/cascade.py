@@ -1,0 +1,157 @@
+"""What goes with the rows that a removal takes, for the plan and for a batch alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..base.sql import TRUE, all_of, not_true
+from ..model.catalog import Table
+from ..model.relations import Step, by_target, components, steps_within
+from .effects import OWN_TURN, Effect, in_own_turn, own_action, subject_field
+from .removal_scope import RemovalScope
+from .row_sets import Statement, among, among_any, fetched, union
+
+
+class Cascade:
+    """The walk from the rows that go to all that go with them. It only reads; a batch overrides `take`.
+
+    Each table is taken from once, by what was taken from its parents. So the statement grows with the
+    number of relations, and not with the number of paths through them.
+    """
+
+    def __init__(self, statement: Statement, scope: RemovalScope) -> None:
+        self.statement, self.scope = statement, scope
+        self.removed: list[tuple[Table, str]] = []
+        self.effects: list[Effect] = []
+        # For each table, all of its rows that are taken, as one set.
+        self._taken: dict[Table, str] = {}
+
+    def take(self, table: Table, condition: str, also: Sequence[str]) -> str:
+        """Return a set of the rows that meet the condition, less any that are taken already."""
+        first_time = not_true(among_any(table, self.removed))
+        select = self.statement.select(table, condition, first_time, also=also)
+        return self.statement.add("removed", select)
+
+    def take_children(self, step: Step, parents: str) -> str | None:
+        """As `take`, where one foreign key alone leads to a table. None if they need no set."""
+        return self.take(step.target, self.statement.related(step, parents), ())
+
+    def took_cycle(self, table: Table, chosen: str) -> None:
+        """The rows of a cycle are chosen all at once, before any of them is taken."""
+
+    def follow(self, going: str) -> list[Effect]:
+        """Every set of rows that changes once those in `going` are taken, each row in one set only."""
+        scope, cascades = self.scope, self.scope.steps_that("cascade")
+        self._note(scope.table, going)
+        self.effects.append(Effect(scope.table, own_action(scope), going))
+        arriving = by_target(cascades)
+        for component in components([scope.table], cascades):
+            steps = {t: [s for s in arriving[t] if s.source in self._taken] for t in component}
+            if inner := steps_within(component, arriving):
+                self._follow_cycle(steps, inner)
+            elif component != [scope.table]:
+                self._follow_into(component[0], steps[component[0]])
+        return self.effects + self._unset()
+
+    def _follow_into(self, table: Table, steps: Sequence[Step]) -> None:
+        if len(steps) == 1 and steps[0].edge.is_key:
+            rows = self.take_children(steps[0], self._taken[steps[0].source])
+        else:
+            conditions = self.statement.arrivals([s for s in steps if s.edge.is_key], self._taken)
+            conditions += [self._goes_with_last_parent(s) for s in steps if not s.edge.is_key]
+            if len(conditions) > 1:
+                conditions = [fetched(table, self.statement.places(table, conditions))]
+            rows = self.take(table, conditions[0], ())
+        if rows:
+            self._note(table, rows)
+            self.effects.append(Effect(table, "cascade", rows))
+
+    def _follow_cycle(self, steps: dict[Table, list[Step]], inner: Sequence[Step]) -> None:
+        scope = self.scope
+        chosen = self._close(steps, inner, spared={})
+        if any(not step.edge.is_key for arriving in (*steps.values(), inner) for step in arriving):
+            chosen = self._close(steps, inner, self._still_shared(chosen, inner))
+        for table, places in chosen.items():
+            is_own = table is scope.table
+            also = [f"{in_own_turn(scope)} AS {OWN_TURN}"] if is_own else []
+            rows = self.take(table, fetched(table, places), also)
+            self._note(table, rows)
+            if is_own:
+                own = Effect(table, "delete", f"(SELECT * FROM {rows} WHERE {OWN_TURN})")
+                self.effects.append(own)
+                rows = f"(SELECT * FROM {rows} WHERE NOT {OWN_TURN})"
+            self.effects.append(Effect(table, "cascade", rows))
+        for table, places in chosen.items():
+            self.took_cycle(table, places)
+
+    def _close(
+        self, steps: dict[Table, list[Step]], inner: Sequence[Step], spared: dict[Table, str]
+    ) -> dict[Table, str]:
+        def passes(step: Step) -> str:
+            is_spared = step.target in spared and not step.edge.is_key
+            return not_true(among(spared[step.target])) if is_spared else TRUE
+
+        starts = {
+            table: self.statement.places(table, [all_of(self._arrives(s), passes(s)) for s in into])
+            if into
+            else None
+            for table, into in steps.items()
+        }
+        return self.statement.close_cycle(starts, inner, passes=passes)
+
+    def _still_shared(self, chosen: dict[Table, str], inner: Sequence[Step]) -> dict[Table, str]:
+        """Those of a cycle's rows that a surviving parent matches, and all that hang on them."""
+        going = [*self.removed, *chosen.items()]
+
+        def is_not_taken(table: Table) -> str:
+            return not_true(among_any(table, self.removed))
+
+        starts: dict[Table, str | None] = dict.fromkeys(chosen)
+        for table, places in chosen.items():
+            if survivors := self._surviving_parents(table, going):
+                among_chosen = all_of(fetched(table, places), is_not_taken(table))
+                shared = [all_of(among_chosen, survivor) for survivor in survivors]
+                starts[table] = self.statement.places(table, shared)
+        if not any(starts.values()):
+            return {}
+        return self.statement.close_cycle(starts, inner, passes=lambda s: is_not_taken(s.target))
+
+    def _arrives(self, step: Step) -> str:
+        return self.statement.related(step, self._taken[step.source])
+
+    def _goes_with_last_parent(self, step: Step) -> str:
+        """Without a key, several parents can match one child."""
+        survivors = self._surviving_parents(step.target, self.removed)
+        return all_of(self._arrives(step), *(f"NOT {survivor}" for survivor in survivors))
+
+    def _surviving_parents(self, table: Table, going: Sequence[tuple[Table, str]]) -> list[str]:
+        return [
+            self.statement.has_related(up, not_true(among_any(up.target, going)))
+            for up in self.scope.sharing_parents(table)
+        ]
+
+    def _note(self, table: Table, rows: str) -> None:
+        self.removed.append((table, rows))
+        if table in self._taken:
+            fields = self.statement.key_fields(table)
+            both = (f"SELECT {fields} FROM {part} AS t" for part in (self._taken[table], rows))
+            rows = self.statement.add("taken", " UNION ALL ".join(both))
+        self._taken[table] = rows
+
+    def _unset(self) -> list[Effect]:
+        """The rows whose key is unset, each once, without those that are removed."""
+        statement, effects = self.statement, []
+        for table, steps in by_target(self.scope.steps_that("set_null")).items():
+            survives = not_true(among_any(table, self.removed))
+            also = subject_field(self.scope, table)
+            parts = [statement.select(table, self._arrives(s), survives, also=also) for s in steps]
+            effects.append(Effect(table, "set_null", statement.add("unset", union(parts))))
+            self.unset(effects[-1], {s: self._taken[s.source] for s in steps})
+        return effects
+
+    def unset(self, effect: Effect, parents: dict[Step, str]) -> None:
+        """The effect's rows lose these parents."""
+
+
+def effects_of(statement: Statement, scope: RemovalScope, going: str) -> list[Effect]:
+    return Cascade(statement, scope).follow(going)
