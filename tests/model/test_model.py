@@ -205,7 +205,13 @@ def witnessed(db):
 
 def test_random_schemas_are_purged_as_the_reference_says(witnessed):
     @seed(SEED)
-    @settings(max_examples=CASES, phases=PHASES, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @settings(
+        max_examples=CASES,
+        phases=PHASES,
+        deadline=None,
+        database=None,
+        suppress_health_check=HealthCheck,
+    )
     @given(st.randoms(use_true_random=False).map(draw_case))
     def check(case):
         note(";\n".join([*set_up(case), f"-- batch_size => {case.batch_size}"]))

@@ -9,7 +9,8 @@ CHAIN = f"""CREATE TABLE a (id int PRIMARY KEY, up int REFERENCES a {{}}, {OLD},
     INSERT INTO a VALUES (3, 2), (2, 1), (1, NULL), (4, NULL)"""
 # Row 1 is free only once row 2 has gone, and taken its child along.
 RESTRICTED = f"""CREATE TABLE a (id int PRIMARY KEY, {OLD}, body text DEFAULT '');
-    CREATE TABLE b (owner int REFERENCES a ON DELETE CASCADE, a int REFERENCES a ON DELETE RESTRICT);
+    CREATE TABLE b (owner int REFERENCES a ON DELETE CASCADE,
+        a int REFERENCES a ON DELETE RESTRICT);
     INSERT INTO a VALUES (2), (1); INSERT INTO b VALUES (2, 1)"""
 
 

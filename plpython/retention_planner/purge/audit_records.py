@@ -40,7 +40,8 @@ def counted_records(scope: RemovalScope, counts: Mapping[Table, str]) -> str:
         f"SELECT {literal(scope.name_of(table))} AS target, n FROM {count}"
         for table, count in counts.items()
     )
-    return f"{change_row('target', literal('cascade'), 'n', 'NULL', {})} FROM ({rows}) AS t WHERE n > 0"
+    fields = change_row("target", literal("cascade"), "n", "NULL", {})
+    return f"{fields} FROM ({rows}) AS t WHERE n > 0"
 
 
 def _heading(scope: RemovalScope, table: Table, action: str) -> tuple[str, str, str]:

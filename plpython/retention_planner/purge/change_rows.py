@@ -134,4 +134,5 @@ class Change:
         """Not for the audit: the executor checks that nothing is left of these groups."""
         keys = {"text": f"pg_catalog.array_agg({group_key(self._scope)})"}
         groups = f"(SELECT DISTINCT {columns('t', self._scope.policy.group_by)} FROM {rows} AS t)"
-        return f"{change_row(literal(''), literal('groups'), 'count(*)', 'NULL', keys)} FROM {groups} AS t"
+        fields = change_row(literal(""), literal("groups"), "count(*)", "NULL", keys)
+        return f"{fields} FROM {groups} AS t"

@@ -16,6 +16,7 @@ from ..rules.effects import Effect, own_action
 from ..rules.hold_coverage import holds_on, is_given, label
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched, union
+from ..rules.spreading import spread
 from ..rules.verdict import HELD, PROTECTED, judge
 from .expiry_time import Timing
 
@@ -44,7 +45,7 @@ def _roots(scope: RemovalScope, times: Timing, reached: Sequence[Table]) -> str:
     statement = new_statement(scope)
     seeds = {table: [statement.select(table, is_given(table))] for table in reached}
     up = [step.back for step in scope.steps_that("cascade")]
-    roots = statement.spread("root", seeds, up)[scope.table]
+    roots = spread(statement, "root", seeds, up)[scope.table]
     return statement.text(
         "SELECT jsonb_build_object('rel', t.tableoid, 'tid', t.ctid)"
         f" {statement.scan(scope.table, fetched(scope.table, roots))}"

@@ -10,13 +10,14 @@ from ..model.relations import Step, by_target, components, steps_within
 from .effects import OWN_TURN, Effect, in_own_turn, own_action, subject_field
 from .removal_scope import RemovalScope
 from .row_sets import Statement, among, among_any, fetched, union
+from .spreading import close_cycle, ways_in
 
 
 class Cascade:
-    """The walk from the rows that go to all that go with them. It only reads; a batch overrides `take`.
+    """The walk from the rows that go to all that go with them. A batch overrides `take` to delete.
 
-    Each table is taken from once, by what was taken from its parents. So the statement grows with the
-    number of relations, and not with the number of paths through them.
+    Each table is taken from once, by what was taken from its parents. So the statement grows with
+    the number of relations, and not with the number of paths through them.
     """
 
     def __init__(self, statement: Statement, scope: RemovalScope) -> None:
@@ -40,7 +41,7 @@ class Cascade:
         """The rows of a cycle are chosen all at once, before any of them is taken."""
 
     def follow(self, going: str) -> list[Effect]:
-        """Every set of rows that changes once those in `going` are taken, each row in one set only."""
+        """Every set of rows that changes once `going` is taken, each row in one set only."""
         scope, cascades = self.scope, self.scope.steps_that("cascade")
         self._note(scope.table, going)
         self.effects.append(Effect(scope.table, own_action(scope), going))
@@ -57,7 +58,7 @@ class Cascade:
         if len(steps) == 1 and steps[0].edge.is_key:
             rows = self.take_children(steps[0], self._taken[steps[0].source])
         else:
-            conditions = self.statement.arrivals([s for s in steps if s.edge.is_key], self._taken)
+            conditions = ways_in(self.statement, [s for s in steps if s.edge.is_key], self._taken)
             conditions += [self._goes_with_last_parent(s) for s in steps if not s.edge.is_key]
             if len(conditions) > 1:
                 conditions = [fetched(table, self.statement.places(table, conditions))]
@@ -97,7 +98,7 @@ class Cascade:
             else None
             for table, into in steps.items()
         }
-        return self.statement.close_cycle(starts, inner, passes=passes)
+        return close_cycle(self.statement, starts, inner, passes=passes)
 
     def _still_shared(self, chosen: dict[Table, str], inner: Sequence[Step]) -> dict[Table, str]:
         """Those of a cycle's rows that a surviving parent matches, and all that hang on them."""
@@ -114,7 +115,7 @@ class Cascade:
                 starts[table] = self.statement.places(table, shared)
         if not any(starts.values()):
             return {}
-        return self.statement.close_cycle(starts, inner, passes=lambda s: is_not_taken(s.target))
+        return close_cycle(self.statement, starts, inner, passes=lambda s: is_not_taken(s.target))
 
     def _arrives(self, step: Step) -> str:
         return self.statement.related(step, self._taken[step.source])

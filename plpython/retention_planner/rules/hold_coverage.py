@@ -12,6 +12,7 @@ from ..model.facts import Facts, Query
 from ..model.relations import Graph, stored_in
 from .hold_scope import HoldScope
 from .row_sets import GIVEN, MATCHED, Statement, among, fetched
+from .spreading import spread
 from .verdict import covered_through_owners, owner_steps
 
 
@@ -93,7 +94,7 @@ def covered_rows(statement: Statement, table: Table) -> str | None:
         for owner in tables
         if scope.matched(owner) != FALSE
     }
-    return statement.spread("covered", matches, [step.back for step in steps]).get(table)
+    return spread(statement, "covered", matches, [step.back for step in steps]).get(table)
 
 
 def coverage_query(facts: Facts, reader: str, table: int) -> Coverage:

@@ -61,7 +61,7 @@ class RemovalScope(HoldScope):
 
     @cached_property
     def surely_taken_along(self) -> frozenset[Table]:
-        """The tables that cascades reach, with no child on the way that another parent could keep."""
+        """The tables that cascades reach, past no child that another parent could keep."""
         cascades = self.steps_that("cascade")
         children: dict[Table, list[Table]] = {}
         for step in cascades:

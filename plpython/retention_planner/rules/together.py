@@ -10,9 +10,10 @@ from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, not_true, operat
 from ..model.catalog import Table
 from ..model.relations import Step, reachable
 from .removal_scope import RemovalScope
-from .row_sets import Move, Sets, Statement, among, in_state
+from .row_sets import Sets, Statement, among
+from .spreading import Move, along, in_state, walk
 
-# In the walk, a row is one that cannot be removed or one that is left over, or it stands for a group.
+# The walk visits rows that cannot be removed, rows that are left over, and groups.
 _BLOCKED, _LEFT, _GROUP = "blocked", "left", "group"
 
 
@@ -27,7 +28,7 @@ def may_be_candidate(scope: RemovalScope, step: Step) -> bool:
 
 
 def may_be_taken_along(scope: RemovalScope, step: Step) -> bool:
-    """Whether such a child could go by a cascade. RESTRICT and protect links do not count on that."""
+    """Whether such a child could go by a cascade. RESTRICT and links do not count on that."""
     return (
         step.edge.action != "cascade"
         and not step.edge.insists
@@ -73,7 +74,7 @@ class Together:
             *self._to_left(),
             *self._to_group(),
         ]
-        return in_state(self._statement.walk({start: staying}, moves), start)
+        return in_state(walk(self._statement, {start: staying}, moves), start)
 
     def _state(self, kind: str, table: Table) -> int:
         return self._states.setdefault((kind, table), len(self._states))
@@ -84,7 +85,7 @@ class Together:
             # The test is written for a row `t`, and here the child is `s`.
             same = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
             keeps = f"EXISTS (SELECT {statement.scan(child, same, keeps)} OFFSET 0)"
-        query = statement.along(step.back, keeps, among(self._reach[step.source]), source=child)
+        query = along(statement, step.back, keeps, among(self._reach[step.source]), source=child)
         return Move(state, self._state(_BLOCKED, step.source), query)
 
     def _to_kept_parents(self) -> list[Move]:
@@ -106,7 +107,7 @@ class Together:
         return [
             Move(self._state(kind, step.source), self._state(_LEFT, step.target), query)
             for step in self._cascades_above([step.target for step in self._along])
-            for query in [self._statement.along(step)]
+            for query in [along(self._statement, step)]
             for kind in ((_LEFT, _BLOCKED) if step.source is table else (_LEFT,))
         ]
 

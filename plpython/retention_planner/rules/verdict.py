@@ -11,6 +11,7 @@ from ..model.relations import Step, stored_in
 from .hold_scope import HoldScope
 from .removal_scope import RemovalScope
 from .row_sets import MATCHED, Sets, Statement, among, among_groups
+from .spreading import spread, spread_within
 from .together import Together
 
 HELD = '"#held"'
@@ -43,10 +44,10 @@ def covered_through_owners(
     """Return `rows` with all their owners, and the part of that which a hold covers."""
     steps = owner_steps(statement.scope, list(rows))
     seeds = {t: [statement.subset(t, name) for name in names] for t, names in rows.items()}
-    owners = statement.spread("owner", seeds, steps, lock=lock)
+    owners = spread(statement, "owner", seeds, steps, lock=lock)
     matches = {table: f"t.{MATCHED}" for table in owners if statement.scope.matched(table) != FALSE}
     down = [step.back for step in steps]
-    return owners, statement.spread_within("covered", owners, matches, down)
+    return owners, spread_within(statement, "covered", owners, matches, down)
 
 
 def sole_route(scope: RemovalScope, table: Table) -> Step | None:
@@ -93,7 +94,7 @@ def judge(
 
     cascades = scope.steps_that("cascade")
     start = {scope.table: [statement.subset(scope.table, candidates)]}
-    reach = statement.spread("reach", start, cascades, lock=locking("UPDATE"))
+    reach = spread(statement, "reach", start, cascades, lock=locking("UPDATE"))
     nulled = {
         step: statement.add(
             "nulled",
@@ -176,7 +177,7 @@ class _Obstacles:
     def reaching(self, candidates: str) -> str:
         statement, scope = self._statement, self._scope
         up = [step.back for step in scope.steps_that("cascade")]
-        staying = statement.spread("staying", self._seeds, up).get(scope.table)
+        staying = spread(statement, "staying", self._seeds, up).get(scope.table)
         stays = any_of(*self._own, staying and among(staying))
         if stays == FALSE or not scope.policy.group_by:
             return stays
