@@ -1,5 +1,7 @@
-"""What a guard's trigger asks."""
+"""What guard() and the upkeep of guards ask. The application's statements ask nothing."""
 
-from ..purge.guard import after_change, before_truncate
+from ..purge.guard import plan_check
+from ..purge.guard_facts import with_new_names
+from ..purge.guard_triggers import triggers_needed
 
-__all__ = ["after_change", "before_truncate"]
+__all__ = ["plan_check", "triggers_needed", "with_new_names"]

@@ -1,51 +1,167 @@
-"""Whether somebody else's statement has taken, or is about to take, a covered row."""
+"""Whether somebody else's statement has taken, or is about to take, a covered row.
+
+The rules decide what is covered. This only points them at a statement's old rows, in statements
+that can be stored: they are planned as if every kind were held, and learn at run time which are.
+
+$1 is {"rows", "kinds", "is_placing"}. Each row is an array of texts, one for each of "columns".
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
-from ..base.sql import FALSE, any_of, identifier
+from ..base.sql import FALSE, any_of, identifier, literal, operator
 from ..model.catalog import Table
-from ..model.facts import Facts
-from ..rules.hold_coverage import around, covered_rows
-from ..rules.hold_scope import HoldScope
+from ..model.expression import Expression, columns_of
+from ..model.facts import Facts, Needs
+from ..rules.hold_coverage import covered_rows
+from ..rules.hold_scope import HoldScope, packed_type
 from ..rules.row_sets import MATCHED, Statement
-from ..rules.verdict import covered_through_owners
+from ..rules.verdict import covered_through_owners, owner_steps
+from .guard_facts import UNKNOWN_ID, LostSubject, TolerantGraph, fitted, is_blind
+
+# SQL puts the table or partition that is being truncated in its place.
+_PARTITION = '"#partition"'
+# retention._id_key() is the same for equal values of these, as of integers and UUIDs.
+_TEXT_TYPES = ("text", "character varying", "bpchar", "citext")
+
+Bounds = Mapping[str, "str | None"]
 
 
-def before_truncate(facts: Facts, reader: str, table: int) -> dict[str, Any] | None:
-    """A query for whether any row is covered; None if none can be."""
-    scope = around(facts, reader)
-    statement = Statement(scope)
-    if not (rows := covered_rows(statement, scope.catalog.tables[table])):
-        return None
-    return {"statement": statement.text(f"SELECT EXISTS (SELECT FROM {rows})"), **scope.needs()}
+class Checks(TypedDict):
+    """Queries for whether any of the old rows was covered."""
+
+    plain: str
+    # For an old snapshot. A lock fails on an owner that has changed since, and may now be held.
+    locking: str
 
 
-def after_change(
-    facts: Facts, reader: str, table: int, bounds: Mapping[str, str | None] | None, lock: bool
-) -> dict[str, Any] | None:
-    """A query for whether any of the old rows in $1 was covered; None if none can have been.
+class GuardPlan(Needs):
+    # Whether it matters which partition a row was in, and `bounds` were not given.
+    needs_bounds: bool
+    tables: list[int]
+    columns: list[str]
+    # The kinds whose holds can cover a row, and whether a row can be covered without one.
+    kinds: list[str]
+    binds_always: bool
+    # Those of the kinds for which it takes every row that could be covered for one that is.
+    blind_kinds: list[str]
+    # With all held ids in $2.
+    gathering: Checks
+    # With a look-up for each id. None if an id has no key, or if an expression may write.
+    probing: Checks | None
+    # Whether any row in the tables $3 is covered.
+    whole_table: str
 
-    Each row is an array of texts, one for each of "columns". Where it matters which partition a
-    row was in, the answer only asks for the `bounds` of each.
-    """
-    scope = around(facts, reader)
+
+class _GuardScope(HoldScope):
+    def __init__(self, facts: Facts, reader: str, *, probes: bool = False) -> None:
+        super().__init__(TolerantGraph(facts), reader)
+        self._probes = probes
+        self.can_probe = True
+        self.kinds: set[str] = set()
+        self.blind_kinds: set[str] = set()
+
+    def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
+        self.kinds.add(kind)
+        is_active = f"($1 -> 'kinds') ? {literal(kind)}"
+        if value.sql == UNKNOWN_ID:
+            self.blind_kinds.add(kind)
+            return f"({is_active})"
+        if not self._probes:
+            # An expression that fails on some row must not matter until its kind is held.
+            return f"({is_active} AND {super()._is_held(kind, value, as_constant)})"
+        is_text = value.type.rpartition(".")[2] in _TEXT_TYPES
+        self.can_probe &= is_text or packed_type(value.type) != "text"
+        is_placing = "($1 -> 'is_placing')::boolean"
+        alike = (
+            f"retention._held_like({literal(kind)}, {literal(value.type)},"
+            f" {value.sql}::text, {is_placing})::text::{value.type}[]"
+        )
+        is_held = f"{value.sql} {operator(value.operators, '=')} ANY ({alike})"
+        return f"CASE WHEN {is_active} OR {is_placing} THEN {is_held} END"
+
+
+def plan_check(
+    facts: Facts,
+    reader: str,
+    table: int,
+    subject_roles: Sequence[str | None],
+    link_roles: Sequence[str | None],
+    lost: Sequence[LostSubject],
+    bounds: Bounds | None,
+) -> GuardPlan:
+    """One plan serves a table and all its partitions."""
+    facts = fitted(facts, reader, subject_roles, link_roles, lost)
+    scope, prober = _GuardScope(facts, reader), _GuardScope(facts, reader, probes=True)
     target = scope.catalog.tables[table]
-    if not scope.is_coverable(target):
-        return None
-    steps, matched = scope.covering_owners(target), scope.matched(target)
-    tests = " ".join([matched, *(scope.on(step, "t", "s") for step in steps)])
-    if bounds is None and "t.tableoid" in tests:
-        return {"wants_bounds": True}
-    names = _columns_read(scope, target, bounds or {})
-    statement = Statement(scope)
-    gone = statement.add("gone", _old_rows(target, names, bounds or {str(table): None}))
+    tests = " ".join(_tests_on_row(scope, target))
+    needs_bounds = "tableoid" in columns_of(tests, "t") and len(target.family) > 1
+    homes = bounds if bounds is not None else {str(table): None}
+    names = _columns_read(target, tests, homes)
+    gathering, probing = (_checks(each, table, names, homes) for each in (scope, prober))
+    whole_table = _whole_table(scope, target)
+    needs = scope.needs()
+    if any(map(is_blind, facts["links"])):
+        scope.blind_kinds |= scope.kinds
+    is_quick = prober.can_probe and not needs["context"]["may_write"]
+    return {
+        "needs_bounds": needs_bounds and bounds is None,
+        "tables": list(scope.catalog.tables),
+        "columns": names,
+        "kinds": sorted(scope.kinds),
+        "binds_always": _binds_without_subjects(facts, reader, table),
+        "blind_kinds": sorted(scope.blind_kinds),
+        "gathering": gathering,
+        "probing": probing if is_quick and not _ignores_spelling(scope) else None,
+        "whole_table": whole_table,
+        "context": needs["context"],
+        "held": needs["held"],
+    }
+
+
+def _binds_without_subjects(facts: Facts, reader: str, table: int) -> bool:
+    scope = HoldScope(TolerantGraph({**facts, "held_kinds": []}), reader)
+    return scope.is_coverable(scope.catalog.tables[table])
+
+
+def _ignores_spelling(scope: HoldScope) -> bool:
+    """Whether a collation could make two ids equal that have different keys."""
+    return any(
+        "COLLATE" in subject.id.sql or table.columns[name].nondeterministic
+        for subject in scope.catalog.subjects
+        for table in [scope.catalog.tables[subject.table.oid or 0]]
+        for name in set(columns_of(subject.id.sql, "t")) & table.columns.keys()
+    )
+
+
+def _tests_on_row(scope: HoldScope, table: Table) -> list[str]:
+    return [scope.matched(table), *(scope.on(s, "t", "s") for s in scope.covering_owners(table))]
+
+
+def _columns_read(table: Table, tests: str, bounds: Bounds) -> list[str]:
+    read = set(columns_of(tests, "t"))
+    in_bounds = " ".join(filter(None, bounds.values())).replace('""', '"')
+    return [name for name in table.columns if name in read or name in in_bounds]
+
+
+def _checks(scope: HoldScope, table: int, names: Sequence[str], bounds: Bounds) -> Checks:
+    target = scope.catalog.tables[table]
+    old_rows = _old_rows(target, names, bounds)
+    return {
+        "plain": _any_covered(scope, target, old_rows, lock=False),
+        "locking": _any_covered(scope, target, old_rows, lock=True),
+    }
+
+
+def _any_covered(scope: HoldScope, table: Table, old_rows: str, lock: bool) -> str:
+    statement, matched = Statement(scope), scope.matched(table)
+    gone = statement.add("gone", old_rows)
     # An owner that went with the row is no longer there to find; its own guard answers for it.
     locking = " FOR SHARE OF t" if lock else ""
     nearest: dict[Table, list[str]] = {}
-    for step in steps:
+    for step in scope.covering_owners(table):
         select = statement.select(step.target, statement.related(step, gone)) + locking
         nearest.setdefault(step.target, []).append(statement.add("nearest", select))
     owners, _ = covered_through_owners(statement, nearest, locking)
@@ -53,19 +169,21 @@ def after_change(
         FALSE if matched == FALSE else f"EXISTS (SELECT FROM {gone} AS t WHERE {matched})",
         *(f"EXISTS (SELECT FROM {rows} AS t WHERE t.{MATCHED})" for rows in owners.values()),
     )
-    return {"columns": names, "statement": statement.text(f"SELECT {covered}"), **scope.needs()}
+    return statement.text(f"SELECT {covered}")
 
 
-def _columns_read(scope: HoldScope, table: Table, bounds: Mapping[str, str | None]) -> list[str]:
-    read = {c for step in scope.covering_owners(table) for c in step.edge.child.columns}
-    for subject in scope.catalog.subjects_of(table):
-        if subject.kind in scope.catalog.held_kinds:
-            read.update(subject.id.columns)
-    in_bounds = " ".join(filter(None, bounds.values())).replace('""', '"')
-    return [name for name in table.columns if name in read or name in in_bounds]
+def _whole_table(scope: HoldScope, table: Table) -> str:
+    statement = Statement(scope)
+    if not (rows := covered_rows(statement, table)):
+        return f"SELECT {FALSE}"
+    query = statement.text(f"SELECT EXISTS (SELECT FROM {rows} AS t WHERE t.tableoid = ANY ($3))")
+    # Unless rows own others of their table, the check of one partition need not read the rest.
+    if any(step.target is table for step in owner_steps(scope, [table])):
+        return query
+    return query.replace(f" FROM {table.name} AS t ", f" FROM {_PARTITION} AS t ")
 
 
-def _old_rows(table: Table, names: Sequence[str], bounds: Mapping[str, str | None]) -> str:
+def _old_rows(table: Table, names: Sequence[str], bounds: Bounds) -> str:
     fields = [
         f"(r ->> {place})::{column.declared_type}"
         + (f" COLLATE {column.collation}" if column.collation else "")
@@ -78,7 +196,7 @@ def _old_rows(table: Table, names: Sequence[str], bounds: Mapping[str, str | Non
     )
     return (
         f"SELECT t.*, home.tableoid FROM (SELECT {', '.join(fields)}"
-        " FROM pg_catalog.jsonb_array_elements($1) AS r) AS t,"
+        " FROM pg_catalog.jsonb_array_elements($1 -> 'rows') AS r) AS t,"
         f" pg_catalog.unnest(ARRAY[{homes}]::oid[]) AS home (tableoid)"
         " WHERE home.tableoid IS NOT NULL"
     )

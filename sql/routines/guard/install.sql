@@ -1,37 +1,13 @@
 -- Placing and removing guards. The triggers are their only record, so they follow renames and dumps.
 
--- The second argument of the DELETE trigger tells a table that was asked for from one that it needs.
-CREATE OR REPLACE FUNCTION retention._guard_triggers()
-RETURNS TABLE (rel oid, name name, is_enabled boolean, author name, is_asked boolean)
-LANGUAGE sql STABLE
-AS $$
-    SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2] IS NOT NULL
-    FROM pg_trigger AS g, retention._trigger_arguments(g.tgargs) AS a
-    WHERE g.tgfoid = to_regproc('retention._guard')
-$$;
-
--- The triggers that a guard on one table needs. A cascade has removed the owner by the time that a
--- child's trigger fires, and the child by the time that the owner's does, so each answers for itself.
+-- The triggers that a guard on one table needs.
 CREATE OR REPLACE FUNCTION retention._guard_needs(asked oid)
 RETURNS TABLE (rel oid, name name)
-LANGUAGE sql STABLE
+LANGUAGE sql
 AS $$
-    WITH RECURSIVE relation AS MATERIALIZED (SELECT * FROM retention._relations() AS r WHERE r.owns),
-    removed AS MATERIALIZED (SELECT o.rel FROM retention._owned_by(ARRAY[asked]) AS o),
-    with_owners (rel) AS (
-        SELECT rel FROM removed
-        UNION
-        SELECT r.parent FROM with_owners AS w JOIN relation AS r ON r.child = w.rel
-    ), need (rel, event) AS (
-        SELECT w.rel, unnest('{delete, truncate}'::text[]) FROM with_owners AS w
-        UNION
-        SELECT retention._root(k.conrelid), unnest('{unset, truncate}'::text[]) FROM pg_constraint AS k
-        WHERE k.contype = 'f' AND k.confdeltype IN ('n', 'd')
-            AND retention._root(k.confrelid) IN (SELECT rel FROM removed)
-    )
-    SELECT DISTINCT m.rel, ('pg_retention_guard_' || n.event)::name
-    FROM need AS n, unnest(retention._partition_tree(n.rel)) AS m (rel)
-    WHERE EXISTS (SELECT FROM pg_class AS c WHERE c.oid = m.rel)
+    SELECT n.rel, ('pg_retention_guard_' || n.event)::name
+    FROM jsonb_to_recordset(retention._ask('guard.triggers_needed', retention._guard_facts(asked, current_user)))
+        AS n (rel oid, event text)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_may_guard(role_name name, rel regclass)
@@ -67,21 +43,6 @@ BEGIN
 END
 $$;
 
--- Raises if the guard's author could not run its check once a hold is placed.
-CREATE OR REPLACE FUNCTION retention._check_guard(rel regclass, author name)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    query jsonb;
-BEGIN
-    PERFORM retention._command(jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),
-        format('EXPLAIN SELECT 1 FROM %s', rel));
-    query := retention._guard_query(rel, 'DELETE', author, '{"any_hold": true}');
-    PERFORM retention._command(query -> 'context', 'EXPLAIN ' || (query ->> 'statement')) WHERE query IS NOT NULL;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._place_guard(target regclass, author retention._caller)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -92,20 +53,29 @@ DECLARE
     asked constant regclass := retention._root(retention._checked_table(target)::regclass);
     changed bigint;
     tables regclass[];
+    planned retention._guard_check;
 BEGIN
     PERFORM retention._begin_declaring(author, '{}');
+    PERFORM retention._follow_names();
     tables := ARRAY(SELECT DISTINCT retention._root(n.rel) FROM retention._guard_needs(asked) AS n ORDER BY 1);
     PERFORM retention._assert_may_guard(author, t.rel) FROM unnest(tables) AS t (rel);
     PERFORM retention._bound_lock_waits();
+    PERFORM retention._command(jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),
+        format('EXPLAIN SELECT 1 FROM %s', t.rel)) FROM unnest(tables) AS t (rel);
     SELECT count(retention._put_guard_trigger(n.rel, n.name, _place_guard.author, w.is_asked)) INTO changed
     FROM retention._guard_needs(asked) AS n LEFT JOIN retention._guard_triggers() AS g USING (rel, name),
         LATERAL (SELECT g.is_asked IS TRUE OR (n.rel = asked AND n.name = 'pg_retention_guard_delete')) AS w (is_asked)
     WHERE (g.is_enabled, g.author, g.is_asked) IS DISTINCT FROM (true, _place_guard.author::name, w.is_asked);
-    PERFORM retention._check_guard(t.rel, author) FROM unnest(tables) AS t (rel);
-    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'pg_retention_guard') THEN
-        CREATE EVENT TRIGGER pg_retention_guard ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE')
-        EXECUTE FUNCTION retention._extend_guards();
-    END IF;
+    PERFORM retention._watch_ddl();
+    PERFORM retention._outdate_checks(tables::oid[]);
+    FOR planned IN SELECT c.* FROM unnest(tables) AS t (rel), retention._renew_check(t.rel, author) AS c LOOP
+        IF planned.problem IS NOT NULL THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('a guard could not tell which rows of %s are on hold', planned.rel::regclass),
+                DETAIL = format('The cause is: %s.', planned.problem),
+                HINT = 'Declare its subjects and links again, as a role that may read the table and its owners.';
+        END IF;
+    END LOOP;
     IF changed = 0 THEN
         RETURN;
     END IF;
@@ -163,7 +133,11 @@ BEGIN
     END LOOP;
     IF NOT EXISTS (SELECT FROM retention._guard_triggers()) THEN
         DROP EVENT TRIGGER IF EXISTS pg_retention_guard;
+        DROP EVENT TRIGGER IF EXISTS pg_retention_guard_before;
+        DELETE FROM retention._guard_name;
+        DELETE FROM retention._guard_role;
     END IF;
+    PERFORM retention._drop_old_checks();
     PERFORM retention._note_change('guard', root::text, jsonb_build_object('author', asked.author), NULL);
 END
 $$;
@@ -179,7 +153,7 @@ COMMENT ON FUNCTION retention.unguard IS 'Removes a guard, and each of its trigg
 -- Every trigger that some guard needs, and whether it is at work.
 CREATE OR REPLACE FUNCTION retention._guard_state()
 RETURNS TABLE (asked regclass, author name, rel regclass, name name, is_enabled boolean)
-LANGUAGE sql STABLE
+LANGUAGE sql
 SET jit = off
 AS $$
     WITH present AS MATERIALIZED (SELECT * FROM retention._guard_triggers()),
@@ -189,42 +163,52 @@ AS $$
     LEFT JOIN present AS p ON (p.rel, p.name) = (n.rel, n.name)
 $$;
 
--- PostgreSQL does not pass statement triggers on to new partitions, and a new key can add an owner.
-CREATE OR REPLACE FUNCTION retention._extend_guards()
-RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
+-- Adds the triggers that have come to be needed by the guards around these tables.
+-- The change that made them necessary comes first, so a failure only warns, and doctor() reports the gap.
+CREATE OR REPLACE FUNCTION retention._complete_guards(changed oid[])
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
 AS $$
 DECLARE
-    altered constant oid[] := ARRAY(
-        SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c WHERE c.classid = 'pg_class'::regclass);
+    asked record;
     lacking record;
 BEGIN
-    IF NOT EXISTS (
-        SELECT FROM pg_trigger AS g
-        WHERE g.tgfoid = 'retention._guard'::regproc AND g.tgrelid = ANY (altered
-            || ARRAY(SELECT i.inhparent FROM pg_inherits AS i WHERE i.inhrelid = ANY (altered))
-            || ARRAY(SELECT k.confrelid FROM pg_constraint AS k WHERE k.conrelid = ANY (altered)))) THEN
-        RETURN;
-    END IF;
-    FOR lacking IN SELECT * FROM retention._guard_state() AS s WHERE s.is_enabled IS NULL LOOP
-        BEGIN
-            PERFORM retention._assert_may_guard(lacking.author, lacking.rel);
-            PERFORM retention._put_guard_trigger(lacking.rel, lacking.name, lacking.author, is_asked => false);
-        EXCEPTION WHEN OTHERS THEN
-            -- The application's migration comes first, and doctor() reports the gap.
-            RAISE WARNING 'the guard on % does not extend to %: %', lacking.asked, lacking.rel, SQLERRM;
-        END;
+    PERFORM retention._bound_lock_waits();
+    FOR asked IN
+        SELECT g.rel::regclass, g.author, pg_get_userbyid(c.relowner) AS owner
+        FROM retention._guard_triggers() AS g JOIN pg_class AS c ON c.oid = g.rel
+        WHERE g.is_asked AND retention._tables_around(g.rel) && changed
+    LOOP
+        FOR lacking IN
+            SELECT n.rel, n.name FROM retention._guard_needs(asked.rel) AS n
+            EXCEPT SELECT g.rel, g.name FROM retention._guard_triggers() AS g
+        LOOP
+            BEGIN
+                -- A new partition of a guarded table needs nobody's leave, and the owner stands in for an author who left.
+                IF NOT has_table_privilege(asked.owner, retention._root(lacking.rel), 'TRIGGER') AND NOT EXISTS (
+                    SELECT FROM pg_trigger AS g WHERE g.tgrelid = retention._root(lacking.rel) AND g.tgname = lacking.name
+                ) THEN
+                    PERFORM retention._assert_may_guard(retention._present_role(asked.author), lacking.rel);
+                END IF;
+                PERFORM retention._put_guard_trigger(lacking.rel, lacking.name, asked.author, is_asked => false);
+                PERFORM retention._outdate_checks(ARRAY[retention._root(lacking.rel)]);
+            EXCEPTION WHEN OTHERS THEN
+                RAISE WARNING 'the guard on % does not extend to %: %', asked.rel, lacking.rel::regclass, SQLERRM;
+            END;
+        END LOOP;
     END LOOP;
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'guards were not extended: %', SQLERRM;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._guards()
 RETURNS TABLE (target text, tables text[], complete boolean, author text)
-LANGUAGE sql STABLE SECURITY DEFINER
+LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT s.asked::text, array_agg(DISTINCT retention._root(s.rel)::regclass::text),
-        bool_and(s.is_enabled IS TRUE), s.author::text
+        bool_and(s.is_enabled IS TRUE), retention._present_role(s.author)::text
     FROM retention._guard_state() AS s GROUP BY s.asked, s.author
 $$;

@@ -12,129 +12,196 @@ SET extra_float_digits = 1
 SET jit = off
 AS $$
 DECLARE
+    root constant oid := coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID);
+    -- Up to this many rows are looked up one by one. For more, all held ids are gathered.
+    few constant integer := 200;
     old_rows text := 'gone';
-    has_rows boolean;
-    query jsonb;
+    row_count integer;
+    is_placing boolean;
+    stored record;
+    held_kinds text[];
     chunk jsonb;
+    is_covered boolean;
+    checked retention._guard_check;
 BEGIN
     IF TG_OP = 'UPDATE' THEN
         old_rows := retention._rows_with_unset_key(TG_RELID);
+        EXECUTE format('SELECT count(*) FROM (SELECT FROM %s AS o LIMIT %s) AS o', old_rows, few + 1) INTO row_count;
+    ELSIF TG_OP = 'DELETE' THEN
+        PERFORM 'PRAGMA:table:gone(id integer)'; -- For plpgsql_check, which cannot know of it.
+        SELECT count(*) INTO row_count FROM (SELECT FROM gone LIMIT few + 1) AS o;
     END IF;
-    IF TG_OP <> 'TRUNCATE' THEN
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s AS o)', old_rows) INTO has_rows;
-        IF NOT has_rows THEN
+    IF row_count = 0 OR retention._is_own_statement() THEN
+        RETURN NULL;
+    END IF;
+    is_placing := retention._pass_guard_gate();
+
+    SELECT c.old_values, c.binds_always, retention._held_among(c.kinds) AS held_kinds,
+        -- REASSIGN OWNED would give the function another role's rights.
+        CASE WHEN (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.routine)) = c.routine_owner
+            THEN c.routine END AS routine
+    INTO stored FROM retention._guard_check AS c
+    WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;
+    IF FOUND AND NOT stored.binds_always AND stored.held_kinds = '{}' AND (NOT is_placing OR stored.routine IS NULL) THEN
+        RETURN NULL;
+    ELSIF stored.routine IS NOT NULL AND row_count <= few THEN
+        BEGIN
+            EXECUTE format(
+                'SELECT %s(jsonb_build_object(''rows'', jsonb_agg(%s), ''kinds'', $1, ''is_placing'', $2), $3)'
+                ' FROM %s AS o', stored.routine, stored.old_values, old_rows)
+            INTO is_covered USING stored.held_kinds, is_placing, retention._has_one_snapshot();
+        EXCEPTION WHEN transaction_rollback OR lock_not_available THEN
+            RAISE;
+        WHEN OTHERS THEN
+            NULL; -- The way below mends the check, or else fails without quoting a row.
+        END;
+    END IF;
+
+    IF is_covered IS NULL THEN
+        checked := retention._usable_check(root, TG_ARGV[0], must_renew => row_count <= few AND stored.routine IS NOT NULL);
+        held_kinds := retention._held_among(checked.kinds);
+        IF held_kinds = '{}' AND NOT checked.binds_always THEN
             RETURN NULL;
+        ELSIF checked.plan IS NULL THEN
+            PERFORM retention._refuse_unchecked(TG_RELID, checked.problem);
+        ELSIF TG_OP = 'TRUNCATE' THEN
+            is_covered := retention._has_covered_rows(TG_RELID, checked);
+        ELSE
+            is_covered := false;
+            FOR chunk IN EXECUTE retention._in_chunks(old_rows, checked.old_values) LOOP
+                is_covered := retention._any_is_covered(checked.plan, held_kinds, chunk);
+                EXIT WHEN is_covered IS NOT false;
+            END LOOP;
         END IF;
     END IF;
-    PERFORM retention._pass_gate_inline(wait => true);
-    IF NOT EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL) OR retention._is_own_statement() THEN
-        RETURN NULL;
+    IF is_covered IS NOT false THEN
+        PERFORM retention._refuse_covered(TG_RELID, TG_OP);
     END IF;
-    query := retention._guard_query(TG_RELID, TG_OP, TG_ARGV[0], '{}');
-    IF query IS NULL THEN
-        RETURN NULL;
-    ELSIF TG_OP = 'TRUNCATE' THEN
-        PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, NULL);
-        RETURN NULL;
-    END IF;
-    old_rows := retention._with_virtual_columns(old_rows, TG_RELID);
-    FOR chunk IN EXECUTE retention._in_chunks(old_rows, query -> 'columns') LOOP
-        PERFORM retention._refuse_if_covered(TG_RELID, TG_OP, query, chunk);
-    END LOOP;
     RETURN NULL;
+END
+$$;
+
+-- Those of the kinds that have an active hold.
+CREATE OR REPLACE FUNCTION retention._held_among(kinds text[])
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT k.kind FROM unnest(kinds) AS k (kind)
+        WHERE (SELECT true FROM retention._hold AS h WHERE h.kind = k.kind AND h.released_at IS NULL
+               ORDER BY retention._id_key(h.subject_id) LIMIT 1));
+END
+$$;
+
+-- The stored check, unless it is out of date or its role can no longer run it. No event tells of a change to a role.
+CREATE OR REPLACE FUNCTION retention._usable_check(root oid, author name, must_renew boolean)
+RETURNS retention._guard_check
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    checked retention._guard_check;
+BEGIN
+    SELECT * INTO checked FROM retention._guard_check AS c
+    WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;
+    IF must_renew IS NOT TRUE AND checked.problem IS NULL AND retention._has_runner(checked.plan #>> '{context,role}')
+        AND (checked.routine IS NULL OR checked.routine_owner = (
+            SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(checked.routine))) THEN
+        IF retention._why_not_runnable(checked.plan -> 'context', checked.plan #>> ARRAY[
+            'gathering', CASE WHEN retention._has_one_snapshot() THEN 'locking' ELSE 'plain' END],
+            jsonb_build_object('kinds', checked.kinds)) IS NULL THEN
+            RETURN checked;
+        END IF;
+    END IF;
+    RETURN retention._renew_check(root, author);
 END
 $$;
 
 -- The old rows of an UPDATE whose SET NULL or SET DEFAULT keys no new row has any more.
 CREATE OR REPLACE FUNCTION retention._rows_with_unset_key(rel oid)
 RETURNS text
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT format(
-        '(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
-        format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
-    FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
-    WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
+BEGIN
+    RETURN (
+        SELECT format(
+            '(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
+            format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
+        FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
+        WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd'));
+END
 $$;
 
--- A trigger's rows lack the values of virtual columns. PostgreSQL allows only built-in code in those.
-CREATE OR REPLACE FUNCTION retention._with_virtual_columns(source text, rel oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT format('(SELECT %s FROM %s AS o)', string_agg(CASE a.attgenerated
-        WHEN 'v' THEN format(
-            '(%s)::%s AS %I', pg_get_expr(d.adbin, rel), format_type(a.atttypid, a.atttypmod), a.attname)
-        ELSE format('o.%I', a.attname) END, ', '), source)
-    FROM pg_attribute AS a LEFT JOIN pg_attrdef AS d ON d.adrelid = rel AND d.adnum = a.attnum
-    WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
-$$;
-
--- A query for the rows as JSON arrays of texts. Unlike a cast, format() runs no code of the table's owner.
-CREATE OR REPLACE FUNCTION retention._in_chunks(source text, column_names jsonb)
+-- A query for the rows' values, as JSON arrays of a size that fits in memory.
+CREATE OR REPLACE FUNCTION retention._in_chunks(source text, old_values text)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT format(
         'SELECT jsonb_agg(texts) FROM (SELECT texts, row_number() OVER () / 50000 AS chunk '
-        'FROM (SELECT DISTINCT ARRAY[%s]::text[] AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk',
-        string_agg(format('CASE WHEN num_nulls(o.%1$I) = 0 THEN format(''%%s'', o.%1$I) COLLATE "C" END', c.name),
-            ', ' ORDER BY c.place),
-        source)
-    FROM jsonb_array_elements_text(column_names) WITH ORDINALITY AS c (name, place)
+        'FROM (SELECT DISTINCT %s AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk', old_values, source)
 $$;
 
--- NULL if no hold can cover a row of the table.
-CREATE OR REPLACE FUNCTION retention._guard_query(rel oid, command text, reader name, params jsonb)
-RETURNS jsonb
+CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, held_kinds text[], old_rows jsonb)
+RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    given jsonb := retention._read_by(reader, rel, params);
-    answer jsonb;
+    inputs constant jsonb := jsonb_build_object('rows', old_rows, 'kinds', held_kinds);
+    held constant retention._ids[] := retention._held_ids(plan -> 'held', '{}');
 BEGIN
-    IF given #> '{facts,held_kinds}' = '[]' AND given #> '{facts,held_tables}' = '[]' THEN
-        RETURN NULL;
-    ELSIF command = 'TRUNCATE' THEN
-        RETURN retention._ask('guard.before_truncate', given);
+    IF retention._has_one_snapshot() THEN
+        RETURN retention._execute(NULL::boolean, plan -> 'context', plan #>> '{gathering,locking}', inputs, held);
     END IF;
-    -- A lock fails on an owner that has changed since the snapshot, and may now be held.
-    given := given || jsonb_build_object('lock', retention._has_one_snapshot(), 'bounds', NULL);
-    answer := retention._ask('guard.after_change', given);
-    IF answer ? 'wants_bounds' THEN
-        answer := retention._ask('guard.after_change', given || jsonb_build_object('bounds', (
-            SELECT jsonb_object_agg(c.oid, pg_get_partition_constraintdef(c.oid)) FROM pg_class AS c
-            WHERE c.oid = ANY (retention._partition_tree(rel)) AND c.relkind <> 'p')));
-    END IF;
-    RETURN answer;
+    RETURN retention._query(NULL::boolean, plan -> 'context', plan #>> '{gathering,plain}', inputs, held);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._refuse_if_covered(rel regclass, command text, query jsonb, old_rows jsonb)
+-- Whether any row of a guarded table, or of one of its partitions, is covered.
+CREATE OR REPLACE FUNCTION retention._has_covered_rows(rel regclass, checked retention._guard_check)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._has_one_snapshot() THEN
+        RAISE restrict_violation USING
+            MESSAGE = format('the statement could remove rows of %s that are on hold', rel),
+            DETAIL = 'It also removes rows that this transaction cannot see.',
+            HINT = 'Run it under READ COMMITTED.';
+    END IF;
+    RETURN retention._query(NULL::boolean, checked.plan -> 'context',
+        replace(checked.plan ->> 'whole_table', '"#partition"', rel::text),
+        jsonb_build_object('kinds', retention._held_among(checked.kinds)),
+        retention._held_ids(checked.plan -> 'held', '{}'), retention._partition_tree(rel));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_unchecked(rel regclass, problem text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RAISE restrict_violation USING
+        MESSAGE = format('the guard of %s cannot tell which rows are on hold', rel),
+        DETAIL = format('Its check fails with: %s.', problem),
+        HINT = 'Call retention.guard() again, as an operator who may read the table and its owners.';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_covered(rel regclass, command text)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    held constant retention._ids[] := retention._held_ids(query -> 'held', '{}');
-    is_covered boolean;
+    problem constant text := (SELECT max(c.problem) FROM retention._guard_check AS c WHERE c.rel = retention._root($1));
 BEGIN
-    IF NOT retention._has_one_snapshot() THEN
-        is_covered := retention._query(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
-    ELSIF command <> 'TRUNCATE' THEN
-        is_covered := retention._execute(NULL::boolean, query -> 'context', query ->> 'statement', old_rows, held);
-    ELSE
-        RAISE restrict_violation USING
-            MESSAGE = format('TRUNCATE could remove rows of %s that are on hold', rel),
-            DETAIL = 'It also removes rows that this transaction cannot see.',
-            HINT = 'Run it under READ COMMITTED.';
-    END IF;
-    IF is_covered IS NOT false THEN
-        RAISE restrict_violation USING
-            MESSAGE = CASE command
-                WHEN 'UPDATE'
-                    THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
-                ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
-            HINT = 'Leave those rows out. An operator can name the holds with retention.why().';
-    END IF;
+    RAISE restrict_violation USING
+        MESSAGE = CASE command
+            WHEN 'UPDATE' THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
+            ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
+        HINT = coalesce('The guard refuses every row that could be, since ' || problem || '. See retention.doctor().',
+            'Leave those rows out. An operator can name the holds with retention.why().');
 END
 $$;

@@ -33,8 +33,8 @@ SAFEGUARDS = [
     Safeguard(
         "a table guard passes the gate",
         sql("guard/trigger"),
-        "    PERFORM retention._pass_gate_inline(wait => true);\n",
-        "",
+        "is_placing := retention._pass_guard_gate();",
+        "is_placing := false;",
         "holds/test_guard.py::test_a_delete_waits_for_a_hold_that_is_being_placed",
     ),
     Safeguard(

@@ -1,0 +1,110 @@
+-- DDL that would take covered rows away from their hold: dropping their table, detaching their partition, or
+-- dropping the column by which the hold finds them.
+--
+-- Before a command PostgreSQL does not say which tables it is about, and after it their rows are gone. So the
+-- guarded tables that its text mentions are checked before, and it is refused after if it did that to one of them.
+
+-- The guarded tables that a command could drop, detach or take a column from.
+CREATE OR REPLACE FUNCTION retention._tables_at_risk(tag text, command text)
+RETURNS SETOF regclass
+LANGUAGE sql STABLE
+AS $$
+    SELECT c.oid FROM retention._guard_triggers() AS g JOIN pg_class AS c ON c.oid = g.rel
+    JOIN pg_namespace AS n ON n.oid = c.relnamespace
+    WHERE g.name = 'pg_retention_guard_truncate'
+        AND (tag <> 'ALTER TABLE' OR command ~* '\m(detach|drop(?!\s+(default|not|constraint|identity|expression)\M))\M')
+        AND (tag = 'DROP OWNED' OR strpos(lower(replace(command, '""', '"')),
+            lower(CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE c.relname END::text COLLATE "default")) > 0)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._may_have_covered_rows(rel regclass)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    checked retention._guard_check;
+BEGIN
+    checked := retention._usable_check(retention._root(rel),
+        (SELECT g.author FROM retention._guarded_tables() AS g WHERE g.rel = retention._root($1)), must_renew => false);
+    IF NOT checked.binds_always AND retention._held_among(checked.kinds) = '{}' THEN
+        RETURN false;
+    END IF;
+    RETURN checked.plan IS NULL OR retention._has_one_snapshot() OR retention._has_covered_rows(rel, checked);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._note_tables_at_risk(tag text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    call_stack text;
+    command text;
+    rel regclass;
+    covered jsonb := '[]';
+BEGIN
+    -- The stack has the text of dynamic SQL. It also shows a drop of our own, which has been judged already.
+    GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    command := concat(current_query(), ' ', call_stack);
+    FOR rel IN SELECT retention._tables_at_risk(tag, command) WHERE call_stack !~ 'retention\._as_author\(' LOOP
+        PERFORM retention._pass_guard_gate();
+        CONTINUE WHEN NOT retention._may_have_covered_rows(rel);
+        -- This form commits halfway, so it cannot be refused afterwards.
+        IF (SELECT c.relname FROM pg_class AS c WHERE c.oid = rel) IN (
+            SELECT (parse_ident(m[1]))[cardinality(parse_ident(m[1]))]::name
+            FROM regexp_matches(command, 'detach\s+partition\s+((?:"[^"]*"|[\w.$])+)\s+concurrently', 'gi') AS m
+        ) THEN
+            PERFORM retention._refuse_ddl(format('partition %s cannot be detached', rel), NULL);
+        END IF;
+        covered := covered || jsonb_build_object(
+            'rel', rel::oid::bigint, 'name', rel::text, 'root', retention._root(rel)::bigint,
+            'columns', ARRAY(
+                SELECT n.column_number FROM retention._guard_name AS n
+                WHERE n.table_oid = rel AND n.present_column <> ''));
+    END LOOP;
+    PERFORM set_config('pg_retention.tables_at_risk', covered::text, true);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_loss_by_ddl()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    covered constant jsonb := nullif(current_setting('pg_retention.tables_at_risk', true), '');
+    before record;
+    lost_column text;
+BEGIN
+    FOR before IN SELECT * FROM jsonb_to_recordset(covered) AS c (rel oid, name text, root oid, columns smallint[]) LOOP
+        IF NOT EXISTS (SELECT FROM pg_class AS c WHERE c.oid = before.rel) THEN
+            PERFORM retention._refuse_ddl(format('table %s cannot be dropped', before.name), NULL);
+        ELSIF before.root <> before.rel AND before.root NOT IN (SELECT pg_partition_ancestors(before.rel)::oid) THEN
+            PERFORM retention._refuse_ddl(format('partition %s cannot be detached', before.name), NULL);
+        END IF;
+        SELECT n.present_column INTO lost_column FROM retention._guard_name AS n
+        JOIN retention._subject AS s ON s.target = n.declared_table AND s.compiled -> 'columns' ? n.declared_column
+        WHERE n.table_oid = before.rel AND n.column_number = ANY (before.columns)
+            AND retention._present_column(n) IS NULL AND retention._held_among(ARRAY[s.kind]) <> '{}'
+            AND NOT EXISTS (
+                SELECT FROM retention._subject AS later
+                WHERE to_regclass(later.target) = before.rel AND later.kind = s.kind AND later.position > s.position);
+        IF FOUND THEN
+            PERFORM retention._refuse_ddl(format('column "%s" of table %s cannot be dropped', lost_column, before.name),
+                'Holds find rows by it. First declare the column that replaces it, with retention.set_subject().');
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_ddl(what text, advice text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RAISE restrict_violation USING
+        MESSAGE = what || CASE WHEN retention._has_one_snapshot()
+            THEN ', since it could have rows that are on hold' ELSE ', since it has rows that are on hold' END,
+        HINT = coalesce(advice, CASE WHEN retention._has_one_snapshot() THEN 'Run the command under READ COMMITTED.' END,
+            'Keep it until the holds are released, or remove its guard with retention.unguard().');
+END
+$$;

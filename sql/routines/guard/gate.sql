@@ -1,0 +1,152 @@
+-- The part of the hold gate that the application passes; see holds/gate.sql.
+--
+-- A hold promises nothing until it has committed, so this part is closed only during the COMMIT. A transaction
+-- that places a hold and stays open therefore delays no delete of other rows.
+
+-- Returns whether another transaction may be placing a hold.
+CREATE OR REPLACE FUNCTION retention._pass_guard_gate()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    own constant xid8 := pg_current_xact_id();
+    closer xid8;
+    has_passed boolean;
+BEGIN
+    -- The first lock is this transaction's alone. A hold can wait on it without making anyone else queue.
+    has_passed := pg_try_advisory_xact_lock(1919251570, (own::text::bigint % 2147483648)::integer);
+    has_passed := pg_try_advisory_xact_lock_shared(1919251557, 2);
+    IF NOT has_passed THEN
+        PERFORM retention._wait_at_guard_gate();
+    END IF;
+    IF retention._has_one_snapshot() THEN
+        PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
+    END IF;
+    closer := abs(coalesce(pg_sequence_last_value('retention._gate'), 1))::text::xid8;
+    RETURN closer <> own AND NOT pg_visible_in_snapshot(closer, pg_current_snapshot());
+END
+$$;
+
+-- The closer bounds this wait, and the application's own lock_timeout must not turn it into a failure.
+CREATE OR REPLACE FUNCTION retention._wait_at_guard_gate()
+RETURNS void
+LANGUAGE sql
+SET lock_timeout = 0
+AS $$
+    SELECT pg_advisory_xact_lock_shared(1919251557, 2)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._try_to_close_guard_gate(milliseconds integer)
+RETURNS boolean
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', milliseconds::text, true);
+    PERFORM pg_advisory_xact_lock(1919251557, 2);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END
+$$;
+
+-- Every guarded delete queues behind a closer that waits. So it waits only briefly, and between tries it stands
+-- aside until those in its way have ended. A try gets longer only if others have taken their place by then.
+CREATE OR REPLACE FUNCTION retention._close_guard_gate()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    milliseconds integer := 50;
+    longest constant integer := 800;
+    is_first constant boolean := abs(pg_sequence_last_value('retention._guard_gate'))
+        IS DISTINCT FROM pg_current_xact_id()::text::bigint;
+BEGIN
+    IF is_first THEN
+        -- Planning is slow, so it must not be left until the gate is closed.
+        PERFORM retention._renew_checks();
+    END IF;
+    IF NOT pg_try_advisory_xact_lock(1919251557, 2) THEN
+        WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
+            PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
+            WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
+                AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database());
+            milliseconds := least(milliseconds * 2, longest);
+        END LOOP;
+    END IF;
+    IF is_first THEN
+        PERFORM retention._note_closed('retention._guard_gate');
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+-- Makes guards refuse this id from now on, and has the gate closed when this transaction commits.
+CREATE OR REPLACE FUNCTION retention._announce_hold(held_kind text, id text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    place tid;
+BEGIN
+    SET CONSTRAINTS retention.close_guard_gate DEFERRED;
+    INSERT INTO retention._pending_hold VALUES (held_kind, md5(retention._id_key(id))) RETURNING ctid INTO place;
+    DELETE FROM retention._pending_hold WHERE ctid = place;
+END
+$$;
+
+-- Whether an open transaction has placed a hold on this id, and is still open after a short wait.
+CREATE OR REPLACE FUNCTION retention._is_being_held(held_kind text, id text)
+RETURNS boolean
+LANGUAGE plpgsql
+-- Under deadlock_timeout, since that transaction's COMMIT waits for ours.
+SET lock_timeout = '500ms'
+AS $$
+BEGIN
+    INSERT INTO retention._pending_hold VALUES (held_kind, md5(retention._id_key(id)));
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN false;
+WHEN lock_not_available OR deadlock_detected THEN
+    RETURN true;
+END
+$$;
+
+-- Those held ids of a kind that could be spellings of `id`. The caller compares them in the id's type.
+-- The role that runs a guard's check may call this.
+CREATE OR REPLACE FUNCTION retention._held_like(held_kind text, type_name text, id text, is_placing boolean)
+RETURNS text[]
+LANGUAGE plpgsql STRICT SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    id_key constant text := retention._id_key(id);
+    similar_hold bigint;
+    spellings text[] := '{}';
+BEGIN
+    IF is_placing AND retention._is_being_held(held_kind, id) THEN
+        RETURN ARRAY[id];
+    END IF;
+    FOR similar_hold IN
+        SELECT h.hold_id FROM retention._hold AS h
+        WHERE h.released_at IS NULL AND h.kind = held_kind AND retention._id_key(h.subject_id) IN (id_key, '')
+        UNION ALL
+        SELECT h.hold_id FROM retention._hold AS h
+        WHERE h.released_at IS NULL AND h.kind = held_kind AND h.untrimmed_id IS NOT NULL
+            AND retention._id_key(h.untrimmed_id) = id_key
+    LOOP
+        spellings := spellings || retention._spellings_of_hold(similar_hold, held_kind, type_name);
+    END LOOP;
+    RETURN spellings;
+END
+$$;
+
+-- A plan made for one hold's id finds it by the primary key.
+CREATE OR REPLACE FUNCTION retention._spellings_of_hold(hold_id bigint, held_kind text, type_name text)
+RETURNS text[]
+LANGUAGE sql STABLE
+SET plan_cache_mode = force_custom_plan
+AS $$
+    SELECT retention._held_spellings(held_kind, type_name, jsonb_build_object('only_hold', hold_id))
+$$;

@@ -1,0 +1,217 @@
+-- A policy stops when a name in a declaration no longer fits, and waits for its author. The application cannot
+-- wait, so guards follow renames of tables, columns and roles, and honour both meanings of a reused name.
+
+-- The second argument of the DELETE trigger tells a table that was asked for from one that it needs.
+CREATE OR REPLACE FUNCTION retention._guard_triggers()
+RETURNS TABLE (rel oid, name name, is_enabled boolean, author name, is_asked boolean)
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2] IS NOT NULL
+    FROM pg_trigger AS g, retention._trigger_arguments(g.tgargs) AS a
+    WHERE g.tgfoid = to_regproc('retention._guard');
+END
+$$;
+
+-- The tables that declarations and holds name, each with the columns that they read of it.
+CREATE OR REPLACE FUNCTION retention._declared_names()
+RETURNS TABLE (table_name text, table_oid oid, column_names text[])
+LANGUAGE sql STABLE
+AS $$
+    SELECT s.target, s.target_oid, ARRAY(SELECT jsonb_object_keys(s.compiled -> 'columns')) FROM retention._subject AS s
+    UNION ALL
+    -- A link keeps no list of its columns, so every name in its text is taken for one.
+    SELECT e.name, e.oid, ARRAY(
+        SELECT coalesce(replace(m[1], '""', '"'), m[2])
+        FROM regexp_matches(l.compiled ->> 'sql', '[pc]\.(?:"((?:[^"]|"")+)"|(\w+))', 'g') AS m)
+    FROM retention._link AS l, LATERAL (VALUES (l.parent, l.parent_oid), (l.child, l.child_oid)) AS e (name, oid)
+    UNION ALL
+    SELECT h.target, h.target_oid, '{}' FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
+$$;
+
+-- A role's name today. A role that was dropped keeps its old one.
+CREATE OR REPLACE FUNCTION retention._present_role(declared name)
+RETURNS name
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce((
+        SELECT r.rolname FROM retention._guard_role AS n JOIN pg_roles AS r
+            ON CASE n.home WHEN retention._database_identity() THEN r.oid = n.role_oid ELSE r.rolname = n.present END
+        WHERE n.declared = _present_role.declared), declared)
+$$;
+
+-- In a restored database the names are right and the numbers are not. This must run before the next rename.
+CREATE OR REPLACE FUNCTION retention._renumber_names()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    here constant text := retention._database_identity();
+BEGIN
+    WITH restored AS (DELETE FROM retention._guard_name AS n WHERE n.home <> here RETURNING *)
+    INSERT INTO retention._guard_name
+    SELECT r.declared_table, r.declared_column, t.oid, coalesce(a.attnum, 0), r.present_table, r.present_column, here
+    FROM restored AS r CROSS JOIN to_regclass(r.present_table) AS t (oid)
+    LEFT JOIN pg_attribute AS a ON a.attrelid = t.oid AND a.attname = r.present_column::name
+    WHERE t.oid IS NOT NULL
+    ON CONFLICT DO NOTHING;
+    UPDATE retention._guard_role AS n SET role_oid = coalesce(to_regrole(quote_ident(n.present)), 0), home = here
+    WHERE n.home <> here;
+END
+$$;
+
+-- Records what each declared name means, and what all that it has meant is called now.
+CREATE OR REPLACE FUNCTION retention._follow_names()
+RETURNS void
+LANGUAGE plpgsql
+SET jit = off
+AS $$
+DECLARE
+    here constant text := retention._database_identity();
+    ours constant boolean := retention._oids_are_ours();
+BEGIN
+    PERFORM retention._renumber_names();
+    WITH declared AS MATERIALIZED (
+        SELECT DISTINCT d.table_name, d.table_oid, unnest(d.column_names || ''::text) AS column_name
+        FROM retention._declared_names() AS d
+    ), forgotten AS (
+        DELETE FROM retention._guard_name AS n
+        WHERE (n.declared_table, n.declared_column) NOT IN (SELECT d.table_name, d.column_name FROM declared AS d)
+            OR NOT EXISTS (SELECT FROM pg_class AS c WHERE c.oid = n.table_oid)
+    )
+    INSERT INTO retention._guard_name
+    SELECT d.table_name, d.column_name, c.oid, coalesce(a.attnum, 0), c.oid::regclass::text, d.column_name, here
+    FROM declared AS d
+    JOIN pg_class AS c ON c.oid = ANY (ARRAY[to_regclass(d.table_name)::oid,
+        CASE WHEN ours THEN d.table_oid ELSE retention._restored_oid(d.table_name, d.table_oid) END])
+    LEFT JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attname = d.column_name::name
+    WHERE d.column_name = '' OR a.attnum > 0
+    -- ON CONFLICT alone would wait for a migration that is renaming something else.
+    EXCEPT SELECT n.declared_table, n.declared_column, n.table_oid, n.column_number, n.table_oid::regclass::text,
+        n.declared_column, n.home FROM retention._guard_name AS n
+    ON CONFLICT DO NOTHING;
+    UPDATE retention._guard_name AS n
+    SET present_table = n.table_oid::regclass::text, present_column = retention._present_column(n)
+    WHERE (n.present_table, n.present_column)
+        IS DISTINCT FROM (n.table_oid::regclass::text, retention._present_column(n));
+    PERFORM retention._follow_roles();
+    PERFORM retention._note_renames();
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._present_column(known retention._guard_name)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE known.declared_column WHEN '' THEN '' ELSE (
+        SELECT a.attname::text FROM pg_attribute AS a
+        WHERE a.attrelid = known.table_oid AND a.attnum = known.column_number AND NOT a.attisdropped) END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._follow_roles()
+RETURNS void
+LANGUAGE sql
+AS $$
+    INSERT INTO retention._guard_role
+    SELECT d.author, r.oid, r.rolname, retention._database_identity()
+    FROM (
+        SELECT author FROM retention._subject UNION SELECT author FROM retention._link
+        UNION SELECT author FROM retention._guard_triggers()
+    ) AS d
+    -- Whoever has the name now comes first, as for a policy.
+    JOIN pg_roles AS r ON r.oid = coalesce(
+        to_regrole(quote_ident(d.author)), to_regrole(quote_ident(retention._present_role(d.author))))
+    EXCEPT SELECT * FROM retention._guard_role
+    ON CONFLICT (declared) DO UPDATE SET role_oid = excluded.role_oid, present = excluded.present
+$$;
+
+-- Each table that a declared name has meant, with the new names of its columns.
+CREATE OR REPLACE FUNCTION retention._meanings(table_name text)
+RETURNS TABLE (present_table text, table_oid oid, renamed jsonb)
+LANGUAGE sql STABLE
+AS $$
+    SELECT n.present_table, to_regclass(n.present_table)::oid,
+        coalesce(jsonb_object_agg(n.declared_column, n.present_column ORDER BY n.column_number DESC)
+            FILTER (WHERE n.present_column <> n.declared_column), '{}')
+    FROM retention._guard_name AS n
+    WHERE n.declared_table = table_name AND to_regclass(n.present_table) IS NOT NULL GROUP BY n.present_table
+$$;
+
+-- `renamed` maps each alias to the new names of its table's columns.
+CREATE OR REPLACE FUNCTION retention._with_new_names(compiled jsonb, renamed jsonb)
+RETURNS jsonb
+LANGUAGE sql STRICT
+AS $$
+    SELECT retention._ask('guard.with_new_names', jsonb_build_object('expression', compiled, 'renamed', renamed))
+$$;
+
+-- Adds a copy of each declaration and table hold that has a new name in it. The caller rolls that back.
+-- Nothing is updated, since that would wait for a transaction that is declaring.
+CREATE OR REPLACE FUNCTION retention._copy_with_new_names()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    INSERT INTO retention._subject OVERRIDING SYSTEM VALUE
+    SELECT (jsonb_populate_record(s, jsonb_build_object(
+        'position', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
+        'target', m.present_table, 'target_oid', m.table_oid, 'author', retention._present_role(s.author),
+        'compiled', retention._with_new_names(s.compiled, jsonb_build_object('t', m.renamed))))).*
+    FROM retention._subject AS s, retention._meanings(s.target) AS m
+    WHERE (m.present_table, m.renamed, retention._present_role(s.author)) <> (s.target, '{}', s.author);
+
+    INSERT INTO retention._link
+    SELECT (jsonb_populate_record(l, jsonb_build_object(
+        'parent', p.present_table, 'parent_oid', p.table_oid, 'child', c.present_table, 'child_oid', c.table_oid,
+        'author', retention._present_role(l.author), 'foreign_key', k.name,
+        'compiled', retention._with_new_names(l.compiled, jsonb_build_object('p', p.renamed, 'c', c.renamed))))).*
+    FROM retention._link AS l, retention._meanings(l.parent) AS p, retention._meanings(l.child) AS c,
+        -- A delete link whose key was renamed stands for every key between its tables.
+        LATERAL (SELECT CASE WHEN l.action <> 'delete' OR EXISTS (
+            SELECT FROM pg_constraint AS f WHERE f.conname = l.foreign_key::name
+                AND retention._root(f.conrelid) = retention._root(c.table_oid)) THEN l.foreign_key END) AS k (name)
+    WHERE (p.present_table, c.present_table, p.renamed, c.renamed, retention._present_role(l.author), k.name)
+        IS DISTINCT FROM (l.parent, l.child, '{}', '{}', l.author, l.foreign_key);
+
+    INSERT INTO retention._hold OVERRIDING SYSTEM VALUE
+    SELECT (jsonb_populate_record(h, jsonb_build_object(
+        'hold_id', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
+        'target', m.present_table, 'target_oid', m.table_oid))).*
+    FROM retention._hold AS h, retention._meanings(h.target) AS m
+    WHERE h.kind IS NULL AND h.released_at IS NULL AND m.present_table <> h.target;
+END
+$$;
+
+-- The planner's arguments for a guarded table: every kind counts as held, and every name is today's.
+CREATE OR REPLACE FUNCTION retention._guard_facts(rel oid, reader name)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    given jsonb;
+BEGIN
+    IF NOT current_setting('transaction_read_only')::boolean THEN
+        -- So that the copies are not taken for new declarations.
+        SET LOCAL pg_retention.is_copying = on;
+        PERFORM retention._copy_with_new_names();
+    END IF;
+    given := retention._read_by(reader, rel, '{"any_hold": true}');
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN given;
+END
+$$;
+
+-- The subjects that lost a column while no guard was watching, and have not been declared again.
+CREATE OR REPLACE FUNCTION retention._lost_subjects()
+RETURNS TABLE (rel bigint, kind text)
+LANGUAGE sql STABLE
+AS $$
+    SELECT DISTINCT m.table_oid::bigint, s.kind
+    FROM retention._subject AS s, retention._meanings(s.target) AS m, jsonb_object_keys(s.compiled -> 'columns') AS c
+    WHERE NOT EXISTS (SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c))
+        AND NOT EXISTS (
+            SELECT FROM retention._subject AS later
+            WHERE (later.target_oid, later.kind) = (s.target_oid, s.kind) AND later.position > s.position)
+$$;

@@ -1,0 +1,166 @@
+-- Keeping guards complete and their checks up to date, as holds and declarations change.
+
+CREATE OR REPLACE FUNCTION retention._guarded_tables()
+RETURNS TABLE (rel oid, author name)
+LANGUAGE sql STABLE
+AS $$
+    SELECT DISTINCT ON (1) retention._root(g.rel), g.author FROM retention._guard_triggers() AS g
+    ORDER BY 1, g.rel <> retention._root(g.rel), g.name
+$$;
+
+-- Outdates the checks of these guarded tables. They are planned again when the transaction commits.
+CREATE OR REPLACE FUNCTION retention._outdate_checks(guarded oid[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    BEGIN
+        DELETE FROM retention._guard_change AS c WHERE c.ctid = ANY (ARRAY(
+            SELECT old.ctid FROM retention._guard_change AS old WHERE old.rel = ANY (guarded) FOR UPDATE SKIP LOCKED));
+    EXCEPTION WHEN serialization_failure THEN
+        NULL; -- The next change removes them.
+    END;
+    SET CONSTRAINTS retention.renew_check DEFERRED;
+    INSERT INTO retention._guard_change (rel) SELECT DISTINCT unnest(guarded);
+END
+$$;
+
+-- Plans the checks that are missing or out of date. One that fails here is planned by the delete that needs it.
+CREATE OR REPLACE FUNCTION retention._renew_checks(only_table oid DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    guarded record;
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    FOR guarded IN
+        SELECT * FROM retention._guarded_tables() AS g
+        WHERE g.rel = coalesce(only_table, g.rel) AND NOT EXISTS (
+            SELECT FROM retention._guard_check AS c WHERE c.rel = g.rel AND c.changes = retention._guard_changes(g.rel))
+    LOOP
+        BEGIN
+            PERFORM retention._warn_of_problem(retention._renew_check(guarded.rel, guarded.author));
+        EXCEPTION WHEN lock_not_available OR transaction_rollback THEN
+            NULL;
+        WHEN OTHERS THEN
+            RAISE WARNING 'the guard of % could not be planned: %', guarded.rel::regclass, SQLERRM;
+        END;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._warn_of_problem(planned retention._guard_check)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF planned.problem IS NOT NULL THEN
+        RAISE WARNING USING
+            MESSAGE = format('the guard of %s will refuse all rows that a hold could cover', planned.rel::regclass),
+            DETAIL = format('The cause is: %s.', planned.problem),
+            HINT = 'Declare the subject or link again, or call retention.guard() again.';
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._renew_check_at_commit()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF NEW.change_id = ANY (retention._guard_changes(NEW.rel)) THEN
+        PERFORM retention._renew_checks(nullif(NEW.rel, 0));
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+-- Whether a change to holds or declarations can concern a guard. An old snapshot may miss the first guard.
+CREATE OR REPLACE FUNCTION retention._may_have_guards()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN retention._has_one_snapshot() OR EXISTS (
+        SELECT FROM pg_depend AS d WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc);
+END
+$$;
+
+-- The trigger on every table that says which rows are covered. Its arguments name the columns with table OIDs.
+CREATE OR REPLACE FUNCTION retention._tell_guards()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    named oid[];
+BEGIN
+    IF current_setting('pg_retention.is_copying', true) = 'on' OR NOT retention._may_have_guards() THEN
+        RETURN NULL;
+    END IF;
+    IF retention._snapshot_is_stale('retention._gate') OR retention._subscription() IS NOT NULL THEN
+        -- An old snapshot cannot see every guard, and a publisher's OIDs mean nothing here.
+        PERFORM retention._outdate_checks(ARRAY[0::oid]);
+    ELSIF EXISTS (SELECT FROM retention._guard_triggers()) THEN
+        named := ARRAY(
+            SELECT (r.fields ->> a.name)::oid
+            FROM unnest(ARRAY[to_jsonb(OLD), to_jsonb(NEW)]) AS r (fields), unnest(TG_ARGV) AS a (name));
+        PERFORM retention._follow_names();
+        PERFORM retention._complete_guards(named);
+        PERFORM retention._outdate_checks(ARRAY(
+            SELECT g.rel FROM retention._guarded_tables() AS g
+            WHERE NOT EXISTS (SELECT FROM retention._guard_check AS c WHERE c.rel = g.rel AND NOT c.tables && named)
+                OR NOT retention._oids_are_ours() OR retention._tables_around(g.rel) && named));
+    END IF;
+    PERFORM retention._announce_hold('', '');
+    RETURN NULL;
+END
+$$;
+
+-- A subject's hold needs no new check.
+CREATE OR REPLACE FUNCTION retention._tell_guards_of_hold()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF retention._may_have_guards() THEN
+        PERFORM retention._announce_hold(NEW.kind, NEW.subject_id);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._subject
+FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('target_oid');
+CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._link
+FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('parent_oid', 'child_oid');
+CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE ON retention._hold
+FOR EACH ROW WHEN (new.kind IS null) EXECUTE FUNCTION retention._tell_guards('target_oid');
+CREATE OR REPLACE TRIGGER tell_guards_of_hold AFTER INSERT ON retention._hold
+FOR EACH ROW WHEN (new.kind IS NOT null) EXECUTE FUNCTION retention._tell_guards_of_hold();
+
+DO $$
+DECLARE
+    ours record;
+BEGIN
+    -- A constraint trigger cannot be replaced.
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'retention._pending_hold'::regclass) THEN
+        CREATE CONSTRAINT TRIGGER close_guard_gate AFTER INSERT ON retention._pending_hold
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._close_guard_gate();
+        CREATE CONSTRAINT TRIGGER renew_check AFTER INSERT ON retention._guard_change
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._renew_check_at_commit();
+    END IF;
+    -- A hold must bind whatever the session's replication role.
+    FOR ours IN
+        SELECT g.tgrelid::regclass AS rel, g.tgname FROM pg_trigger AS g
+        WHERE g.tgfoid IN ('retention._tell_guards'::regproc, 'retention._close_guard_gate'::regproc,
+            'retention._tell_guards_of_hold'::regproc, 'retention._renew_check_at_commit'::regproc)
+    LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', ours.rel, ours.tgname);
+    END LOOP;
+END
+$$;
