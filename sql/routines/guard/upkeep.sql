@@ -8,6 +8,15 @@ AS $$
     ORDER BY 1, g.rel <> retention._root(g.rel), g.name
 $$;
 
+-- Whether this transaction closed the gate after one that its snapshot cannot see. It then plans nothing, since the
+-- result would be out of date, and reads no changes, since under SERIALIZABLE that could make a hold fail.
+CREATE OR REPLACE FUNCTION retention._queued_behind_another()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT (pg_sequence_last_value('retention._gate') = -pg_current_xact_id_if_assigned()::text::bigint) IS TRUE
+$$;
+
 -- Outdates the checks of these guarded tables. They are planned again when the transaction commits.
 CREATE OR REPLACE FUNCTION retention._outdate_checks(guarded oid[])
 RETURNS void
@@ -16,7 +25,8 @@ AS $$
 BEGIN
     BEGIN
         DELETE FROM retention._guard_change AS c WHERE c.ctid = ANY (ARRAY(
-            SELECT old.ctid FROM retention._guard_change AS old WHERE old.rel = ANY (guarded) FOR UPDATE SKIP LOCKED));
+            SELECT old.ctid FROM retention._guard_change AS old WHERE old.rel = ANY (guarded) FOR UPDATE SKIP LOCKED))
+            AND NOT retention._queued_behind_another();
     EXCEPTION WHEN serialization_failure THEN
         NULL; -- The next change removes them.
     END;
@@ -34,6 +44,9 @@ AS $$
 DECLARE
     guarded record;
 BEGIN
+    IF retention._queued_behind_another() THEN
+        RETURN;
+    END IF;
     PERFORM retention._bound_lock_waits();
     FOR guarded IN
         SELECT * FROM retention._guarded_tables() AS g
@@ -71,7 +84,9 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF NEW.change_id = ANY (retention._guard_changes(NEW.rel)) THEN
+    IF retention._queued_behind_another() THEN
+        RETURN NULL;
+    ELSIF NEW.change_id = ANY (retention._guard_changes(NEW.rel)) THEN
         PERFORM retention._renew_checks(nullif(NEW.rel, 0));
     END IF;
     RETURN NULL;
@@ -101,7 +116,7 @@ BEGIN
     IF current_setting('pg_retention.is_copying', true) = 'on' OR NOT retention._may_have_guards() THEN
         RETURN NULL;
     END IF;
-    IF retention._snapshot_is_stale('retention._gate') OR retention._subscription() IS NOT NULL THEN
+    IF retention._queued_behind_another() OR retention._subscription() IS NOT NULL THEN
         -- An old snapshot cannot see every guard, and a publisher's OIDs mean nothing here.
         PERFORM retention._outdate_checks(ARRAY[0::oid]);
     ELSIF EXISTS (SELECT FROM retention._guard_triggers()) THEN
