@@ -8,7 +8,8 @@ SELECT
     i.cascades_from,
     i.subjects,
     i.likely_clock,
-    i.policies IS NOT null OR i.cascades_from IS NOT null AS covered
+    (i.policies IS NOT null AND i.uncovered IS null) OR i.cascades_from IS NOT null AS covered,
+    i.uncovered
 FROM retention._inventory() AS i;
 COMMENT ON VIEW retention.inventory IS
 'Every table, largest first, with its estimated rows, its size, the policies that reach it and a likely clock.';

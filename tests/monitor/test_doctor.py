@@ -226,7 +226,7 @@ def test_the_inventory_lists_each_table_once_with_what_reaches_it(events):
     events.select("grant_access", role, "auditor")
     lines, own, notes = events.session(role).rows("SELECT * FROM retention.inventory")
     size = events.value("SELECT pg_total_relation_size('lines_1')")
-    assert lines == ("public.lines", 5000, size, 1, None, None, None, "createdAt", False)
+    assert lines == ("public.lines", 5000, size, 1, None, None, None, "createdAt", False, None)
     assert (own.policies, own.subjects, own.likely_clock) == (["event"], ["user"], "at")
     assert (notes.policies, notes.cascades_from, notes.likely_clock) == (None, ["event"], None)
 
@@ -267,3 +267,29 @@ def test_a_policy_on_an_heir_covers_neither_its_ancestor_nor_its_siblings(db):
         CREATE TABLE one () INHERITS (base); CREATE TABLE other () INHERITS (base)""")
     db.select("set_delete_policy", "one", "one", clock="at", keep="1 day")
     assert db.column("SELECT target FROM retention.inventory WHERE covered") == ["public.one"]
+
+
+def test_a_statement_trigger_under_a_partition_policy_is_said_not_to_fire(db):
+    db.execute("""
+        CREATE TABLE lines (at timestamptz) PARTITION BY RANGE (at);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN OLD; END';
+        CREATE TRIGGER whole AFTER DELETE ON lines EXECUTE FUNCTION note();
+        CREATE TRIGGER each AFTER DELETE ON lines FOR EACH ROW EXECUTE FUNCTION note()""")
+    db.select("set_partition_policy", "line", "lines", keep="14 days")
+    (whole,), (each,) = found(db, '"whole"'), found(db, '"each"')
+    assert "does not fire" in whole.problem
+    assert "fires on each DELETE" in each.problem
+
+
+def test_a_generated_column_gets_an_index_only_if_it_is_stored(db):
+    kind = "VIRTUAL" if db.is_18 else "STORED"
+    db.execute(f"""
+        CREATE TABLE logs (n int, made timestamptz,
+            at timestamptz GENERATED ALWAYS AS (made) {kind},
+            user_id int GENERATED ALWAYS AS (n) {kind})""")
+    db.select("set_subject", "logs", "user", "user_id")
+    expire(db, target="logs", group_by="user_id")
+    fixes = {row.fix for row in found(db, "no index") if row.fix}
+    assert len(fixes) == (0 if db.is_18 else 2)
+    for fix in fixes:
+        db.execute(fix)

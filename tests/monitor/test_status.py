@@ -46,6 +46,7 @@ def test_held_and_protected_rows_are_not_overdue(db):
     db.hold("user", 3)
     assert days_overdue(db) == 10
     db.hold("user", 1)
+    db.hold("user", 2)
     let_pass(db, "37 hours")
     assert (status(db).state, status(db).overdue_by) == ("waiting", timedelta(0))
 

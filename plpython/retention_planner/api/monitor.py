@@ -1,6 +1,6 @@
 """What `status` and `doctor` ask."""
 
 from ..reports.doctor import examine_policy, partition_gaps
-from ..reports.overdue import overdue_query
+from ..reports.overdue import ordered_scan, sample_queries
 
-__all__ = ["examine_policy", "overdue_query", "partition_gaps"]
+__all__ = ["examine_policy", "ordered_scan", "partition_gaps", "sample_queries"]

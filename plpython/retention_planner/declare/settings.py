@@ -92,7 +92,7 @@ _READERS: dict[str, Callable[[str, str], str]] = {
 }
 
 
-def read_settings(given: dict[str, object], reset: list[str | None]) -> dict[str, str | None]:
+def read_settings(given: dict[str, str | int], reset: list[str | None]) -> dict[str, str | None]:
     """Return the new value of each setting that is named; None stands for its default."""
     for name in (*given, *reset):
         if name not in _READERS:

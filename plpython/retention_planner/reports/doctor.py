@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from ..base.sql import identifier, literal
-from ..model.catalog import Json, Table
+from ..model.catalog import Table
 from ..model.facts import RemovalFacts
 from ..model.policy import Policy
+from ..partitions.facts import LayoutFacts
 from ..partitions.layout import read_layout
 from ..purge import window as windows
-from ..rules.hold_coverage import label
 from ..rules.removal_scope import RemovalScope
-from .findings import ERROR, INFO, WARNING, Finding
+from .details import PlanNode, TableDetail, TriggerDetail
+from .findings import ERROR, INFO, WARNING, Finding, finding
 from .index_advice import Indexes
+from .stalls import everlasting_children
+
+
+class PartitionGaps(TypedDict):
+    findings: list[Finding]
+    default_partition: int | None
+    lacks_partitions: bool
 
 
 def examine_policy(
-    facts: RemovalFacts, details: list[Json], plan: Json | None, kinds: list[str]
-) -> list[Json]:
+    facts: RemovalFacts, details: list[TableDetail], plan: PlanNode | None, kinds: list[str]
+) -> list[Finding]:
     """`facts` are as if every kind were held, and `plan` is that of windows.ordered_scan."""
     scope, by_oid = RemovalScope(facts), {table["oid"]: table for table in details}
     found = [
         *Indexes(scope, by_oid).findings(bool(plan and windows.needs_sort(plan))),
-        *_everlasting_children(scope, by_oid),
+        *(keeper.finding for keeper in everlasting_children(scope, WARNING)),
         *_out_of_reach(scope, kinds),
     ]
     for table, command in _changes(scope):
         members = [by_oid[oid] for oid in sorted(table.family)]
         found += [*_triggers(scope, table, command, members)]
         found += [*_publications(scope, table, command, members)]
-    return [finding._asdict() for finding in dict.fromkeys(found)]
+    return found
 
 
 def _changes(scope: RemovalScope) -> Iterator[tuple[Table, str]]:
@@ -43,34 +51,51 @@ def _changes(scope: RemovalScope) -> Iterator[tuple[Table, str]]:
 
 
 def _triggers(
-    scope: RemovalScope, table: Table, command: str, members: list[Json]
+    scope: RemovalScope, table: Table, command: str, members: list[TableDetail]
 ) -> Iterator[Finding]:
     policy = scope.policy
     # Partitions have copies of their parent's triggers.
-    triggers = {t["name"]: t for m in members for t in m["triggers"] if command in t["commands"]}
+    triggers = {
+        trigger["name"]: trigger
+        for member in members
+        for trigger in member["triggers"]
+        if command in trigger["commands"]
+    }
     for name, trigger in triggers.items():
         named = f'trigger "{name}"'
         watched = set(trigger["columns"])
         if policy.type == "clear" and watched and watched.isdisjoint(policy.overwritten):
             continue
-        if command == "UPDATE" and trigger["before_row"]:
+        can_veto = trigger["is_before"] and trigger["is_for_each_row"]
+        if command == "UPDATE" and can_veto:
             yield from _restarted_clocks(scope, table, trigger)
-        effect = "what it changes is outside holds, the plan and the audit"
-        if trigger["before_row"] and command == "DELETE":
-            effect = f"it can keep rows that the plan counts, and {effect}"
-        problem = f'{named} fires on each {command} by policy "{policy.name}": {effect}'
-        yield Finding(WARNING if command == "DELETE" else INFO, table.name, problem)
         if policy.type == "partition" and table is scope.table:
-            yield Finding(WARNING, table.name, f"{named} does not fire when a partition is dropped")
+            if not trigger["is_for_each_row"]:
+                problem = (
+                    f'statement {named} does not fire when policy "{policy.name}" drops a partition'
+                    " or deletes from one; make it a row trigger, or use a delete policy"
+                )
+                yield finding(WARNING, table.name, problem)
+                continue
+            named += ", for which expired partitions are emptied before they are dropped,"
+        effect = (
+            'what it changes is not in the plan, but holds bind it and it is audited as "trigger"'
+        )
+        if can_veto and command == "DELETE":
+            effect = f"it can keep rows that the plan counts; {effect}"
+        problem = f'{named} fires on each {command} by policy "{policy.name}": {effect}'
+        yield finding(WARNING if command == "DELETE" else INFO, table.name, problem)
 
 
-def _restarted_clocks(scope: RemovalScope, table: Table, trigger: Json) -> Iterator[Finding]:
+def _restarted_clocks(
+    scope: RemovalScope, table: Table, trigger: TriggerDetail
+) -> Iterator[Finding]:
     doing = "clearing" if scope.policy.type == "clear" else "unsetting a foreign key"
     for policy in map(Policy.of, scope.catalog.policies):
         if policy.clock and scope.catalog.oids_of(policy.table) & table.family:
             for column in policy.clock.value.columns:
                 if _assigns(trigger, column):
-                    yield Finding(
+                    yield finding(
                         WARNING,
                         table.name,
                         f'trigger "{trigger["name"]}" sets "{column}" on UPDATE, so {doing}'
@@ -79,7 +104,7 @@ def _restarted_clocks(scope: RemovalScope, table: Table, trigger: Json) -> Itera
                     )
 
 
-def _assigns(trigger: Json, column: str) -> bool:
+def _assigns(trigger: TriggerDetail, column: str) -> bool:
     """Whether the function assigns to the column, or is told its name as moddatetime is."""
     field = rf'\bnew\s*\.\s*"?{re.escape(column)}"?(?!\w)'
     start = r"(?:;|\b(?:begin|then|else|loop)\b)\s*"
@@ -89,7 +114,7 @@ def _assigns(trigger: Json, column: str) -> bool:
 
 
 def _publications(
-    scope: RemovalScope, table: Table, command: str, members: list[Json]
+    scope: RemovalScope, table: Table, command: str, members: list[TableDetail]
 ) -> Iterator[Finding]:
     published = [member for member in members if member["publications"][command]]
     for member in published:
@@ -97,33 +122,16 @@ def _publications(
         if leaf.kind == "r" and not member["has_identity"]:
             problem = f"it is published and has no replica identity, so every {command} fails"
             fix = f"ALTER TABLE {leaf.name} REPLICA IDENTITY FULL;"
-            yield Finding(ERROR, leaf.name, problem, fix)
+            yield finding(ERROR, leaf.name, problem, fix)
     if published:
         names = sorted({name for member in published for name in member["publications"][command]})
         named = f"publication {', '.join(map(identifier, names))}"
         if scope.policy.type == "partition" and table is scope.table:
             problem = f"{named} does not carry a dropped partition: subscribers keep its rows"
-            yield Finding(WARNING, table.name, problem)
+            yield finding(WARNING, table.name, problem)
         else:
             problem = f"{named} carries each {command} to subscribers, whatever holds they have"
-            yield Finding(INFO, table.name, problem)
-
-
-def _everlasting_children(scope: RemovalScope, details: dict[int, Json]) -> Iterator[Finding]:
-    for step in scope.steps:
-        keeps = f"rows of {step.source.name} that it refers to through {label(step.edge)}"
-        keeps += f' never go by policy "{scope.policy.name}"'
-        policies = scope.policies_removing(step.target)
-        if step.edge.action == "protect" and not details[step.target.oid]["expires"]:
-            problem = f"no policy removes its rows, so {keeps}; give it a policy or a delete link"
-        elif step.edge.waits and policies and all(p.keep_newest for p in policies):
-            problem = (
-                f'policy "{policies[0].name}" always keeps its newest rows, so {keeps};'
-                " a delete link lets them go together"
-            )
-        else:
-            continue
-        yield Finding(WARNING, step.target.name, problem)
+            yield finding(INFO, table.name, problem)
 
 
 def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
@@ -139,12 +147,12 @@ def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
         f'no hold on a subject can reach policy "{scope.policy.name}":'
         " neither its table nor an owner has a subject"
     )
-    yield Finding(WARNING, table.name, problem, "\n".join(fixes) or None)
+    yield finding(WARNING, table.name, problem, "\n".join(fixes) or None)
 
 
-def partition_gaps(table: Json, now: int) -> dict[str, Any]:
+def partition_gaps(table: LayoutFacts, now: int) -> PartitionGaps:
     """The times that no partition takes, and the default partition if there is one."""
-    layout = read_layout(dict(table))
+    layout = read_layout(table)
     key, found = layout.key, []
     otherwise = "go to the default partition" if layout.default else "cannot be inserted"
     missing = layout.missing(now)
@@ -155,7 +163,7 @@ def partition_gaps(table: Json, now: int) -> dict[str, Any]:
             f" rows from {key.moment(missing[0].lower)} {otherwise}"
         )
         fix = "CALL retention.create_partitions();"
-        found.append(Finding(ERROR if is_urgent else WARNING, table["name"], problem, fix))
+        found.append(finding(ERROR if is_urgent else WARNING, table["name"], problem, fix))
     present = layout.wanted(now)[0].lower
     for before, after in zip(layout.partitions, layout.partitions[1:]):
         if before.upper < min(after.lower, present):
@@ -163,5 +171,9 @@ def partition_gaps(table: Json, now: int) -> dict[str, Any]:
             problem = (
                 f"there is a gap from {key.moment(before.upper)} to {end}: its rows {otherwise}"
             )
-            found.append(Finding(INFO, table["name"], problem))
-    return {"findings": [finding._asdict() for finding in found], "default": layout.default}
+            found.append(finding(INFO, table["name"], problem))
+    return {
+        "findings": found,
+        "default_partition": layout.default,
+        "lacks_partitions": bool(missing),
+    }

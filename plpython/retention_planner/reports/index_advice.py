@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..base.sql import identifier
-from ..model.catalog import Json, Table
+from ..model.catalog import Table
 from ..model.expression import Expression, with_aliases
 from ..model.policy import Policy
 from ..rules.hold_coverage import label
 from ..rules.removal_scope import RemovalScope
-from .findings import INFO, WARNING, Finding
+from .details import IndexDetail, TableDetail
+from .findings import INFO, WARNING, Finding, finding
 
 # Whether an expression is immutable cannot be asked without writing, so only these forms get a fix.
 _COLUMN = r't\.(?:\w+|"[^"]+")'
@@ -35,20 +36,26 @@ def _unqualified(sql: str) -> str:
 
 
 class Indexes:
-    def __init__(self, scope: RemovalScope, details: dict[int, Json]) -> None:
+    def __init__(self, scope: RemovalScope, details: dict[int, TableDetail]) -> None:
         self._scope, self._details = scope, details
 
     def _leaves(self, oids: frozenset[int]) -> list[Table]:
         tables = (self._scope.catalog.tables[oid] for oid in sorted(oids))
         return [table for table in tables if table.kind == "r"]
 
-    def _of(self, table: Table) -> Sequence[Json]:
+    def _of(self, table: Table) -> Sequence[IndexDetail]:
         return list(self._details[table.oid]["indexes"])
+
+    def _has_virtual(self, table: Table, names: Iterable[str]) -> bool:
+        return not set(self._details[table.oid]["virtual_columns"]).isdisjoint(names)
+
+    def _can_index(self, table: Table, value: Expression) -> bool:
+        return _is_indexable(value) and not self._has_virtual(table, value.columns)
 
     def _lacking(self, oids: frozenset[int], names: Sequence[str]) -> list[Table]:
         """The tables with no index that finds rows by one of these columns."""
 
-        def serves(index: Json) -> bool:
+        def serves(index: IndexDetail) -> bool:
             # A predicate on the key itself is taken to be IS NOT NULL.
             return index["first"] in names and set(index["predicate"]) <= set(names)
 
@@ -80,8 +87,11 @@ class Indexes:
         self, table: Table, oids: frozenset[int], names: Sequence[str], problem: str
     ) -> Iterator[Finding]:
         if names and (lacking := self._lacking(oids, names)):
-            fix = self._fix(table, lacking, [identifier(name) for name in names])
-            yield Finding(WARNING, table.name, problem, fix)
+            if self._has_virtual(table, names):
+                yield finding(INFO, table.name, f"{problem}; only a STORED column can have one")
+            else:
+                fix = self._fix(table, lacking, [identifier(name) for name in names])
+                yield finding(WARNING, table.name, problem, fix)
 
     def findings(self, walk_needs_sort: bool) -> Iterator[Finding]:
         scope, policy, table = self._scope, self._scope.policy, self._scope.table
@@ -101,10 +111,12 @@ class Indexes:
         table, named = self._scope.table, f'policy "{policy.name}"'
         predicate = self._uncleared_predicate(policy) if policy.type == "clear" else ""
         whole = f"no index serves the clock of {named}, so every purge reads the whole table"
-        if not _is_indexable(clock):
+        if not self._can_index(table, clock):
             if needs_sort:
-                advice = "index the expression if it is immutable, or keep its value in a column"
-                yield Finding(INFO, table.name, f"{whole}; {advice}")
+                advice = (
+                    "index the expression if it is immutable, or keep its value in a stored column"
+                )
+                yield finding(INFO, table.name, f"{whole}; {advice}")
             return
         if predicate:
             lacking = [
@@ -125,7 +137,7 @@ class Indexes:
             problem = whole
         if lacking:
             fix = self._fix(table, lacking, [clock.sql], predicate)
-            yield Finding(WARNING, table.name, whole if needs_sort else problem, fix)
+            yield finding(WARNING, table.name, whole if needs_sort else problem, fix)
 
     def _uncleared_predicate(self, policy: Policy) -> str:
         """The policy's own test of what is left to clear, if an index may have it."""
@@ -144,9 +156,9 @@ class Indexes:
             for subject in catalog.subjects_of(changed):
                 table = catalog.tables[subject.table.oid or 0]
                 lacking = self._lacking_expression(table.family, subject.id)
-                if lacking and _is_indexable(subject.id):
+                if lacking and self._can_index(table, subject.id):
                     named = f'subject "{subject.kind}" on {_unqualified(subject.id.sql)}'
                     problem = f"no index serves {named}, so hold_coverage reads the whole table"
-                    yield Finding(
+                    yield finding(
                         INFO, table.name, problem, self._fix(table, lacking, [subject.id.sql])
                     )

@@ -2,53 +2,158 @@
 
 from __future__ import annotations
 
+import re
 from datetime import timedelta
-from typing import Any
+from typing import TypedDict, cast
 
-from ..base.sql import TRUE, all_of, columns, not_true
-from ..model.catalog import Json
-from ..model.facts import RemovalFacts
+from ..base.sql import FALSE, TRUE, all_of, any_of, columns, is_true, literal, not_true
+from ..model.facts import Facts, Query, RemovalFacts, RemovingPolicy
+from ..model.policy import UNWRITTEN_SINCE_PLAN
+from ..model.relations import Graph
 from ..purge.window import needs_sort
 from ..rules.candidates import candidates, everything, expired, new_statement
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, fetched
-from ..rules.verdict import judge
+from ..rules.spreading import spread
+from ..rules.verdict import HELD, PROTECTED, judge
+from .details import PlanNode
+from .findings import ERROR, Finding
+from .stalls import Keeper, clock_finding, everlasting_children, unreadable_clock
 
 # A table of up to this many blocks is read whole, and this many are sampled of a larger one.
 BLOCKS_READ = 256
 INDEX_ROWS_READ = 2000
 # Judging a row follows its relations, which costs far more than reading it.
 ROWS_JUDGED = 200
+# PostgreSQL's memory for planning grows with a statement, so only short ones are joined.
+LONGEST_SHARED_STATEMENT = 30_000
+
+_WAIT = '"#wait"'
 
 
-def overdue_query(
-    facts: RemovalFacts, extent: Json, plan: Json | None, unpurged_seconds: float
-) -> dict[str, Any]:
-    """Return a query for the interval, or `explain` if it must first see that statement's plan.
+class Target(TypedDict):
+    """One policy to sample."""
 
-    `unpurged_seconds` is how long ago the last whole pass ended.
+    policy: RemovingPolicy
+    # One partition of its table, to which the sample is narrowed.
+    relation: int | None
+    blocks: int
+    # That of the scan which `ordered_scan` gives; None for a small table.
+    plan: PlanNode | None
+    # How long ago the last whole pass ended, and what it found.
+    unpurged_seconds: float
+    had_protected: bool
+    had_no_clock: bool
+
+
+class Sample(TypedDict):
+    policy: str
+    is_exact: bool
+    # What the statement's `stalls` refer to.
+    stalls: list[Finding]
+    # Whether the purge is one DELETE that needs nothing but this sample's tests and a privilege.
+    is_plain: bool
+
+
+class Samples(TypedDict):
+    samples: list[Sample]
+    # For rows of retention._sampled. Policies with the same needs share one.
+    queries: list[Query]
+
+
+def ordered_scan(facts: Facts, target: Target) -> Query | None:
+    """A statement whose plan tells whether an index finds a large table's oldest rows."""
+    scope = _scope(facts, Graph(facts), target)
+    if not scope.policy.clock:
+        return None
+    scan = f"SELECT FROM {scope.table.name} AS t ORDER BY {scope.policy.clock.value.sql}"
+    return {"statement": scan, **scope.needs()}
+
+
+def sample_queries(
+    facts: Facts, targets: list[Target], late_seconds: float, only_missed: bool
+) -> Samples:
+    """Rows are late once they have been expired for `late_seconds`.
+
+    `only_missed` leaves out those that may have become removable since the horizon in $1.
     """
-    scope = RemovalScope(facts)
-    policy, blocks = scope.policy, sum(extent["blocks"])
+    graph, samples = Graph(facts), []
+    queries: list[Query] = []
+    latest: dict[str, Query] = {}
+    for target in targets:
+        scope = _scope(facts, graph, target)
+        select, stalls = _sample(scope, target, timedelta(seconds=late_seconds), only_missed)
+        needs = scope.needs()
+        shared = latest.get(repr(needs))
+        if shared and len(shared["statement"]) + len(select) < LONGEST_SHARED_STATEMENT:
+            shared["statement"] += f"\nUNION ALL ({select})"
+        else:
+            queries.append({"statement": f"SELECT * FROM ({select}) AS s", **needs})
+            latest[repr(needs)] = queries[-1]
+        samples.append(
+            Sample(
+                policy=scope.policy.name,
+                is_exact=target["blocks"] <= BLOCKS_READ,
+                stalls=stalls,
+                is_plain=_is_plain(scope),
+            )
+        )
+    return {"samples": samples, "queries": queries}
+
+
+def _scope(facts: Facts, graph: Graph, target: Target) -> RemovalScope:
+    own = {**facts, "policy": target["policy"], "relation": target["relation"]}
+    return RemovalScope(cast(RemovalFacts, own), graph)
+
+
+def _is_plain(scope: RemovalScope) -> bool:
+    policy, table = scope.policy, scope.table
+    is_by_row = policy.type == "delete" and not (policy.group_by or policy.keep_newest)
+    is_alone = not (scope.steps or scope.covering_owners(table) or table.has_triggers)
+    return is_by_row and is_alone and len(table.family) == 1
+
+
+def _sample(
+    scope: RemovalScope, target: Target, late: timedelta, only_missed: bool
+) -> tuple[str, list[Finding]]:
+    policy, blocks = scope.policy, target["blocks"]
     statement = new_statement(scope)
-    unpurged = timedelta(seconds=unpurged_seconds)
-    if blocks <= BLOCKS_READ:
-        narrowed = everything(scope)
-    elif policy.keep_newest or not (policy.clock and policy.cutoff):
-        # Rows cannot be ranked from a sample.
-        return {"is_exact": False}
-    elif plan is None:
-        scan = f"SELECT FROM {scope.table.name} AS t ORDER BY {policy.clock.value.sql}"
-        return {"explain": scan, **scope.needs()}
+    unpurged = timedelta(seconds=target["unpurged_seconds"])
+    keepers = list(everlasting_children(scope, ERROR))
+    if blocks > BLOCKS_READ and (policy.keep_newest or not (policy.clock and policy.cutoff)):
+        # Rows cannot be ranked from a sample, so the last purge has to tell.
+        overdue = "NULL::interval"
+        tests = [TRUE if target["had_protected"] else FALSE for _ in keepers]
     else:
-        seen = statement.add("seen", _oldest_seen(scope, blocks, not needs_sort(plan), unpurged))
-        narrowed = fetched(scope.table, seen)
-    going = judge(statement, scope, candidates(statement, scope, narrowed)).going
-    return {
-        "is_exact": blocks <= BLOCKS_READ,
-        "statement": _longest_wait(statement, scope, going, unpurged),
-        **scope.needs(),
-    }
+        narrowed = everything(scope)
+        if blocks > BLOCKS_READ:
+            is_indexed = bool(target["plan"] and not needs_sort(target["plan"]))
+            seen = statement.add("seen", _oldest_seen(scope, blocks, is_indexed, unpurged))
+            narrowed = fetched(scope.table, seen)
+        wait = _wait(scope, unpurged)
+        is_by_row = not (policy.group_by or policy.keep_newest or only_missed)
+        also = (f"{wait} AS {_WAIT}",) if is_by_row else ()
+        verdict = judge(statement, scope, candidates(statement, scope, narrowed, also))
+        if is_by_row:
+            overdue = f"SELECT coalesce(max({_WAIT}), '0') FROM {verdict.going}"
+        else:
+            overdue = _longest_wait(scope, verdict.going, wait, only_missed)
+        is_late = TRUE if policy.keep_newest else f"{wait} > {_interval(late)}"
+        tests = _keep_late_rows(statement, scope, verdict.judged, is_late, keepers)
+    stalls = [keeper.finding for keeper in keepers]
+    if (unreadable := unreadable_clock(scope, target["had_no_clock"])) != FALSE:
+        tests.append(_is_in_most_rows(scope, blocks, unreadable))
+        stalls.append(clock_finding(scope, unreadable))
+    found = ", ".join(f"CASE WHEN {test} THEN {place} END" for place, test in enumerate(tests))
+    row = f"SELECT {literal(policy.name)}::text, ({overdue}), ARRAY[{found}]::integer[]"
+    return statement.text(row), stalls
+
+
+def _sampled_table(scope: RemovalScope, blocks: int) -> str:
+    if blocks <= BLOCKS_READ:
+        return f"{scope.table.name} AS t"
+    share = 100 * BLOCKS_READ / blocks
+    return f"{scope.table.name} AS t TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
 
 
 def _oldest_seen(scope: RemovalScope, blocks: int, is_indexed: bool, unpurged: timedelta) -> str:
@@ -57,33 +162,85 @@ def _oldest_seen(scope: RemovalScope, blocks: int, is_indexed: bool, unpurged: t
     assert policy.clock and policy.cutoff
     clock = policy.clock.value.sql
     wanted = all_of(expired(scope), not_true(scope.matched(table)))
-    select = f"SELECT t.tableoid, t.ctid, {clock} AS at, {wanted} AS wanted FROM {table.name} AS t"
-    seen = [f"{select} TABLESAMPLE SYSTEM ({100 * BLOCKS_READ / blocks}) REPEATABLE (0)"]
+    select = f"SELECT t.tableoid, t.ctid, {clock} AS at, {wanted} AS wanted FROM"
+    seen = [f"{select} {_sampled_table(scope, blocks)}"]
     if is_indexed:
         # The oldest rows may all be ones that stay, so look also where the last pass ended.
         for start in (TRUE, f"{clock} >= {policy.clock.constant(policy.cutoff - unpurged)}"):
             stretch = all_of(start, policy.clock.before(policy.cutoff))
-            seen.append(f"{select} WHERE {stretch} ORDER BY at LIMIT {INDEX_ROWS_READ}")
+            seen.append(
+                f"{select} {table.name} AS t WHERE {stretch} ORDER BY at LIMIT {INDEX_ROWS_READ}"
+            )
     return " UNION ".join(
         f"(SELECT tableoid, ctid FROM ({rows}) AS s WHERE wanted ORDER BY at LIMIT {ROWS_JUDGED})"
         for rows in seen
     )
 
 
-def _longest_wait(
-    statement: Statement, scope: RemovalScope, going: str, unpurged: timedelta
-) -> str:
-    policy = scope.policy
-    waits = []
+def _interval(span: timedelta) -> str:
+    return f"interval '{span.total_seconds():f} seconds'"
+
+
+def _wait(scope: RemovalScope, unpurged: timedelta) -> str:
+    """How long ago the row `t` expired."""
+    policy, waits = scope.policy, []
     if policy.clock and policy.cutoff:
         waits.append(f"{policy.row_cutoff} - {policy.clock.as_time}")
-    if policy.keep_newest:
+    if policy.keep_newest or not waits:
         # A row does not say when it became surplus, only that the last pass would have taken it.
-        waits.append(f"interval '{unpurged.total_seconds():f} seconds'")
-    wait = f"least({', '.join(waits)})"
-    rows = f"FROM {scope.table.name} AS t WHERE {fetched(scope.table, going)}"
-    if policy.group_by:
-        each = f"SELECT min({wait}) {rows} GROUP BY {columns('t', policy.group_by)}"
+        waits.append(_interval(unpurged))
+    return f"least({', '.join(waits)})"
+
+
+def _longest_wait(scope: RemovalScope, going: str, wait: str, only_missed: bool) -> str:
+    counted = fetched(scope.table, going)
+    if only_missed:
+        counted = FALSE if _is_freed_unseen(scope) else all_of(counted, UNWRITTEN_SINCE_PLAN)
+    rows = f"FROM {scope.table.name} AS t WHERE {counted}"
+    if scope.policy.group_by:
+        each = f"SELECT min({wait}) {rows} GROUP BY {columns('t', scope.policy.group_by)}"
     else:
         each = f"SELECT {wait} {rows}"
-    return statement.text(f"SELECT coalesce(max(wait), '0') FROM ({each}) AS s (wait)")
+    return f"SELECT coalesce(max(wait), '0') FROM ({each}) AS s (wait)"
+
+
+def _is_freed_unseen(scope: RemovalScope) -> bool:
+    """Whether an old row can become removable without being written, as when its child goes."""
+    return (
+        any(s.edge.action == "protect" or scope.still_kept(s) != FALSE for s in scope.steps)
+        or scope.has_read_unlocked_rows
+        or any(
+            e.reads or e.calls or re.search(r"(?i)\bnow\(|current_|localtime|timestamp\(\)", e.sql)
+            for e in scope.policy.expressions
+        )
+    )
+
+
+def _keep_late_rows(
+    statement: Statement, scope: RemovalScope, judged: str, is_late: str, keepers: list[Keeper]
+) -> list[str]:
+    """For each keeper, whether it is in the way of a row that is late and not held."""
+    if not keepers:
+        return []
+    kept = f"SELECT * FROM {judged} AS t WHERE t.{PROTECTED} AND {not_true(f't.{HELD}')}"
+    late = statement.select(scope.table, fetched(scope.table, statement.add("kept", kept)), is_late)
+    reach = spread(statement, "stalled", {scope.table: [late]}, scope.steps_that("cascade"))
+    return [
+        f"EXISTS (SELECT FROM {reach[step.source]} AS t WHERE {statement.has_related(step, test)})"
+        for step, test, _ in keepers
+    ]
+
+
+def _is_in_most_rows(scope: RemovalScope, blocks: int, unreadable: str) -> str:
+    """Rows whose clock has not started, and held ones, count neither way."""
+    policy, table = scope.policy, scope.table
+    assert policy.clock
+    counted = all_of(
+        policy.applies(table),
+        not_true(scope.matched(table)),
+        any_of(unreadable, not_true(policy.clock.missing)),
+    )
+    return (
+        f"(SELECT 2 * count(*) FILTER (WHERE {is_true(unreadable)}) > count(*)"
+        f" FROM {_sampled_table(scope, blocks)} WHERE {counted})"
+    )

@@ -1,6 +1,6 @@
 -- What doctor() needs to know of tables beyond their facts. Nothing here takes a lock on them.
 
-CREATE OR REPLACE FUNCTION retention._table_details(tables oid[], expiring oid[])
+CREATE OR REPLACE FUNCTION retention._table_details(tables oid[])
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan
@@ -11,7 +11,8 @@ BEGIN
     RETURN (
         SELECT jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint,
-            'expires', c.oid = ANY (expiring),
+            'virtual_columns', ARRAY(
+                SELECT a.attname FROM pg_attribute AS a WHERE a.attrelid = c.oid AND a.attgenerated = 'v'),
             'indexes', CASE WHEN c.relhasindex THEN retention._index_details(c.oid) ELSE '{}' END,
             'triggers', CASE WHEN c.relhastriggers THEN retention._trigger_details(c.oid) ELSE '{}' END,
             'publications', CASE WHEN any_publication THEN retention._publication_details(c.oid)
@@ -57,9 +58,10 @@ BEGIN
     -- ROW, BEFORE, DELETE and UPDATE are bits 1, 2, 8 and 16.
     RETURN ARRAY(
         SELECT jsonb_build_object(
-            'name', g.tgname, 'before_row', g.tgtype & 3 = 3, 'source', f.prosrc,
-            'commands', ARRAY[CASE WHEN g.tgtype & 8 <> 0 THEN 'DELETE' END,
-                CASE WHEN g.tgtype & 16 <> 0 THEN 'UPDATE' END],
+            'name', g.tgname, 'is_for_each_row', g.tgtype & 1 <> 0, 'is_before', g.tgtype & 2 <> 0,
+            'source', f.prosrc,
+            'commands', array_remove(ARRAY[CASE WHEN g.tgtype & 8 <> 0 THEN 'DELETE' END,
+                CASE WHEN g.tgtype & 16 <> 0 THEN 'UPDATE' END], NULL),
             'columns', retention._column_names(rel, g.tgattr::smallint[]),
             'arguments', retention._trigger_arguments(g.tgargs))
         FROM pg_trigger AS g JOIN pg_proc AS f ON f.oid = g.tgfoid

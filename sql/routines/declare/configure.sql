@@ -61,7 +61,7 @@ BEGIN
         INSERT INTO retention._history (object, name, change, before, after, approval, removes_more)
         VALUES ('setting', change.name, 'changed', to_jsonb(change.old), to_jsonb(change.new), approval, reasons);
     END LOOP;
-    IF changes ? 'system_log' AND retention._is_superuser(caller) THEN
+    IF 'system_log' IN (SELECT jsonb_object_keys(changes)) AND retention._is_superuser(caller) THEN
         PERFORM retention._prepare_log();
     END IF;
 END

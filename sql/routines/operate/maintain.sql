@@ -77,11 +77,30 @@ BEGIN
     PERFORM retention._forget_future_times();
     PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
-    INSERT INTO retention._scheduler (last_tick)
-    SELECT clock_timestamp() WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
-    UPDATE retention._scheduler SET last_tick = clock_timestamp()
+    INSERT INTO retention._scheduler (only_row)
+    SELECT true WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
+    UPDATE retention._scheduler SET previous_tick = last_tick, last_tick = clock_timestamp()
     WHERE only_row IN (SELECT only_row FROM retention._scheduler FOR UPDATE SKIP LOCKED);
     RETURN NULL;
+END
+$$;
+
+-- Autovacuum learns of a purge's dead rows only when the call ends. So where the next tick is a minute
+-- away, this one ends before then and leaves it the rest. A rare tick takes all the time that it may.
+CREATE OR REPLACE FUNCTION retention._tick_duration()
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    allowed constant text := retention._setting('maintain_duration');
+    short constant text := '55 seconds';
+    idle constant interval := (
+        SELECT s.last_tick - greatest(s.previous_tick, (
+            SELECT r.finished_at FROM retention._run AS r
+            WHERE r.started_by = 'maintain' AND r.finished_at <= s.last_tick ORDER BY r.run_id DESC LIMIT 1))
+        FROM retention._scheduler AS s);
+BEGIN
+    RETURN CASE WHEN idle < '90 seconds' AND allowed::interval > short::interval THEN short ELSE allowed END;
 END
 $$;
 
@@ -116,7 +135,7 @@ BEGIN
     ELSIF due <> '{}' THEN
         PERFORM retention._assert_own_job(may_connect => true);
         RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
-            retention._setting('maintain_duration'), call_id);
+            retention._tick_duration(), call_id);
     END IF;
     RETURN NULL;
 END

@@ -41,10 +41,26 @@ BEGIN
 END
 $$;
 
+-- Where policies name only some of a table's partitions: the largest parts that none of them reaches.
+CREATE OR REPLACE FUNCTION retention._uncovered_partitions()
+RETURNS TABLE (root oid, rel oid)
+LANGUAGE sql STABLE
+AS $$
+    WITH named AS MATERIALIZED (
+        SELECT to_regclass(p.target)::oid AS rel FROM retention._policy AS p
+    ), on_the_way AS MATERIALIZED (
+        SELECT DISTINCT a.relid::oid AS rel FROM named, pg_partition_ancestors(named.rel) AS a
+    )
+    SELECT retention._root(i.inhrelid), i.inhrelid
+    FROM on_the_way AS above JOIN pg_inherits AS i ON i.inhparent = above.rel
+    WHERE i.inhrelid NOT IN (SELECT w.rel FROM on_the_way AS w) AND NOT EXISTS (
+        SELECT FROM pg_partition_ancestors(above.rel) AS a WHERE a.relid IN (SELECT n.rel FROM named AS n))
+$$;
+
 CREATE OR REPLACE FUNCTION retention._inventory()
 RETURNS TABLE (
     target text, rows bigint, bytes bigint, partitions integer, policies text[], cascades_from text[],
-    subjects text[], likely_clock text
+    subjects text[], likely_clock text, uncovered text[]
 )
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -71,9 +87,13 @@ AS $$
     ), subject AS (
         SELECT retention._root(to_regclass(s.target)) AS rel, array_agg(DISTINCT s.kind) AS kinds
         FROM retention._subject AS s GROUP BY 1
+    ), uncovered AS (
+        SELECT u.root AS rel, array_agg(u.rel::regclass::text ORDER BY u.rel::regclass::text) AS names
+        FROM retention._uncovered_partitions() AS u GROUP BY 1
     )
     SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names,
-        subject.kinds, retention._likely_clock(s.rel)
+        subject.kinds, retention._likely_clock(s.rel), uncovered.names
     FROM stored AS s LEFT JOIN own USING (rel) LEFT JOIN owners USING (rel) LEFT JOIN subject USING (rel)
+    LEFT JOIN uncovered USING (rel)
     ORDER BY s.bytes DESC, 1
 $$;

@@ -10,7 +10,7 @@ AS $$
     SELECT * FROM jsonb_to_recordset(retention._ask('partitions.describe_partitions', jsonb_build_object(
         'table', retention._required_layout(policy),
         'cutoff', retention._microseconds(retention._cutoff(policy.name, params)),
-        'keep', params -> 'keep', 'policies', CASE WHEN policy.compiled ? 'keep'
+        'keep', params -> 'keep', 'policies', CASE WHEN policy.compiled ->> 'keep' IS NOT NULL
             THEN jsonb_build_object(policy.name, policy.compiled) ELSE retention._compiled_policies() END)))
         AS p (oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
               is_expired boolean, holds_cutoff boolean)

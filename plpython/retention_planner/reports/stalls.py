@@ -1,0 +1,134 @@
+"""Why expired rows could stay for ever, although every purge succeeds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..base.errors import Refusal
+from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, literal, not_true
+from ..model.catalog import Table
+from ..model.edges import Edge
+from ..model.policy import Policy, has_value
+from ..model.relations import Step, reachable
+from ..rules.hold_coverage import label
+from ..rules.removal_scope import RemovalScope
+from .findings import ERROR, Finding, finding
+
+# Every row has a time of creation, whereas most may rightly lack a deleted_at or an expires_at.
+_CREATION_TIME = re.compile(r"creat|insert|record|occur|logged|received|^(at|ts|time|timestamp)$")
+
+
+class Keeper(NamedTuple):
+    """A relation whose children keep their parents, and which no policy will ever remove."""
+
+    step: Step
+    # True for such a child `t`.
+    condition: str
+    finding: Finding
+
+
+def everlasting_children(scope: RemovalScope, severity: str) -> Iterator[Keeper]:
+    for step in scope.steps:
+        policies = scope.policies_removing(step.target)
+        can_keep = step.edge.action == "protect" or (step.edge.waits and policies)
+        if not can_keep or _has_another_way_to_go(scope, step, bool(policies)):
+            continue
+        condition = all_of(*(_never_taken(scope, step, policy) for policy in policies))
+        if step.edge.waits:
+            condition = all_of(condition, scope.still_kept(step))
+        if condition == FALSE:
+            continue
+        problem = (
+            f"{_what_stays(step.target, policies)}, so the rows of {scope.name_of(step.source)}"
+            f" that they refer to through {label(step.edge)} never go"
+            f' by policy "{scope.policy.name}"'
+        )
+        yield Keeper(step, condition, finding(severity, step.target.name, problem, _link(step)))
+
+
+def _has_another_way_to_go(scope: RemovalScope, step: Step, has_policy: bool) -> bool:
+    """Whether the children also go with some other parent that a policy removes."""
+    parents: dict[Table, list[Table]] = {}
+    starts = []
+    for edge in scope.graph.edges:
+        if edge.action == "cascade" and edge != step.edge:
+            parents.setdefault(edge.child.table, []).append(edge.parent.table)
+            if edge.child.table is step.target and not (edge.waits and has_policy):
+                starts.append(edge.parent.table)
+    return any(map(scope.policies_removing, reachable(starts, parents)))
+
+
+def _never_taken(scope: RemovalScope, step: Step, policy: Policy) -> str:
+    """True for a child `t` that its policy leaves, however old it grows."""
+    if policy.keep_newest:
+        return TRUE
+    if not policy.only_if or policy.author != scope.policy.author or policy.only_if.calls:
+        # Another author's filter, or a function, may not run with this statement's rights.
+        return _fails_filter(policy) if step.edge.waits and not policy.group_by else FALSE
+    try:
+        policy.check_fits(step.target)
+    except Refusal:
+        return FALSE
+    return _fails_filter(policy)
+
+
+def _fails_filter(policy: Policy) -> str:
+    return not_true(policy.only_if.sql) if policy.only_if else FALSE
+
+
+def _what_stays(child: Table, policies: list[Policy]) -> str:
+    if not policies:
+        return f"no policy removes the rows of {child.name}"
+    if policies[0].keep_newest:
+        return f'policy "{policies[0].name}" always keeps the newest rows of {child.name}'
+    return f'policy "{policies[0].name}" leaves the rows of {child.name} that fail its only_if'
+
+
+def _link(step: Step) -> str:
+    """It has no approval, so that pasting it first says how many more rows would go."""
+    edge = step.edge
+    ends = f"{literal(edge.parent.table.name)}, {literal(edge.child.table.name)}"
+    if not edge.is_key:
+        return f"SELECT retention.drop_link({ends});"
+    action = "set_null" if _may_be_unset(edge) else "delete"
+    return f"SELECT retention.set_link({ends}, '{action}', foreign_key => {literal(edge.name)});"
+
+
+def _may_be_unset(edge: Edge) -> bool:
+    columns = map(edge.child.table.column, edge.child.columns)
+    return edge.action != "cascade" and not any(column.not_null for column in columns)
+
+
+def unreadable_clock(scope: RemovalScope, had_no_clock: bool) -> str:
+    """True for a row `t` that has a time which cannot be read, unlike one that has none yet.
+
+    `had_no_clock` says that the last purge met rows without a clock.
+    """
+    clock = scope.policy.clock
+    if not clock or clock.value.reads:
+        return FALSE
+    value, tests = clock.value, []
+    if value.column and had_no_clock and _CREATION_TIME.search(value.column.lower()):
+        tests.append(clock.missing)
+    # Zero, and the placeholders before it, stand for "not yet" as NULL does.
+    is_written = clock._is_written() if clock.unit else f"{value.sql} > '1970-01-02'"
+    if clock.unit or had_no_clock:
+        tests.append(all_of(is_written, clock.missing))
+    if not value.column and value.columns:
+        tests.append(all_of(f"{value.sql} IS NULL", *map(has_value, value.columns)))
+    return any_of(*tests)
+
+
+def clock_finding(scope: RemovalScope, unreadable: str) -> Finding:
+    policy, table = scope.policy, scope.table
+    assert policy.clock
+    unit = f' as "{policy.clock.unit}"' if policy.clock.unit else ""
+    problem = (
+        f'the clock of policy "{policy.name}" cannot be read{unit} in most rows of {table.name},'
+        " so they never expire; mend the values, or declare another clock, clock_unit or only_if"
+    )
+    shown = ", ".join(f"t.{identifier(name)}" for name in policy.clock.value.columns)
+    look = f"SELECT {shown} FROM {table.name} AS t WHERE {unreadable} LIMIT 10;"
+    return finding(ERROR, table.name, problem, look)

@@ -1,0 +1,236 @@
+"""Expired rows that stay, though purges succeed. Each shows in status, and has a fix in doctor."""
+
+from contextlib import suppress
+
+import psycopg
+import pytest
+from database import in_background
+from running import NEW, OLD, count, expiring, states
+
+
+def purge(db):
+    """A purge may fail for rows that it could not take."""
+    with suppress(psycopg.DatabaseError):
+        db.purge()
+
+
+def stall(db, words, policy="events"):
+    """Assert that status and doctor both give this cause, and return doctor's fix."""
+    (status,) = db.rows("SELECT * FROM retention.status WHERE policy = %s", policy)
+    assert (status.state, words in status.problem) == ("behind", True), status
+    (found,) = [row for row in db.select("doctor") if words in row.problem]
+    assert found.severity == "error"
+    return found.fix
+
+
+def run(db, fix):
+    for statement in fix.split("\n"):
+        db.execute(statement)
+
+
+CHILDREN = {
+    "no policy": ("NOT NULL REFERENCES events", None, "delete"),
+    "optional key": ("REFERENCES events", None, "set_null"),
+    "only_if": (
+        "REFERENCES events ON DELETE CASCADE",
+        {"clock": "at", "keep": "1 day", "only_if": "revoked"},
+        "delete",
+    ),
+    "only_if, no action": (
+        "NOT NULL REFERENCES events",
+        {"clock": "at", "keep": "1 day", "only_if": "revoked"},
+        "delete",
+    ),
+    "newest": (
+        "REFERENCES events ON DELETE CASCADE",
+        {"keep_newest": 1, "per": "event_id", "order_by": "at"},
+        "delete",
+    ),
+}
+
+
+def with_children(db, key, policy):
+    expiring(db)
+    db.execute(
+        f"CREATE TABLE tokens (event_id int {key}, revoked bool, at timestamptz);"
+        "INSERT INTO tokens SELECT id, false, at FROM events WHERE id % 10 = 1"
+    )
+    if policy:
+        db.select("set_delete_policy", "tokens", "tokens", **policy)
+
+
+@pytest.mark.parametrize(("key", "policy", "action"), CHILDREN.values(), ids=CHILDREN)
+def test_children_that_never_let_go(db, key, policy, action):
+    with_children(db, key, policy)
+    db.purge()
+    fix = stall(db, "never go")
+    assert f"'{action}'" in fix
+    with pytest.raises(psycopg.Error, match="approval"):
+        db.execute(fix)
+    db.execute(fix.replace(");", ", approval => 'CHG-1');"))
+    db.purge()
+    assert (count(db), states(db)["events"]) == (NEW, "ok")
+
+
+@pytest.mark.parametrize("key", ["REFERENCES events", "REFERENCES events ON DELETE CASCADE"])
+def test_children_that_will_expire_are_no_stall(db, key):
+    with_children(db, key, {"clock": "at", "keep": "1 year", "only_if": "NOT revoked"})
+    db.purge()
+    assert (count(db), states(db)["events"]) == (NEW + 10, "ok")
+
+
+def test_held_rows_are_no_stall_whatever_else_keeps_them(db):
+    with_children(db, "REFERENCES events", None)
+    db.hold("user", 1)
+    db.purge()
+    assert db.rows("SELECT state, held, no_clock FROM retention.status") == [("ok", 10, 0)]
+
+
+def test_a_child_that_keeps_rows_of_a_large_table_or_of_a_partition(db):
+    db.execute("""
+        CREATE TABLE events (id int PRIMARY KEY, at timestamptz) WITH (fillfactor = 10);
+        INSERT INTO events SELECT i, now() - (i = 7)::int * interval '1 year'
+            FROM generate_series(1, 9000) AS i;
+        CREATE INDEX ON events (at);
+        CREATE TABLE lines (at timestamptz PRIMARY KEY) PARTITION BY RANGE (at);
+        CREATE TABLE old PARTITION OF lines FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
+        INSERT INTO lines VALUES ('2020-01-05');
+        CREATE TABLE bills (event_id int REFERENCES events, at timestamptz REFERENCES lines);
+        INSERT INTO bills VALUES (7, '2020-01-05')""")
+    db.select("set_delete_policy", "events", "events", clock="at", keep="30 days")
+    db.select("set_partition_policy", "line", "lines", keep="30 days")
+    db.purge()
+    assert stall(db, 'never go by policy "events"')
+    assert stall(db, 'never go by policy "line"', "line")
+
+
+@pytest.mark.parametrize(
+    ("column", "clock", "good", "bad"),
+    [
+        ("ms bigint", {"clock": "ms", "clock_unit": "ms"}, "1700000000000", "1700000000"),
+        ("s bigint", {"clock": "s", "clock_unit": "s"}, "1700000000", "1700000000000"),
+        (
+            "id uuid",
+            {"clock": "id", "clock_unit": "uuidv7"},
+            "'018cd6f0-0000-7000-8000-000000000000'",
+            "'018cd6f0-0000-c000-8000-000000000000'",
+        ),
+        (
+            "body jsonb",
+            {"clock": "(body ->> 's')::bigint", "clock_unit": "s"},
+            """'{"s": 1700000000}'""",
+            """'{"renamed": 1700000000}'""",
+        ),
+        ("created_at timestamptz", {"clock": "created_at"}, "now()", "NULL"),
+    ],
+)
+def test_a_clock_that_cannot_be_read_in_most_rows(db, column, clock, good, bad):
+    db.execute(f"CREATE TABLE events ({column}); INSERT INTO events VALUES ({good}), ({good})")
+    db.select("set_delete_policy", "events", "events", keep="50 years", **clock)
+    db.execute(f"INSERT INTO events VALUES ({bad})")
+    db.purge()
+    assert states(db) == {"events": "ok"}
+    db.execute(f"INSERT INTO events VALUES ({bad}), ({bad})")
+    assert len(db.rows(stall(db, "cannot be read"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("column", "unit", "unset"), [("timestamptz", None, "NULL"), ("bigint", "s", "0")]
+)
+def test_a_clock_that_has_not_started_in_most_rows_is_no_stall(db, column, unit, unset):
+    db.execute(f"CREATE TABLE events (deleted_at {column}); INSERT INTO events VALUES ({unset})")
+    db.select("set_delete_policy", "p", "events", clock="deleted_at", clock_unit=unit, keep="1d")
+    db.purge()
+    assert db.rows("SELECT state, no_clock FROM retention.status") == [("ok", 1)]
+
+
+@pytest.mark.parametrize("condition", ["", "WHEN (OLD.id > 0 OR OLD.id < 0)"])
+def test_a_trigger_that_vetoes_deletes(db, condition):
+    expiring(db)
+    db.execute(
+        "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';"
+        f"CREATE TRIGGER veto BEFORE DELETE ON events FOR EACH ROW {condition}"
+        " EXECUTE FUNCTION veto()"
+    )
+    purge(db)
+    run(db, stall(db, f"could not remove {OLD} rows"))
+    db.execute("DELETE FROM events")
+    assert count(db) == OLD + NEW
+    db.purge()
+    assert (count(db), states(db)) == (NEW, {"events": "ok"})
+
+
+def test_rows_that_a_finished_purge_left_and_not_those_that_came_or_were_freed_since(db):
+    expiring(db)
+    hold = db.hold("user", 1)
+    db.purge(keep={"events": "30 days"})
+    db.execute("UPDATE events SET at = '2020-01-01' WHERE id = 110")
+    assert states(db) == {"events": "ok"}
+    db.release(hold)
+    assert states(db) == {"events": "ok"}
+    db.execute("UPDATE retention._hold SET released_at = released_at - interval '1 hour'")
+    db.execute("UPDATE retention._run SET terms = terms || '{\"keep\": {}}'")
+    assert "left rows" in db.value("SELECT problem FROM retention.status WHERE state = 'behind'")
+    (found,) = [row for row in db.select("doctor") if "overdue" in row.problem]
+    db.execute(found.fix)
+    assert states(db) == {"events": "ok"}
+
+
+def test_a_half_detached_partition(db):
+    db.execute("CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at)")
+    for name, month in zip("abc", (1, 2, 3), strict=True):
+        db.execute(
+            f"CREATE TABLE {name} PARTITION OF events"
+            f" FOR VALUES FROM ('2020-{month}-01') TO ('2020-{month + 1}-01');"
+            f"INSERT INTO events VALUES ('2020-{month}-05')"
+        )
+    db.select("set_partition_policy", "events", "events", keep="30 days")
+    reader, migration = db.session(), db.session()
+    with reader.connection.transaction():
+        reader.execute("TABLE events")
+        detach = in_background(
+            migration.execute, "ALTER TABLE events DETACH PARTITION b CONCURRENTLY"
+        )
+        db.wait_until_blocked(migration)
+        db.execute("SELECT pg_cancel_backend(%s)", migration.pid)
+        assert detach.exception()
+    db.purge()
+    assert db.column("SELECT relname FROM pg_class WHERE relname IN ('a', 'b', 'c')") == ["b"]
+    fix = stall(db, "half detached")
+    assert fix == "ALTER TABLE public.events DETACH PARTITION public.b FINALIZE;"
+    db.execute(fix)
+    assert states(db) == {"events": "ok"}
+
+
+def test_a_policy_on_one_partition_does_not_cover_its_table(db):
+    db.execute("""
+        CREATE TABLE events (tenant int, at timestamptz) PARTITION BY LIST (tenant);
+        CREATE TABLE one PARTITION OF events FOR VALUES IN (1) PARTITION BY RANGE (at);
+        CREATE TABLE two PARTITION OF events FOR VALUES IN (2) PARTITION BY RANGE (at)""")
+    for name, left in (("one", ["public.two"]), ("two", None)):
+        db.select("set_partition_policy", name, name, keep="30 days")
+        assert db.rows("SELECT covered, uncovered FROM retention.inventory") == [(not left, left)]
+        named = [row.target for row in db.select("doctor") if "no policy covers" in row.problem]
+        assert named == (left or [])
+
+
+@pytest.mark.parametrize("kind", ["delete", "clear"])
+def test_large_objects_that_outlive_their_rows(db, kind):
+    db.execute("""
+        CREATE TABLE events (at timestamptz, body oid);
+        INSERT INTO events VALUES ('2020-01-01', lo_from_bytea(0, 'secret'));
+        CREATE TABLE changes AS SELECT now() AS at, 'events'::regclass::oid AS changed_table""")
+    cleared = {"columns": ["body"]} if kind == "clear" else {}
+    db.select(f"set_{kind}_policy", "events", "events", clock="at", keep="1 day", **cleared)
+    db.select("set_delete_policy", "changes", "changes", clock="at", keep="1 day")
+    assert states(db)["changes"] == "waiting"
+    run(db, stall(db, "of public.events stay readable"))
+    db.purge()
+    assert (count(db, "pg_largeobject_metadata"), states(db)["events"]) == (0, "ok")
+
+
+def test_one_broken_policy_among_many_hides_nothing_of_the_others(db):
+    expiring(db, "a", "b", "c")
+    db.execute("ALTER TABLE b DROP COLUMN at")
+    rows = db.rows("SELECT state, overdue_by IS NULL FROM retention.status")
+    assert rows == [("waiting", False), ("broken", True), ("waiting", False)]
