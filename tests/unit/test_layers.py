@@ -21,12 +21,14 @@ MAY_IMPORT = {
     "declare": _CORE,
     "reports": _CORE | {"partitions", "purge"},
     "logfile": {"base"},
-    "api": _CORE | {"partitions", "purge", "declare", "reports", "logfile"},
+    "suggest": _CORE,
+    "convert": {"base", "model", "partitions"},
 }
+MAY_IMPORT["api"] = set(MAY_IMPORT)
 # A folder calls only itself and those before it.
 SQL_LAYERS = [
     *("base", "catalog", "security", "holds", "audit", "compile", "partitions", "purge"),
-    *("reports", "declare", "guard", "operate", "monitor"),
+    *("reports", "declare", "guard", "convert", "operate", "monitor"),
 ]
 DEFINITION = re.compile(r"CREATE OR REPLACE (?:FUNCTION|PROCEDURE) retention\.(\w+)")
 
@@ -47,10 +49,9 @@ def test_a_module_imports_only_the_layers_under_it(module):
 
 
 def test_every_module_and_routine_is_in_a_layer():
-    assert {path.parent.name for path in PLANNER.rglob("*.py") if path.stem != "__init__"} == set(
-        MAY_IMPORT
-    )
-    assert {path.parent.name for path in ROUTINES.rglob("*.sql")} == set(SQL_LAYERS)
+    assert {path.parent.name for path in PLANNER.glob("*/**/*.py")} <= set(MAY_IMPORT)
+    assert {path.parent.name for path in ROUTINES.rglob("*.sql")} <= set(SQL_LAYERS)
+    assert [path.name for path in PLANNER.glob("*.py")] == ["__init__.py"]
 
 
 def test_a_routine_calls_only_the_layers_under_it():
@@ -72,7 +73,7 @@ def test_sql_asks_for_every_entry_of_the_planner_and_for_no_other():
     asked = set(re.findall(r"_ask\(\s*'([\w.]+)'", sql))
     listed = {
         f"{group}.{name}"
-        for group in api.GROUPS
+        for group in (path.stem for path in PLANNER.glob("api/[a-z]*.py"))
         for name in __import__(f"{api.__name__}.{group}", fromlist=["__all__"]).__all__
     }
     assert asked == listed

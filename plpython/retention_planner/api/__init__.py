@@ -7,29 +7,17 @@ JSON, in the shapes that each entry's annotations give.
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import json
 from collections.abc import Callable
 
 from ..base.errors import UNDEFINED_OBJECT, Refusal
 
-GROUPS = (
-    "declare",
-    "guard",
-    "links",
-    "log",
-    "monitor",
-    "partitions",
-    "purge",
-    "reports",
-    "run",
-    "settings",
-)
-
 
 def entry_named(entry: str) -> Callable[..., object]:
     group, _, name = entry.partition(".")
-    module = importlib.import_module(f".{group}", __name__) if group in GROUPS else None
+    is_group = group.isalpha() and importlib.util.find_spec(f".{group}", __name__)
+    module = importlib.import_module(f".{group}", __name__) if is_group else None
     if module is None or name not in module.__all__:
         raise Refusal(f'the planner has no entry "{entry}"', sqlstate=UNDEFINED_OBJECT)
     function: Callable[..., object] = getattr(module, name)
