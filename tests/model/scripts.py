@@ -127,6 +127,7 @@ def _policy(case, policy):
     table = case.tables[policy.target.table]
     if policy.rotates:
         named = {"keep": f"{policy.days} days", "every": "1 day", "premake": 1, "clock_unit": "s"}
+        named["approval"] = "model"
         return _call("set_partition_policy", policy.name, name_of(case, policy.target), **named)
     conditions = ["t.live"] * policy.only_live
     if policy.only_without:
@@ -135,7 +136,7 @@ def _policy(case, policy):
         tests = [f"o.{_columns(other, [o])} = t.{_columns(table, [own])}" for o, own in pairs]
         source = f"{name_of(case, Place(name))} AS o"
         conditions += [f"NOT EXISTS (SELECT FROM {source} WHERE o.live AND {' AND '.join(tests)})"]
-    named = {"only_if": " AND ".join(conditions) or None}
+    named = {"only_if": " AND ".join(conditions) or None, "approval": "model"}
     if policy.days:
         named |= {"clock": "t." + _columns(table, ["at"]), "keep": f"{policy.days} days"}
         named["clock_unit"] = "s" if table.clock_type == "bigint" else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..base.errors import UNDEFINED_COLUMN, WRONG_STATE, Refusal
+from ..base.errors import NOT_SUPPORTED, UNDEFINED_COLUMN, WRONG_STATE, Refusal
 from ..base.sql import identifier
 from .expression import Expression
 from .facts import Facts, SubjectFact, TableFact
@@ -51,6 +51,8 @@ class Table(NamedTuple):
     family: frozenset[int]
     # A scan of its root misses it already, though its own keys still act.
     is_detaching: bool
+    # Why its rows are not where a purge assumes, in words that can follow its name.
+    unsupported: str | None
 
     def __hash__(self) -> int:
         return self.oid
@@ -151,8 +153,21 @@ class Catalog:
 
     def oids_of(self, binding: Binding) -> frozenset[int]:
         """Every table whose rows a declaration could be about, under either meaning of its name."""
-        tables = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
-        return frozenset().union(*(table.family for table in tables if table))
+        now, then = (self.tables.get(oid or 0) for oid in (binding.oid, binding.declared_oid))
+        if now and then and now is not then:
+            return now.family | then.family
+        table = now or then
+        return table.family if table else frozenset()
+
+    def check_storage(self, table: Table) -> None:
+        for member in (self.tables[oid] for oid in sorted(table.family)):
+            if member.unsupported:
+                raise Refusal(
+                    f"{member.name} {member.unsupported}",
+                    detail="Its rows could not be locked, counted and audited in one transaction.",
+                    hint="Leave it and its related tables without a policy in this database.",
+                    sqlstate=NOT_SUPPORTED,
+                )
 
     def has_all_rows(self, oids: frozenset[int], of: frozenset[int]) -> bool:
         return all(self.tables[oid].kind == "p" for oid in of - oids)
@@ -222,5 +237,6 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             root=top,
             family=members,
             is_detaching=top != fact["root"],
+            unsupported=fact["unsupported"],
         )
     return tables

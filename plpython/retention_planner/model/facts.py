@@ -84,6 +84,7 @@ class TableFact(TypedDict):
     rules: list[str]
     can_veto: bool
     has_triggers: bool
+    unsupported: str | None
     # None for a partition, which has those of its root.
     primary_key: list[str] | None
     columns: list[ColumnFact] | None

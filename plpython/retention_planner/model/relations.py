@@ -10,7 +10,7 @@ from ..base.errors import WRONG_STATE, Refusal
 from ..base.sql import TRUE, all_of
 from .catalog import Binding, Catalog, Table, being_detached
 from .edges import Edge, End, of_key, of_match, unset_columns
-from .expression import with_aliases
+from .expression import Expression, with_aliases
 from .facts import Facts, KeyFact, LinkFact
 
 Node = TypeVar("Node", bound=Hashable)
@@ -109,7 +109,15 @@ class Graph:
                 return False
         if not (above and below):
             return False
-        if not link["match"] and not any(
+        if link["match"]:
+            try:
+                Expression.of(link["match"]).check_meaning(
+                    f"link from {parent.name} to {child.name}"
+                )
+            except Refusal as refusal:
+                self._distrust(above | below, refusal)
+                return False
+        elif not any(
             key["child"] in below
             and key["parent"] in above
             and link["foreign_key"] in (None, key["name"])

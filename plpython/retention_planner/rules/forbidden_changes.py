@@ -15,20 +15,23 @@ if TYPE_CHECKING:
 
 
 def check_fit_to_change(scope: RemovalScope) -> None:
+    sharing = (up for table in scope.taken_along for up in scope.sharing_parents(table))
+    for table in dict.fromkeys([scope.table, *(s.target for s in (*scope.steps, *sharing))]):
+        scope.catalog.check_storage(table)
     if scope.policy.type == "clear":
-        _check_changeable(scope, scope.table, "UPDATE")
+        _check_changeable(scope.table, "UPDATE")
         _check_clearable(scope)
         _check_readers(scope, scope.table, scope.policy.overwritten)
         return
     for table in scope.removed_from:
-        _check_changeable(scope, table, "DELETE")
+        _check_changeable(table, "DELETE")
         _check_readers(scope, table, None)
     for step in scope.steps_that("set_null"):
-        _check_changeable(scope, step.target, "UPDATE")
+        _check_changeable(step.target, "UPDATE")
         _check_readers(scope, step.target, step.edge.unsets)
 
 
-def _check_changeable(scope: RemovalScope, table: Table, command: str) -> None:
+def _check_changeable(table: Table, command: str) -> None:
     if command in table.rules:
         raise Refusal(
             f"table {table.name} has a rule on {command}",
@@ -36,14 +39,6 @@ def _check_changeable(scope: RemovalScope, table: Table, command: str) -> None:
             hint="Replace the rule with a trigger.",
             sqlstate=NOT_SUPPORTED,
         )
-    for member in (scope.catalog.tables[oid] for oid in table.family):
-        if member.kind == "f":
-            raise Refusal(
-                f"{member.name} is a foreign table",
-                detail="Its changes would not commit together with the audit.",
-                hint="Declare the policy in the database that stores the rows.",
-                sqlstate=NOT_SUPPORTED,
-            )
 
 
 def _check_clearable(scope: RemovalScope) -> None:

@@ -65,7 +65,9 @@ class HoldScope:
             raise Refusal(subject.problem, hint=hint, sqlstate=WRONG_STATE)
         if subject.id.column:
             return table.column(subject.id.column).expression
-        table.check_fits(subject.id, f'subject "{subject.kind}" of {subject.table.name}')
+        named = f'subject "{subject.kind}" of {subject.table.name}'
+        table.check_fits(subject.id, named)
+        subject.id.check_meaning(named)
         self.sql(subject.id, subject.author, subject.search_path)
         return subject.id
 
@@ -117,6 +119,8 @@ class HoldScope:
         """The steps up from `table` that can lead to a hold which the row's own columns miss."""
         if table not in self._owners:
             self._find_covering_owners(table)
+        for step in self._owners[table]:
+            self.catalog.check_storage(step.target)
         return self._owners[table]
 
     def _find_covering_owners(self, table: Table) -> None:

@@ -5,7 +5,8 @@ LANGUAGE sql STABLE
 AS $$
     SELECT * FROM retention._hold AS h
     WHERE (h.released_at IS NULL
-        OR h.released_at >= (params ->> 'released_after')::timestamptz
+        -- A release that a wrong clock has dated in the future must not bind until then.
+        OR h.released_at BETWEEN (params ->> 'released_after')::timestamptz AND clock_timestamp()
         OR h.released_xid >= (params ->> 'released_from_xid')::xid8)
         AND (params -> 'only_hold' IS NULL OR h.hold_id = (params -> 'only_hold')::bigint)
 $$;
@@ -127,6 +128,7 @@ BEGIN
     IF length(id) > 1000 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
     END IF;
+    PERFORM retention._refuse_hold_on_citus_worker();
     unreached := retention._unreached_policies(kind);
     PERFORM retention._close_gate();
     -- The lock fails on a subject that was dropped after an older snapshot was taken.
@@ -170,6 +172,7 @@ AS $$
 DECLARE
     hold retention._hold;
 BEGIN
+    PERFORM retention._refuse_hold_on_citus_worker();
     hold.target := retention._checked_table(target);
     hold.target_oid := target;
     PERFORM retention._close_gate();
