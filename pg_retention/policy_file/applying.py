@@ -4,19 +4,23 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import psycopg
 
 from pg_retention import output
 from pg_retention.errors import Failure
-from pg_retention.policy_file.calls import Call, Request, calls, missing, name_of
+from pg_retention.policy_file.calls import Call, Calls, Request
+from pg_retention.policy_file.sections import SCHEDULE, SECTIONS
+from pg_retention.policy_file.stored import Stored
 from pg_retention.server import Row, Server, as_failure
 
 # Stands in for an approval in a transaction that is rolled back.
 _PREVIEW_APPROVAL = "preview"
 # These need an approval only if rows would go that stay now, or if that cannot be told in time.
 _JUDGED_BY_COUNTING = ("drop_policy", "drop_link")
+_REMOVE_NO_ROW = ("setting", "pause", "pattern")
 
 # By policy, the rows that its plan covers, cascades included; None where it could not be counted.
 _Counts = dict[str, int | None]
@@ -43,34 +47,45 @@ class Preview:
     missing: list[tuple[str, str]]
 
 
-def preview(server: Server, request: Request, count_seconds: int) -> Preview:
+def preview(stored: Stored, request: Request, count_seconds: int) -> Preview:
     """Make the changes, count what has then expired, and roll back."""
+    server, calls = stored.server, Calls(stored, request)
     changes, after = [], None
+    # pg_cron may live in another database, where a job could not be rolled back.
+    scheduling = [_schedule_change(stored, call) for call in [calls.schedule()] if call]
     # The server would announce partitions that are about to be rolled back.
     server.on_notice = lambda notice: None
     with _transaction(server, commit=False):
-        for call in calls(server, request):
+        for call in calls.declarations():
             changes += _try(server, call, count_seconds)
-        lacking = missing(server, request.declared)
-        if count_seconds and any(change.object not in ("setting", "pause") for change in changes):
+        if count_seconds and any(change.object not in _REMOVE_NO_ROW for change in changes):
             after = _expired(server, count_seconds)
+        for call in calls.table_changes():
+            changes += _try(server, call, count_seconds)
+        missing = [
+            (section.key, section.name_of(keys))
+            for section in SECTIONS.values()
+            for keys in stored.missing(section, request.declared)
+        ]
     server.on_notice = output.notice
     if after is not None:
         changes = _counted(changes, _expired(server, count_seconds), after)
-    return Preview(
-        changes,
-        [
-            *(("policy", name) for name in lacking.policies),
-            *(("subject", name_of("subject", keys)) for keys in lacking.subjects),
-            *(("link", name_of("link", keys)) for keys in lacking.links),
-        ],
-    )
+    return Preview(changes + scheduling, missing)
 
 
-def commit(server: Server, request: Request) -> None:
-    with _transaction(server, commit=True):
-        for call in calls(server, request):
-            _make(server, call)
+def commit(stored: Stored, request: Request) -> None:
+    calls = Calls(stored, request)
+    scheduling = filter(None, [calls.schedule()])
+    with _transaction(stored.server, commit=True):
+        for call in chain(calls.declarations(), calls.table_changes(), scheduling):
+            _make(stored.server, call)
+
+
+def _schedule_change(stored: Stored, call: Call) -> Change:
+    has_job = stored.server.result("is_scheduled")
+    last = next(iter(stored.entries(SCHEDULE) if has_job else ()), {})
+    before = {key: value for key, value in last.items() if key in call.arguments}
+    return Change(SCHEDULE.key, "", "changed" if has_job else "set", before or None, call.arguments)
 
 
 @contextmanager
@@ -129,7 +144,9 @@ def _try(server: Server, call: Call, seconds: int) -> list[Change]:
 
 def _name(recorded: Row) -> str:
     if recorded["object"] in ("subject", "link"):
-        return name_of(recorded["object"], recorded["after"] or recorded["before"])
+        return SECTIONS[recorded["object"]].name_of(recorded["after"] or recorded["before"])
+    if recorded["object"] == "guard":
+        return f"on {recorded['name']}"
     return recorded["name"] or "of every policy"
 
 

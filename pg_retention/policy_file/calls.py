@@ -5,8 +5,20 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from pg_retention.errors import Failure
-from pg_retention.policy_file.declarations import Declarations, current, policy_function
-from pg_retention.server import Row, Server
+from pg_retention.policy_file.sections import (
+    PATTERN,
+    POLICY,
+    SCHEDULE,
+    SECTIONS,
+    SUBJECT,
+    Declarations,
+    Section,
+)
+from pg_retention.policy_file.stored import Stored
+from pg_retention.server import Row
+
+# These two have their own turns: the record of what was declared, and a job outside the database.
+_ORDINARY = [section for section in SECTIONS.values() if section not in (PATTERN, SCHEDULE)]
 
 
 @dataclass(frozen=True)
@@ -24,91 +36,81 @@ class Call:
     arguments: Row
 
 
-def name_of(kind: str, keys: Row) -> str:
-    """Name a subject or a link, which have no names of their own."""
-    if kind == "subject":
-        return f"{keys['kind']} of {keys['target']} ({keys['id']})"
-    through = keys.get("foreign_key") or keys.get("match")
-    return f"{keys['parent']} to {keys['child']}" + (f" ({through})" if through else "")
-
-
-def missing(server: Server, declared: Declarations) -> Declarations:
-    """Return the subjects, links and policies that the database has and the file lacks."""
-
-    def table(name: str) -> str:
-        query = "SELECT (pg_identify_object('pg_class'::regclass, to_regclass(%s), 0)).identity"
-        return server.value(query, name) or name
-
-    def subject(keys: Row) -> object:
-        return table(keys["target"]), keys["kind"].strip().lower(), keys["id"]
-
-    def link(keys: Row) -> object:
-        return table(keys["parent"]), table(keys["child"]), keys.get("foreign_key"), "match" in keys
-
-    stored = current(server)
-    subjects, links = set(map(subject, declared.subjects)), set(map(link, declared.links))
-    return Declarations(
-        subjects=[keys for keys in stored.subjects if subject(keys) not in subjects],
-        links=[keys for keys in stored.links if link(keys) not in links],
-        policies={n: keys for n, keys in stored.policies.items() if n not in declared.policies},
-    )
-
-
-def calls(server: Server, request: Request) -> Iterator[Call]:
+class Calls:
     """Make each call before asking for the next, since what to drop depends on earlier ones."""
-    declared = request.declared
 
-    def approved(keys: Row) -> Row:
-        return keys | {"approval": request.approval or keys.get("approval")}
+    def __init__(self, stored: Stored, request: Request) -> None:
+        self._stored, self._request = stored, request
 
-    def unwanted() -> Declarations:
-        return missing(server, declared) if request.drop_missing else Declarations()
+    def declarations(self) -> Iterator[Call]:
+        yield from self._synchronise([s for s in _ORDINARY if not s.locks_tables])
+        yield from self._synchronise([PATTERN])
+        if self._request.enabled is not None:
+            yield Call("the switch", "set_enabled", {"enabled": self._request.enabled})
 
-    def subjects() -> Iterator[Call]:
-        for keys in declared.subjects:
-            yield Call(f"subject {name_of('subject', keys)}", "set_subject", keys)
+    def table_changes(self) -> Iterator[Call]:
+        """The calls that block the application's writes, and so should come last."""
+        yield from self._synchronise([s for s in _ORDINARY if s.locks_tables])
 
-    def links() -> Iterator[Call]:
-        for keys in declared.links:
-            yield Call(f"link {name_of('link', keys)}", "set_link", approved(keys))
+    def schedule(self) -> Call | None:
+        """Return the call for pg_cron, unless its job is as the file says."""
+        for keys in self._request.declared.get(SCHEDULE.key, ()):
+            if not self._stored.server.result("is_scheduled", **keys):
+                return Call(SCHEDULE.key, SCHEDULE.setter, keys)
+        return None
 
-    def policy_drops(policies: dict[str, Row]) -> Iterator[Call]:
-        for name in reversed(_followed_first(policies)):
-            yield Call(f"policy {name}", "drop_policy", approved({"name": name}))
+    def _synchronise(self, sections: list[Section]) -> Iterator[Call]:
+        for section in sections:
+            if section is POLICY:
+                # A table has room for one partition policy, so an old one must make way.
+                old = [keys for keys in self._unwanted(POLICY) if keys["type"] == "partition"]
+                yield from self._drops(POLICY, old)
+            yield from self._sets(section)
+            if section is SUBJECT:
+                # One whose table was renamed would stop the declarations that follow.
+                yield from self._thin(section)
+        # The other drops come last, when whatever takes their place is there.
+        for section in reversed(sections):
+            yield from self._thin(section)
 
-    if declared.settings:
-        yield Call("settings", "configure", approved(declared.settings))
-    yield from subjects()
-    yield from links()
-    # A table has room for one partition policy, so an old one must make way.
-    yield from policy_drops(
-        {n: k for n, k in unwanted().policies.items() if k["type"] == "partition"}
-    )
-    for name in _followed_first(declared.policies):
-        keys = {"name": name, **declared.policies[name]}
-        yield Call(f"policy {name}", policy_function(keys.pop("type")), approved(keys))
-    if request.enabled is not None:
-        yield Call("the switch", "set_enabled", {"enabled": request.enabled})
+    def _thin(self, section: Section) -> Iterator[Call]:
+        unwanted = self._unwanted(section)
+        yield from self._drops(section, unwanted)
+        # drop_link takes every link between two tables, and a subject may be spelled in two ways.
+        if unwanted and section.shape == "list":
+            yield from self._sets(section)
 
-    # The other drops come last, when whatever takes their place is there.
-    rest = unwanted()
-    yield from policy_drops(rest.policies)
-    for parent, child in dict.fromkeys((keys["parent"], keys["child"]) for keys in rest.links):
-        pair = {"parent": parent, "child": child}
-        yield Call(f"link {name_of('link', pair)}", "drop_link", approved(pair))
-    for keys in rest.subjects:
-        yield Call(f"subject {name_of('subject', keys)}", "drop_subject", keys | {"audit": None})
-    # drop_link takes every link between two tables, and a subject may be spelled in two ways.
-    if rest.links or rest.subjects:
-        yield from subjects()
-        yield from links()
+    def _unwanted(self, section: Section) -> list[Row]:
+        request = self._request
+        return self._stored.missing(section, request.declared) if request.drop_missing else []
+
+    def _sets(self, section: Section) -> Iterator[Call]:
+        for keys in _followed_first(section, self._request.declared.get(section.key, [])):
+            if keys:
+                yield self._call(section.about(keys), section.setter_of(keys), keys)
+
+    def _drops(self, section: Section, entries: list[Row]) -> Iterator[Call]:
+        made: list[Row] = []
+        for keys in reversed(_followed_first(section, entries)):
+            call = self._call(section.about(keys), str(section.dropper), keys)
+            if call.arguments not in made:
+                made.append(call.arguments)
+                yield call
+
+    def _call(self, about: str, function: str, keys: Row) -> Call:
+        keys = keys | {"approval": self._request.approval or keys.get("approval")}
+        takes = self._stored.signatures[function].types
+        return Call(about, function, {key: value for key, value in keys.items() if key in takes})
 
 
-def _followed_first(policies: dict[str, Row]) -> list[str]:
-    """Order the policies so that each comes after those that its keep_as_long_as names."""
-    followed = {name: keys.get("keep_as_long_as", ()) for name, keys in policies.items()}
+def _followed_first(section: Section, entries: list[Row]) -> list[Row]:
+    """Order policies so that each comes after those that its keep_as_long_as names."""
+    if section is not POLICY:
+        return entries
+    by_name = {keys["name"]: keys for keys in entries}
+    followed = {name: keys.get("keep_as_long_as", ()) for name, keys in by_name.items()}
     try:
-        return [name for name in TopologicalSorter(followed).static_order() if name in policies]
+        return [by_name[n] for n in TopologicalSorter(followed).static_order() if n in by_name]
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise Failure(f"keep_as_long_as goes round in a circle: {circle}") from None

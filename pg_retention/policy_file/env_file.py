@@ -11,26 +11,34 @@ from pg_retention.policy_file.reading import read_text
 _LONGEST_VALUE = 1000
 
 
-def read(path: str, ours: re.Pattern[str]) -> dict[str, str]:
-    """Return the variables whose names begin as `ours` says."""
-    from dotenv.parser import parse_stream
+class EnvFile:
+    def __init__(self, path: str) -> None:
+        self._path, self._text = path, read_text(path)
 
-    values: dict[str, str | Failure] = {}
-    found: dict[str, str] = {}
-    for binding in parse_stream(io.StringIO(read_text(path))):
-        text = binding.original.string
-        if binding.key and binding.value is not None:
-            value = values[binding.key] = _expanded(binding.value, values)
-            if not ours.match(binding.key):
-                continue
-            if isinstance(value, Failure):
-                raise Failure(f'{binding.key} in "{path}" {value.message}', hint=value.hint)
-            if found.setdefault(binding.key, value) != value:
-                raise Failure(f'"{path}" gives {binding.key} two values', hint="Remove one.")
-        elif (binding.error or binding.key) and (named := ours.search(text)):
-            line = binding.original.line + text.count("\n", 0, named.start())
-            raise Failure(f'line {line} of "{path}" is not of the form NAME=value')
-    return found
+    def variables(self, ours: re.Pattern[str]) -> dict[str, str]:
+        """Return the variables whose names begin as `ours` says."""
+        from dotenv.parser import parse_stream
+
+        values: dict[str, str | Failure] = {}
+        found: dict[str, str] = {}
+        for binding in parse_stream(io.StringIO(self._text)):
+            text = binding.original.string
+            if binding.key and binding.value is not None:
+                value = values[binding.key] = _expanded(binding.value, values)
+                if not ours.match(binding.key):
+                    continue
+                if isinstance(value, Failure):
+                    raise Failure(
+                        f'{binding.key} in "{self._path}" {value.message}', hint=value.hint
+                    )
+                if found.setdefault(binding.key, value) != value:
+                    raise Failure(
+                        f'"{self._path}" gives {binding.key} two values', hint="Remove one."
+                    )
+            elif (binding.error or binding.key) and (named := ours.search(text)):
+                line = binding.original.line + text.count("\n", 0, named.start())
+                raise Failure(f'line {line} of "{self._path}" is not of the form NAME=value')
+        return found
 
 
 def _expanded(text: str, earlier: dict[str, str | Failure]) -> str | Failure:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pg_retention.errors import Failure, suggestion
-from pg_retention.policy_file import env_file
-from pg_retention.policy_file.declarations import Declarations
+from pg_retention.policy_file.env_file import EnvFile
+from pg_retention.policy_file.patterns import PLACEHOLDER
+from pg_retention.policy_file.sections import POLICY, SETTINGS, Declarations
 from pg_retention.server import Row
 
 _UNITS = ("MINUTES", "HOURS", "DAYS", "WEEKS", "MONTHS", "YEARS")
@@ -35,18 +36,20 @@ class _Slot:
     unit: str | None
 
 
-def overlay(declared: Declarations, path: str | None, prefix: str) -> Environment:
+def overlay(declared: Declarations, env_file: EnvFile | None, prefix: str) -> Environment:
     """Put the variables' values into `declared`. The process's own come before the file's."""
     if not prefix.strip("_ "):
         raise Failure("--env-prefix is empty", hint="Give one such as RETENTION_.")
     prefix = prefix.upper().removesuffix("_") + "_"
     switch = f"{prefix}ENABLED"
+    (settings,) = declared.setdefault(SETTINGS.key, [{}])
+    policies = {keys["name"]: keys for keys in declared.get(POLICY.key, ())}
     slots: dict[str, list[_Slot]] = {}
-    for name, slot in _slots(declared, prefix):
+    for name, slot in _slots(policies, prefix):
         if slot not in slots.setdefault(name, []):
             slots[name].append(slot)
     ours = re.compile("|".join([re.escape(prefix), *(rf"{re.escape(n)}\b" for n in slots)]), re.I)
-    from_file = env_file.read(path, ours) if path is not None else {}
+    from_file = env_file.variables(ours) if env_file else {}
 
     found, set_by = Environment(), dict[tuple[str | None, str], str]()
     for source in (dict(os.environ), from_file):
@@ -65,7 +68,7 @@ def overlay(declared: Declarations, path: str | None, prefix: str) -> Environmen
                     hint='Give each policy a variable of its own with the key "env".',
                 )
             for slot in slots.get(name, ()):
-                keys = declared.settings if slot.policy is None else declared.policies[slot.policy]
+                keys = settings if slot.policy is None else policies[slot.policy]
                 key, value = _setting(written, text, slot, keys)
                 if (slot.policy, key) in settled:
                     continue
@@ -76,17 +79,23 @@ def overlay(declared: Declarations, path: str | None, prefix: str) -> Environmen
     return found
 
 
-def _slots(declared: Declarations, prefix: str) -> Iterator[tuple[str, _Slot]]:
+def _slots(policies: dict[str, Row], prefix: str) -> Iterator[tuple[str, _Slot]]:
     for unit in _UNITS:
         yield f"{prefix}INTERVAL_{unit}", _Slot(None, unit)
-    for policy, keys in declared.policies.items():
+    for policy, keys in policies.items():
         if own := keys.pop("env", None):
             ending = own.upper().rpartition("_")[2]
             yield own.upper(), _Slot(policy, ending if ending in _UNITS else None)
-        stem = re.sub(r"\W", "_", policy.upper())
+        stem = re.sub(r"\W", "_", _without_tenant(policy).upper())
         yield f"{prefix}{stem}_KEEP", _Slot(policy, None)
         for unit in _UNITS:
             yield f"{prefix}{stem}_{unit}", _Slot(policy, unit)
+
+
+def _without_tenant(name: str) -> str:
+    """One variable serves all the tenants of a pattern, such as "{schema}_jobs"."""
+    pieces = [piece.strip("_-.: /") for piece in name.split(PLACEHOLDER)]
+    return "_".join(filter(None, pieces)) if PLACEHOLDER in name else name
 
 
 def _setting(variable: str, text: str, slot: _Slot, keys: Row) -> tuple[str, str]:

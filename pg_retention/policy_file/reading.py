@@ -4,15 +4,12 @@ import io
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pg_retention.errors import Failure, suggestion
-from pg_retention.policy_file.declarations import (
-    POLICY_TYPES,
-    Declarations,
-    Signature,
-    policy_function,
-)
+from pg_retention.policy_file.sections import IN_FILE, POLICY, POLICY_TYPES, Declarations, Section
+from pg_retention.policy_file.stored import Signature
 from pg_retention.server import Row
 
 # Room for some thousands of policies.
@@ -21,6 +18,8 @@ MAX_FILE_BYTES = 1024 * 1024
 MAX_KEY_PARTS = 16
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_KEY_PARTS}}}", re.M)
+# A policy's keys that are no arguments of its function, with their SQL types.
+_POLICY_KEYS = {"type": "text", "env": "text"}
 
 
 def read_text(path: str) -> str:
@@ -59,51 +58,62 @@ def load(path: str) -> Row:
 
 
 def declarations(document: Row, known: Mapping[str, Signature]) -> Declarations:
-    _check_keys(document, ("settings", "subject", "link", "policy"), "the file")
-    settings = _table(document.get("settings", {}), "settings", "[settings]")
-    policies = _table(document.get("policy", {}), "policy", "[policy.NAME]")
-    return Declarations(
-        settings=_arguments(settings, known["configure"], "[settings]"),
-        subjects=_entries(document, "subject", known["set_subject"]),
-        links=_entries(document, "link", known["set_link"]),
-        policies={name: _policy(name, keys, known) for name, keys in policies.items()},
-    )
+    _check_keys(document, IN_FILE, "the file")
+    return {key: _entries(IN_FILE[key], value, known) for key, value in document.items()}
 
 
-def _table(value: object, what: str, header: str) -> Row:
-    if not isinstance(value, dict):
-        raise Failure(f"{what} is not a table of keys", hint=f"Begin it with the line {header}.")
-    return value
+def _entries(section: Section, value: object, known: Mapping[str, Signature]) -> list[Row]:
+    def table(keys: object, what: str = section.key) -> Row:
+        if not isinstance(keys, dict):
+            hint = f"Begin it with the line {section.header()}."
+            raise Failure(f"{what} is not a table of keys", hint=hint)
+        return keys
 
-
-def _entries(document: Row, section: str, signature: Signature) -> list[Row]:
-    entries, header = document.get(section, []), f"[[{section}]]"
-    if not isinstance(entries, list):
-        raise Failure(f"{section} is not a list", hint=f"Begin each with the line {header}.")
+    if section.shape == "named":
+        return [
+            _named(section, name, table(keys, f"{section.key}.{name}"), known)
+            for name, keys in table(value).items()
+        ]
+    signature, header = known[section.setter], section.header()
+    if section.shape == "single":
+        return [_arguments(table(value), signature, header)]
+    if not isinstance(value, list):
+        raise Failure(f"{section.key} is not a list", hint=f"Begin each with the line {header}.")
     return [
-        _arguments(_table(entry, section, header), signature, f"{header} number {number}")
-        for number, entry in enumerate(entries, start=1)
+        _arguments(table(keys), signature, f"{header} number {number}")
+        for number, keys in enumerate(value, start=1)
     ]
 
 
-def _policy(name: str, value: object, known: Mapping[str, Signature]) -> Row:
-    where = f"[policy.{name}]"
-    keys = dict(_table(value, f"policy.{name}", "[policy.NAME]"))
-    keys_of = {kind: known[policy_function(kind)].types.keys() - {"name"} for kind in POLICY_TYPES}
-    _check_keys(keys, {"type", "env"}.union(*keys_of.values()), where)
+def _named(section: Section, name: str, keys: Row, known: Mapping[str, Signature]) -> Row:
+    where, own = section.header(name), dict[str, str]()
+    if section is POLICY:
+        keys, own = keys | {"type": _policy_type(keys, known, where)}, _POLICY_KEYS
+    signature = known[section.setter_of(keys)]
+    in_file = replace(
+        signature,
+        types={key: kind for key, kind in signature.types.items() if key != "name"} | own,
+        required=[key for key in signature.required if key != "name"],
+    )
+    # As the server stores it.
+    return {"name": name.strip()} | _arguments(keys, in_file, where)
+
+
+def _policy_type(keys: Row, known: Mapping[str, Signature], where: str) -> str:
+    keys_of = {
+        kind: known[POLICY.setter_of({"type": kind})].types.keys() - {"name"}
+        for kind in POLICY_TYPES
+    }
+    _check_keys(keys, set(_POLICY_KEYS).union(*keys_of.values()), where)
     if "type" not in keys:
         raise Failure(f'{where} lacks the key "type"', hint=suggestion("", POLICY_TYPES))
-    kind = str(keys.pop("type")).strip().lower()
+    kind = str(keys["type"]).strip().lower()
     if kind not in POLICY_TYPES:
         raise Failure(f'{where} has the unknown type "{kind}"', hint=suggestion(kind, POLICY_TYPES))
-    for key in keys.keys() - keys_of[kind] - {"env"}:
+    for key in keys.keys() - keys_of[kind] - _POLICY_KEYS.keys():
         others = " and ".join(other for other in POLICY_TYPES if key in keys_of[other])
         raise Failure(f'{where} is a {kind} policy, and "{key}" is for {others} policies')
-    signature = known[policy_function(kind)]
-    in_file = Signature(
-        signature.types | {"env": "text"}, [key for key in signature.required if key != "name"]
-    )
-    return {"type": kind} | _arguments(keys, in_file, where)
+    return kind
 
 
 def _check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:

@@ -3,18 +3,20 @@
 import json
 import re
 
-from pg_retention.policy_file.declarations import Declarations
+from pg_retention.policy_file.sections import IN_FILE, Declarations, Section
 from pg_retention.server import Row
 
 
-def as_toml(declarations: Declarations) -> str:
-    sections = [
-        *([("[settings]", declarations.settings)] if declarations.settings else []),
-        *(("[[subject]]", subject) for subject in declarations.subjects),
-        *(("[[link]]", link) for link in declarations.links),
-        *((f"[policy.{_key(name)}]", keys) for name, keys in declarations.policies.items()),
-    ]
-    return "\n".join("\n".join([header, *_pairs(keys), ""]) for header, keys in sections)
+def as_toml(declared: Declarations) -> str:
+    return "\n".join(
+        _entry(section, keys) for key, section in IN_FILE.items() for keys in declared.get(key, ())
+    )
+
+
+def _entry(section: Section, keys: Row) -> str:
+    keys = dict(keys)
+    header = section.header(_key(keys.pop("name")) if section.shape == "named" else "")
+    return "\n".join([header, *_pairs(keys), ""])
 
 
 def _pairs(keys: Row) -> list[str]:

@@ -1,7 +1,8 @@
 """Applying a policy file, with and without the environment, and printing one."""
 
 import pytest
-from command import load_example, run, with_events
+from command import load_example, run, wait_until_blocking, with_events
+from database import Database, in_background
 
 from pg_retention.examples import EXAMPLES
 from pg_retention.policy_file.reading import MAX_FILE_BYTES
@@ -294,3 +295,72 @@ def test_a_subject_in_another_spelling_is_not_taken_for_a_missing_one(apply):
     apply(SUBJECT, "--confirm")
     respelled = SUBJECT.replace('"user_id"', '"t.user_id"')
     assert "Not in the file" not in apply(respelled + policy()).out
+
+
+def test_check_fails_while_the_database_differs_from_the_file(events, apply):
+    assert "Nothing to change" in apply(policy() + SUBJECT, "--check").out
+    assert "keep: 30 days -> 60 days" in apply(policy("60 days") + SUBJECT, "--check", status=1).out
+    assert "subject user" in apply(policy(), "--check", status=1).out
+    apply(policy() + SUBJECT, "--check", env="RETENTION_ENABLED=false", status=1)
+    apply(policy("60 days"), "--check", "--confirm", status=1)
+    assert expired(events) == 70
+
+
+def test_guards_are_declared_printed_and_dropped_only_by_a_file_that_mentions_them(events, apply):
+    def guarded():
+        return events.column("SELECT target FROM retention.guards")
+
+    whole = policy() + SUBJECT
+    guard = '[[guard]]\ntarget = "events"\n'
+    assert "Set guard on public.events" in apply(whole + guard).out
+    assert guarded() == []
+    apply(whole + guard, "--confirm")
+    assert '[[guard]]\ntarget = "public.events"' in printed(events)
+    for same in (whole + guard, printed(events), whole):
+        apply(same, "--check")
+        apply(same, "--drop-missing", "--confirm")
+        assert guarded() == ["public.events"]
+    events.execute("ALTER TABLE events DISABLE TRIGGER USER")
+    apply(whole + guard, "--check", status=1)
+    apply("guard = []\n" + whole, "--drop-missing", "--confirm")
+    assert guarded() == []
+
+
+def test_the_preview_of_a_guard_does_not_block_writers_while_it_counts(events, apply):
+    slow = policy("1 day", "slow", "only_if = \"pg_advisory_xact_lock(7)::text = ''\"\n")
+    events.execute("SELECT pg_advisory_lock(7)")
+    preview = in_background(apply, slow + '[[guard]]\ntarget = "events"\n')
+    wait_until_blocking(events, events)
+    events.execute(
+        "SET lock_timeout = 10; UPDATE events SET user_id = 1; SELECT pg_advisory_unlock(7)"
+    )
+    assert "Set guard" in preview.result().out
+
+
+@pytest.mark.pg_cron
+def test_the_schedule_is_previewed_without_a_job_and_printed_again(own_db, tmp_path):
+    def jobs():
+        return own_db.column("SELECT schedule FROM cron.job")
+
+    # Away from pg_cron's own database, a job is committed at once.
+    own_db.execute("CREATE EXTENSION pg_cron")
+    file = tmp_path / "retention.toml"
+    with Database.created(own_db.cluster, "app") as app:
+        app.execute("CREATE EXTENSION pg_retention CASCADE")
+        with_events(app)
+        file.write_text(policy("60 days") + SUBJECT + '[schedule]\ncron = "not cron"\n')
+        assert "schedule" in run(app, "apply", file, "--confirm", status=1).err
+        file.write_text(policy("60 days") + SUBJECT + '[schedule]\ncron = "5 3 1 1 *"\n')
+        assert "Set schedule: 5 3 1 1 *" in run(app, "apply", file).out
+        assert (jobs(), expired(app)) == ([], 70)
+        run(app, "apply", file, "--confirm")
+        assert jobs() == ["5 3 1 1 *"]
+        file.write_text(printed(app))
+        assert '[schedule]\ncron = "5 3 1 1 *"\nrun_as = "postgres"\n' in file.read_text()
+        run(app, "apply", file, "--check")
+        own_db.execute("DELETE FROM cron.job")
+        run(app, "apply", file, "--check", status=1)
+        run(app, "apply", file, "--confirm")
+        file.write_text(policy("60 days") + SUBJECT)
+        run(app, "apply", file, "--confirm", "--drop-missing")
+        assert jobs() == ["5 3 1 1 *"]
