@@ -250,6 +250,24 @@ def _subjects(dice, tables):
     ]
 
 
+def _avoid_mixed_cycles(relations):
+    """Where cascading keys and links without a key form one cycle, a purge errs towards keeping
+    a shared child, and the reference cannot say which."""
+
+    def below(table):
+        found = [table]
+        for parent in found:
+            children = {r.child.table for r in deleting if r.parent.table == parent}
+            found += children - set(found)
+        return found
+
+    deleting = [r for r in relations if r.link == "delete" or r.on_delete == "CASCADE"]
+    cyclic = [r for r in deleting if r.parent.table in below(r.child.table)]
+    if any(relation.on_delete for relation in cyclic):
+        for relation in cyclic:
+            relation.link = relation.link if relation.on_delete else "protect"
+
+
 def draw_case(random):
     dice = Dice(random)
     tables = [_table(dice, number) for number in dice.times(1, 2, 2, 2, 3, 3, 3, 4)]
@@ -261,6 +279,7 @@ def draw_case(random):
     relations = list(
         {r.name if r.on_delete else (r.parent, r.child): r for r in relations}.values()
     )
+    _avoid_mixed_cycles(relations)
     policies = [_policy(dice, tables, relations, n) for n in dice.times(1, 1, 2, 2, 3)]
     policies = list({policy.name: policy for policy in policies}.values())
     subjects = _subjects(dice, tables)

@@ -24,7 +24,7 @@ def check_link(facts: Facts, parent: int, match: StoredExpression | None) -> Non
 
 def hold_routes(facts: Facts, table: int | None) -> list[str]:
     """Each way by which an active hold reaches the table along a relation."""
-    around = HoldScope(Graph(facts), "")
+    around = HoldScope(Graph({**facts, "minimums": []}), "")
     catalog = around.catalog
     if table not in catalog.tables:
         return []

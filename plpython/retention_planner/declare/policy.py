@@ -203,7 +203,7 @@ def _check_effects(type: str, policy: StoredPolicy, table: Table) -> None:
         )
 
 
-def _column(table: Table, text: str) -> str:
+def named_column(table: Table, text: str) -> str:
     """A name is taken as it is stored if there is such a column, and otherwise as SQL reads it."""
     names = [text] if text in table.columns else column_names(text) or []
     return table.column(names[0] if len(names) == 1 else text).name
@@ -227,8 +227,8 @@ def _column_list(table: Table, argument: str, text: str | None) -> list[str] | N
 def _clearing(
     table: Table, given: Written, replacements: Mapping[str, StoredExpression]
 ) -> StoredPolicy:
-    set_to = {_column(table, name): value for name, value in replacements.items()}
-    listed = {_column(table, name or "") for name in given.columns or ()}
+    set_to = {named_column(table, name): value for name, value in replacements.items()}
+    listed = {named_column(table, name or "") for name in given.columns or ()}
     if not listed and not set_to:
         raise Refusal("the policy clears nothing", hint="Pass columns, set_to or both.")
     if len(set_to) < len(replacements):
@@ -239,7 +239,7 @@ def _clearing(
         "anonymize": given.anonymize,
     }
     if given.stamp is not None:
-        stamp = clearing["stamp"] = _column(table, given.stamp)
+        stamp = clearing["stamp"] = named_column(table, given.stamp)
         if not table.column(stamp).type.startswith(TIMESTAMPTZ.split()[0]):
             raise Refusal(f'stamp column "{stamp}" is not a timestamp', hint="Use a timestamptz.")
         if stamp in listed or stamp in set_to:

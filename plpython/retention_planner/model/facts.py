@@ -151,6 +151,21 @@ class PolicyFact(TypedDict):
     keep_newest: int | None
 
 
+class StoredMinimum(StoredPolicy):
+    clearable: list[str]
+    children: bool
+
+
+class MinimumFact(TypedDict):
+    name: str
+    compiled: StoredMinimum
+    table: BindingFact
+    author: str
+    search_path: str
+    # None outside a plan or a run.
+    as_of: str | None
+
+
 class Facts(TypedDict):
     """What retention._facts_around() returns."""
 
@@ -160,6 +175,7 @@ class Facts(TypedDict):
     held_readers: list[SubjectFact]
     links: list[LinkFact]
     policies: list[PolicyFact]
+    minimums: list[MinimumFact]
     held_kinds: list[str]
     held_tables: list[BindingFact]
     rights: dict[str, list[str]]

@@ -17,7 +17,7 @@ from ..model.expression import Expression, columns_of
 from ..model.facts import Facts, Needs
 from ..rules.hold_coverage import covered_rows
 from ..rules.hold_scope import HoldScope, packed_type
-from ..rules.row_sets import MATCHED, Statement
+from ..rules.row_sets import Statement
 from ..rules.verdict import covered_through_owners, owner_steps
 from .guard_facts import UNKNOWN_ID, LostSubject, TolerantGraph, fitted, is_blind
 
@@ -167,7 +167,10 @@ def _any_covered(scope: HoldScope, table: Table, old_rows: str, lock: bool) -> s
     owners, _ = covered_through_owners(statement, nearest, locking)
     covered = any_of(
         FALSE if matched == FALSE else f"EXISTS (SELECT FROM {gone} AS t WHERE {matched})",
-        *(f"EXISTS (SELECT FROM {rows} AS t WHERE t.{MATCHED})" for rows in owners.values()),
+        *(
+            f"EXISTS (SELECT FROM {rows} AS t WHERE {statement.passes_on(owner)})"
+            for owner, rows in owners.items()
+        ),
     )
     return statement.text(f"SELECT {covered}")
 

@@ -46,4 +46,5 @@ def children_need_no_lock(scope: RemovalScope) -> bool:
 def _is_judged_alike(scope: RemovalScope) -> bool:
     """Whether a version of a row gets the same verdict and subject at any moment of a batch."""
     subjects = (subject.id for subject in scope.catalog.subjects_of(scope.table))
-    return not any(e.may_vary for e in (*scope.policy.expressions, *subjects))
+    minimums = (e for minimum in scope.minimums_of(scope.table) for e in minimum.expressions)
+    return not any(e.may_vary for e in (*scope.policy.expressions, *subjects, *minimums))

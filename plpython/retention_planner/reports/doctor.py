@@ -135,8 +135,9 @@ def _publications(
 
 
 def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
-    if any(map(scope.is_coverable, scope.changed_tables)):
-        return
+    with scope.only_holds():
+        if any(map(scope.is_coverable, scope.changed_tables)):
+            return
     table = scope.table
     fixes = [
         f"SELECT retention.set_subject({literal(table.name)}, {literal(kind)}, {literal(column)});"

@@ -11,7 +11,7 @@ from ..rules.cascade import effects_of
 from ..rules.effects import Effect, by_table_and_action
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import IDENTITY, Statement
-from ..rules.verdict import HELD, PROTECTED, judge
+from ..rules.verdict import HELD, PROTECTED, judge, judge_for_report
 from .plan_accuracy import depends_on_batches, subqueries
 
 # Rows that one policy removes are handed to the next, to be left out of its counts. Past this many
@@ -64,7 +64,7 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[
     ]
     also = (f"{' + '.join(sizes)} AS {_BYTES}",) if sizes else ()
     expired, no_clock = _by_clock(statement, scope, also)
-    verdict = judge(statement, scope, expired)
+    verdict = judge_for_report(statement, scope, expired)
     own, *others = _lines(statement, scope, verdict.going)
 
     def row(effect: Effect, source: str, *counts: str) -> str:
@@ -88,7 +88,9 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[
             held,
             protected,
             no_clock,
-            f"coalesce(sum({_BYTES}) FILTER (WHERE NOT {HELD}), 0)" if sizes else "NULL",
+            f"coalesce(sum({_BYTES}) FILTER (WHERE NOT ({HELD} OR {PROTECTED})), 0)"
+            if sizes
+            else "NULL",
         ),
         *(row(effect, effect.rows, "count(*)", "0", "0", "0", "NULL") for effect in others),
     ]

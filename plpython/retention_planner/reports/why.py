@@ -17,7 +17,7 @@ from ..rules.hold_coverage import holds_on, is_given, label
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched, union
 from ..rules.spreading import spread
-from ..rules.verdict import HELD, PROTECTED, judge
+from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from .expiry_time import Timing
 
 # Of the rows whose removal would take one row with it, the oldest this many are judged.
@@ -70,7 +70,7 @@ def _verdict(scope: RemovalScope, times: Timing) -> str:
         selects.append(statement.select(table, _same_as_given(statement, table, policy.group_by)))
     # They are judged whatever their age, so that a hold shows before it makes a difference.
     members = statement.add("asked", union(selects))
-    judged = judge(statement, scope, members).judged
+    judged = judge_for_report(statement, scope, members).judged
     effects = effects_of(statement, scope, members)
     touched: dict[Table, list[str]] = {}
     for effect in effects:
@@ -126,13 +126,17 @@ def _obstacle(scope: RemovalScope, step: Step) -> str:
 
 
 def why_in_words(
-    policy: PolicyFact, found: Json | None, holds: str | None, paused: str | None
+    policy: PolicyFact,
+    found: Json | None,
+    holds: str | None,
+    minimums: str | None,
+    paused: str | None,
 ) -> Json:
     """Put what the verdict query found into words."""
     if not found:
         return {"state": "unknown", "reason": "the row changed meanwhile; ask again"}
     state, reason = _own_rule(Policy.of(policy), found)
-    obstacles = "; ".join(found["obstacles"])
+    obstacles = "; ".join([*([minimums] if minimums else []), *found["obstacles"]])
     expires_at = found["expires_at"] if state in ("expired", "not_expired") else None
     if found["held"] and state != "cleared":
         state, reason = "held", f"kept by {holds or 'a hold that has just been released'}"

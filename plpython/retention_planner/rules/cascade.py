@@ -113,8 +113,8 @@ class Cascade:
                 among_chosen = all_of(fetched(table, places), is_not_taken(table))
                 shared = [all_of(among_chosen, survivor) for survivor in survivors]
                 starts[table] = self.statement.places(table, shared)
-        if not any(starts.values()):
-            return {}
+        if all(step.edge.is_key for step in inner) or not any(starts.values()):
+            return {table: rows for table, rows in starts.items() if rows}
         return close_cycle(self.statement, starts, inner, passes=lambda s: is_not_taken(s.target))
 
     def _arrives(self, step: Step) -> str:

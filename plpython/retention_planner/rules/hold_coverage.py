@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
-from ..base.sql import FALSE, all_of, literal, operator
+from ..base.sql import FALSE, TRUE, all_of, any_of, literal, not_true, operator
 from ..model.catalog import Table
 from ..model.edges import Edge
 from ..model.facts import Facts, Query
 from ..model.relations import Graph, stored_in
 from .hold_scope import HoldScope
-from .row_sets import GIVEN, MATCHED, Statement, among, fetched
+from .row_sets import GIVEN, MATCHED, Statement, among, fetched, union
 from .spreading import spread
 from .verdict import covered_through_owners, owner_steps
 
@@ -39,19 +39,37 @@ def is_given(table: Table) -> str:
 
 
 def holds_on(statement: Statement, rows: Mapping[Table, Sequence[str]]) -> str:
-    """An array of jsonb: the held ids and held tables through which some of `rows` are covered."""
+    """An array of jsonb: the held ids, held tables and minimums that keep some of `rows`."""
     owners, _ = covered_through_owners(statement, rows)
     selects = [
         select
         for table, owner_rows in owners.items()
-        for select in _matches(statement, table, owner_rows)
+        for select in (
+            *_matches(statement, table, owner_rows),
+            *_minimums(statement, table, owner_rows, rows.get(table, ())),
+        )
     ]
     return f"ARRAY({' UNION '.join(selects)})" if selects else "'{}'::jsonb[]"
 
 
+def _minimums(statement: Statement, table: Table, owners: str, own: Sequence[str]) -> Iterator[str]:
+    scope = statement.scope
+    for minimum in scope.minimums_of(table):
+        keeps = scope.kept_by_minimum(table, [minimum])
+        # A row with no clock stays for ever.
+        until = f"CASE WHEN count({minimum.ends_at}) = count(*) THEN max({minimum.ends_at}) END"
+        named = f"jsonb_build_object('minimum', {literal(minimum.name)}, 'until', {until})"
+        is_excused = minimum.allows(scope.written(table))
+        # The rows that were asked about are among their owners.
+        asked = any_of(*(among(rows) for rows in own))
+        which = all_of(TRUE if minimum.children else asked, not_true(asked) if is_excused else TRUE)
+        scan = statement.scan(table, fetched(table, owners), keeps, which)
+        yield f"SELECT {named} {scan} HAVING count(*) > 0"
+
+
 def _matches(statement: Statement, table: Table, rows: str) -> Iterator[str]:
     scope, catalog = statement.scope, statement.scope.catalog
-    if scope.matched(table) == FALSE:
+    if scope.held(table) == FALSE:
         return
     matched = f"({statement.subset(table, rows, f't.{MATCHED}')})"
     for held in catalog.held_tables:
@@ -85,21 +103,29 @@ def holds_on_given(facts: Facts, reader: str, table: int) -> Query:
 
 
 def covered_rows(statement: Statement, table: Table) -> str | None:
-    """The set of all covered rows of `table`, found from the matches downwards."""
+    """The set of all rows of `table` that a hold or a minimum covers, found from the top down."""
     scope = statement.scope
     steps = owner_steps(scope, [table])
     tables = dict.fromkeys([table, *(step.target for step in steps)])
-    matches = {
-        owner: [statement.select(owner, scope.match_test(owner))]
+    passing = {
+        owner: any_of(
+            scope.held(owner),
+            scope.kept_by_minimum(owner, (m for m in scope.minimums_of(owner) if m.children)),
+        )
         for owner in tables
-        if scope.matched(owner) != FALSE
     }
-    return spread(statement, "covered", matches, [step.back for step in steps]).get(table)
+    matches = {t: [statement.select(t, test)] for t, test in passing.items() if test != FALSE}
+    rows = spread(statement, "covered", matches, [step.back for step in steps]).get(table)
+    alone = scope.kept_by_minimum(table, (m for m in scope.minimums_of(table) if not m.children))
+    if alone == FALSE:
+        return rows
+    parts = [statement.select(table, alone), *([statement.subset(table, rows)] if rows else [])]
+    return statement.add("covered", union(parts))
 
 
 def coverage_query(facts: Facts, reader: str, table: int) -> Coverage:
     """A query that counts a table's covered rows, and the relations at which that cover ends."""
-    scope = around(facts, reader)
+    scope = around({**facts, "minimums": []}, reader)
     target, statement = scope.catalog.tables[table], Statement(scope)
     rows = covered_rows(statement, target)
     ends: list[Unreached] = [

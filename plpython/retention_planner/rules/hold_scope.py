@@ -1,6 +1,9 @@
-"""Some tables with their relations, and the holds that can reach their rows."""
+"""Some tables with their relations, and the holds and minimums that can keep their rows."""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 from ..base.errors import NOT_PERMITTED, WRONG_STATE, Refusal
 from ..base.sql import all_of, any_of, is_true, operator
@@ -8,6 +11,7 @@ from ..model.catalog import Subject, Table
 from ..model.edges import Edge
 from ..model.expression import Expression
 from ..model.facts import HeldSlot, Needs
+from ..model.minimum import Minimum
 from ..model.relations import Graph, Step, reachable, stored_in
 
 _PACKED_TYPES = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
@@ -29,6 +33,7 @@ class HoldScope:
         self._authors = {author: None}
         self._held_slots: list[HeldSlot] = []
         self._owners: dict[Table, list[Step]] = {}
+        self.minimums = [Minimum.of(fact) for fact in self.catalog.minimums]
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
@@ -72,11 +77,51 @@ class HoldScope:
         return subject.id
 
     def matched(self, table: Table) -> str:
-        """True, and never NULL, where a hold names the row `t` itself."""
-        return is_true(self.match_test(table, for_index=False))
+        """True, and never NULL, where a hold or a minimum names the row `t` itself."""
+        return self.frozen(table, self.written(table))
 
-    def match_test(self, table: Table, for_index: bool = True) -> str:
-        """As `matched`, but it can be NULL, and an index on the subject can serve it."""
+    def written(self, table: Table) -> Collection[str] | None:
+        """The columns that are to be overwritten, where the table's rows are not to be deleted."""
+        return None
+
+    def frozen(self, table: Table, written: Collection[str] | None) -> str:
+        """As `matched`, for a change to these columns."""
+        binding = (minimum for minimum in self.minimums_of(table) if not minimum.allows(written))
+        return self._held_or_kept(table, binding)
+
+    def passed_on(self, table: Table) -> str:
+        """As `matched`, where that also keeps all that the row owns."""
+        return self._held_or_kept(table, (m for m in self.minimums_of(table) if m.children))
+
+    def _held_or_kept(self, table: Table, minimums: Iterable[Minimum]) -> str:
+        is_held = is_true(self.held(table, for_index=False))
+        return any_of(is_held, self.kept_by_minimum(table, minimums))
+
+    def minimums_of(self, table: Table) -> list[Minimum]:
+        return [m for m in self.minimums if self.catalog.oids_of(m.table) & table.family]
+
+    def kept_by_minimum(self, table: Table, minimums: Iterable[Minimum]) -> str:
+        tests = []
+        for minimum in minimums:
+            minimum.check_fits(table)
+            for expression in minimum.expressions:
+                self.sql(expression, minimum.author, minimum.search_path)
+            is_its_row = stored_in("t", table, self.catalog.oids_of(minimum.table))
+            tests.append(all_of(is_its_row, minimum.keeps))
+        return any_of(*tests)
+
+    @contextmanager
+    def only_holds(self) -> Iterator[None]:
+        """The SQL that is handed out meanwhile knows of no minimum."""
+        before = self.minimums, self._owners
+        self.minimums, self._owners = [], {}
+        try:
+            yield
+        finally:
+            self.minimums, self._owners = before
+
+    def held(self, table: Table, for_index: bool = True) -> str:
+        """Whether a hold names the row `t`. It can be NULL, so that an index can serve it."""
         catalog = self.catalog
         scopes = [catalog.oids_of(held) for held in catalog.held_tables]
         tests = [stored_in("t", table, oids) for oids in scopes if oids & table.family]
@@ -111,12 +156,11 @@ class HoldScope:
     def _held_subjects(self, table: Table) -> list[Subject]:
         return [s for s in self.catalog.subjects_of(table) if s.kind in self.catalog.held_kinds]
 
-    def _is_kept_whole(self, table: Table) -> bool:
-        """Whether something other than a subject names rows of the table."""
+    def _has_table_hold(self, table: Table) -> bool:
         return any(self.catalog.oids_of(held) & table.family for held in self.catalog.held_tables)
 
     def covering_owners(self, table: Table) -> list[Step]:
-        """The steps up from `table` that can lead to a hold which the row's own columns miss."""
+        """The steps up from `table` to a hold or a minimum that the row itself does not show."""
         if table not in self._owners:
             self._find_covering_owners(table)
         for step in self._owners[table]:
@@ -140,7 +184,7 @@ class HoldScope:
             self._owners[source] = [s for s in steps if s in telling or s.target in has_owners]
 
     def _owner_tells_more(self, step: Step) -> bool:
-        """Whether a hold can name the owner without naming the row, whose key has the same id."""
+        """Whether the owner can be kept for another reason than an id that the row has too."""
         catalog, edge = self.catalog, step.edge
         copied: set[tuple[str, str | None]] = set()
         if edge.operator:
@@ -151,13 +195,20 @@ class HoldScope:
                 if subject.id.column in partner
                 and edge.child.oids & step.source.family <= catalog.oids_of(subject.table)
             }
-        return self._is_kept_whole(step.target) or any(
-            (subject.kind, subject.id.column) not in copied
-            for subject in self._held_subjects(step.target)
+        has_minimum = any(minimum.children for minimum in self.minimums_of(step.target))
+        return (
+            has_minimum
+            or self._has_table_hold(step.target)
+            or any(
+                (subject.kind, subject.id.column) not in copied
+                for subject in self._held_subjects(step.target)
+            )
         )
 
     def is_coverable(self, table: Table) -> bool:
-        can_match = self._held_subjects(table) or self._is_kept_whole(table)
+        can_match = (
+            self._held_subjects(table) or self._has_table_hold(table) or self.minimums_of(table)
+        )
         return bool(can_match or self.covering_owners(table))
 
     def needs(self) -> Needs:

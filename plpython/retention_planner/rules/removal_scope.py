@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 
 from ..base.errors import NOT_PERMITTED, TOO_LARGE, Refusal
@@ -41,6 +42,10 @@ class RemovalScope(HoldScope):
         self.steps = [] if policy.type == "clear" else self._follow_removals()
         self._arriving = by_target(self.steps)
         check_fit_to_change(self)
+
+    def written(self, table: Table) -> Collection[str] | None:
+        is_cleared = self.policy.type == "clear" and table is self.table
+        return (*self.policy.columns, *self.policy.set_to) if is_cleared else None
 
     def steps_that(self, action: str) -> list[Step]:
         return [step for step in self.steps if step.edge.action == action]

@@ -14,7 +14,9 @@ from ..model.relations import Step, stored_in
 from .hold_scope import HoldScope
 
 IDENTITY = ("tableoid", "ctid")
+# A hold or a minimum names the row itself. A minimum need not pass that on to what the row owns.
 MATCHED = '"#matched"'
+_PASSED_ON = '"#passed_on"'
 # The rows that the caller passes in $3 and $4.
 GIVEN = "(SELECT pg_catalog.unnest($3) AS tableoid, pg_catalog.unnest($4) AS ctid)"
 
@@ -128,12 +130,21 @@ class Statement:
         return f"FROM {table.name} AS t WHERE {all_of(*conditions, self.present)}"
 
     def select(self, table: Table, *conditions: str | None, also: Sequence[str] = ()) -> str:
-        fields = [self.key_fields(table), f"{self.scope.matched(table)} AS {MATCHED}", *also]
-        return f"SELECT {', '.join(fields)} {self.scan(table, *conditions)}"
+        fields = [self.key_fields(table), f"{self.scope.matched(table)} AS {MATCHED}"]
+        if self.scope.minimums_of(table):
+            fields.append(f"{self.scope.passed_on(table)} AS {_PASSED_ON}")
+        return f"SELECT {', '.join([*fields, *also])} {self.scan(table, *conditions)}"
 
     def subset(self, table: Table, rows: str, *conditions: str) -> str:
-        fields = f"{self.key_fields(table)}, t.{MATCHED}"
+        flags = [MATCHED, _PASSED_ON] if self.scope.minimums_of(table) else [MATCHED]
+        fields = ", ".join([self.key_fields(table), *(f"t.{flag}" for flag in flags)])
         return f"SELECT {fields} FROM {rows} AS t WHERE {all_of(*conditions)}"
+
+    def passes_on(self, table: Table) -> str:
+        """True for a row `t` of one of the table's sets that keeps all that it owns."""
+        if self.scope.passed_on(table) == FALSE:
+            return FALSE
+        return f"t.{_PASSED_ON if self.scope.minimums_of(table) else MATCHED}"
 
     def related(self, step: Step, rows: str) -> str:
         """True where `step` leads to the row `t` from one of `rows`."""

@@ -10,16 +10,17 @@ from ..model.catalog import Table
 from ..model.relations import Step, stored_in
 from .hold_scope import HoldScope
 from .removal_scope import RemovalScope
-from .row_sets import MATCHED, Sets, Statement, among, among_groups
-from .spreading import spread, spread_within
+from .row_sets import MATCHED, Sets, Statement, among, among_groups, fetched
+from .spreading import reached_within, spread, spread_within
 from .together import Together
 
 HELD = '"#held"'
 PROTECTED = '"#protected"'
+_FROZEN = '"#frozen"'
 
 
 class Verdict(NamedTuple):
-    # The candidates, each with HELD and PROTECTED.
+    # The candidates, each with HELD and PROTECTED. `judge` counts a minimum as a hold.
     judged: str
     # Those that are neither.
     going: str
@@ -41,11 +42,12 @@ def owner_steps(scope: HoldScope, tables: Sequence[Table]) -> list[Step]:
 def covered_through_owners(
     statement: Statement, rows: Mapping[Table, Sequence[str]], lock: str = ""
 ) -> tuple[Sets, Sets]:
-    """Return `rows` with all their owners, and the part of that which a hold covers."""
+    """Return `rows` with all their owners, and those of them that are or have a kept owner."""
     steps = owner_steps(statement.scope, list(rows))
     seeds = {t: [statement.subset(t, name) for name in names] for t, names in rows.items()}
     owners = spread(statement, "owner", seeds, steps, lock=lock)
-    matches = {table: f"t.{MATCHED}" for table in owners if statement.scope.matched(table) != FALSE}
+    passing = {table: statement.passes_on(table) for table in owners}
+    matches = {table: test for table, test in passing.items() if test != FALSE}
     down = [step.back for step in steps]
     return owners, spread_within(statement, "covered", owners, matches, down)
 
@@ -98,7 +100,11 @@ def judge(
     nulled = {
         step: statement.add(
             "nulled",
-            statement.select(step.target, statement.related(step, reach[step.source]))
+            statement.select(
+                step.target,
+                statement.related(step, reach[step.source]),
+                also=[f"{scope.frozen(step.target, step.edge.unsets)} AS {_FROZEN}"],
+            )
             + locking("NO KEY UPDATE"),
         )
         for step in scope.steps_that("set_null")
@@ -109,18 +115,26 @@ def judge(
             touched.setdefault(table, []).append(rows)
     owners, covered = covered_through_owners(statement, touched, locking("SHARE"))
 
-    def is_covered(table: Table) -> str:
-        if table in touched and table in covered:
+    def is_covered(table: Table, by_itself: str) -> str:
+        if table not in touched or table not in covered:
+            return by_itself
+        if not scope.minimums_of(table):
             return among(covered[table])
-        return FALSE if scope.matched(table) == FALSE else f"t.{MATCHED}"
+        # What a row passes on need not bind the row, as when its minimum lets a column be cleared.
+        down = [step.back for step in scope.covering_owners(table)]
+        inherited = reached_within(statement, owners, table, down, covered)
+        return any_of(by_itself, *(among(statement.add("inherited", rows)) for rows in inherited))
 
     held = _Obstacles(statement, scope, reach)
     protected = _Obstacles(statement, scope, reach)
     for table in reach:
-        held.add(table, is_covered(table))
+        held.add(
+            table, is_covered(table, FALSE if scope.matched(table) == FALSE else f"t.{MATCHED}")
+        )
     for step, rows in nulled.items():
-        if is_covered(step.target) != FALSE:
-            edited = statement.subset(step.target, rows, is_covered(step.target))
+        is_frozen = scope.frozen(step.target, step.edge.unsets) != FALSE
+        if (keeps := is_covered(step.target, f"t.{_FROZEN}" if is_frozen else FALSE)) != FALSE:
+            edited = statement.subset(step.target, rows, keeps)
             held.add_parents(step, statement.add("edited", edited))
     together = Together(statement, scope, candidates, reach)
     for step in scope.steps:
@@ -149,6 +163,23 @@ def judge(
         going=statement.add("going", f"SELECT * FROM {judged} AS t WHERE {free}"),
         relied_on=(*locked, *nulled.values(), *owners.values()),
     )
+
+
+def judge_for_report(statement: Statement, scope: RemovalScope, candidates: str) -> Verdict:
+    """As `judge`, but a row that only a minimum keeps is PROTECTED. That takes a second verdict."""
+    verdict = judge(statement, scope, candidates)
+    if not scope.minimums:
+        return verdict
+    with scope.only_holds():
+        is_held = FALSE
+        if any(map(scope.is_coverable, scope.changed_tables)):
+            again = statement.add(
+                "again", statement.select(scope.table, fetched(scope.table, candidates))
+            )
+            is_held = among(f"(SELECT * FROM {judge(statement, scope, again).judged} WHERE {HELD})")
+    stays = not_true(among(verdict.going))
+    flagged = f"SELECT t.*, {is_held} AS {HELD}, {stays} AS {PROTECTED} FROM {candidates} AS t"
+    return verdict._replace(judged=statement.add("judged", flagged))
 
 
 class _Obstacles:

@@ -48,7 +48,8 @@ BEGIN
 END
 $$;
 
--- Whether a partition of `root` outside `lineage` has a key, a hold or a subject of its own, or a link names any.
+-- Whether a partition of `root` outside `lineage` has a key, a hold, a subject or a minimum of its own,
+-- or a link names any.
 CREATE OR REPLACE FUNCTION retention._has_special_sibling(root oid, lineage oid[])
 RETURNS boolean
 LANGUAGE plpgsql STABLE
@@ -62,6 +63,8 @@ BEGIN
             SELECT unnest(ARRAY[h.target_oid, to_regclass(h.target)]) FROM retention._hold AS h WHERE h.kind IS NULL
             UNION ALL
             SELECT unnest(ARRAY[s.target_oid, to_regclass(s.target)]) FROM retention._subject AS s
+            UNION ALL
+            SELECT unnest(ARRAY[m.target_oid, to_regclass(m.target)]) FROM retention._minimum AS m
         ) AS named (rel)
         WHERE named.rel <> ALL (lineage) AND retention._root(named.rel) = root
     ) OR EXISTS (

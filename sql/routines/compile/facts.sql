@@ -74,10 +74,15 @@ BEGIN
         ), policy AS (
             SELECT p AS stored, p.name, p.author FROM retention._policy AS p
             WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
+        ), minimum AS (
+            SELECT * FROM retention._minimum AS m
+            WHERE (m.target IN (SELECT unnest(names)) OR m.target_oid IN (SELECT unnest(tables)))
+                AND NOT retention._is_of_dropped_tenant(m.target, m.target_oid)
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
             WHERE r.rolname = ANY (ARRAY(
                 SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
+                UNION SELECT author FROM minimum
                 UNION SELECT link_author FROM jsonb_to_recordset(keys) AS k (link_author name)
                 UNION SELECT (params ->> 'reader')::name))
         )
@@ -104,6 +109,11 @@ BEGIN
                     WHEN params -> 'waiting' ? p.name OR p.name IN (SELECT x.policy FROM retention._pause AS x)
                     THEN jsonb '{"cutoff": null}' ELSE '{}' END
                 FROM policy AS p ORDER BY p.name),
+            'minimums', ARRAY(
+                SELECT jsonb_build_object(
+                    'name', m.name, 'compiled', m.compiled, 'table', retention._binding(m.target, m.target_oid, ours),
+                    'author', m.author, 'search_path', m.search_path, 'as_of', params -> 'as_of')
+                FROM minimum AS m ORDER BY m.name),
             'held_kinds', ARRAY(
                 SELECT s.kind FROM (SELECT kind FROM subject UNION SELECT (d.subject).kind FROM derived AS d) AS s
                 WHERE retention._is_held_kind(s.kind, params) ORDER BY 1),
@@ -157,6 +167,8 @@ BEGIN
         SELECT 1 AS preference, s.target, s.author FROM retention._subject AS s
         UNION ALL
         SELECT 2, p.target, p.author FROM retention._policy AS p
+        UNION ALL
+        SELECT 2, m.target, m.author FROM retention._minimum AS m
     ) AS d
     JOIN pg_roles AS r ON r.rolname = d.author
     WHERE has_table_privilege(r.oid, rel, 'SELECT')

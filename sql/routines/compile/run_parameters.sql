@@ -20,14 +20,14 @@ BEGIN
 END
 $$;
 
--- Changes with every change to a policy, subject or link.
+-- Changes with every change to a policy, subject, link or minimum.
 CREATE OR REPLACE FUNCTION retention._declarations_version()
 RETURNS bigint
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN (SELECT coalesce(max(h.change_id), 0) FROM retention._history AS h
-        WHERE h.object IN ('policy', 'subject', 'link'));
+        WHERE h.object IN ('policy', 'subject', 'link', 'minimum'));
 END
 $$;
 

@@ -149,6 +149,9 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._minimum
+FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('target_oid');
+
 CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._subject
 FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('target_oid');
 CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._link

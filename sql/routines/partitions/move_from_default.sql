@@ -82,11 +82,12 @@ BEGIN
         SELECT FROM (
             SELECT target, target_oid FROM retention._hold WHERE kind IS NULL AND released_at IS NULL
             UNION ALL SELECT target, target_oid FROM retention._subject
+            UNION ALL SELECT target, target_oid FROM retention._minimum
             UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
             UNION ALL SELECT child, child_oid FROM retention._link
         ) AS named WHERE named.target = ANY (names) OR named.target_oid = ANY (tree)
     ) THEN
-        RETURN 'a hold, subject or link names that partition, and would no longer reach them';
+        RETURN 'a hold, subject, minimum or link names that partition, and would no longer reach them';
     ELSIF EXISTS (
         SELECT FROM retention._keys() AS k WHERE k.child = ANY (tree) AND k.owns
     ) THEN

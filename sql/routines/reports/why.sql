@@ -125,6 +125,7 @@ BEGIN
     ), judged AS MATERIALIZED (
         SELECT r.rel, r.tid, retention._ask('reports.why_in_words', jsonb_build_object(
             'policy', facts -> 'policy', 'found', v.found, 'holds', retention._name_holds(v.found -> 'holds', params),
+            'minimums', retention._name_minimums(v.found -> 'holds'),
             'paused', retention._paused_because(policy.name))) AS words
         FROM (SELECT DISTINCT rel, tid FROM root) AS r
         LEFT JOIN retention._query(NULL::jsonb, asked -> 'context', asked ->> 'verdict', NULL, held,
@@ -165,6 +166,16 @@ AS $$
                 retention._held_spellings(m.kind, m.type, params || jsonb_build_object('only_hold', h.hold_id))) END)
 $$;
 
+CREATE OR REPLACE FUNCTION retention._name_minimums(matches jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT string_agg(format('minimum "%s" keeps it %s', m.minimum, coalesce(
+        to_char(m.until AT TIME ZONE 'UTC', '"until" YYYY-MM-DD HH24:MI "UTC"'), 'for ever, for want of a clock')),
+        '; ' ORDER BY m.minimum)
+    FROM jsonb_to_recordset(matches) AS m (minimum text, until timestamptz) WHERE m.minimum IS NOT NULL
+$$;
+
 CREATE OR REPLACE FUNCTION retention._holds_on_row(params jsonb, target oid, rel oid, place tid)
 RETURNS text
 LANGUAGE plpgsql
@@ -172,15 +183,17 @@ AS $$
 DECLARE
     facts constant jsonb := retention._facts_around(target, params);
     query jsonb;
+    matches jsonb;
 BEGIN
-    IF facts -> 'held_kinds' = '[]' AND facts -> 'held_tables' = '[]' THEN
+    IF facts -> 'held_kinds' = '[]' AND facts -> 'held_tables' = '[]' AND facts -> 'minimums' = '[]' THEN
         RETURN NULL;
     END IF;
     query := retention._ask('reports.holds_on_given',
         retention._read_by(retention._reader_of(target), target, params));
-    RETURN 'it is also covered by ' || retention._name_holds(retention._query(
-        NULL::jsonb, query -> 'context', query ->> 'statement', NULL,
-        retention._held_ids(query -> 'held', params), ARRAY[rel], ARRAY[place]), params);
+    matches := retention._query(NULL::jsonb, query -> 'context', query ->> 'statement', NULL,
+        retention._held_ids(query -> 'held', params), ARRAY[rel], ARRAY[place]);
+    RETURN nullif(concat_ws('; ',
+        'it is also covered by ' || retention._name_holds(matches, params), retention._name_minimums(matches)), '');
 EXCEPTION WHEN OTHERS THEN
     RETURN 'holds could not be checked: ' || SQLERRM;
 END

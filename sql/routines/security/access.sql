@@ -8,7 +8,8 @@ AS $$
     FROM (VALUES
         ('{operator}'::text[], '{
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
-            set_subject, drop_subject, set_link, drop_link, guard, configure,
+            set_subject, drop_subject, set_link, drop_link, set_minimum, drop_minimum, _declare_minimum,
+            guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
             unguard, _held_like, _place_guard, _remove_guard, _why, _why_search,
@@ -21,8 +22,8 @@ AS $$
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, _subjects, guards, _guards}'),
         ('{operator, auditor}', '{
-            policies, links, policy_history, settings, status, runs, run_policies, audit, partitions, inventory, access,
-            trend, audit_by_day, patterns,
+            policies, links, minimums, policy_history, settings, status, runs, run_policies, audit, partitions,
+            inventory, access, trend, audit_by_day, patterns,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
             _inventory, _default_settings, _status, _unfinished, _partitions
         }'),
