@@ -1,5 +1,6 @@
 -- Runs last, at every install and update. What each level may use is listed in routines/security/access.sql.
 SELECT retention._pin_settings();
+SELECT retention._pin_citus_settings();
 SELECT retention._renew_runners();
 SELECT retention._revoke_default_privileges();
 SELECT retention._grant_entitlements();

@@ -12,7 +12,7 @@ from servers import Cluster
 from pg_retention.installer import Installation
 
 # A test that needs one of these extensions carries the marker of that name.
-OPTIONAL_EXTENSIONS = ("pg_cron", "pg_partman", "pgtap", "plpgsql_check")
+OPTIONAL_EXTENSIONS = ("pg_cron", "pg_partman", "pgtap", "plpgsql_check", "citus", "timescaledb")
 
 _numbers = itertools.count()
 
@@ -22,14 +22,27 @@ def _missing_extensions():
     return [name for name in OPTIONAL_EXTENSIONS if not installation.has_extension(name)]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--extension",
+        action="append",
+        default=[],
+        choices=OPTIONAL_EXTENSIONS,
+        help="Run only the tests that need this extension, and fail if it is not installed.",
+    )
+
+
 def pytest_configure(config):
     for name in OPTIONAL_EXTENSIONS:
         config.addinivalue_line("markers", f"{name}: needs the {name} extension")
+    required = set(config.option.extension)
+    if required:
+        config.option.markexpr = " or ".join(required)
     # CI names what it may go without, so that a lost package fails instead of thinning the suite.
     if "MAY_LACK_EXTENSIONS" in os.environ:
-        allowed = os.environ["MAY_LACK_EXTENSIONS"].split()
-        if lost := [name for name in _missing_extensions() if name not in allowed]:
-            raise pytest.UsageError(f"this PostgreSQL lacks {', '.join(lost)}")
+        required |= set(OPTIONAL_EXTENSIONS) - set(os.environ["MAY_LACK_EXTENSIONS"].split())
+    if lost := [name for name in _missing_extensions() if name in required]:
+        raise pytest.UsageError(f"this PostgreSQL lacks {', '.join(lost)}")
 
 
 def pytest_collection_modifyitems(config, items):
