@@ -117,6 +117,7 @@ def test_a_subscriber_follows_paused_and_takes_over_with_the_holds(publisher, su
             subscriber.purge,
             lambda: subscriber.call("maintain"),
             lambda: subscriber.select("resume"),
+            lambda: subscriber.hold("user", 4),
         ):
             with pytest.raises(psycopg.Error, match='subscription "feed"'):
                 refused()

@@ -148,6 +148,11 @@ def test_the_changelog_begins_with_this_version():
     assert headings[0] == builder.version()
 
 
+def test_ci_names_only_tests_that_exist():
+    named = re.findall(r"tests/\S+", (CHECKOUT / ".ci/run").read_text())
+    assert named and [path for path in named if not (CHECKOUT / path).exists()] == []
+
+
 def test_compose_has_no_default_password_and_no_port_beyond_loopback():
     (service,) = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
     assert service["environment"]["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")

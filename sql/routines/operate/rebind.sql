@@ -8,7 +8,6 @@ AS $$
 DECLARE
     old_home constant jsonb := (SELECT to_jsonb(h) - 'only_row' FROM retention._home AS h);
 BEGIN
-    PERFORM retention._refuse_on_subscriber();
     -- After a failover the OIDs still hold, and a table that was replaced must stay noticed.
     IF NOT retention._oids_are_ours() THEN
         PERFORM retention._bind_by_name();
@@ -21,6 +20,7 @@ BEGIN
     PERFORM retention._note_renames();
     PERFORM retention._grant_entitlements();
     PERFORM retention._prepare_log();
+    PERFORM retention._renew_checks();
 END
 $$;
 
