@@ -50,6 +50,7 @@ def test_no_way_of_dropping_the_extension_discards_a_hold_unasked(db):
     for statement in (
         "DROP EXTENSION pg_retention",
         "DROP EXTENSION plpython3u CASCADE",
+        "DROP EXTENSION plpgsql CASCADE",
         "DROP SCHEMA retention CASCADE",
         f"DROP OWNED BY {installer.role} CASCADE",
         "DO $$ BEGIN EXECUTE 'DROP EXTENSION pg_' || 'retention'; END $$",

@@ -20,6 +20,8 @@ LOGICAL = {
     "wal_writer_delay": "10ms",
 }
 HELD = OLD // 10
+ERRORS = "(SELECT sum(apply_error_count + sync_error_count) > 0 FROM pg_stat_subscription_stats)"
+UNSYNCED = "SELECT FROM pg_subscription_rel WHERE srsubstate NOT IN ('s', 'r')"
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +66,10 @@ def subscribed(subscriber, publisher):
 
 
 def catch_up(subscriber, publisher):
-    errors = (
-        "(SELECT sum(apply_error_count + sync_error_count) > 0 FROM pg_stat_subscription_stats)"
-    )
-    unsynced = "SELECT FROM pg_subscription_rel WHERE srsubstate NOT IN ('s', 'r')"
-    subscriber.wait_until(f"{errors} OR NOT EXISTS ({unsynced})")
+    subscriber.wait_until(f"{ERRORS} OR NOT EXISTS ({UNSYNCED})")
     mark = publisher.value("UPDATE events SET at = now() WHERE id = %s RETURNING at", OLD + NEW)
-    subscriber.wait_until(f"{errors} OR EXISTS (SELECT FROM events WHERE at = %s)", mark)
-    assert not subscriber.value(f"SELECT {errors}"), subscriber.cluster.log.read_text()[-2000:]
+    subscriber.wait_until(f"{ERRORS} OR EXISTS (SELECT FROM events WHERE at = %s)", mark)
+    assert not subscriber.value(f"SELECT {ERRORS}"), subscriber.cluster.log.read_text()[-2000:]
 
 
 def contents(db):
@@ -157,6 +155,24 @@ def test_an_existing_subscriber_needs_what_the_warning_says_and_keeps_its_own_ho
         assert count(subscriber) == NEW + 2 * HELD
         subscriber.execute("ALTER SUBSCRIPTION feed ENABLE")
         assert states(subscriber) == {"events": "paused"}
+
+
+def test_a_subscriber_that_stopped_for_want_of_the_extension_goes_on_once_it_has_it(
+    publisher, subscriber
+):
+    create_table(publisher)
+    copy_into(subscriber, publisher, "--schema-only")
+    with subscribed(subscriber, publisher):
+        install(publisher)
+        declare(publisher)
+        publisher.hold("user", 1)
+        publisher.purge()
+        subscriber.wait_until(ERRORS)
+        install(subscriber)
+        subscriber.execute("ALTER SUBSCRIPTION feed REFRESH PUBLICATION")
+        subscriber.wait_until("count(*) = %s FROM events", NEW + HELD)
+        subscriber.wait_until(f"NOT EXISTS ({UNSYNCED})")
+        assert contents(subscriber) == contents(publisher)
 
 
 def test_a_subscriber_that_was_loaded_from_a_dump_gets_each_row_once(publisher, subscriber):

@@ -28,13 +28,16 @@ def test_another_access_method_is_refused_at_declaration(db):
 def test_a_policy_stops_when_its_table_or_a_relative_changes_its_access_method(db, changed):
     expiring(db)
     db.execute("""
-        CREATE TABLE owner AS SELECT DISTINCT user_id FROM events;
+        CREATE TABLE owner AS SELECT DISTINCT user_id, 1 AS team FROM events;
         ALTER TABLE owner ADD PRIMARY KEY (user_id);
         ALTER TABLE events ADD FOREIGN KEY (user_id) REFERENCES owner ON DELETE CASCADE;
         CREATE TABLE child (id int REFERENCES events ON DELETE CASCADE);
         CREATE TABLE linked (id int)
     """)
     db.select("set_link", "events", "linked", "protect", match="c.id = p.id")
+    # An owner matters once a hold has to be looked for in it.
+    db.select("set_subject", "owner", "team", "team")
+    db.hold("team", 2)
     db.execute(f"ALTER TABLE {changed} SET ACCESS METHOD other")
     assert_stopped(db, "events", f"public.{changed} {OTHER}", "events")
     db.execute(f"ALTER TABLE {changed} SET ACCESS METHOD heap")

@@ -46,9 +46,10 @@ def add_notes(db):
     """)
 
 
-def test_a_hypertable_a_chunk_and_a_child_of_one_are_refused_at_declaration(db):
+def test_a_hypertable_a_chunk_and_a_child_of_a_held_one_are_refused_a_policy(db):
     convert(db)
     add_notes(db)
+    db.select("place_table_hold", "readings", reason="case", actor="legal")
     chunk = db.value("SELECT show_chunks('readings')::text")
     for target in ("readings", chunk, "notes"):
         with refused("TimescaleDB hypertable"):

@@ -23,7 +23,7 @@ TABLES = (
 )
 RUNNERS = """
 SELECT concat(pg_get_functiondef(oid), proowner::regrole, proacl)
-FROM pg_proc WHERE pronamespace = 'retention_runner'::regnamespace
+FROM pg_proc WHERE pronamespace = 'retention_runner'::regnamespace AND proname ~ '^run_'
 """
 
 
@@ -54,8 +54,10 @@ def dump(db):
 
 
 def restore(db, dumped):
-    command = [db.cluster.bindir / "pg_restore", "--exit-on-error", "-d", db.dsn]
-    subprocess.run(command, input=dumped, check=True)
+    file = db.cluster.root / "dump"
+    file.write_bytes(dumped)
+    options = ["--exit-on-error", "--jobs=4", "-d", db.dsn]
+    subprocess.run([db.cluster.bindir / "pg_restore", *options, file], check=True)
 
 
 def stored(db, columns):

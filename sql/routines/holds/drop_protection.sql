@@ -32,7 +32,8 @@ AS $$
 DECLARE
     watcher constant name := retention._drop_watcher();
     is_allowed constant boolean := lower(current_setting('pg_retention.allow_drop', true)) IN ('on', 'true');
-    lost text;
+    hint constant text := 'Save what you need with pg_dump. Then SET pg_retention.allow_drop = on, and try again.';
+    refusal text;
 BEGIN
     -- A restore with --clean drops the extension in order to load it again.
     IF is_allowed OR retention._is_restoring() OR EXISTS (SELECT FROM pg_event_trigger AS t WHERE t.evtname = watcher)
@@ -40,18 +41,19 @@ BEGIN
         OR NOT EXISTS (SELECT FROM pg_roles AS r WHERE r.rolsuper AND pg_has_role(session_user, r.oid, 'MEMBER')) THEN
         RETURN;
     END IF;
-    lost := retention._lost_by_a_drop();
-    IF lost IS NULL THEN
+    refusal := 'cannot drop extension pg_retention, because that would discard ' || retention._lost_by_a_drop();
+    IF refusal IS NULL THEN
         RETURN;
+    -- The watcher is written in PL/pgSQL, and would go with it.
+    ELSIF current_query() ~* 'drop\s+extension[\w\s,"]*\mplpgsql\M' THEN
+        RAISE object_in_use USING MESSAGE = refusal, HINT = hint;
     END IF;
     -- DROP OWNED cannot take what belongs to the cluster's first superuser, whose OID is 10.
     EXECUTE format($ddl$
         CREATE FUNCTION pg_catalog.%1$I() RETURNS event_trigger LANGUAGE plpgsql AS $body$
         BEGIN
             IF NOT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'pg_retention') THEN
-                RAISE object_in_use USING
-                    MESSAGE = 'cannot drop extension pg_retention, because that would discard %2$s',
-                    HINT = 'Save what you need with pg_dump. Then SET pg_retention.allow_drop = on, and try again.';
+                RAISE object_in_use USING MESSAGE = %2$L, HINT = %4$L;
             END IF;
         END
         $body$;
@@ -59,7 +61,7 @@ BEGIN
         ALTER EVENT TRIGGER %1$I ENABLE ALWAYS;
         ALTER EVENT TRIGGER %1$I OWNER TO %3$s;
         ALTER FUNCTION pg_catalog.%1$I OWNER TO %3$s
-    $ddl$, watcher, lost, 10::regrole);
+    $ddl$, watcher, refusal, 10::regrole, hint);
 END
 $$;
 

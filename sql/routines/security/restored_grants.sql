@@ -17,6 +17,10 @@ DECLARE
     placeholder constant text := 'BEGIN /* only for a restored GRANT */ END';
     made regprocedure;
 BEGIN
+    -- In a parallel restore, two grants on one object would fail with "tuple concurrently updated".
+    IF current_query() ~ '\mretention\M' THEN
+        PERFORM pg_advisory_xact_lock('retention._level_operator'::regtype::oid::integer, 0);
+    END IF;
     IF is_before AND routine IS NOT NULL THEN
         BEGIN
             EXECUTE format('CREATE %s %s%s %s LANGUAGE plpgsql AS %L', routine[1], routine[2], routine[3],
