@@ -181,11 +181,11 @@ def table(rows: Rows, columns: str | None = None, *, spare: str = "") -> None:
     from rich.cells import cell_len
 
     names = columns.split() if columns else list(rows[0])
-    cells = {name: [cell(name, row.get(name)) for row in rows] for name in names}
+    cells = {name: [cell(name, row[name]) for row in rows] for name in names}
     widths = {
         name: max(map(cell_len, [name, *texts])) for name, texts in cells.items() if any(texts)
     }
-    numeric = {name for name in widths if any(is_number(row.get(name)) for row in rows)}
+    numeric = {name for name in widths if any(is_number(row[name]) for row in rows)}
     if _out().isatty() and len(rows) <= _MOST_ROWS_FITTED:
         _print_fitted(cells, widths, numeric, spare.split())
         return

@@ -51,7 +51,7 @@ def metrics(databases: Mapping[str, Rows | None]) -> Iterator[str]:
         ],
     )
     for column, (name, meaning) in _GAUGES.items():
-        yield from _gauge(name, meaning, [(labels, row.get(column)) for labels, row in policies])
+        yield from _gauge(name, meaning, [(labels, row[column]) for labels, row in policies])
     yield from _gauge(
         "last_tick_timestamp_seconds",
         "When maintain() last ran.",

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Collection
 
 from pg_retention.errors import Failure
 from pg_retention.policy_file.reading import read_text
@@ -15,30 +16,40 @@ class EnvFile:
     def __init__(self, path: str) -> None:
         self._path, self._text = path, read_text(path)
 
-    def variables(self, ours: re.Pattern[str]) -> dict[str, str]:
-        """Return the variables whose names begin as `ours` says."""
+    def variables(self, prefix: str, known: Collection[str]) -> dict[str, str]:
+        """Return the variables that are ours: those with the prefix, and the `known` ones."""
         from dotenv.parser import parse_stream
 
+        names = "|".join(map(re.escape, known))
+        ours = re.compile(rf"{re.escape(prefix)}|(?:{names})\b", re.IGNORECASE)
+        # An open quote, a lost line break or an invisible character can bury one in another's line.
+        buried = re.compile(rf"(?<![_A-Za-z])({names})\s*=", re.IGNORECASE)
         values: dict[str, str | Failure] = {}
         found: dict[str, str] = {}
         for binding in parse_stream(io.StringIO(self._text)):
-            text = binding.original.string
-            if binding.key and binding.value is not None:
-                value = values[binding.key] = _expanded(binding.value, values)
-                if not ours.match(binding.key):
-                    continue
-                if isinstance(value, Failure):
-                    raise Failure(
-                        f'{binding.key} in "{self._path}" {value.message}', hint=value.hint
-                    )
-                if found.setdefault(binding.key, value) != value:
-                    raise Failure(
-                        f'"{self._path}" gives {binding.key} two values', hint="Remove one."
-                    )
-            elif (binding.error or binding.key) and (named := ours.search(text)):
-                line = binding.original.line + text.count("\n", 0, named.start())
-                raise Failure(f'line {line} of "{self._path}" is not of the form NAME=value')
+            key, text = binding.key, binding.original.string
+            stray = None
+            if key and binding.value is not None:
+                values[key] = _expanded(binding.value, values)
+                if ours.match(key):
+                    self._keep(found, key, values[key])
+                elif buried.search(f"{key}={binding.value}"):
+                    stray = buried.search(text)
+            elif key or binding.error:
+                stray = ours.search(text)
+            if stray:
+                line = binding.original.line + text.count("\n", 0, stray.start())
+                raise Failure(
+                    f'line {line} of "{self._path}" is not of the form NAME=value',
+                    hint="Give each variable a line of its own, and close any quote before it.",
+                )
         return found
+
+    def _keep(self, found: dict[str, str], key: str, value: str | Failure) -> None:
+        if isinstance(value, Failure):
+            raise Failure(f'{key} in "{self._path}" {value.message}', hint=value.hint)
+        if found.setdefault(key, value) != value:
+            raise Failure(f'"{self._path}" gives {key} two values', hint="Remove one.")
 
 
 def _expanded(text: str, earlier: dict[str, str | Failure]) -> str | Failure:

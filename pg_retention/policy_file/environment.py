@@ -48,8 +48,7 @@ def overlay(declared: Declarations, env_file: EnvFile | None, prefix: str) -> En
     for name, slot in _slots(policies, prefix):
         if slot not in slots.setdefault(name, []):
             slots[name].append(slot)
-    ours = re.compile("|".join([re.escape(prefix), *(rf"{re.escape(n)}\b" for n in slots)]), re.I)
-    from_file = env_file.variables(ours) if env_file else {}
+    from_file = env_file.variables(prefix, [*slots, switch]) if env_file else {}
 
     found, set_by = Environment(), dict[tuple[str | None, str], str]()
     for source in (dict(os.environ), from_file):

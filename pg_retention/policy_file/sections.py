@@ -68,8 +68,7 @@ SUBJECT = Section(
     "list",
     "set_subject",
     # A subject that only follows a key comes and goes with that key.
-    "SELECT * FROM retention.subjects AS s WHERE to_jsonb(s) -> 'declared' IS DISTINCT FROM 'false'"
-    " ORDER BY position",
+    "SELECT * FROM retention.subjects WHERE declared ORDER BY position",
     name_of=lambda keys: f"{keys['kind']} of {keys['target']} ({keys['id']})",
     dropper="drop_subject",
     tables=("target",),

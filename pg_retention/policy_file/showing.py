@@ -15,6 +15,8 @@ _GIST = {
     "keep_newest": "keep newest {}",
     "keep_as_long_as": "as long as {}",
     "expires_at": "at {}",
+    "recursive": "recursive: {}",
+    "holds": "passes holds on: {}",
     "cron": "{}",
     "run_as": "as {}",
 }

@@ -31,7 +31,7 @@ def render(facts: Facts) -> str:
         "Table sizes": _sizes(facts),
         "Approvals and changes": _changes(facts),
         "Tables with no policy": _listed(
-            facts.uncovered, "target rows bytes", "Every table is covered."
+            facts.uncovered, "target rows bytes uncovered", "Every table is covered."
         ),
     }
     body = (

@@ -109,7 +109,8 @@ def inventory(
         rows,
         json,
         empty="No tables.",
-        columns="target rows bytes partitions policies cascades_from subjects likely_clock",
+        columns="target rows bytes partitions policies cascades_from subjects likely_clock"
+        " uncovered",
         spare="partitions subjects cascades_from rows",
     )
 

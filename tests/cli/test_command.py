@@ -1,5 +1,6 @@
 """The command as a whole: help, errors, output, and the tasks that are not a purge."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -228,6 +229,51 @@ def test_status_fails_for_a_broken_policy_and_still_prints_metrics(events):
     metrics = run(events, "status", "--prometheus", status=1).out
     assert r'policy="a \"b\" \\",state="broken"} 1' in metrics
     assert 'policy="events",state="ok"} 1' in metrics
+
+
+def test_the_rows_that_stayed_and_a_stall_show_wherever_the_state_does(events):
+    events.execute(
+        "UPDATE events SET at = NULL WHERE id <= 2;"
+        "CREATE TABLE notes (event int REFERENCES events, at timestamptz);"
+        "INSERT INTO notes VALUES (100, now())"
+    )
+    events.select("set_delete_policy", "note", "notes", clock="at", keep="1 day")
+    events.hold("user", 3)
+    run(events, "purge", "--confirm")
+    assert re.search(r"held +protected +no_clock\n.* 7 +1 +2\n", run(events, "status").out)
+    metrics = run(events, "status", "--prometheus").out
+    for gauge, rows in (("held", 7), ("protected", 1), ("no_clock", 2)):
+        assert f'_{gauge}_rows{{database="{events.name}",policy="events"}} {rows}\n' in metrics
+    assert re.search(">no clock<.*>7<.*>1<.*>2<", run(events, "report", "-").out)
+    events.select("pause", reason="forgotten")
+    events.execute("INSERT INTO events VALUES (101, 1, '2020-01-01')")
+    events.select("configure", purge_interval="1 ms")
+    assert "behind" in run(events, "status", status=1).out
+    metrics = run(events, "status", "--prometheus", status=1).out
+    assert f'pg_retention_healthy{{database="{events.name}"}} 0\n' in metrics
+    assert "verdict behind" in run(events, "report", "-").out
+
+
+def test_what_triggers_changed_is_listed_but_not_counted_as_purged(events):
+    events.execute(
+        "CREATE TABLE counts AS SELECT id FROM events;"
+        "CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN DELETE FROM public.counts WHERE id = OLD.id; RETURN OLD; END';"
+        "CREATE TRIGGER forget AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION forget()"
+    )
+    for words in (["purge", "--confirm"], ["audit", "--totals"]):
+        assert re.search(r"public\.counts +trigger +70", run(events, *words).out)
+    page = run(events, "report", "-").out
+    assert "<td>trigger</td>" in page and "<b>70</b>rows purged" in page
+
+
+def test_a_hold_warns_of_the_policies_that_it_does_not_reach(events):
+    events.execute("CREATE TABLE clicks (at timestamptz)")
+    events.select("set_delete_policy", "click", "clicks", clock="at", keep="1 day")
+    events.execute(f"ALTER DATABASE {events.name} SET client_min_messages = error")
+    ran = run(events, "hold", "user", "3", *SIGNED, "--json")
+    assert 'WARNING:  hold 1 does not reach policy "click"' in ran.err
+    assert ran.json["hold_id"] == 1
 
 
 def test_a_pause_stops_a_confirmed_purge_until_resumed(events):

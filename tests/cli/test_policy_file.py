@@ -219,6 +219,7 @@ def test_odd_names_and_every_type_of_value_survive_printing(events, apply):
         'RETENTION_EVENTS_KEEP="60 days"',
         "N=60\nnot ours, and not a variable\nRETENTION_EVENTS_DAYS=${N}",
         "OWN_PERIOD=P60D",
+        "OPTS=-Dlog.retention_ms=5 # was RETENTION_EVENTS_DAYS=1\nRETENTION_EVENTS_DAYS=60",
         "THEIRS=${NO_SUCH_NAME}\nRETENTION_EVENTS_DAYS=${NO_SUCH_NAME:-60}",
     ],
 )
@@ -261,6 +262,10 @@ def test_a_variable_that_matches_nothing_is_reported(apply):
         pytest.param(
             "N=1\n" + "N=${N}${N}\n" * 99 + "RETENTION_EVENTS_DAYS=${N}", "longer", id="doubling"
         ),
+        ("A=1\n\ufeffRETENTION_EVENTS_DAYS=60", "line 2"),
+        ("A=1RETENTION_EVENTS_DAYS=60", "line 1"),
+        ('A="open\nRETENTION_EVENTS_DAYS=60\nB=closed"', "line 2"),
+        ("$env:RETENTION_EVENTS_DAYS=60", "line 1"),
         ("RETENTION_ENABLED=maybe", "neither true nor false"),
         ("RETENTION_EVENTS_DAYS=1", "approval"),
     ],
@@ -364,3 +369,27 @@ def test_the_schedule_is_previewed_without_a_job_and_printed_again(own_db, tmp_p
         file.write_text(policy("60 days") + SUBJECT)
         run(app, "apply", file, "--confirm", "--drop-missing")
         assert jobs() == ["5 3 1 1 *"]
+
+
+def test_links_with_options_are_printed_and_subjects_that_follow_a_key_are_not(events, apply):
+    events.execute(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users SELECT generate_series(0, 9);"
+        "CREATE TABLE notes (id int PRIMARY KEY, event int NOT NULL REFERENCES events,"
+        " author int REFERENCES users);"
+        "CREATE TABLE marks (event int REFERENCES events, approver int REFERENCES users)"
+    )
+    text = policy() + SUBJECT + '[[subject]]\ntarget = "users"\nkind = "user"\nid = "id"\n'
+    for parent, child, more in (
+        ("events", "notes", 'action = "delete"\nrecursive = true'),
+        ("events", "marks", 'action = "set_null"'),
+        ("users", "marks", 'action = "protect"\nholds = false'),
+    ):
+        text += f'[[link]]\nparent = "{parent}"\nchild = "{child}"\n{more}\n'
+    assert "needs approval" in apply(text, "--confirm", status=1).out
+    apply(text, "--confirm", "--approval", "A")
+    assert events.column("SELECT id FROM retention.subjects WHERE NOT declared") == ["author"]
+    for same in (text, printed(events)):
+        apply(same, "--check")
+        assert "Nothing to change" in apply(same, "--confirm", "--drop-missing").out
+    words = ("author", "recursive =", "recursive = true", "holds =", "holds = false", "set_null")
+    assert [printed(events).count(word) for word in words] == [0, 1, 1, 1, 1, 1]
