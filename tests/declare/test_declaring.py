@@ -1,112 +1,19 @@
-"""Declaring policies: bad input, repetition, bounds and approvals."""
+"""Declarations beside purges, other sessions and other roles. The rest is in pgtap/."""
 
 import pytest
+from database import in_background
 from outcomes import ago, ids, purge_as_planned, refused
 
 
 @pytest.fixture(autouse=True)
 def events(db):
     db.execute(f"""CREATE TABLE events (id int, at timestamptz, seen timestamptz, x int);
-        INSERT INTO events VALUES (1, {ago(20)}), (2, {ago(25)}), (3, {ago(400)});
-        CREATE VIEW recent AS TABLE events""")
+        INSERT INTO events VALUES (1, {ago(20)}), (2, {ago(25)}), (3, {ago(400)})""")
 
 
 def declare(db, **changes):
     arguments = {"name": "p", "target": "events", "clock": "at", "keep": "1 year", **changes}
     db.select("set_delete_policy", **arguments)
-
-
-def history(db):
-    return db.column("SELECT change FROM retention.policy_history WHERE object = 'policy'")
-
-
-@pytest.mark.parametrize(
-    ("changes", "message", "hint"),
-    [
-        ({"keep": "7"}, "has no unit", '"7 days"'),
-        ({"keep": "6m"}, "is ambiguous", '"6 months"'),
-        ({"keep": "0 days"}, "is zero", "pause"),
-        ({"keep": "-1 day"}, "is negative", '"90 days"'),
-        ({"keep": None}, "clock needs keep", ""),
-        ({"clock": None, "keep": None}, "does not say when", "expires_at"),
-        ({"target": "evnts"}, '"evnts" does not exist', ""),
-        ({"target": "recent"}, "is not a table", ""),
-        ({"target": "retention._audit"}, "belongs to PostgreSQL or to pg_retention", ""),
-        ({"clock": "created"}, 'column "created" does not exist', "public.events"),
-        ({"clock": "now()"}, "does not depend on the row", ""),
-        ({"only_if": "x = 2) OR (x = 1"}, "not a single expression", ""),
-        ({"only_if": "true; DROP TABLE events"}, "not a single expression", ""),
-        ({"only_if": "x"}, "not boolean", ""),
-        ({"only_if": "count(*) > 1"}, "aggregate", ""),
-        ({"group_by": "nope"}, 'column "nope"', "id, at"),
-        ({"keep_newest": 0, "order_by": "id"}, "at least 1", "pause"),
-        ({"keep_newest": 1, "order_by": "id DESC"}, "not a column", "no ASC or DESC"),
-        ({"expires_at": "at"}, "cannot be used together", ""),
-        ({"min_keep": "366 days"}, "shorter than the approved min_keep", ""),
-        ({"max_keep": "365 days"}, "longer than the approved max_keep", ""),
-        ({"keep_newest": 9, "order_by": "id", "max_newest": 5}, "approved max_newest", ""),
-        ({"name": " "}, "name is missing", ""),
-    ],
-)
-def test_bad_input_is_refused_and_changes_nothing(db, changes, message, hint):
-    with refused(message, hint):
-        declare(db, **changes)
-    assert db.rows("SELECT FROM retention.policies") == history(db) == []
-    assert ids(db, "events") == [1, 2, 3]
-
-
-def test_the_same_declaration_in_other_words_changes_nothing(db):
-    declare(db, only_if="x IS NULL")
-    before = db.rows("TABLE retention.policies")
-    declare(db, target="public.EVENTS", clock="t.AT", keep="P12M", only_if="(t.x  is null)")
-    assert db.rows("TABLE retention.policies") == before
-    assert history(db) == ["set"]
-
-
-@pytest.mark.parametrize(
-    ("changes", "more"),
-    [
-        ({"keep": "10 days"}, 2),
-        ({"keep": "362 days"}, 0),
-        ({"keep": "365 days"}, 0),
-        ({"clock": "coalesce(seen, at)"}, 0),
-        ({"only_if": None}, 0),
-        ({"min_keep": "5 days"}, 0),
-    ],
-)
-def test_a_change_that_may_remove_more_needs_an_approval(db, changes, more):
-    first = {"only_if": "x IS NULL", "min_keep": "7 days"}
-    declare(db, **first)
-    with refused(f"would remove {more} more rows", hint="approval"):
-        declare(db, **{**first, **changes})
-    assert history(db) == ["set"]
-    declare(db, **{**first, **changes}, approval="CHG-1")
-    latest = db.rows("SELECT * FROM retention.policy_history ORDER BY change_id DESC")[0]
-    assert (latest.approval, latest.db_user, latest.before["keep"]) == (
-        "CHG-1",
-        "postgres",
-        "1 year",
-    )
-    assert db.value("SELECT %s::pg_lsn <= pg_current_wal_insert_lsn()", latest.wal_position)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [{"keep": "366 days"}, {"only_if": "x = 1"}, {"keep_newest": 1, "order_by": "id"}],
-)
-def test_a_change_that_can_only_keep_more_needs_none(db, changes):
-    declare(db)
-    declare(db, **changes)
-    assert history(db) == ["set", "changed"]
-
-
-def test_a_dropped_policy_comes_back_only_with_an_approval(db):
-    declare(db)
-    db.select("drop_policy", "p")
-    with refused("needs an approval"):
-        declare(db)
-    declare(db, approval="CHG-2")
-    assert history(db) == ["set", "dropped", "set"]
 
 
 def test_an_override_is_bounded_and_a_shorter_one_needs_an_approval(db):
@@ -139,21 +46,92 @@ def test_a_declaration_does_not_keep_holds_waiting_behind_a_locked_table(db, dec
         db.execute(f"SELECT retention.{declaration}")
 
 
-def test_a_refusal_counts_the_rows_of_policies_kept_as_long_as_this_one(db):
-    db.execute("CREATE TABLE copies AS TABLE events")
-    declare(db)
-    declare(db, name="follower", target="copies", keep=None, keep_as_long_as=["p"])
-    with refused("it would remove 4 more rows"):
-        declare(db, keep="10 days")
-    declare(db, keep="10 days", approval="A")
-    assert db.column("SELECT removes_more FROM retention.policy_history WHERE name = 'p'") == [
-        None,
-        ["its period can be shorter"],
-    ]
-
-
-def test_another_stamp_needs_an_approval(db):
-    clearing = {"clock": "at", "keep": "1 year", "columns": ["x"]}
-    db.select("set_clear_policy", "p", "events", **clearing)
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "set_delete_policy('p', 'events', 'at', '9 days', only_if => 'slow()')",
+        "set_link('events', 'notes', 'delete', 'c.event = p.id AND slow()')",
+        "drop_link('events', 'flags')",
+        "drop_policy('child')",
+    ],
+)
+def test_a_hold_does_not_wait_while_a_declaration_counts_rows(db, declaration):
+    db.execute(f"""
+        CREATE FUNCTION slow() RETURNS boolean LANGUAGE sql
+        RETURN pg_advisory_xact_lock_shared(7) IS NOT NULL;
+        ALTER TABLE events ADD PRIMARY KEY (id);
+        CREATE TABLE notes (event int);
+        CREATE TABLE flags AS SELECT 3 AS event;
+        CREATE TABLE parts (event int REFERENCES events ON DELETE CASCADE, at timestamptz);
+        INSERT INTO parts VALUES (2, {ago(1)})""")
+    db.select("set_subject", "events", "user", "id")
+    db.select("set_link", "events", "flags", "protect", "c.event = p.id")
+    declare(db, keep="21 days", only_if="slow()")
+    declare(db, name="child", target="parts")
+    db.execute("SELECT pg_advisory_lock(7)")
+    declarer = db.session()
+    declarer.select("configure", lock_timeout="30 seconds")
+    declaring = in_background(declarer.execute, f"SELECT retention.{declaration}")
+    db.wait_until_blocked(declarer)
+    db.execute("SET lock_timeout = '5s'")
+    db.hold("user", 99)
+    assert db.value("SELECT pg_blocking_pids(%s)", declarer.pid) == [db.pid]
+    db.execute("SELECT pg_advisory_unlock(7)")
     with refused("needs an approval"):
-        db.select("set_clear_policy", "p", "events", stamp="seen", **clearing)
+        declaring.result()
+
+
+def test_a_declaration_is_judged_again_if_another_commits_after_its_rehearsal(db):
+    first, second = db.session(), db.session()
+    first.execute("BEGIN")
+    declare(first, name="tax", keep="7 years", min_keep="7 years")
+    declaring = in_background(declare, second, name="tidy")
+    db.wait_until_blocked(second)
+    first.execute("COMMIT")
+    with refused("needs an approval"):
+        declaring.result()
+
+
+def test_an_override_that_undercuts_another_policy_needs_an_approval(db):
+    declare(db, name="tax", keep="22 days", min_keep="22 days")
+    declare(db, name="tidy")
+    with refused("needs an approval"):
+        db.purge(keep={"tidy": "1 day"})
+    assert ids(db, "events") == [1, 2, 3]
+
+
+def test_a_missing_privilege_is_named_in_the_hint(db):
+    role = f"{db.name}_author"
+    db.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON events TO {role}")
+    db.select("grant_access", role, "operator")
+    with refused("permission denied", f"GRANT DELETE ON public.events TO {role}"):
+        declare(db.session(role))
+
+
+def test_a_childs_policy_that_can_keep_parents_for_ever_is_warned_of_in_either_order(db):
+    db.execute("""ALTER TABLE events ADD PRIMARY KEY (id);
+        CREATE TABLE tokens (event int REFERENCES events ON DELETE CASCADE, at timestamptz, x int)
+    """)
+    hints = []
+    db.connection.add_notice_handler(lambda notice: hints.append(notice.message_hint))
+    declare(db, name="child", target="tokens", only_if="x = 1")
+    declare(db)
+    declare(db, name="child", target="tokens", only_if="x = 1", keep_newest=1, order_by="at")
+    assert db.notices == ['policy "child" can keep rows of public.events for ever'] * 2
+    db.execute("SELECT " + hints[0].partition("call ")[2].rstrip("."))
+    declare(db, keep="13 months")
+    assert len(db.notices) == 2
+    db.execute("INSERT INTO tokens VALUES (3, now(), 0)")
+    purge_as_planned(db)
+    assert ids(db, "events") == [1, 2]
+
+
+def test_large_objects_that_would_stay_readable_are_warned_of(db):
+    db.execute("""ALTER TABLE events ADD PRIMARY KEY (id), ADD scan oid;
+        CREATE TABLE files (event int REFERENCES events ON DELETE CASCADE, body oid)""")
+    db.select("set_clear_policy", "other_column", "events", "at", "1 day", ["x"])
+    declare(db)
+    assert db.notices == [
+        f'policy "p" leaves the large objects of public.{column} readable'
+        for column in ("events.scan", "files.body")
+    ]

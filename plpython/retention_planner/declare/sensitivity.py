@@ -75,12 +75,15 @@ _AS_TEXT = {
 }
 # Built-in functions that read or print values of any type, or of the types of a row's fields.
 _CONVERTS = r"concat|format|quote_|array_to_string|anytextcat|textanycat|.*json|.*xml"
+# By the start of a built-in function's name, or by a word in the source of any other.
 _BY_NAME = {
-    r"to_char|to_number|to_date": ("lc_time", "lc_numeric", "lc_monetary"),
-    r".*to_tsvector|.*to_tsquery|ts_headline|ts_match_t": ("default_text_search_config",),
-    r"jsonb_path_.*_tz|age$": _ZONE,
+    r"to_number": ("lc_numeric", "lc_monetary"),
+    r"\w*to_tsvector|\w*to_tsquery|ts_headline|ts_match_t": ("default_text_search_config",),
+    r"jsonb_path_\w*_tz|age\b": _ZONE,
     r"money|cash_": ("lc_monetary",),
 }
+# Only this prefix in a format makes the names of months and days follow lc_time.
+_TRANSLATED = r"'[^']*TM(?:mon|day|dy)"
 # Words in a function's source that suggest that it works with times.
 _TIME_WORDS = r"(?i)date\b|date_|time|interval|now\s*\(|to_char|extract|\bage\s*\(|execute"
 # CURRENT_TIMESTAMP without and with a precision, which is the same instant in every zone.
@@ -146,19 +149,23 @@ class _Reader:
 
     def _of_call(self, function: FunctionFact, node: _Node, operands: list[_Node]) -> Iterator[str]:
         name, types = function["name"], self._types([node, *operands])
-        if function["source"] is not None:
+        if (source := function["source"]) is not None:
             # IMMUTABLE proves nothing here: it is how people get an index on a cast from text.
-            if re.search(_TIME_WORDS, function["source"]) or "timestamptz" in types:
+            if re.search(_TIME_WORDS, source) or "timestamptz" in types:
                 yield from (*_INSTANTS, "IntervalStyle")
-            return
-        if function["is_immutable"] and node.name != "AGGREF":
-            return
-        if re.match(_CONVERTS, name):
-            yield from self.as_text([node, *operands])
-        elif node.name != "AGGREF":
+            for names, settings in {**_BY_NAME, _TRANSLATED: ("lc_time",)}.items():
+                yield from settings if re.search(rf"(?i)(?<!\w)(?:{names})", source) else ()
+        elif re.match(_CONVERTS, name):
+            if node.name == "AGGREF" or not function["is_immutable"]:
+                yield from self.as_text([node, *operands])
+        elif not function["is_immutable"]:
             # AT TIME ZONE names its own zone, and now() takes no argument.
             if operands and name != "timezone" and types & {"timestamptz", "timetz"}:
                 yield from _ZONE
+            if name == "to_char" and types.isdisjoint(("timestamptz", "timestamp", "interval")):
+                name = "to_number"
+            if name.startswith("to_") and re.search(f"(?i){_TRANSLATED}", self._view["definition"]):
+                yield "lc_time"
             yield from (s for names, its in _BY_NAME.items() if re.match(names, name) for s in its)
 
 

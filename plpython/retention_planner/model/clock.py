@@ -126,8 +126,7 @@ class Clock(NamedTuple):
             f" TABLESAMPLE SYSTEM (($1 ->> 'percent')::real) REPEATABLE (0) WHERE {among} OFFSET 0"
         )
         return (
-            f"SELECT CASE {read._faults()} END"
-            f" FROM ({sample}) AS computed WHERE {read._is_written()}"
+            f"SELECT CASE {read._faults()} END FROM ({sample}) AS computed WHERE {read.is_written}"
         )
 
     def read_from(self, column: str) -> Clock:
@@ -192,6 +191,10 @@ class Clock(NamedTuple):
         return clock if self.value.type == TIMESTAMPTZ else f"{clock} {in_zone}"
 
     def _is_written(self) -> str:
+        return self.is_written
+
+    @property
+    def is_written(self) -> str:
         """False for the values that mean "not set" or "never", which say nothing of the unit."""
         clock = self.value.sql
         if self.value.type in TEXTS:

@@ -58,7 +58,7 @@ _TIME_TYPE = r"(?:date|timestamp(?:\(\d\))? with(?:out)? time zone)(?!\w)"
 # A cast as PostgreSQL prints it, with its operand if that is a column. A literal has no ")".
 _CAST = rf"(?:\([tpc]\.(\w+|\"[^\"]+\")\)|\))::({_TIME_TYPE}|text|character varying)"
 _INSTANT = r"now\(\)|CURRENT_TIMESTAMP|(?<!without )with time zone"
-_LOCAL_FIELDS = r"date_trunc\(|date_part\((?!'epoch')|EXTRACT\((?!(?i:epoch))|to_char\(|\bdate\("
+_LOCAL_FIELDS = r"date_trunc\(|date_part\((?!epoch)|EXTRACT\((?!(?i:epoch))|to_char\(|\bdate\("
 _LOCAL_TIMES = r"CURRENT_DATE|LOCALTIME|make_timestamptz\(|to_timestamp\((?:[^()]|\([^()]*\))*, "
 
 
@@ -69,6 +69,7 @@ def may_have_been_misread(
 
     Only its text and the types of its columns are known. `zone` is its policy's time_zone.
     """
+    sql = re.sub("'[^']*'", "''", sql.replace("'epoch'", "epoch"))
     types = {name: kind for name, kind in columns.items() if re.match(_TIME_TYPE, kind)}
     has_instant = bool(re.search(_INSTANT, " ".join([sql, *types.values()])))
     needs_zone = bool(re.search(_LOCAL_TIMES, sql))

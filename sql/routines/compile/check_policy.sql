@@ -19,6 +19,19 @@ EXCEPTION WHEN data_exception THEN
 END
 $$;
 
+-- Whether the policy, as last declared, has this clock and unit, and has removed rows.
+CREATE OR REPLACE FUNCTION retention._has_purged_by_clock(given retention._policy)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT (h.after -> 'clock', h.after -> 'expires_at', h.after -> 'clock_unit') IS NOT DISTINCT FROM
+            (given.arguments -> 'clock', given.arguments -> 'expires_at', given.arguments -> 'clock_unit')
+        AND EXISTS (
+            SELECT FROM retention._audit AS a WHERE a.policy = given.name AND a.target = given.target AND a.affected > 0)
+    FROM retention._history AS h WHERE h.object = 'policy' AND h.name = given.name AND h.after ->> 'type' IS NOT NULL
+    ORDER BY h.change_id DESC LIMIT 1
+$$;
+
 -- Refuses a clock_unit under which most values are no plausible time.
 CREATE OR REPLACE FUNCTION retention._assert_plausible(policy retention._policy, survey jsonb)
 RETURNS void
@@ -38,10 +51,7 @@ BEGIN
             HINT = 'Declare a column that holds times, or keep the newest rows with keep_newest and order_by.';
     END IF;
     problem := retention._clock_fault(policy, survey, 0);
-    IF problem IS NOT NULL AND EXISTS (
-        SELECT FROM retention._policy AS p JOIN retention._audit AS a ON a.policy = p.name AND a.target = p.target
-        WHERE p.name = _assert_plausible.policy.name AND a.affected > 0 AND a.purged_at >= p.changed_at
-    ) THEN
+    IF problem IS NOT NULL AND retention._has_purged_by_clock(policy) THEN
         problem := retention._clock_fault(policy, survey, most_strays);
     END IF;
     IF problem IS NOT NULL THEN

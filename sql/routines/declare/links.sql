@@ -29,7 +29,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._checked_link(link retention._link, context jsonb)
+CREATE OR REPLACE FUNCTION retention._checked_link(link retention._link, old retention._link, context jsonb)
 RETURNS retention._link
 LANGUAGE plpgsql
 SET lock_timeout = 0
@@ -50,8 +50,9 @@ BEGIN
                 MESSAGE = 'match declares a relation that has no foreign key',
                 HINT = 'It goes with delete or protect, and not with foreign_key.';
         END IF;
-        link.compiled := retention._compile(context, 'match', link.match,
-            jsonb_build_object('p', link.parent, 'c', link.child));
+        link.compiled := retention._compile_again(context, 'match', link.match,
+            jsonb_build_object('p', link.parent, 'c', link.child),
+            CASE old.match WHEN link.match THEN old.compiled END);
         PERFORM retention._command(context, format(
             'EXPLAIN SELECT FROM %s AS p, %s AS c WHERE %s', link.parent, link.child, link.compiled ->> 'sql'));
     END IF;
@@ -94,6 +95,74 @@ BEGIN
 END
 $$;
 
+-- Whether a stored link is the one that `new` replaces. Two tables have one link for each key named, one for all
+-- their keys, and one with a match.
+CREATE OR REPLACE FUNCTION retention._is_same_link(stored retention._link, new retention._link)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT (stored.parent = new.parent OR stored.parent_oid = new.parent_oid AND retention._oids_are_ours())
+        AND (stored.child = new.child OR stored.child_oid = new.child_oid AND retention._oids_are_ours())
+        AND stored.foreign_key IS NOT DISTINCT FROM new.foreign_key AND (stored.match IS NULL) = (new.match IS NULL)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._store_link(new retention._link)
+RETURNS void
+LANGUAGE sql
+AS $$
+    DELETE FROM retention._link AS l WHERE retention._is_same_link(l, new);
+    INSERT INTO retention._link VALUES (new.*);
+$$;
+
+-- Checks `new`, and raises unless it can be declared. `policies` are those whose work it changes, and `reasons`
+-- say why it needed its approval.
+CREATE OR REPLACE FUNCTION retention._rehearse_link(
+    old retention._link, new retention._link, context jsonb, approval text,
+    OUT compiled jsonb, OUT is_same boolean, OUT policies text[], OUT reasons text[]
+)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    neighbours jsonb;
+    undercuts text[];
+    total_before bigint;
+BEGIN
+    PERFORM retention._make_runner(new.author);
+    new := retention._checked_link(new, old, context);
+    compiled := new.compiled;
+    is_same := to_jsonb(old) - 'match' - 'search_path' IS NOT DISTINCT FROM to_jsonb(new) - 'match' - 'search_path';
+    IF NOT is_same THEN
+        neighbours := retention._neighbours(new.parent_oid, new.author);
+        undercuts := retention._undercuts(new.parent_oid);
+        IF (old.action, old.compiled -> 'sql', old.is_recursive)
+            IS DISTINCT FROM (new.action, new.compiled -> 'sql', new.is_recursive)
+            OR old.compiled -> 'declared_under' <> new.compiled -> 'declared_under' THEN
+            policies := retention._policies_affected_by(new);
+        END IF;
+        IF policies IS NOT NULL AND (new.action IN ('delete', 'set_null') OR old.action = 'protect') THEN
+            reasons := ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)];
+            total_before := retention._total_unless_approved(policies, approval);
+        END IF;
+        IF NOT new.holds AND old.holds IS NOT FALSE THEN
+            reasons := reasons || retention._stops_holds(new, approval);
+        END IF;
+        PERFORM retention._store_link(new);
+        PERFORM retention._ask('links.check_link', jsonb_build_object(
+            'facts', retention._facts_around(new.parent_oid, NULL), 'parent', new.parent_oid::bigint,
+            'match', compiled));
+        PERFORM retention._assert_neighbours_work(new.parent_oid, new.author, neighbours);
+        reasons := reasons || retention._new_undercuts(new.parent_oid, undercuts);
+    END IF;
+    IF reasons IS NOT NULL AND coalesce(btrim(approval), '') = '' THEN
+        PERFORM retention._refuse_unapproved('this link', reasons,
+            (SELECT retention._planned_total(policies) - total_before WHERE total_before IS NOT NULL));
+    END IF;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._declare_link(
     parent regclass, child regclass, action text, match text, foreign_key text, approval text, holds boolean,
     is_recursive boolean, path name[], author retention._caller
@@ -103,52 +172,34 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    context constant jsonb := retention._begin_declaring(author, path);
-    new constant retention._link := retention._checked_link(ROW(
+    context constant jsonb := retention._author_context(author, path);
+    new retention._link := ROW(
         retention._checked_table(parent), parent, retention._checked_table(child), child, lower(btrim(action)),
-        foreign_key, match, NULL, author, context ->> 'search_path', holds IS NOT FALSE, is_recursive IS TRUE),
-        context);
-    routes constant jsonb := retention._hold_routes(child);
-    neighbours constant jsonb := retention._neighbours(parent, author);
-    policies constant text[] := retention._policies_affected_by(new);
+        foreign_key, match, NULL, author, context ->> 'search_path', holds IS NOT FALSE, is_recursive IS TRUE);
     old retention._link;
-    place tid;
-    reasons text[];
-    total_before bigint;
+    version bigint;
+    rehearsed record;
+    routes jsonb;
 BEGIN
-    -- Two tables have one link for each key named, one for all their keys, and one with a match.
-    SELECT l.ctid INTO place FROM retention._link AS l
-    WHERE (l.parent = new.parent OR l.parent_oid = new.parent_oid AND retention._oids_are_ours())
-        AND (l.child = new.child OR l.child_oid = new.child_oid AND retention._oids_are_ours())
-        AND l.foreign_key IS NOT DISTINCT FROM new.foreign_key AND (l.match IS NULL) = (new.match IS NULL);
-    SELECT * INTO old FROM retention._link AS l WHERE l.ctid = place;
-    IF to_jsonb(old) - 'match' - 'search_path' = to_jsonb(new) - 'match' - 'search_path' THEN
+    LOOP
+        version := retention._declarations_version();
+        SELECT * INTO old FROM retention._link AS l WHERE retention._is_same_link(l, new);
+        rehearsed := retention._rehearse_link(old, new, context, approval);
+        EXIT WHEN retention._close_gate_if_unchanged(version, author);
+    END LOOP;
+    new.compiled := rehearsed.compiled;
+    IF rehearsed.is_same THEN
         UPDATE retention._link AS l SET search_path = new.search_path
-        WHERE l.ctid = place AND l.search_path <> new.search_path;
+        WHERE retention._is_same_link(l, new) AND l.search_path <> new.search_path;
         RETURN;
     END IF;
-    IF (old.action, old.compiled, old.is_recursive) IS DISTINCT FROM (new.action, new.compiled, new.is_recursive)
-        AND policies IS NOT NULL THEN
-        PERFORM retention._restart_intervals(policies);
-        IF new.action IN ('delete', 'set_null') OR old.action = 'protect' THEN
-            reasons := ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)];
-            total_before := retention._total_unless_approved(policies, approval);
-        END IF;
-    END IF;
-    IF NOT new.holds AND old.holds IS NOT FALSE THEN
-        reasons := reasons || retention._stops_holds(new, approval);
-    END IF;
-    DELETE FROM retention._link AS l WHERE l.ctid = place;
-    INSERT INTO retention._link VALUES (new.*);
-    PERFORM retention._note_change(
-        'link', new.parent, retention._link_record(old), retention._link_record(new), approval, reasons);
-    PERFORM retention._ask('links.check_link', jsonb_build_object(
-        'facts', retention._facts_around(parent, NULL), 'parent', parent::oid::bigint, 'match', new.compiled));
+    -- A hold may have been placed since the rehearsal, so this is checked with the gate closed.
+    routes := retention._hold_routes(child);
+    PERFORM retention._store_link(new);
     PERFORM retention._assert_holds_still_reach(new, routes);
-    PERFORM retention._assert_neighbours_work(parent, author, neighbours);
-    IF total_before IS NOT NULL THEN
-        PERFORM retention._refuse_unapproved('this link', reasons, retention._planned_total(policies) - total_before);
-    END IF;
+    PERFORM retention._restart_intervals(rehearsed.policies);
+    PERFORM retention._note_change(
+        'link', new.parent, retention._link_record(old), retention._link_record(new), approval, rehearsed.reasons);
 END
 $$;
 
@@ -165,48 +216,3 @@ AS $$
 $$;
 COMMENT ON FUNCTION retention.set_link IS
 'Says what removing a parent does to its children (delete, set_null, protect or ignore), and whether holds reach them.';
-
-CREATE OR REPLACE FUNCTION retention._drop_link(parent_name text, child_name text, approval text, path name[])
-RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    parents constant text[] := retention._possible_names(parent_name, path);
-    children constant text[] := retention._possible_names(child_name, path);
-    named retention._link;
-    old retention._link;
-    routes jsonb;
-    policies text[];
-    total_before bigint;
-BEGIN
-    PERFORM retention._close_gate();
-    PERFORM retention._assert_fresh_snapshot();
-    SELECT * INTO named FROM retention._link AS l WHERE l.parent = ANY (parents) AND l.child = ANY (children)
-    ORDER BY array_position(parents, l.parent), array_position(children, l.child), l.action <> 'protect' LIMIT 1;
-    IF NOT FOUND THEN
-        RAISE undefined_object USING
-            MESSAGE = format('there is no link from %s to %s', parent_name, child_name), HINT = 'See retention.links.';
-    END IF;
-    routes := retention._hold_routes(to_regclass(named.child));
-    policies := retention._policies_reaching(to_regclass(named.parent));
-    PERFORM retention._restart_intervals(policies);
-    IF named.action = 'protect' AND to_regclass(named.child) IS NOT NULL THEN
-        total_before := retention._total_unless_approved(policies, approval);
-    END IF;
-    FOR old IN DELETE FROM retention._link AS l WHERE (l.parent, l.child) = (named.parent, named.child) RETURNING * LOOP
-        PERFORM retention._note_change('link', old.parent, retention._link_record(old), NULL, approval);
-    END LOOP;
-    PERFORM retention._assert_holds_still_reach(named, routes);
-    PERFORM retention._assert_frees_nothing('dropping this link', policies, total_before);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention.drop_link(parent text, child text, approval text DEFAULT null)
-RETURNS void
-LANGUAGE sql
-AS $$
-    SELECT retention._drop_link(parent, child, approval, pg_catalog.current_schemas(false))
-$$;
-COMMENT ON FUNCTION retention.drop_link IS
-'Forgets every link between two tables, unless an active hold relies on one.';
