@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from reference import Place, Policy, Relation, Rules, Subject
+from reference import Minimum, Place, Policy, Relation, Rules, Subject
 
 ODD_NAMES = ["Or.der", 'a "b" c', "it's", "100%s", "таблица", "select", "t", "$1 {x}", "a\\b", "p"]
 KEY_ACTIONS = (
@@ -250,6 +250,16 @@ def _subjects(dice, tables):
     ]
 
 
+def _minimum(dice, table):
+    return Minimum(
+        target=dice.place(table),
+        days=dice.pick([20, 200, 1000]),
+        only_live=not dice.one_in(3),
+        clearable=dice.pick([(), ("payload",), ("payload", "usr", *table.references)]),
+        children=not dice.one_in(3),
+    )
+
+
 def _avoid_mixed_cycles(relations):
     """Where cascading keys and links without a key form one cycle, a purge errs towards keeping
     a shared child, and the reference cannot say which."""
@@ -291,10 +301,11 @@ def draw_case(random):
     rows = _mend_keys([row for table in tables for row in _rows(dice, table)], by_name, relations)
     for key in relations:
         _settle_resets(dice, key, by_name[key.child.table], relations, rows)
+    minimums = [_minimum(dice, dice.pick(tables)) for _ in dice.times(0, 0, 0, 1, 1, 2)]
     inherited = frozenset(table.name for table in tables if table.shape == "inherited")
     return Case(
         tables=by_name,
-        rules=Rules(relations, policies, subjects, holds, table_holds, inherited),
+        rules=Rules(relations, policies, subjects, holds, table_holds, inherited, minimums),
         state=dict(enumerate(rows)),
         released=[(subjects[0].kind, "2")] if subjects and dice.one_in(6) else [],
         batch_size=dice.pick([None, None, 1, 2, 3]),

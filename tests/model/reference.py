@@ -104,6 +104,18 @@ class Subject(NamedTuple):
     audit: bool = True
 
 
+class Minimum(NamedTuple):
+    target: Place
+    days: int
+    only_live: bool
+    clearable: tuple
+    children: bool
+
+    def keeps(self, row):
+        is_young = row["at"] in NO_CLOCK or row["at"] < self.days
+        return self.target.has(row) and is_young and not (self.only_live and row["live"] is False)
+
+
 @dataclass
 class Rules:
     relations: list
@@ -112,6 +124,7 @@ class Rules:
     holds: list  # (kind, id)
     table_holds: list
     inherited: frozenset = frozenset()  # the tables whose part 0 is the table itself
+    minimums: list = field(default_factory=list)
 
     @cached_property
     def all_subjects(self):
@@ -143,6 +156,22 @@ class Judge:
         }
         matches = {n for n, row in state.items() if self.matches_a_hold(row)}
         self.covered = self.reach(matches, lambda relation: relation.owns)
+        owned = {
+            m
+            for n, row in state.items()
+            if any(minimum.children and minimum.keeps(row) for minimum in rules.minimums)
+            for relation, m in self.children[n]
+            if relation.owns
+        }
+        self.owned_by_kept = self.reach(owned, lambda relation: relation.owns)
+
+    def is_kept(self, n, written=None):
+        """Whether a minimum forbids deleting the row, or overwriting these of its columns."""
+        return n in self.owned_by_kept or any(
+            minimum.keeps(self.state[n])
+            and not (written and set(written) <= set(minimum.clearable))
+            for minimum in self.rules.minimums
+        )
 
     def matches_a_hold(self, row):
         return any(place.has(row) for place in self.rules.table_holds) or any(
@@ -281,11 +310,15 @@ class Judge:
         if not self.has_expired(policy, n):
             return "stays"
         if policy.clears:
-            return "held" if n in self.covered else "goes"
+            free = "protected" if self.is_kept(n, policy.clears) else "goes"
+            return "held" if n in self.covered else free
         going = self.goes_with(self.unit(policy, n))
         below = [pair for m in going for pair in self.children[m]]
         if (going | {m for relation, m in below if relation.effect == "reset"}) & self.covered:
             return "held"
+        unset = [(m, relation.resets) for relation, m in below if relation.effect == "reset"]
+        if any(map(self.is_kept, going)) or any(self.is_kept(*change) for change in unset):
+            return "protected"
         along = self.removed_with(together)
         obstacles = [
             m

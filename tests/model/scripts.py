@@ -123,6 +123,28 @@ def _link(case, relation):
     )
 
 
+def _period(table, days):
+    return {
+        "clock": "t." + _columns(table, ["at"]),
+        "keep": f"{days} days",
+        "clock_unit": "s" if table.clock_type == "bigint" else None,
+        "time_zone": "Asia/Tokyo" if table.clock_type in ("date", "timestamp") else None,
+    }
+
+
+def _minimum(case, number, minimum):
+    table = case.tables[minimum.target.table]
+    return _call(
+        "set_minimum",
+        f"minimum {number}",
+        name_of(case, minimum.target),
+        **_period(table, minimum.days),
+        only_if="t.live" if minimum.only_live else None,
+        clearable=[table.spelling.get(column, column) for column in minimum.clearable] or None,
+        children=minimum.children,
+    )
+
+
 def _policy(case, policy):
     table = case.tables[policy.target.table]
     if policy.rotates:
@@ -138,9 +160,7 @@ def _policy(case, policy):
         conditions += [f"NOT EXISTS (SELECT FROM {source} WHERE o.live AND {' AND '.join(tests)})"]
     named = {"only_if": " AND ".join(conditions) or None, "approval": "model"}
     if policy.days:
-        named |= {"clock": "t." + _columns(table, ["at"]), "keep": f"{policy.days} days"}
-        named["clock_unit"] = "s" if table.clock_type == "bigint" else None
-        named["time_zone"] = "Asia/Tokyo" if table.clock_type in ("date", "timestamp") else None
+        named |= _period(table, policy.days)
     if policy.row_keep:
         named |= {"row_keep": "t.wish * interval '1 day'", "min_keep": f"{SHORTEST_ROW_KEEP} days"}
     if policy.group_by:
@@ -198,6 +218,7 @@ def set_up(case):
         yield _call("set_subject", name_of(case, target), kind, **named)
     yield from (_link(case, relation) for relation in rules.relations if relation.link)
     yield from (_policy(case, policy) for policy in rules.policies)
+    yield from (_minimum(case, *numbered) for numbered in enumerate(rules.minimums))
     why = {"reason": "case", "actor": "legal"}
     for hold in case.released:
         placed = _call("place_hold", *hold, **why)

@@ -68,4 +68,53 @@ SAFEGUARDS = [
         "holds/test_hold_reach.py::"
         "test_a_policy_stops_once_a_hold_relies_on_a_subquery_declared_after_it",
     ),
+    Safeguard(
+        "a key to a subject is a subject",
+        sql("compile/facts"),
+        "retention._derived_subjects(tables)",
+        "retention._derived_subjects('{}')",
+        "holds/test_reach_through_keys.py::test_one_subject_covers_every_key_to_it_and_all_that_those_rows_own",
+    ),
+    Safeguard(
+        "a required key owns",
+        sql("catalog/keys"),
+        "OR retention._is_required_key(k.conrelid, k.conkey))\n",
+        ")\n",
+        "holds/test_reach_through_keys.py::test_a_partition_is_not_dropped_with_a_row_that_a_held_row_owns",
+    ),
+    Safeguard(
+        "an owner is skipped only if the row has its id",
+        planner("rules/hold_scope"),
+        "(subject.kind, subject.id.column) not in copied",
+        "not copied",
+        "holds/test_reach_through_keys.py::test_an_owner_is_looked_at_when_a_hold_can_name_it_in_another_way",
+    ),
+    Safeguard(
+        "a shared child waits for its last parent",
+        planner("rules/cascade"),
+        'f"NOT {survivor}"',
+        "TRUE",
+        "purge/test_going_together.py::test_a_shared_child_goes_with_its_last_parent[None]",
+    ),
+    Safeguard(
+        "a row that stays keeps what it refers to",
+        planner("rules/verdict"),
+        "if together.steps:",
+        "if False:",
+        "purge/test_going_together.py::test_a_held_row_keeps_all_that_it_refers_to_in_turn",
+    ),
+    Safeguard(
+        "a minimum keeps its rows",
+        planner("rules/hold_scope"),
+        "any_of(is_held, self.kept_by_minimum(table, minimums))",
+        "is_held",
+        "holds/test_minimums.py::test_a_partition_is_not_dropped_with_them",
+    ),
+    Safeguard(
+        "a minimum lets only clearable columns be cleared",
+        planner("model/minimum"),
+        " and self.clearable.issuperset(written)",
+        "",
+        "holds/test_minimums.py::test_a_key_is_unset_only_if_it_is_clearable[None-left0]",
+    ),
 ]
