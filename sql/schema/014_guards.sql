@@ -48,6 +48,8 @@ CREATE UNLOGGED TABLE retention._guard_check (
     -- The function that checks a few rows on a cached plan, and the role that must own it.
     routine text,
     routine_owner oid,
+    -- The same as a STABLE function, where a subject has a subquery; see routines/guard/subqueries.sql.
+    stable_routine text,
     -- See GuardPlan in the planner. It is NULL if no role could run it, and `problem` then says why.
     plan jsonb,
     problem text

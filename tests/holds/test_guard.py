@@ -1,4 +1,4 @@
-"""guard(): anyone's DELETE or TRUNCATE of held rows fails."""
+"""guard(): anyone's DELETE or TRUNCATE of held rows fails. See also pgtap/guards.sql."""
 
 import subprocess
 from contextlib import contextmanager
@@ -69,34 +69,6 @@ def test_the_other_guarded_tables_are_named(shop):
     assert shop.rows("SELECT target, complete FROM retention.guards") == [("public.orders", True)]
 
 
-@pytest.mark.parametrize(("kind", "subject"), [("writer", "ANN"), ("critic", 8)])
-def test_a_row_whose_removal_would_delete_or_change_a_covered_one_stays(shop, app, kind, subject):
-    shop.hold(kind, subject)
-    for statement in ("DELETE FROM orders WHERE id = 20", "DELETE FROM users"):
-        with refused():
-            app.execute(statement)
-    app.execute("DELETE FROM orders WHERE id = 30; UPDATE reviews SET stars = 5")
-
-
-def test_truncate_goes_through_where_no_row_is_covered(shop, app):
-    shop.hold("user", 99)
-    app.execute("TRUNCATE users CASCADE")
-    assert shop.value("SELECT count(*) FROM notes") == 0
-
-
-def test_a_table_hold_binds_it(shop, app):
-    shop.select("place_table_hold", "notes", reason="case", actor="legal")
-    with refused():
-        app.execute("DELETE FROM orders WHERE id = 10")
-
-
-def test_a_covered_row_is_found_in_the_last_chunk_of_a_large_delete(shop):
-    shop.execute("INSERT INTO notes SELECT NULL, 'w' || n FROM generate_series(1, 50500) AS n")
-    shop.hold("writer", "W9999")
-    with refused():
-        shop.execute("DELETE FROM notes")
-
-
 def test_a_delete_waits_for_a_hold_that_is_being_placed(shop, app):
     legal = shop.session()
     with legal.connection.transaction():
@@ -120,64 +92,6 @@ def test_an_old_snapshot_cannot_miss_a_hold_or_a_new_owner(shop, app, level):
         app.execute("ROLLBACK")
 
 
-def test_the_sessions_settings_do_not_change_what_is_held(db):
-    db.execute("""
-        CREATE TABLE days (day date, score float8);
-        INSERT INTO days VALUES ('2020-01-02', 0), (NULL, 0.30000000000000004);
-        SELECT retention.set_subject('days', 'day', 'day');
-        SELECT retention.set_subject('days', 's', 'score');
-        SELECT retention.guard('days')""")
-    db.hold("day", "2020-01-02")
-    db.hold("s", "0.30000000000000004")
-    db.execute("SET datestyle = 'SQL, DMY'; SET extra_float_digits = -5")
-    db.execute("SET quote_all_identifiers = on; SET standard_conforming_strings = off")
-    for condition in ("day IS NULL", "day IS NOT NULL"):
-        with refused():
-            db.execute(f"DELETE FROM days WHERE {condition}")
-
-
-@pytest.fixture
-def lines(db):
-    db.execute("""
-        CREATE TABLE lines (user_id int, "N" int) PARTITION BY LIST ("N");
-        CREATE TABLE lines_1 PARTITION OF lines FOR VALUES IN (1);
-        SELECT retention.set_subject('lines', 'user', 'user_id'), retention.guard('lines');
-        CREATE TABLE lines_2 PARTITION OF lines FOR VALUES IN (2);
-        CREATE TABLE lines_3 ("N" int, user_id int);
-        ALTER TABLE lines ATTACH PARTITION lines_3 DEFAULT;
-        INSERT INTO lines SELECT u, n FROM generate_series(1, 2) u, generate_series(1, 3) n""")
-    return db
-
-
-def test_partitions_are_guarded_and_so_are_later_ones(lines):
-    lines.hold("user", 1)
-    for table in ("lines", "lines_1", "lines_2", "lines_3"):
-        for command in ("DELETE FROM", "TRUNCATE"):
-            with refused():
-                lines.execute(f"{command} {table}")
-    assert lines.execute("DELETE FROM lines WHERE user_id = 2").rowcount == 3
-
-
-def test_a_hold_on_one_partition_keeps_only_its_rows(lines):
-    lines.select("place_table_hold", "lines_2", reason="case", actor="legal")
-    with refused():
-        lines.execute('DELETE FROM lines WHERE "N" = 2')
-    lines.execute("TRUNCATE lines_1")
-    assert lines.execute('DELETE FROM lines WHERE "N" <> 2').rowcount == 2
-
-
-def test_a_covered_reply_deep_in_a_thread_stays(db):
-    db.execute("""
-        CREATE TABLE posts (id int PRIMARY KEY, up int REFERENCES posts ON DELETE CASCADE, who int);
-        INSERT INTO posts VALUES (1, NULL, 1), (2, 1, 2), (3, 2, 3), (4, 3, 4), (5, 1, 5);
-        SELECT retention.set_subject('posts', 'user', 'who'), retention.guard('posts')""")
-    db.hold("user", 2)
-    for post in (1, 2, 4):
-        with refused():
-            db.execute("DELETE FROM posts WHERE id = %s", post)
-    db.execute("DELETE FROM posts WHERE id = 5")
-
-
 def test_a_purge_is_not_checked_again_but_what_its_triggers_do_is(shop):
     shop.select("set_delete_policy", "order", "orders", clock="at", keep="1 year")
     shop.hold("user", 1)
@@ -188,11 +102,11 @@ def test_a_purge_is_not_checked_again_but_what_its_triggers_do_is(shop):
     with pytest.raises(psycopg.Error):
         shop.purge()
     assert shop.value("SELECT count(*) FROM notes") == 3
-    # Any check would now fail, for want of an author to run it as.
+    # Any check would now fail, since it cannot be planned.
     shop.execute("""
         DROP TRIGGER sweep ON orders;
-        CREATE OR REPLACE TRIGGER pg_retention_guard_delete AFTER DELETE ON notes
-            REFERENCING OLD TABLE AS gone EXECUTE FUNCTION retention._guard('nobody', '')""")
+        TRUNCATE retention._guard_check;
+        ALTER FUNCTION retention._plan_check RENAME TO _no_check""")
     shop.purge()
     assert shop.column("SELECT id FROM orders") == [10]
     assert shop.value("SELECT count(*) FROM retention._own_statement") == 0
@@ -280,35 +194,6 @@ def test_rotation_moves_held_rows_and_drops_free_partitions_under_a_guard(db):
     current = db.value("SELECT tableoid::regclass::text FROM logs ORDER BY at DESC LIMIT 1")
     with refused():
         db.execute(f"DELETE FROM {current}")
-
-
-def test_an_owner_that_a_migration_adds_is_guarded(shop):
-    shop.execute("""
-        CREATE TABLE teams (id int PRIMARY KEY);
-        ALTER TABLE users ADD team_id int REFERENCES teams ON DELETE CASCADE;
-        INSERT INTO teams VALUES (1);
-        UPDATE users SET team_id = 1;
-        SELECT retention.set_subject('teams', 'team', 'id')""")
-    shop.hold("team", 1)
-    with refused():
-        shop.execute("DELETE FROM teams")
-
-
-def test_children_by_link_and_by_inheritance_are_covered(db):
-    db.execute("""
-        CREATE TABLE mails (id int, user_id int);
-        CREATE TABLE bodies (mail_id int);
-        CREATE TABLE old_bodies () INHERITS (bodies);
-        INSERT INTO mails VALUES (1, 1), (2, 2);
-        INSERT INTO old_bodies VALUES (1), (2);
-        SELECT retention.set_subject('mails', 'user', 'user_id');
-        SELECT retention.set_link('mails', 'bodies', 'delete', match => 'c.mail_id = p.id');
-        SELECT retention.guard('bodies')""")
-    db.hold("user", 1)
-    for table in ("mails", "bodies", "old_bodies"):
-        with refused():
-            db.execute(f"DELETE FROM {table}")
-    db.execute("DELETE FROM bodies WHERE mail_id = 2")
 
 
 def test_a_function_in_a_policy_cannot_delete_past_a_guard(db):

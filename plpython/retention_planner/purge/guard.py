@@ -51,6 +51,7 @@ class GuardPlan(Needs):
     gathering: Checks
     # With a look-up for each id. None if an id has no key, or if an expression may write.
     probing: Checks | None
+    has_subqueries: bool
     # Whether any row in the tables $3 is covered.
     whole_table: str
 
@@ -115,6 +116,7 @@ def plan_check(
         "blind_kinds": sorted(scope.blind_kinds),
         "gathering": gathering,
         "probing": probing if is_quick and not _ignores_spelling(scope) else None,
+        "has_subqueries": any(expression.reads for expression in scope.expressions_used),
         "whole_table": whole_table,
         "context": needs["context"],
         "held": needs["held"],

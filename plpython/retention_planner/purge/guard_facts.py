@@ -58,7 +58,7 @@ def _by_name(binding: BindingFact) -> BindingFact:
 
 def _fitted_subject(subject: SubjectFact, table: Table, role: str | None) -> SubjectFact | None:
     names = columns_of(subject["id"]["sql"], "t")
-    if not set(names) <= {*table.columns, "tableoid"} or subject.get("problem"):
+    if not set(names) <= {*table.columns, "tableoid"} or subject["problem"]:
         return None
     fitted = subject.copy()
     fitted["table"] = _by_name(subject["table"])
@@ -107,7 +107,7 @@ def fitted(
         if kept_link := _fitted_link(link, tables, role):
             result["links"].append({**kept_link, "author": role or reader})
     # A link over a foreign key has no expression, so following it takes nobody's rights.
-    result["keys"] = [{**key, "link_author": None} for key in facts["keys"]]  # type: ignore[typeddict-unknown-key, unused-ignore]
+    result["keys"] = [{**key, "link_author": None} for key in facts["keys"]]
     result["held_readers"] = []
     return result
 

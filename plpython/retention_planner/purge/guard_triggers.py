@@ -8,12 +8,13 @@ from ..model.catalog import Table
 from ..model.facts import Facts
 from ..model.relations import Step, reachable
 from ..rules.hold_scope import HoldScope
+from ..rules.verdict import owner_steps
 from .guard_facts import TolerantGraph, fitted
 
 
 class Trigger(TypedDict):
     rel: int
-    # delete, truncate or unset
+    # delete, truncate, unset or subquery
     event: str
 
 
@@ -38,14 +39,16 @@ def triggers_needed(facts: Facts, reader: str, table: int) -> list[Trigger]:
         for key in scope.catalog.keys
         if key["on_delete"] in "nd" and key["parent"] in oids and key["child"] in tables
     ]
-    events = {
-        (oid, event)
-        for group, first in ((reachable(removed, above), "delete"), (unset, "unset"))
-        for each in group
-        for oid in each.family
-        for event in (first, "truncate")
-    }
+    deleted = list(reachable(removed, above))
+    reading = [each for each in deleted if _relies_on_subquery(scope, each)]
+    needs = {"delete": deleted, "unset": unset, "truncate": deleted + unset, "subquery": reading}
+    events = {(oid, event) for event in needs for each in needs[event] for oid in each.family}
     return [{"rel": oid, "event": event} for oid, event in sorted(events)]
+
+
+def _relies_on_subquery(scope: HoldScope, table: Table) -> bool:
+    owners = [table, *(step.target for step in owner_steps(scope, [table]))]
+    return any(subject.id.reads for each in owners for subject in scope.catalog.subjects_of(each))
 
 
 def _risky_owners(scope: HoldScope, table: Table) -> list[Step]:

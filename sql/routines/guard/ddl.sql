@@ -32,6 +32,7 @@ CREATE OR REPLACE FUNCTION retention._before_ddl()
 RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 BEGIN
     IF EXISTS (SELECT FROM retention._guard_name AS n WHERE n.home <> (SELECT retention._database_identity())) THEN
@@ -49,6 +50,7 @@ CREATE OR REPLACE FUNCTION retention._extend_guards()
 RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 DECLARE
     altered constant oid[] := ARRAY(
@@ -70,7 +72,8 @@ BEGIN
         WHERE NOT EXISTS (
             SELECT FROM retention._guard_check AS c
             WHERE c.rel = g.rel AND CASE TG_TAG
-                WHEN 'DROP TABLE' THEN cardinality(c.tables) = (SELECT count(*) FROM pg_class WHERE oid = ANY (c.tables))
+                WHEN 'DROP TABLE'
+                    THEN cardinality(c.tables) = (SELECT count(*) FROM pg_class WHERE oid = ANY (c.tables))
                 ELSE TG_TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') AND NOT c.tables && touched END
                 AND c.changes = retention._guard_changes(g.rel)));
     -- A table that has just taken a declared name is new to every check.

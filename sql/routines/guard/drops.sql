@@ -12,7 +12,8 @@ AS $$
     SELECT c.oid FROM retention._guard_triggers() AS g JOIN pg_class AS c ON c.oid = g.rel
     JOIN pg_namespace AS n ON n.oid = c.relnamespace
     WHERE g.name = 'pg_retention_guard_truncate'
-        AND (tag <> 'ALTER TABLE' OR command ~* '\m(detach|drop(?!\s+(default|not|constraint|identity|expression)\M))\M')
+        AND (tag <> 'ALTER TABLE'
+            OR command ~* '\m(detach|drop(?!\s+(default|not|constraint|identity|expression)\M))\M')
         AND (tag = 'DROP OWNED' OR strpos(lower(replace(command, '""', '"')),
             lower(CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE c.relname END::text COLLATE "default")) > 0)
 $$;
@@ -104,7 +105,8 @@ BEGIN
     RAISE restrict_violation USING
         MESSAGE = what || CASE WHEN retention._has_one_snapshot()
             THEN ', since it could have rows that are on hold' ELSE ', since it has rows that are on hold' END,
-        HINT = coalesce(advice, CASE WHEN retention._has_one_snapshot() THEN 'Run the command under READ COMMITTED.' END,
+        HINT = coalesce(advice,
+            CASE WHEN retention._has_one_snapshot() THEN 'Run the command under READ COMMITTED.' END,
             'Keep it until the holds are released, or remove its guard with retention.unguard().');
 END
 $$;

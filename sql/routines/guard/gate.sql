@@ -53,46 +53,68 @@ $$;
 -- Every guarded delete queues behind a closer that waits. So it waits only briefly, and between tries it stands
 -- aside until those in its way have ended. A try gets longer only if others have taken their place by then.
 CREATE OR REPLACE FUNCTION retention._close_guard_gate()
-RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
+RETURNS void
+LANGUAGE plpgsql
 AS $$
 DECLARE
     milliseconds integer := 50;
     longest constant integer := 800;
-    is_first constant boolean := abs(pg_sequence_last_value('retention._guard_gate'))
-        IS DISTINCT FROM pg_current_xact_id()::text::bigint;
 BEGIN
-    IF is_first THEN
-        -- Planning is slow, so it must not be left until the gate is closed.
-        PERFORM retention._renew_checks();
-    END IF;
-    IF NOT pg_try_advisory_xact_lock(1919251557, 2) THEN
-        WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
-            PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
-            WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
-                AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database());
-            milliseconds := least(milliseconds * 2, longest);
-        END LOOP;
-    END IF;
-    IF is_first THEN
-        PERFORM retention._note_closed('retention._guard_gate');
-    END IF;
-    RETURN NULL;
+    WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
+        PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
+        WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
+            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database());
+        milliseconds := least(milliseconds * 2, longest);
+    END LOOP;
+    PERFORM retention._note_closed('retention._guard_gate');
 END
 $$;
 
--- Makes guards refuse this id from now on, and has the gate closed when this transaction commits.
-CREATE OR REPLACE FUNCTION retention._announce_hold(held_kind text, id text)
+CREATE OR REPLACE FUNCTION retention._put_pending(held_kind text, id_key text)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
     place tid;
 BEGIN
-    SET CONSTRAINTS retention.close_guard_gate DEFERRED;
-    INSERT INTO retention._pending_hold VALUES (held_kind, md5(retention._id_key(id))) RETURNING ctid INTO place;
+    INSERT INTO retention._pending_hold VALUES (held_kind, id_key) RETURNING ctid INTO place;
     DELETE FROM retention._pending_hold WHERE ctid = place;
+END
+$$;
+
+-- A pending row with no kind sets off the deferred trigger below. One is enough for a transaction.
+CREATE OR REPLACE FUNCTION retention._close_guard_gate_at_commit()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF current_setting('pg_retention.closing_in', true) IS DISTINCT FROM pg_current_xact_id()::text THEN
+        PERFORM set_config('pg_retention.closing_in', pg_current_xact_id()::text, true);
+        SET CONSTRAINTS retention.close_guard_gate DEFERRED;
+        PERFORM retention._put_pending('', '');
+    END IF;
+END
+$$;
+
+-- SET CONSTRAINTS fires a deferred trigger early, so this one defers itself again. Only a COMMIT then fires it a
+-- second time in the same statement.
+CREATE OR REPLACE FUNCTION retention._close_guard_gate_if_committing()
+RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    this_statement constant text := retention._microseconds(statement_timestamp());
+BEGIN
+    IF NEW.id_key <> this_statement THEN
+        SET CONSTRAINTS retention.close_guard_gate DEFERRED;
+        PERFORM retention._put_pending('', this_statement);
+    ELSE
+        -- Planning is slow, so it must not be left until the gate is closed.
+        PERFORM retention._renew_checks();
+        PERFORM retention._close_guard_gate();
+    END IF;
+    RETURN NULL;
 END
 $$;
 

@@ -31,14 +31,17 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM retention._checked_table(rel);
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION retention._guard(%L%s)',
+    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION %s(%L%s)',
         trigger_name,
         format(CASE trigger_name
             WHEN 'pg_retention_guard_delete' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
+            WHEN 'pg_retention_guard_subquery' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
             WHEN 'pg_retention_guard_truncate' THEN 'BEFORE TRUNCATE ON %s'
             -- A foreign key acts from inside a trigger, so the application's own updates call nothing.
             ELSE 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept WHEN (pg_trigger_depth() > 0)'
         END, rel),
+        CASE trigger_name
+            WHEN 'pg_retention_guard_subquery' THEN 'retention._guard_as_it_began' ELSE 'retention._guard' END,
         author, CASE WHEN is_asked THEN ', ''asked''' END);
 END
 $$;
@@ -47,6 +50,7 @@ CREATE OR REPLACE FUNCTION retention._place_guard(target regclass, author retent
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 SET lock_timeout = 0
 AS $$
 DECLARE
@@ -85,7 +89,7 @@ BEGIN
     ) THEN
         RAISE WARNING USING
             MESSAGE = 'a subject of a guarded table reads another table',
-            DETAIL = 'If one statement deletes from both, the guard cannot tell whom the rows belonged to.',
+            DETAIL = 'Once the row that it reads has been deleted, a row belongs to nobody.',
             HINT = 'Declare the subject on the other table too, and guard it.';
     END IF;
     IF tables <> ARRAY[target] THEN
@@ -108,6 +112,7 @@ CREATE OR REPLACE FUNCTION retention._remove_guard(target regclass, caller reten
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 SET lock_timeout = 0
 AS $$
 DECLARE
@@ -185,9 +190,10 @@ BEGIN
             EXCEPT SELECT g.rel, g.name FROM retention._guard_triggers() AS g
         LOOP
             BEGIN
-                -- A new partition of a guarded table needs nobody's leave, and the owner stands in for an author who left.
+                -- A new partition of a guarded table needs nobody's leave. The owner stands in for the author.
                 IF NOT has_table_privilege(asked.owner, retention._root(lacking.rel), 'TRIGGER') AND NOT EXISTS (
-                    SELECT FROM pg_trigger AS g WHERE g.tgrelid = retention._root(lacking.rel) AND g.tgname = lacking.name
+                    SELECT FROM pg_trigger AS g
+                    WHERE g.tgrelid = retention._root(lacking.rel) AND g.tgname = lacking.name
                 ) THEN
                     PERFORM retention._assert_may_guard(retention._present_role(asked.author), lacking.rel);
                 END IF;
@@ -207,6 +213,7 @@ CREATE OR REPLACE FUNCTION retention._guards()
 RETURNS TABLE (target text, tables text[], complete boolean, author text)
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
     SELECT s.asked::text, array_agg(DISTINCT retention._root(s.rel)::regclass::text),
         bool_and(s.is_enabled IS TRUE), retention._present_role(s.author)::text

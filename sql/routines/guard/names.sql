@@ -10,7 +10,7 @@ BEGIN
     RETURN QUERY
     SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2] IS NOT NULL
     FROM pg_trigger AS g, retention._trigger_arguments(g.tgargs) AS a
-    WHERE g.tgfoid = to_regproc('retention._guard');
+    WHERE g.tgfoid IN (to_regproc('retention._guard'), to_regproc('retention._guard_as_it_began'));
 END
 $$;
 
@@ -30,15 +30,17 @@ AS $$
     SELECT h.target, h.target_oid, '{}' FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
 $$;
 
--- A role's name today. A role that was dropped keeps its old one.
+-- A role's name today. Whoever has the declared name comes first, as for a policy.
 CREATE OR REPLACE FUNCTION retention._present_role(declared name)
 RETURNS name
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT coalesce((
-        SELECT r.rolname FROM retention._guard_role AS n JOIN pg_roles AS r
-            ON CASE n.home WHEN retention._database_identity() THEN r.oid = n.role_oid ELSE r.rolname = n.present END
-        WHERE n.declared = _present_role.declared), declared)
+BEGIN
+    RETURN coalesce(pg_get_userbyid(to_regrole(quote_ident(declared))), (
+        SELECT r.rolname FROM retention._guard_role AS n JOIN pg_roles AS r ON CASE n.home
+            WHEN (SELECT retention._database_identity()) THEN r.oid = n.role_oid ELSE r.rolname = n.present END
+        WHERE n.declared = $1), declared);
+END
 $$;
 
 -- In a restored database the names are right and the numbers are not. This must run before the next rename.
@@ -114,14 +116,12 @@ RETURNS void
 LANGUAGE sql
 AS $$
     INSERT INTO retention._guard_role
-    SELECT d.author, r.oid, r.rolname, retention._database_identity()
+    SELECT d.author, r.oid, r.rolname, (SELECT retention._database_identity())
     FROM (
         SELECT author FROM retention._subject UNION SELECT author FROM retention._link
         UNION SELECT author FROM retention._guard_triggers()
     ) AS d
-    -- Whoever has the name now comes first, as for a policy.
-    JOIN pg_roles AS r ON r.oid = coalesce(
-        to_regrole(quote_ident(d.author)), to_regrole(quote_ident(retention._present_role(d.author))))
+    JOIN pg_roles AS r ON r.rolname = retention._present_role(d.author)
     EXCEPT SELECT * FROM retention._guard_role
     ON CONFLICT (declared) DO UPDATE SET role_oid = excluded.role_oid, present = excluded.present
 $$;
@@ -154,32 +154,42 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     INSERT INTO retention._subject OVERRIDING SYSTEM VALUE
-    SELECT (jsonb_populate_record(s, jsonb_build_object(
-        'position', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
-        'target', m.present_table, 'target_oid', m.table_oid, 'author', retention._present_role(s.author),
-        'compiled', retention._with_new_names(s.compiled, jsonb_build_object('t', m.renamed))))).*
-    FROM retention._subject AS s, retention._meanings(s.target) AS m
-    WHERE (m.present_table, m.renamed, retention._present_role(s.author)) <> (s.target, '{}', s.author);
+    SELECT (copy.renamed).* FROM (
+        SELECT jsonb_populate_record(s, jsonb_build_object(
+            'position', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
+            'target', m.present_table, 'target_oid', m.table_oid, 'author', retention._present_role(s.author),
+            'compiled', retention._with_new_names(s.compiled, jsonb_build_object('t', m.renamed)))) AS renamed
+        FROM retention._subject AS s, retention._meanings(s.target) AS m
+        WHERE (m.present_table, m.renamed, retention._present_role(s.author)) <> (s.target, '{}', s.author)
+        OFFSET 0
+    ) AS copy;
 
     INSERT INTO retention._link
-    SELECT (jsonb_populate_record(l, jsonb_build_object(
-        'parent', p.present_table, 'parent_oid', p.table_oid, 'child', c.present_table, 'child_oid', c.table_oid,
-        'author', retention._present_role(l.author), 'foreign_key', k.name,
-        'compiled', retention._with_new_names(l.compiled, jsonb_build_object('p', p.renamed, 'c', c.renamed))))).*
-    FROM retention._link AS l, retention._meanings(l.parent) AS p, retention._meanings(l.child) AS c,
-        -- A delete link whose key was renamed stands for every key between its tables.
-        LATERAL (SELECT CASE WHEN l.action <> 'delete' OR EXISTS (
-            SELECT FROM pg_constraint AS f WHERE f.conname = l.foreign_key::name
-                AND retention._root(f.conrelid) = retention._root(c.table_oid)) THEN l.foreign_key END) AS k (name)
-    WHERE (p.present_table, c.present_table, p.renamed, c.renamed, retention._present_role(l.author), k.name)
-        IS DISTINCT FROM (l.parent, l.child, '{}', '{}', l.author, l.foreign_key);
+    SELECT (copy.renamed).* FROM (
+        SELECT jsonb_populate_record(l, jsonb_build_object(
+            'parent', p.present_table, 'parent_oid', p.table_oid, 'child', c.present_table, 'child_oid', c.table_oid,
+            'author', retention._present_role(l.author), 'foreign_key', k.name,
+            'compiled', retention._with_new_names(
+                l.compiled, jsonb_build_object('p', p.renamed, 'c', c.renamed)))) AS renamed
+        FROM retention._link AS l, retention._meanings(l.parent) AS p, retention._meanings(l.child) AS c,
+            -- A delete link whose key was renamed stands for every key between its tables.
+            LATERAL (SELECT CASE WHEN l.action <> 'delete' OR EXISTS (
+                SELECT FROM pg_constraint AS f WHERE f.conname = l.foreign_key::name
+                    AND retention._root(f.conrelid) = retention._root(c.table_oid)) THEN l.foreign_key END) AS k (name)
+        WHERE (p.present_table, c.present_table, p.renamed, c.renamed, retention._present_role(l.author), k.name)
+            IS DISTINCT FROM (l.parent, l.child, '{}', '{}', l.author, l.foreign_key)
+        OFFSET 0
+    ) AS copy;
 
     INSERT INTO retention._hold OVERRIDING SYSTEM VALUE
-    SELECT (jsonb_populate_record(h, jsonb_build_object(
-        'hold_id', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
-        'target', m.present_table, 'target_oid', m.table_oid))).*
-    FROM retention._hold AS h, retention._meanings(h.target) AS m
-    WHERE h.kind IS NULL AND h.released_at IS NULL AND m.present_table <> h.target;
+    SELECT (copy.renamed).* FROM (
+        SELECT jsonb_populate_record(h, jsonb_build_object(
+            'hold_id', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
+            'target', m.present_table, 'target_oid', m.table_oid)) AS renamed
+        FROM retention._hold AS h, retention._meanings(h.target) AS m
+        WHERE h.kind IS NULL AND h.released_at IS NULL AND m.present_table <> h.target
+        OFFSET 0
+    ) AS copy;
 END
 $$;
 
@@ -187,6 +197,7 @@ $$;
 CREATE OR REPLACE FUNCTION retention._guard_facts(rel oid, reader name)
 RETURNS jsonb
 LANGUAGE plpgsql
+SET jit = off
 AS $$
 DECLARE
     given jsonb;
@@ -210,7 +221,8 @@ LANGUAGE sql STABLE
 AS $$
     SELECT DISTINCT m.table_oid::bigint, s.kind
     FROM retention._subject AS s, retention._meanings(s.target) AS m, jsonb_object_keys(s.compiled -> 'columns') AS c
-    WHERE NOT EXISTS (SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c))
+    WHERE NOT EXISTS (
+            SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c))
         AND NOT EXISTS (
             SELECT FROM retention._subject AS later
             WHERE (later.target_oid, later.kind) = (s.target_oid, s.kind) AND later.position > s.position)

@@ -1,4 +1,4 @@
--- Planning a guard's check and storing it, so that the application's connection need not start the planner.
+-- Planning a guard's check, and choosing the role that runs it.
 
 CREATE OR REPLACE FUNCTION retention._can_run_as(role_name name)
 RETURNS boolean
@@ -135,6 +135,7 @@ $$;
 CREATE OR REPLACE FUNCTION retention._plan_check(rel oid, author name)
 RETURNS retention._guard_check
 LANGUAGE plpgsql
+SET jit = off
 AS $$
 DECLARE
     planned retention._guard_check;
@@ -176,131 +177,5 @@ BEGIN
             FROM jsonb_array_elements_text(planned.plan -> 'blind_kinds') AS k);
     END IF;
     RETURN planned;
-END
-$$;
-
--- Makes the function that checks a few rows, and returns its name. PL/pgSQL keeps the plans of its statements.
--- They are always index look-ups, since a plan that is made for any rows would expect a hundred.
-CREATE OR REPLACE FUNCTION retention._make_check_routine(plan jsonb)
-RETURNS text
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    role_name constant name := plan #>> '{context,role}';
-    body constant text := format(
-        E'#variable_conflict use_column\nBEGIN IF $2 THEN RETURN (%s); END IF; RETURN (%s); END',
-        plan #>> '{probing,locking}', plan #>> '{probing,plain}');
-    routine constant text := 'retention_runner.check_'
-        || left(encode(sha256(convert_to(concat(role_name, ' ', body), 'UTF8')), 'hex'), 24);
-BEGIN
-    IF NOT has_schema_privilege(role_name, 'retention', 'USAGE') THEN
-        EXECUTE format('GRANT USAGE ON SCHEMA retention TO %I', role_name);
-    END IF;
-    IF NOT has_function_privilege(role_name, 'retention._held_like'::regproc::oid, 'EXECUTE') THEN
-        EXECUTE format('GRANT EXECUTE ON FUNCTION retention._held_like TO %I', role_name);
-    END IF;
-    IF NOT EXISTS (
-        SELECT FROM pg_proc AS p WHERE p.oid = to_regproc(routine) AND pg_get_userbyid(p.proowner) = role_name
-    ) THEN
-        EXECUTE format($ddl$
-            CREATE OR REPLACE FUNCTION %1$s(jsonb, boolean) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
-            SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET row_security = off
-            SET plan_cache_mode = force_generic_plan
-            SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
-            AS %2$L;
-            REVOKE ALL ON FUNCTION %1$s FROM PUBLIC;
-            ALTER FUNCTION %1$s OWNER TO %3$I;
-            ALTER FUNCTION %1$s DEPENDS ON EXTENSION pg_retention
-        $ddl$, routine, body, role_name);
-    END IF;
-    RETURN routine;
-END
-$$;
-
--- Removes the checks that are replaced or unguarded, and the functions that no check names.
-CREATE OR REPLACE FUNCTION retention._drop_old_checks()
-RETURNS void
-LANGUAGE plpgsql
-SET lock_timeout = '10ms'
-AS $$
-DECLARE
-    guarded constant oid[] := ARRAY(SELECT retention._root(g.rel) FROM retention._guard_triggers() AS g);
-    unused regprocedure;
-BEGIN
-    DELETE FROM retention._guard_change AS c WHERE c.rel <> ALL (guarded || 0::oid);
-    DELETE FROM retention._guard_check AS c
-    WHERE c.rel <> ALL (guarded) OR EXISTS (
-        SELECT FROM retention._guard_check AS later WHERE later.rel = c.rel AND later.planned_at > c.planned_at);
-    FOR unused IN
-        SELECT p.oid FROM pg_proc AS p
-        WHERE p.pronamespace = 'retention_runner'::regnamespace AND p.proname LIKE 'check\_%'
-            AND NOT EXISTS (SELECT FROM retention._guard_check AS c WHERE to_regproc(c.routine) = p.oid)
-    LOOP
-        EXECUTE format('DROP FUNCTION %s', unused);
-    END LOOP;
-EXCEPTION WHEN lock_not_available OR serialization_failure OR undefined_function THEN
-    RETURN; -- Another transaction is doing the same.
-END
-$$;
-
--- Plans a table's check and stores it. Storing only saves time later, so it gives way to anything.
-CREATE OR REPLACE FUNCTION retention._renew_check(rel oid, author name)
-RETURNS retention._guard_check
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    planned retention._guard_check;
-BEGIN
-    PERFORM retention._store_if_free(NULL);
-    planned := retention._plan_check(rel, author);
-    PERFORM retention._store_if_free(planned);
-    RETURN planned;
-END
-$$;
-
--- With NULL, it only makes sure that a later change of names or tables will be noticed.
-CREATE OR REPLACE FUNCTION retention._store_if_free(planned retention._guard_check)
-RETURNS void
-LANGUAGE plpgsql
-SET lock_timeout = '50ms'
-AS $$
-BEGIN
-    PERFORM retention._watch_ddl();
-    IF planned.rel IS NULL THEN
-        PERFORM retention._follow_names();
-        RETURN;
-    ELSIF planned.plan ->> 'probing' IS NOT NULL THEN
-        planned.routine := retention._make_check_routine(planned.plan);
-        planned.routine_owner := quote_ident(planned.plan #>> '{context,role}')::regrole;
-    END IF;
-    INSERT INTO retention._guard_check VALUES (planned.*);
-    PERFORM retention._drop_old_checks();
-EXCEPTION WHEN lock_not_available OR transaction_rollback OR unique_violation OR duplicate_object OR duplicate_function
-    OR internal_error THEN
-    RETURN;
-END
-$$;
-
--- Raises if a check that was planned now could not tell held rows from others.
-CREATE OR REPLACE FUNCTION retention._check_guard(rel regclass, author name)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    problem text;
-BEGIN
-    -- Planning writes, though nothing that is kept.
-    IF current_setting('transaction_read_only')::boolean THEN
-        RETURN;
-    END IF;
-    BEGIN
-        PERFORM retention._store_if_free(NULL);
-        problem := (retention._plan_check(rel, author)).problem;
-        RAISE SQLSTATE '@rolled_back@';
-    EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
-        IF problem IS NOT NULL THEN
-            RAISE object_not_in_prerequisite_state USING MESSAGE = problem;
-        END IF;
-    END;
 END
 $$;

@@ -36,13 +36,14 @@ BEGIN
     END IF;
     is_placing := retention._pass_guard_gate();
 
-    SELECT c.old_values, c.binds_always, retention._held_among(c.kinds) AS held_kinds,
+    SELECT c.old_values, c.problem, c.binds_always, retention._held_among(c.kinds) AS held_kinds,
         -- REASSIGN OWNED would give the function another role's rights.
         CASE WHEN (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.routine)) = c.routine_owner
             THEN c.routine END AS routine
     INTO stored FROM retention._guard_check AS c
     WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;
-    IF FOUND AND NOT stored.binds_always AND stored.held_kinds = '{}' AND (NOT is_placing OR stored.routine IS NULL) THEN
+    IF FOUND AND NOT stored.binds_always AND stored.held_kinds = '{}'
+        AND (NOT is_placing OR stored.routine IS NULL) THEN
         RETURN NULL;
     ELSIF stored.routine IS NOT NULL AND row_count <= few THEN
         BEGIN
@@ -57,8 +58,10 @@ BEGIN
         END;
     END IF;
 
-    IF is_covered IS NULL THEN
-        checked := retention._usable_check(root, TG_ARGV[0], must_renew => row_count <= few AND stored.routine IS NOT NULL);
+    -- A check that has a problem refuses too much, and the problem may have been mended since.
+    IF is_covered IS NULL OR (is_covered AND stored.problem IS NOT NULL) THEN
+        checked := retention._usable_check(root, TG_ARGV[0],
+            must_renew => row_count <= few AND stored.routine IS NOT NULL);
         held_kinds := retention._held_among(checked.kinds);
         IF held_kinds = '{}' AND NOT checked.binds_always THEN
             RETURN NULL;

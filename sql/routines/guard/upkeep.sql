@@ -40,6 +40,7 @@ CREATE OR REPLACE FUNCTION retention._renew_checks(only_table oid DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql
 SET lock_timeout = 0
+SET jit = off
 AS $$
 DECLARE
     guarded record;
@@ -82,6 +83,7 @@ CREATE OR REPLACE FUNCTION retention._renew_check_at_commit()
 RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 BEGIN
     IF retention._queued_behind_another() THEN
@@ -93,6 +95,23 @@ BEGIN
 END
 $$;
 
+-- For an update of the extension and for a restored database. The planning is left to the COMMIT, so that the
+-- functions and event triggers that it makes do not become members of the extension.
+CREATE OR REPLACE FUNCTION retention._review_guards()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    guarded constant oid[] := ARRAY(SELECT g.rel FROM retention._guarded_tables() AS g);
+BEGIN
+    IF guarded <> '{}' THEN
+        PERFORM retention._follow_names();
+        PERFORM retention._complete_guards(guarded);
+        PERFORM retention._outdate_checks(guarded);
+    END IF;
+END
+$$;
+
 -- Whether a change to holds or declarations can concern a guard. An old snapshot may miss the first guard.
 CREATE OR REPLACE FUNCTION retention._may_have_guards()
 RETURNS boolean
@@ -100,7 +119,8 @@ LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN retention._has_one_snapshot() OR EXISTS (
-        SELECT FROM pg_depend AS d WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc);
+        SELECT FROM pg_depend AS d
+        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc);
 END
 $$;
 
@@ -109,6 +129,7 @@ CREATE OR REPLACE FUNCTION retention._tell_guards()
 RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 DECLARE
     named oid[];
@@ -130,20 +151,22 @@ BEGIN
             WHERE NOT EXISTS (SELECT FROM retention._guard_check AS c WHERE c.rel = g.rel AND NOT c.tables && named)
                 OR NOT retention._oids_are_ours() OR retention._tables_around(g.rel) && named));
     END IF;
-    PERFORM retention._announce_hold('', '');
+    PERFORM retention._close_guard_gate_at_commit();
     RETURN NULL;
 END
 $$;
 
--- A subject's hold needs no new check.
+-- A subject's hold needs no new check. Guards refuse its id from now on, though it has not committed.
 CREATE OR REPLACE FUNCTION retention._tell_guards_of_hold()
 RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET jit = off
 AS $$
 BEGIN
     IF retention._may_have_guards() THEN
-        PERFORM retention._announce_hold(NEW.kind, NEW.subject_id);
+        PERFORM retention._put_pending(NEW.kind, md5(retention._id_key(NEW.subject_id)));
+        PERFORM retention._close_guard_gate_at_commit();
     END IF;
     RETURN NULL;
 END
@@ -168,14 +191,15 @@ BEGIN
     -- A constraint trigger cannot be replaced.
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'retention._pending_hold'::regclass) THEN
         CREATE CONSTRAINT TRIGGER close_guard_gate AFTER INSERT ON retention._pending_hold
-        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._close_guard_gate();
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (new.kind = '')
+        EXECUTE FUNCTION retention._close_guard_gate_if_committing();
         CREATE CONSTRAINT TRIGGER renew_check AFTER INSERT ON retention._guard_change
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._renew_check_at_commit();
     END IF;
     -- A hold must bind whatever the session's replication role.
     FOR ours IN
         SELECT g.tgrelid::regclass AS rel, g.tgname FROM pg_trigger AS g
-        WHERE g.tgfoid IN ('retention._tell_guards'::regproc, 'retention._close_guard_gate'::regproc,
+        WHERE g.tgfoid IN ('retention._tell_guards'::regproc, 'retention._close_guard_gate_if_committing'::regproc,
             'retention._tell_guards_of_hold'::regproc, 'retention._renew_check_at_commit'::regproc)
     LOOP
         EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', ours.rel, ours.tgname);

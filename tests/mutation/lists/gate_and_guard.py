@@ -7,6 +7,9 @@ from ..safeguard import (
     trim_race,
 )
 
+WAITS = "holds/test_guard_waits.py::"
+CHANGES = "holds/test_guard_changes.py::"
+
 SAFEGUARDS = [
     Safeguard(
         "a hold closes the gate",
@@ -64,5 +67,55 @@ SAFEGUARDS = [
         '" FOR SHARE OF t" if lock else ""',
         '""',
         "holds/test_guard.py::test_an_old_snapshot_cannot_miss_a_hold_or_a_new_owner[SERIALIZABLE]",
+    ),
+    Safeguard(
+        "a hold's commit waits for guarded deletes",
+        sql("guard/gate"),
+        "PERFORM retention._close_guard_gate();",
+        "",
+        WAITS + "test_a_hold_does_not_commit_before_a_delete_that_missed_it",
+    ),
+    Safeguard(
+        "a waiting hold lets guarded deletes pass",
+        sql("guard/gate"),
+        "milliseconds integer := 50;",
+        "milliseconds integer := 0;",
+        WAITS + "test_a_waiting_hold_stalls_no_other_delete_and_waits_for_the_open_one",
+    ),
+    Safeguard(
+        "a table guard sees a hold that has not committed",
+        sql("guard/gate"),
+        "IF is_placing AND",
+        "IF false AND",
+        WAITS + "test_a_hold_that_stays_open_stops_only_its_own_rows[READ COMMITTED]",
+    ),
+    Safeguard(
+        "a table guard uses no check that is out of date",
+        sql("guard/trigger"),
+        " AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;\n"
+        "    IF FOUND",
+        " ORDER BY c.planned_at DESC LIMIT 1;\n    IF FOUND",
+        WAITS + "test_a_check_that_a_migration_planned_before_a_hold_is_not_used",
+    ),
+    Safeguard(
+        "a table guard's check does not run as its author's heir",
+        sql("guard/trigger"),
+        "= c.routine_owner\n",
+        "> 0\n",
+        CHANGES + "test_a_guard_outlasts_its_author[reassigned]",
+    ),
+    Safeguard(
+        "a table guard follows renames",
+        sql("guard/names"),
+        "PERFORM retention._copy_with_new_names();",
+        "",
+        CHANGES + "test_renames_before_and_after_a_restore_are_followed",
+    ),
+    Safeguard(
+        "a table guard refuses to drop held rows",
+        sql("guard/ddl"),
+        "PERFORM retention._refuse_loss_by_ddl();",
+        "NULL;",
+        "packaging/test_pgtap.py::test_pg_prove_passes[guards]",
     ),
 ]

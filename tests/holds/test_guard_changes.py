@@ -1,0 +1,167 @@
+"""Guards as names, types and authors change: unheld rows still go, and held rows still stay."""
+
+import subprocess
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+from database import Database
+
+SHOP = """
+    CREATE TABLE users (id int PRIMARY KEY, mail text);
+    CREATE TABLE orders (id int PRIMARY KEY, user_id int REFERENCES users ON DELETE CASCADE);
+    CREATE TABLE notes (id int, order_id int);
+    INSERT INTO users SELECT n, 'U' || n FROM generate_series(1, 9) AS n;
+    INSERT INTO orders SELECT n, n FROM generate_series(1, 9) AS n;
+    INSERT INTO notes SELECT n, n FROM generate_series(1, 9) AS n"""
+DECLARATIONS = """
+    SELECT retention.set_subject('users', 'user', 'id');
+    SELECT retention.set_subject('users', 'mail', 'lower(mail)');
+    SELECT retention.set_link('orders', 'notes', 'delete', match => 'c.order_id = p.id');
+    SELECT retention.guard('notes');
+    SELECT retention.place_hold('user', '1', 'case', 'legal');
+    SELECT retention.place_hold('mail', 'u2', 'case', 'legal')"""
+RENAMES = """
+    CREATE SCHEMA crm;
+    ALTER TABLE users SET SCHEMA crm;
+    ALTER TABLE crm.users RENAME id TO "User's id";
+    ALTER TABLE crm.users RENAME mail TO address;
+    ALTER TABLE orders RENAME TO purchases;
+    ALTER TABLE notes RENAME order_id TO purchase_id"""
+
+
+def refused():
+    return pytest.raises(psycopg.errors.RestrictViolation, match="on hold")
+
+
+def assert_tells_rows_apart(db, free=9):
+    for held in (1, 2):
+        with refused():
+            db.execute(f"DELETE FROM notes WHERE id = {held}")
+    assert db.execute(f"DELETE FROM notes WHERE id = {free}").rowcount == 1
+
+
+@contextmanager
+def without_the_planner(db):
+    """Any call of Python fails, until the block's changes are rolled back."""
+    with db.connection.transaction(force_rollback=True):
+        db.execute("ALTER FUNCTION retention._python RENAME TO _no_python")
+        yield
+
+
+@contextmanager
+def restored(db):
+    bindir = db.cluster.bindir
+    dump = subprocess.run([bindir / "pg_dump", db.dsn], capture_output=True, check=True).stdout
+    with Database.created(db.cluster, f"{db.name}_copy", "template0") as copy:
+        restore = [bindir / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", copy.dsn]
+        subprocess.run(restore, input=dump, capture_output=True, check=True)
+        yield copy
+
+
+@pytest.fixture
+def shop(db):
+    db.execute(f"{SHOP}; {DECLARATIONS}")
+    return db
+
+
+def test_the_applications_statements_do_not_call_the_planner(shop):
+    shop.execute(RENAMES)
+    shop.execute("INSERT INTO notes SELECT n, n FROM generate_series(100, 400) AS n")
+    shop.select("set_subject", "notes", "note", "id")
+    with without_the_planner(shop):
+        shop.hold("note", 3)
+        for statement in ("DELETE FROM notes WHERE id = 3", "DELETE FROM notes", "TRUNCATE notes"):
+            with refused(), shop.connection.transaction():
+                shop.execute(statement)
+        shop.execute("DELETE FROM notes WHERE id = 4; DELETE FROM notes WHERE id >= 100")
+
+
+def test_renames_before_and_after_a_restore_are_followed(shop):
+    shop.execute(RENAMES)
+    with restored(shop) as copy:
+        copy.execute("ALTER TABLE crm.users RENAME address TO email")
+        assert_tells_rows_apart(copy, 9)
+        copy.execute("ALTER TABLE purchases RENAME TO sales")
+        assert_tells_rows_apart(copy, 8)
+        copy.select("resume")
+        assert_tells_rows_apart(copy, 7)
+
+
+def test_a_check_that_a_crash_lost_is_planned_again(shop):
+    # A crash empties unlogged tables.
+    shop.execute("TRUNCATE retention._guard_check, retention._guard_change")
+    assert_tells_rows_apart(shop)
+    with without_the_planner(shop):
+        shop.execute("DELETE FROM notes WHERE id = 8")
+
+
+@pytest.fixture
+def authored(db):
+    """The shop belongs to one role, and another has declared everything."""
+    db.execute(f"""
+        CREATE ROLE owner_{db.name} LOGIN; CREATE ROLE author_{db.name} LOGIN;
+        GRANT CREATE ON SCHEMA public TO owner_{db.name};
+        SELECT retention.grant_access('author_{db.name}', 'operator')""")
+    db.session(f"owner_{db.name}").execute(
+        f"{SHOP}; GRANT ALL ON ALL TABLES IN SCHEMA public TO author_{db.name}"
+    )
+    db.session(f"author_{db.name}").execute(DECLARATIONS)
+    return db
+
+
+LEAVES = "REASSIGN OWNED BY {author} TO postgres; DROP OWNED BY {author}; DROP ROLE {author}"
+DEPARTURES = {
+    "renamed": "ALTER ROLE {author} RENAME TO {author}_2",
+    "dropped": "DROP OWNED BY {author}; DROP ROLE {author}",
+    "succeeded": LEAVES,
+    "reassigned": "REASSIGN OWNED BY {author} TO postgres",
+    "no operator": "SELECT retention.revoke_access('{author}', 'operator')",
+    "no reader": "REVOKE ALL ON ALL TABLES IN SCHEMA public FROM {author}",
+}
+
+
+@pytest.mark.parametrize("departure", DEPARTURES)
+def test_a_guard_outlasts_its_author(authored, departure):
+    authored.execute(DEPARTURES[departure].format(author=f"author_{authored.name}"))
+    app = authored.session(f"owner_{authored.name}")
+    assert_tells_rows_apart(app)
+    app.execute("SET default_transaction_isolation = 'repeatable read'")
+    assert_tells_rows_apart(app, 8)
+    superusers = """SELECT FROM retention._guard_check AS c, pg_proc AS p, pg_roles AS r
+        WHERE c.rel = 'notes'::regclass AND p.oid = to_regproc(c.routine)
+            AND r.oid = p.proowner AND r.rolsuper"""
+    assert authored.rows(superusers) == []
+
+
+def test_an_authors_function_runs_only_as_its_author(authored):
+    author = f"author_{authored.name}"
+    authored.execute("""
+        CREATE FUNCTION writer(id int) RETURNS int LANGUAGE plpgsql STABLE AS $$ BEGIN
+            RAISE NOTICE 'as %', current_user; RETURN id; END $$""")
+    authored.session(author).select("set_subject", "notes", "writer", "writer(id)")
+    hold = authored.hold("writer", 3)
+    authored.execute(f"ALTER ROLE {author} RENAME TO {author}_2")
+    authored.execute("DELETE FROM notes WHERE id = 4")
+    authored.execute(LEAVES.format(author=f"{author}_2"))
+    # Any row could now be the writer's.
+    with refused():
+        authored.execute("DELETE FROM notes WHERE id = 5")
+    assert any("guard cannot check" in row.problem for row in authored.select("doctor"))
+    authored.release(hold)
+    assert_tells_rows_apart(authored)
+    assert {notice for notice in authored.notices if notice[:3] == "as "} == {f"as {author}_2"}
+
+
+def test_a_partition_with_held_rows_cannot_be_detached_concurrently(db):
+    db.execute("""
+        CREATE TABLE lines (who int) PARTITION BY LIST (who);
+        CREATE TABLE line PARTITION OF lines FOR VALUES IN (1);
+        CREATE TABLE line_2 PARTITION OF lines FOR VALUES IN (2);
+        INSERT INTO lines VALUES (1), (2);
+        SELECT retention.set_subject('lines', 'user', 'who'), retention.guard('lines')""")
+    db.hold("user", 1)
+    with refused():
+        db.execute("ALTER TABLE lines DETACH PARTITION public.line CONCURRENTLY")
+    db.execute("ALTER TABLE lines DETACH PARTITION line_2 CONCURRENTLY")
+    assert db.column("SELECT who FROM lines") == [1]

@@ -1,0 +1,124 @@
+"""Who waits for whom between holds, pauses and the application's guarded deletes."""
+
+import psycopg
+import pytest
+from database import in_background
+
+LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
+# A hold waits on this lock of an open deleter, for which nobody else queues.
+STANDS_ASIDE = "(%s, 1919251570) IN (SELECT pid, classid FROM pg_locks WHERE NOT granted)"
+
+
+def refused():
+    return pytest.raises(psycopg.errors.RestrictViolation, match="on hold")
+
+
+@pytest.fixture
+def shop(db):
+    db.execute("""
+        CREATE TABLE orders AS SELECT n AS id, n AS user_id, timestamptz '2020-01-01' AS at
+            FROM generate_series(1, 9) AS n;
+        CREATE TABLE carts AS TABLE orders;
+        SELECT retention.set_subject(t, 'user', 'user_id'), retention.guard(t)
+        FROM unnest('{orders, carts}'::regclass[]) AS t""")
+    return db
+
+
+def application(db):
+    """A session in which a wait without a bound is a failure."""
+    session = db.session()
+    session.execute("SET statement_timeout = '10s'")
+    return session
+
+
+def waiting_hold(db, subject):
+    """A hold that waits for a transaction which has deleted from a guarded table."""
+    deleter, legal = application(db), db.session()
+    deleter.execute("BEGIN; DELETE FROM orders WHERE id = 9")
+    placing = in_background(legal.hold, "user", subject)
+    db.wait_until_blocked(legal)
+    return deleter, legal, placing
+
+
+def test_a_waiting_hold_stalls_no_other_delete_and_waits_for_the_open_one(shop):
+    deleter, legal, placing = waiting_hold(shop, 1)
+    other = application(shop)
+    other.execute("SET lock_timeout = '1ms'")
+    other.execute("DELETE FROM carts WHERE id = 2; DELETE FROM orders WHERE id = 2")
+    with refused():
+        other.execute("DELETE FROM carts WHERE id = 1")
+    shop.wait_until(STANDS_ASIDE, legal.pid)
+    assert not placing.done()
+    deleter.execute("COMMIT")
+    assert placing.result()
+
+
+def test_a_pause_does_not_wait_behind_a_hold(shop):
+    deleter, _, placing = waiting_hold(shop, 1)
+    application(shop).select("pause", "incident")
+    deleter.execute("COMMIT")
+    assert placing.result()
+
+
+def test_no_batch_starts_while_a_hold_waits(shop):
+    shop.select("set_delete_policy", "cart", "carts", clock="at", keep="1 day")
+    deleter, _, placing = waiting_hold(shop, 1)
+    purger = shop.session()
+    purging = in_background(purger.purge)
+    shop.wait_until_blocked(purger)
+    deleter.execute("COMMIT")
+    assert placing.result()
+    purging.result()
+    assert shop.column("SELECT id FROM carts") == [1]
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_hold_that_stays_open_stops_only_its_own_rows(shop, level):
+    legal, app = shop.session(), application(shop)
+    app.execute(f"SET default_transaction_isolation = '{level}'")
+    legal.execute("BEGIN; SET CONSTRAINTS ALL IMMEDIATE")
+    legal.hold("user", "001")
+    legal.select("configure", actor="somebody")
+    legal.select("pause")
+    legal.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    app.execute("DELETE FROM orders WHERE id = 2")
+    with refused():
+        app.execute("DELETE FROM orders WHERE id = 1")
+    legal.execute("ROLLBACK")
+    app.execute("DELETE FROM orders WHERE id = 1")
+
+
+def test_a_hold_does_not_commit_before_a_delete_that_missed_it(shop):
+    legal, app = shop.session(), application(shop)
+    legal.execute("BEGIN")
+    legal.select("place_table_hold", "orders", reason="case", actor="legal")
+    app.execute("BEGIN; DELETE FROM orders WHERE id = 1")
+    committing = in_background(legal.execute, "COMMIT")
+    shop.wait_until_blocked(legal)
+    app.execute("ROLLBACK")
+    committing.result()
+    with refused():
+        app.execute("DELETE FROM orders WHERE id = 1")
+
+
+def test_a_deadlock_with_a_waiting_hold_is_detected(shop):
+    legal, app = shop.session(), application(shop)
+    app.execute("BEGIN; DELETE FROM orders WHERE id = 9")
+    legal.execute("SET deadlock_timeout = '1min'; BEGIN; UPDATE carts SET at = now()")
+    legal.hold("user", 1)
+    committing = in_background(legal.execute, "COMMIT")
+    shop.wait_until(STANDS_ASIDE, legal.pid)
+    with pytest.raises(psycopg.errors.DeadlockDetected):
+        app.execute("SET LOCAL deadlock_timeout = '10ms'; UPDATE carts SET at = now()")
+    committing.result()
+
+
+def test_a_check_that_a_migration_planned_before_a_hold_is_not_used(shop):
+    shop.select("configure", lock_timeout="10 milliseconds")
+    migration = shop.session()
+    migration.execute("BEGIN; ALTER TABLE orders ADD note text")
+    migration.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    shop.select("place_table_hold", "orders", reason="case", actor="legal")
+    migration.execute("COMMIT")
+    with refused():
+        shop.execute("DELETE FROM orders WHERE id = 2")
