@@ -4,6 +4,7 @@ import subprocess
 
 import psycopg
 import pytest
+from database import in_background
 from running import NEW, OLD, count, expiring, operator, restored, role
 
 
@@ -71,6 +72,16 @@ def test_the_audit_alone_stops_a_drop_and_a_released_hold_does_not(db):
     db.purge()
     with pytest.raises(psycopg.errors.ObjectInUse, match="would discard the audit"):
         db.execute("DROP EXTENSION pg_retention")
+
+
+def test_a_drop_yields_to_a_first_hold_that_commits_under_it(db):
+    expiring(db)
+    legal, dropper = db.session(), db.session()
+    with legal.connection.transaction():
+        legal.hold("user", 1)
+        drop = in_background(dropper.execute, "DROP EXTENSION pg_retention")
+        db.wait_until_blocked(dropper)
+    assert isinstance(drop.exception(), psycopg.errors.ObjectInUse)
 
 
 def test_other_drops_go_through_and_leave_nothing_behind(db):

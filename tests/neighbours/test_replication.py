@@ -77,6 +77,8 @@ def contents(db):
     tables = db.column(
         "SELECT oid::regclass::text FROM pg_class"
         " WHERE relkind = 'r' AND oid IN (SELECT retention._dumped_relations())"
+        # Each database notes for itself which of its own OIDs the guards' names stand for.
+        " AND relname NOT IN ('_guard_name', '_guard_role')"
     )
     return {table: sorted(db.column(f"SELECT t::text FROM {table} AS t")) for table in tables}
 
@@ -99,6 +101,7 @@ def test_a_subscriber_follows_paused_and_takes_over_with_the_holds(publisher, su
     install(publisher)
     expiring(publisher, "events", "later")
     publisher.hold("user", 1)
+    publisher.select("guard", "later")
     copy_into(subscriber, publisher, "--schema-only")
     with subscribed(subscriber, publisher):
         publisher.release(publisher.hold("user", 2))
@@ -127,6 +130,8 @@ def test_a_subscriber_follows_paused_and_takes_over_with_the_holds(publisher, su
     subscriber.select("set_subject", "later", "ticket", "id")
     subscriber.purge()
     assert count(subscriber, "later") == NEW + 3 * HELD
+    with pytest.raises(psycopg.Error, match="hold"):
+        subscriber.execute("DELETE FROM later WHERE user_id = 3")
 
 
 def test_an_existing_subscriber_needs_what_the_warning_says_and_keeps_its_own_holds(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TypedDict
 
@@ -23,6 +24,7 @@ class Readiness(TypedDict):
     is_in_data_directory: bool
 
 
+@cache
 def default_folder(log_directory: str) -> str:
     """The choice never depends on the folder being there: a batch must fail if it has gone."""
     # Every server process works in the data directory.

@@ -41,6 +41,10 @@ BEGIN
         OR NOT EXISTS (SELECT FROM pg_roles AS r WHERE r.rolsuper AND pg_has_role(session_user, r.oid, 'MEMBER')) THEN
         RETURN;
     END IF;
+    -- The first hold may be about to commit. Dropping the application's own schemas should not wait for it.
+    IF retention._lost_by_a_drop() IS NULL AND (TG_TAG <> 'DROP SCHEMA' OR current_query() ~* 'retention') THEN
+        LOCK TABLE retention._hold IN SHARE MODE;
+    END IF;
     refusal := 'cannot drop extension pg_retention, because that would discard ' || retention._lost_by_a_drop();
     IF refusal IS NULL THEN
         RETURN;

@@ -41,6 +41,14 @@ SAFEGUARDS = [
         "test_no_way_of_dropping_the_extension_discards_a_hold_unasked",
     ),
     Safeguard(
+        "neighbours: a drop waits for the first hold",
+        sql("holds/drop_protection"),
+        "LOCK TABLE retention._hold IN SHARE MODE;",
+        "",
+        "neighbours/test_dump_and_drop.py::"
+        "test_a_drop_yields_to_a_first_hold_that_commits_under_it",
+    ),
+    Safeguard(
         "neighbours: another access method is refused",
         sql("catalog/storage"),
         "c.relam <> heap",
