@@ -207,11 +207,26 @@ def test_a_policy_on_one_partition_does_not_cover_its_table(db):
         CREATE TABLE events (tenant int, at timestamptz) PARTITION BY LIST (tenant);
         CREATE TABLE one PARTITION OF events FOR VALUES IN (1) PARTITION BY RANGE (at);
         CREATE TABLE two PARTITION OF events FOR VALUES IN (2) PARTITION BY RANGE (at)""")
-    for name, left in (("one", ["public.two"]), ("two", None)):
-        db.select("set_partition_policy", name, name, keep="30 days")
-        assert db.rows("SELECT covered, uncovered FROM retention.inventory") == [(not left, left)]
-        named = [row.target for row in db.select("doctor") if "no policy covers" in row.problem]
-        assert named == (left or [])
+    db.select("set_partition_policy", "one", "one", keep="30 days")
+    coverage = "SELECT covered, uncovered FROM retention.inventory"
+    assert db.rows(coverage) == [(False, ["public.two"])]
+    (found,) = [row for row in db.select("doctor") if "no policy covers" in row.problem]
+    db.execute(found.fix)
+    assert (found.target, db.rows(coverage)) == ("public.two", [(True, None)])
+
+
+def test_a_partition_without_an_end(db):
+    db.execute("""
+        CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE rest PARTITION OF events FOR VALUES FROM ('2020-01-01') TO (MAXVALUE);
+        INSERT INTO events VALUES (now())""")
+    db.select("set_partition_policy", "events", "events", keep="30 days")
+    db.purge()
+    assert states(db) == {"events": "ok"}
+    db.execute("INSERT INTO events VALUES ('2020-01-05')")
+    db.execute(stall(db, "no upper bound"))
+    db.purge()
+    assert (count(db), set(states(db).values())) == (1, {"ok"})
 
 
 @pytest.mark.parametrize("kind", ["delete", "clear"])

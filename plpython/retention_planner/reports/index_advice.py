@@ -26,6 +26,8 @@ _IMMUTABLE_AS_TEXT = frozenset(
 
 
 def _is_indexable(expression: Expression) -> bool:
+    if expression.switches:
+        return False
     if _CHOICE.fullmatch(expression.sql):
         return set(expression.columns.values()) == {expression.type}
     return bool(expression.column or _JSON_FIELD.fullmatch(expression.sql))

@@ -127,8 +127,11 @@ def _sample(
     else:
         narrowed = everything(scope)
         if blocks > BLOCKS_READ:
+            # The oldest rows may all be held, so look also where the last pass ended,
+            # and at the rows that have lately become late.
+            starts = [None, unpurged, *([2 * late] if keepers else [])]
             is_indexed = bool(target["plan"] and not needs_sort(target["plan"]))
-            seen = statement.add("seen", _oldest_seen(scope, blocks, is_indexed, unpurged))
+            seen = statement.add("seen", _oldest_seen(scope, blocks, starts if is_indexed else []))
             narrowed = fetched(scope.table, seen)
         wait = _wait(scope, unpurged)
         is_by_row = not (policy.group_by or policy.keep_newest or only_missed)
@@ -156,21 +159,23 @@ def _sampled_table(scope: RemovalScope, blocks: int) -> str:
     return f"{scope.table.name} AS t TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
 
 
-def _oldest_seen(scope: RemovalScope, blocks: int, is_indexed: bool, unpurged: timedelta) -> str:
-    """Expired rows that no hold names, from a sample of blocks and from stretches of the index."""
+def _oldest_seen(scope: RemovalScope, blocks: int, starts: list[timedelta | None]) -> str:
+    """Expired rows that no hold names, from a sample of blocks and from stretches of the index.
+
+    A stretch starts that long before the cutoff, or for None at the oldest row.
+    """
     policy, table = scope.policy, scope.table
     assert policy.clock and policy.cutoff
     clock = policy.clock.value.sql
     wanted = all_of(expired(scope), not_true(scope.matched(table)))
     select = f"SELECT t.tableoid, t.ctid, {clock} AS at, {wanted} AS wanted FROM"
     seen = [f"{select} {_sampled_table(scope, blocks)}"]
-    if is_indexed:
-        # The oldest rows may all be ones that stay, so look also where the last pass ended.
-        for start in (TRUE, f"{clock} >= {policy.clock.constant(policy.cutoff - unpurged)}"):
-            stretch = all_of(start, policy.clock.before(policy.cutoff))
-            seen.append(
-                f"{select} {table.name} AS t WHERE {stretch} ORDER BY at LIMIT {INDEX_ROWS_READ}"
-            )
+    for start in starts:
+        since = None if start is None else policy.clock.constant(policy.cutoff - start)
+        stretch = all_of(since and f"{clock} >= {since}", policy.clock.before(policy.cutoff))
+        seen.append(
+            f"{select} {table.name} AS t WHERE {stretch} ORDER BY at LIMIT {INDEX_ROWS_READ}"
+        )
     return " UNION ".join(
         f"(SELECT tableoid, ctid FROM ({rows}) AS s WHERE wanted ORDER BY at LIMIT {ROWS_JUDGED})"
         for rows in seen

@@ -17,13 +17,32 @@ AS $$
         OR (to_regclass(d.target) <> d.target_oid AND (SELECT retention._oids_are_ours()))
 $$;
 
+-- A statement that gives a partition the policy of one beside it.
+CREATE OR REPLACE FUNCTION retention._like_its_sibling(rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('SELECT retention.set_%s_policy(%L, %L, %s);', p.type, own.relname, rel::regclass, (
+        SELECT string_agg(format('%I => %L', a.key, CASE jsonb_typeof(a.value)
+            WHEN 'array' THEN ARRAY(SELECT jsonb_array_elements_text(a.value))::text ELSE a.value #>> '{}' END), ', ')
+        FROM jsonb_each(p.arguments) AS a))
+    FROM pg_class AS own
+    JOIN pg_inherits AS mine ON mine.inhrelid = own.oid
+    JOIN pg_inherits AS theirs ON theirs.inhparent = mine.inhparent
+    JOIN retention._policy AS p ON to_regclass(p.target) = theirs.inhrelid
+    WHERE own.oid = rel AND (p.type <> 'partition' OR own.relkind = 'p')
+        AND NOT EXISTS (SELECT FROM retention._policy AS x WHERE x.name = own.relname::text)
+    ORDER BY p.type = 'clear', p.name LIMIT 1
+$$;
+
 -- Data that the policies seem to cover, and do not.
 CREATE OR REPLACE FUNCTION retention._examine_coverage()
 RETURNS SETOF retention.finding
 LANGUAGE sql STABLE
 AS $$
     SELECT 'warning', u.rel::regclass::text,
-        format('no policy covers this partition of %s, though others have one', u.root::regclass), NULL
+        format('no policy covers this partition of %s, though others have one', u.root::regclass),
+        retention._like_its_sibling(u.rel)
     FROM retention._uncovered_partitions() AS u
     UNION ALL
     SELECT 'warning', (c.stall).target, (c.stall).problem, (c.stall).fix FROM retention._large_object_columns() AS c
@@ -121,7 +140,8 @@ BEGIN
         EXCEPTION WHEN OTHERS THEN
             RETURN QUERY
             SELECT 'error', guarded.rel::regclass::text,
-                'its guard cannot check rows, so under a hold it refuses every DELETE: ' || SQLERRM, NULL
+                'its guard cannot check rows, so it refuses all that a hold could cover: ' || SQLERRM,
+                format('SELECT retention.guard(%L);', guarded.rel::regclass)
             WHERE NOT retention._hides_the_answer(SQLSTATE);
         END;
     END LOOP;

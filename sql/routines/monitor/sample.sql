@@ -100,7 +100,24 @@ BEGIN
 END
 $$;
 
--- The expired partitions and the default one, each as a table of its own.
+-- A partition that ends at MAXVALUE is never dropped, and takes the rows that new partitions would.
+CREATE OR REPLACE FUNCTION retention._endless_partition(policy retention._policy, partition oid)
+RETURNS retention.finding
+LANGUAGE sql STABLE
+AS $$
+    SELECT 'error', n.name,
+        format('partition %s has no upper bound, so policy "%s" never removes its rows; attach it with a bound, '
+            'or give it a delete policy', n.name, policy.name),
+        format('SELECT retention.set_delete_policy(%L, %L, clock => %L, clock_unit => %L, time_zone => %L, '
+            'keep_as_long_as => ARRAY[%L]);', policy.name || '_rows', n.name, policy.arguments ->> 'clock',
+            policy.arguments ->> 'clock_unit',
+            CASE WHEN policy.compiled #>> '{clock,type}' IN ('date', 'timestamp without time zone')
+                OR policy.arguments ->> 'clock_unit' IN ('yyyymmdd', 'iso8601') THEN policy.arguments ->> 'time_zone' END,
+            policy.name)
+    FROM retention._partition_name(partition) AS n (name)
+$$;
+
+-- The expired partitions, the default one and one without an end, each as a table of its own.
 CREATE OR REPLACE FUNCTION retention._sample_partitions(policy retention._policy, params jsonb, horizon bigint)
 RETURNS retention._probe
 LANGUAGE plpgsql
@@ -113,12 +130,18 @@ BEGIN
     total.overdue_by := '0';
     total.is_exact := true;
     FOR p IN
-        SELECT * FROM retention._describe_partitions(policy, params) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT'
+        SELECT * FROM retention._describe_partitions(policy, params) AS d
+        WHERE d.is_expired OR d.bounds = 'DEFAULT' OR (d.holds_cutoff AND d.drops_at IS NULL)
     LOOP
         -- They come oldest first.
         CONTINUE WHEN p.is_expired AND total.overdue_by > '0';
         SELECT * INTO part FROM retention._sample(ARRAY[policy],
             retention._tables_around_partitions(to_regclass(policy.target), ARRAY[p.oid]), params, p.oid, horizon);
+        IF p.holds_cutoff THEN
+            total.stalls := total.stalls || ARRAY(SELECT retention._endless_partition(policy, p.oid)
+                WHERE part.overdue_by > retention._late_after());
+            CONTINUE;
+        END IF;
         total.is_exact := total.is_exact AND part.is_exact;
         total.stalls := total.stalls || part.stalls;
         -- A partition's rows are not due before the partition is.

@@ -63,6 +63,7 @@ DECLARE
     doubt text;
 BEGIN
     PERFORM retention._assert_own_job(may_connect => false);
+    PERFORM retention._renew_checks();
     -- A job left running during a restore must not put a row in the way of the one being restored.
     IF retention._has_moved() OR NOT EXISTS (SELECT FROM retention._home) THEN
         RETURN NULL;

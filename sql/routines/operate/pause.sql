@@ -4,7 +4,8 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    PERFORM retention._close_gate();
+    PERFORM retention._refuse_on_subscriber();
+    PERFORM retention._close_gate_to_pause();
     PERFORM retention._check_named_policies(policies);
     WITH paused AS (
         INSERT INTO retention._pause AS p (policy, reason)

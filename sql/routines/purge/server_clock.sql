@@ -99,8 +99,15 @@ $$;
 -- A person has vouched for the present time. The caller has closed the gate.
 CREATE OR REPLACE FUNCTION retention._accept_clock()
 RETURNS void
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
+BEGIN
+    IF retention._clock_doubt(is_tick => true) IS NOT NULL THEN
+        RAISE WARNING 'the server''s time, %, is accepted after a long gap', date_trunc('minute', clock_timestamp())
+            USING HINT = 'If it is wrong, call retention.pause() at once.';
+        PERFORM retention._restart_all_intervals();
+    END IF;
     INSERT INTO retention._scheduler (clock_accepted_at) VALUES (clock_timestamp())
-    ON CONFLICT (only_row) DO UPDATE SET clock_accepted_at = excluded.clock_accepted_at
+    ON CONFLICT (only_row) DO UPDATE SET clock_accepted_at = excluded.clock_accepted_at;
+END
 $$;
