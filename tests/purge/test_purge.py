@@ -70,8 +70,8 @@ def test_each_batch_commits_with_its_audit(db):
             EXECUTE FUNCTION fail()""")
     with refused('policy "p" failed: check violation (SQLSTATE 23514) in function "fail"'):
         db.purge(batch_size=3)
-    assert ids(db, "events") == [7, 8, 9, 10]
-    assert db.audited() == {("p", "public.events", "delete"): 6}
+    assert ids(db, "events") == [7]
+    assert db.audited() == {("p", "public.events", "delete"): 9}
 
 
 def test_a_failed_audit_write_rolls_the_delete_back(db):

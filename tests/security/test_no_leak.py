@@ -89,6 +89,14 @@ FAULTS = {
         KNOWN + DEFERRED_KEY + trigger("INSERT INTO copies VALUES (OLD.body)"),
     ),
 }
+# These faults do not arise for every row, and the other rows go.
+PARTLY_SPOILT = {
+    "raise_under_cascade": {1, 3},
+    "raise_under_set_null": {1, 3},
+    "check_under_set_null": {1, 3},
+    "unique": {2, 3, 4},
+    "deferred_exclusion": {2, 3, 4},
+}
 
 
 def fields_of(diagnostic):
@@ -130,21 +138,21 @@ def test_an_error_shows_no_row_content_anywhere(arena, fault):
             "plan": answer(remover, "SELECT * FROM retention.plan()"),
             "notices": notices,
             "server log": cluster.log.read_bytes()[logged_before:],
-            "system log": [log.read_text() for log in cluster.data.glob("log/pg_retention*")],
+            "system log": [log.read_text() for log in cluster.root.rglob("pg_retention-*.jsonl")],
             **everything_recorded(arena.db),
         }
     finally:
         remover.connection.remove_notice_handler(listen)
     assert error or (fault.startswith("retry") and "deferred" in seen["last_run"])
     assert {place: text for place, text in seen.items() if MARKER in str(text)} == {}
-    assert arena.intact() == {1, 2, 3, 4}
+    assert arena.intact() == PARTLY_SPOILT.get(fault, {1, 2, 3, 4})
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.name)
 def test_a_removal_records_no_row_content(arena, path):
     arena.prepare(path, LEVELS[0], PLANT)
     assert arena.remove() is None
-    logs = [log.read_text() for log in arena.db.cluster.data.glob("log/pg_retention*")]
+    logs = [log.read_text() for log in arena.db.cluster.root.rglob("pg_retention-*.jsonl")]
     assert logs and arena.db.audited()
     assert MARKER not in str([logs, arena.remover.notices, everything_recorded(arena.db)])
 

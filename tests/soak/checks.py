@@ -73,7 +73,7 @@ def findings(db, cluster):
             yield f"{violation} ({len(rows)} times): {rows[:3]}"
     # Read without verify_audit, which is under test too.
     audited = {row[0] for row in db.execute("SELECT audit_id::text FROM retention.audit")}
-    logs = "".join(log.read_text() for log in cluster.data.glob("log/pg_retention*"))
+    logs = "".join(log.read_text() for log in cluster.root.rglob("pg_retention-*.jsonl"))
     if unlogged := audited - set(re.findall(r'"audit_id": "(.{36})"', logs)):
         yield f"{len(unlogged)} committed audit records are not in the log"
 

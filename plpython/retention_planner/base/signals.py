@@ -13,6 +13,8 @@ RACED = "RT003"
 TABLE_BUSY = "RT005"
 TORN_GROUP = "RT006"
 MISCOUNTED = "RT010"
+# A trigger or a function deleted or overwrote a covered row.
+TOOK_COVERED_ROW = "RT020"
 
 # A partition is not dropped: the application wanted it, or it has a row that must stay.
 GAVE_WAY = "RT008"

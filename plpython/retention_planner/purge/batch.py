@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
 from ..base.sql import TRUE, all_of, identifier, is_true, literal, not_true, operator
-from ..model.catalog import Json
-from ..model.facts import RemovalFacts
+from ..model.facts import Needs, RemovalFacts
 from ..rules.candidates import (
     candidates,
     expired,
@@ -21,8 +21,6 @@ from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import fetched, in_groups
 from ..rules.verdict import judge
-from . import window as windows
-from .batch_size import first_size
 from .change_rows import Change
 from .cursor import Progress
 from .lock_rows import checksum, lock_related, pick_candidates
@@ -30,57 +28,47 @@ from .skip_returning import can_list, children_need_no_lock
 from .window import Window
 
 
-def survey(facts: RemovalFacts) -> dict[str, Any]:
-    """What to find out before the first batch."""
-    scope = RemovalScope(facts)
-    clock = scope.policy.clock
-    return {
-        "implausible": clock and clock.implausible(scope.table.name),
-        "ordered_scan": windows.ordered_scan(scope),
-        "referring": [
-            {"tables": sorted(step.edge.child.oids), "columns": step.edge.child.columns}
-            for step in scope.steps
-            if step.edge.is_key
-        ],
-        **scope.needs(),
-    }
+class ChangedTable(TypedDict):
+    tables: list[int]
+    # PostgreSQL updates a row once for each of these keys that it unsets.
+    unsetting_keys: int
 
 
-def approach(
-    facts: RemovalFacts,
-    progress: Json,
-    surveyed: Json | None,
-    extent: Json,
-    batch_size: int | None,
-    most_rows: int | None,
-) -> dict[str, Any]:
-    """How to lock the tables and find the end of the next window."""
-    scope = RemovalScope(facts)
-    state = windows.begun(scope, Progress.of(progress), surveyed, extent)
-    if surveyed:
-        state = state._replace(size=first_size(batch_size, surveyed["blocks_per_row"]))
-    state = state._replace(size=state.rows(most_rows))
-    return {
-        "progress": state._asdict(),
-        "lock_tables": _lock_tables(scope),
-        "search": windows.search(scope, state, batch_size, extent),
-        **scope.needs(),
-    }
+class Batch(Needs):
+    """The type retention._batch. A statement that is not needed is None."""
+
+    lock_tables: str
+    pick: str | None
+    lock: str | None
+    listing: str | None
+    change: str
+    remnants: str | None
+    # What the change did, if it returns only its row count.
+    row_count_is: dict[str, str] | None
+    # By name, the tables whose rows are counted and then deleted by their foreign key.
+    left_to_keys: dict[str, list[int]] | None
+    keyless_children: list[int]
+    group_tables: list[int]
+    # By name, the tables that are changed, if a trigger or a function could change more.
+    beside_user_code: dict[str, ChangedTable] | None
 
 
-def for_window(
-    facts: RemovalFacts, progress: Json, extent: Json, batch_size: int | None, found: Json | None
-) -> dict[str, Any]:
-    scope, state = RemovalScope(facts), Progress.of(progress)
-    window = windows.next_window(scope, state, batch_size, extent, found)
-    unset = (step.target for step in scope.steps_that("set_null"))
-    moves_rows = any(table.family & scope.table.family for table in unset)
-    summary = {"end": window.end, "tie": window.tie, "moves_rows": moves_rows}
-    return {"window": summary, **statements(scope, window, state, batch_size)}
+class KeyPart(TypedDict):
+    type: str
+    value: str
 
 
-def for_key(facts: RemovalFacts, key: str) -> dict[str, Any]:
-    """The batch for one key of a keep-newest policy. It waits for no row."""
+class KeyBatch(TypedDict):
+    batch: Batch
+    key: list[KeyPart]
+    reads_unlocked_rows: bool
+
+
+def for_key(facts: RemovalFacts, key: str, one_after: int | None) -> KeyBatch:
+    """The batch for one key of a keep-newest policy. It waits for no row.
+
+    With `one_after`, it takes only the version that follows so many of the oldest.
+    """
     scope = RemovalScope(facts)
     per = [scope.table.column(name) for name in scope.policy.per]
     values = _key_values(key, len(per)) if len(per) > 1 else [key]
@@ -90,10 +78,11 @@ def for_key(facts: RemovalFacts, key: str) -> dict[str, Any]:
     ]
     window = Window(all_of(*tests), None, tie=True)
     state = Progress(skip_locked=True, size=10_000, reads_ahead=False)
+    if one_after is not None:
+        state = state._replace(size=1, staying=one_after)
     return {
-        "lock_tables": _lock_tables(scope),
         "key": [{"type": column.type, "value": value} for column, value in zip(per, values)],
-        **statements(scope, window, state, None, limited=False),
+        "batch": statements(scope, window, state, None, limited=False),
         "reads_unlocked_rows": scope.has_read_unlocked_rows
         or any(expression.reads for expression in scope.policy.expressions),
     }
@@ -112,15 +101,16 @@ def _key_values(key: str, count: int) -> list[str]:
     return values
 
 
-def samples(facts: RemovalFacts, reads_ahead: bool) -> dict[str, Any]:
+def samples(facts: RemovalFacts, reads_ahead: bool) -> Mapping[str, object]:
     """A batch over the whole table, to be shown or checked rather than run."""
     scope = RemovalScope(facts)
     window = Window(TRUE if scope.policy.keep_newest else expired(scope), None)
     state = Progress(reads_ahead=reads_ahead)
-    return {"lock_tables": _lock_tables(scope), **statements(scope, window, state, None)}
+    batch = statements(scope, window, state, None)
+    return {name: part for name, part in batch.items() if part is not None}
 
 
-def _lock_tables(scope: RemovalScope) -> str:
+def table_locks(scope: RemovalScope) -> str:
     names = ", ".join(table.name for table in scope.changed_tables)
     return f"LOCK TABLE {names} IN ROW EXCLUSIVE MODE"
 
@@ -131,7 +121,7 @@ def statements(
     progress: Progress,
     batch_size: int | None,
     limited: bool = True,
-) -> dict[str, Any]:
+) -> Batch:
     """Up to four statements, each with a snapshot newer than the last one's locks."""
     policy, table = scope.policy, scope.table
     if scope.changes_run_user_code:
@@ -177,18 +167,38 @@ def statements(
         change.delete(where)
     most_rows = _most_rows(scope, window, progress, batch_size) if limited else None
     batch |= change.statement(most_rows=most_rows, sum_subjects=progress.sum_subjects)
-    if policy.group_by:
-        batch["remnants"] = _remnants(scope)
     # No key makes the writer of such a child wait for our lock on its parent.
     keyless = {oid for step in scope.steps if not step.edge.is_key for oid in step.target.family}
     # Nor does one stop a new parent from sharing it.
     sharing = (up.target for t in scope.taken_along for up in scope.sharing_parents(t))
     keyless.update(oid for parent in sharing for oid in parent.family)
     return {
-        **batch,
+        "lock_tables": table_locks(scope),
+        "pick": batch.get("pick"),
+        "lock": batch.get("lock"),
+        "listing": batch.get("listing"),
+        "change": batch["change"],
+        "remnants": _remnants(scope) if policy.group_by else None,
+        "row_count_is": batch.get("row_count_is"),
+        "left_to_keys": batch.get("left_to_keys"),
+        "beside_user_code": _beside_user_code(scope),
         "keyless_children": sorted(keyless),
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scope.needs(),
+    }
+
+
+def _beside_user_code(scope: RemovalScope) -> dict[str, ChangedTable] | None:
+    has_triggers = any(table.has_triggers for table in scope.changed_tables)
+    if not (has_triggers or scope.needs()["context"]["may_write"]):
+        return None
+    unset = [step.target for step in scope.steps_that("set_null")]
+    return {
+        scope.name_of(table): {
+            "tables": sorted(table.family),
+            "unsetting_keys": sum(other.root == table.root for other in unset),
+        }
+        for table in scope.changed_tables
     }
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ..model.catalog import Json
-from .cursor import FIRST_SIZE, Progress
+from collections.abc import Sequence
+from typing import TypedDict
+
+from .cursor import FIRST_SIZE, Progress, Watched
 
 # Bounds a backend's memory, and the audit row, however fast the rows go.
 MAX_SIZE = 250_000
@@ -16,13 +18,30 @@ MAX_STEADY_BATCHES = 5
 ALWAYS_SUM_UP_TO = 2500
 
 
+class Outcome(TypedDict):
+    """What a batch did."""
+
+    seconds: float
+    # Rows that its own statement changed: in all tables, and in the policy's.
+    rows: int
+    own_rows: int
+    trigger_rows: int
+    rows_per_subject: float | None
+    # Rows that were locked by others, and versions beyond the newest that it found.
+    skipped: int
+    surplus: int
+    # True if it kept a list of its rows in memory.
+    lists_rows: bool
+    watched: Sequence[Watched]
+
+
 def first_size(batch_size: int | None, blocks_per_row: int) -> int:
     """A foreign key with no index makes PostgreSQL scan its table for every row deleted."""
     affordable = FIRST_SCANNED_BLOCKS // blocks_per_row if blocks_per_row else FIRST_SIZE
     return min(batch_size or max(min(affordable, FIRST_SIZE), 1), MAX_SIZE)
 
 
-def resized(pace: Progress, outcome: Json, batch_size: int | None, target: float) -> Progress:
+def resized(pace: Progress, outcome: Outcome, batch_size: int | None, target: float) -> Progress:
     seconds, changed = max(outcome["seconds"], 0.001), outcome["rows"]
     size, budget = pace.rows(batch_size), pace.budget
     factor: float = MAX_GROWTH

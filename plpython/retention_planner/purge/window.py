@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
 from ..model.catalog import Json
 from ..model.expression import Expression
 from ..rules.candidates import expired, rankable
 from ..rules.removal_scope import RemovalScope
-from .cursor import FIRST_SIZE, Progress
+from .chains import at_places
+from .cursor import FIRST_SIZE, Progress, RowVersion
 
 # From this share of expired rows on, a sweep by blocks is faster than the index.
 BULK_SHARE = 0.2
@@ -24,8 +26,45 @@ class Window(NamedTuple):
     condition: str
     # Where the next one starts; None after the last.
     end: str | None
-    # Whether it is a single value that more rows share than a batch should have.
+    # True if it is a single value that more rows share than a batch should have.
     tie: bool = False
+    # Selects all rows in its range, with none of the policy's tests.
+    span: str = TRUE
+    # True if the batch's SET NULL can move rows of this very table.
+    moves_rows: bool = False
+    chain_ends: Sequence[str] = ()
+
+
+# A window's fields in order, as JSON carries it.
+StoredWindow = Sequence[Any]
+
+
+class Extent(TypedDict):
+    """What retention._extent() returns."""
+
+    files: str
+    blocks: list[int]
+    rows: float
+    rows_per_block: float
+
+
+class Surveyed(TypedDict):
+    """What retention._survey() returns."""
+
+    plan: Json | None
+    index_is_partial: bool
+    blocks_per_row: int
+    slow_rows: list[RowVersion]
+
+
+class Found(TypedDict):
+    """What a search returns. Along a chain it fills the last two, and otherwise the others."""
+
+    value: str
+    tie: bool
+    is_empty: bool
+    places: list[str]
+    ends: list[str]
 
 
 def _ordering(scope: RemovalScope) -> tuple[Expression, str] | None:
@@ -49,12 +88,16 @@ def needs_sort(plan: Json) -> bool:
     return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
 
 
-def begun(scope: RemovalScope, progress: Progress, surveyed: Json | None, extent: Json) -> Progress:
+def begun(
+    scope: RemovalScope, progress: Progress, surveyed: Surveyed | None, extent: Extent
+) -> Progress:
     """Choose the walk from the plan of `ordered_scan`, and restart it if rows have moved."""
-    plan = surveyed and surveyed["plan"]
+    plan = surveyed["plan"] if surveyed else None
     if surveyed:
         filtered = scope.policy.applies(scope.table) != TRUE and not surveyed["index_is_partial"]
-        progress = progress._replace(index_has_others=filtered)
+        progress = progress._replace(
+            index_has_others=filtered, is_surveyed=True, slow_rows=surveyed["slow_rows"]
+        )
     if not progress.walk:
         if scope.policy.keep_newest or not plan:
             progress = progress._replace(walk="key")
@@ -63,7 +106,9 @@ def begun(scope: RemovalScope, progress: Progress, surveyed: Json | None, extent
             progress = progress._replace(walk="blocks" if needs_sort(plan) else "clock", bulk=bulk)
     if progress.walk == "blocks" and progress.files != extent["files"]:
         last_block = max(extent["blocks"], default=0)
-        progress = progress._replace(start="(0,0)", files=extent["files"], last_block=last_block)
+        progress = progress._replace(
+            start="(0,0)", files=extent["files"], last_block=last_block, leaves=(), unlisted=0
+        )
     return progress
 
 
@@ -84,10 +129,10 @@ def _position(tid: str) -> tuple[int, int]:
 
 def _is_searched(progress: Progress, batch_size: int | None) -> bool:
     """Large windows are sized by arithmetic, which saves reading every row twice."""
-    return bool(batch_size) or progress.size < FIRST_SIZE
+    return bool(batch_size) or progress.rows(batch_size) < FIRST_SIZE
 
 
-def _block_limit(progress: Progress, batch_size: int | None, extent: Json) -> str:
+def _block_limit(progress: Progress, batch_size: int | None, extent: Extent) -> str:
     block, _ = _position(progress.start or "(0,0)")
     # A range of blocks is read in every partition that is long enough.
     partitions = max(sum(blocks > block for blocks in extent["blocks"]), 1)
@@ -97,22 +142,28 @@ def _block_limit(progress: Progress, batch_size: int | None, extent: Json) -> st
     return f"({block + max(round(span / partitions), 1)},0)"
 
 
-def _in_blocks(scope: RemovalScope, start: str | None, end: str) -> str:
+def _between(start: str | None, end: str) -> str:
+    return f"t.ctid >= '{start}'::tid AND t.ctid < '{end}'::tid"
+
+
+def _expired_in(scope: RemovalScope, span: str) -> str:
     # IS TRUE hides the test from other indexes, each of which would be read whole for every window.
-    return f"t.ctid >= '{start}'::tid AND t.ctid < '{end}'::tid AND {is_true(expired(scope))}"
+    return f"{span} AND {is_true(expired(scope))}"
 
 
 def search(
-    scope: RemovalScope, progress: Progress, batch_size: int | None, extent: Json
+    scope: RemovalScope, progress: Progress, batch_size: int | None, extent: Extent
 ) -> str | None:
     """A query for the first value past the next window, and whether the window starts there."""
     if progress.walk == "blocks":
-        if not _is_searched(progress, batch_size):
+        if progress.leaves or not _is_searched(progress, batch_size):
             return None
         key, tie = "t.ctid", "false"
-        visited = _in_blocks(scope, progress.start, _block_limit(progress, batch_size, extent))
+        visited = _between(progress.start, _block_limit(progress, batch_size, extent))
+        visited = visited if progress.is_blind else _expired_in(scope, visited)
     elif ordering := _ordering(scope):
         value, visited = ordering
+        visited = f"{value.sql} IS NOT NULL" if progress.is_blind else visited
         key, visited = value.sql, all_of(visited, _from_start(value, progress))
         found = value._replace(sql="s.value")
         tie = "false" if progress.start is None else _compare(found, "<=", progress.start)
@@ -121,7 +172,8 @@ def search(
     else:
         return None
     return (
-        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie}) FROM ("
+        f"SELECT pg_catalog.jsonb_build_object('value', s.value::text, 'tie', {tie},"
+        " 'is_empty', false) FROM ("
         f"SELECT {key} AS value FROM {scope.table.name} AS t WHERE {visited}"
         f" ORDER BY 1 OFFSET {progress.rows(batch_size)} LIMIT 1) AS s"
     )
@@ -154,9 +206,17 @@ def next_window(
     scope: RemovalScope,
     progress: Progress,
     batch_size: int | None,
-    extent: Json,
-    found: Json | None,
+    extent: Extent,
+    found: Found | None,
 ) -> Window:
+    if progress.walk == "chain" and found:
+        span = at_places(found["places"])
+        return Window(_expired_in(scope, span), None, span=span, chain_ends=found["ends"])
+    if progress.walk == "blocks" and progress.leaves:
+        block, offset = _position(progress.start or "(0,0)")
+        end = f"({block},{offset + 1})"
+        span = f"{_between(progress.start, end)} AND t.tableoid = {int(progress.leaves[0])}"
+        return Window(_expired_in(scope, span), end, span=span)
     if progress.walk == "blocks":
         end = found["value"] if found else _block_limit(progress, batch_size, extent)
         if end == progress.start:
@@ -166,16 +226,16 @@ def next_window(
         if is_last and scope.policy.type == "clear":
             # Beyond it lie the new versions of the rows that were cleared.
             end = f"({progress.last_block},0)"
-        condition = _in_blocks(scope, progress.start, end)
-        return Window(condition, None if is_last else end)
+        span = _between(progress.start, end)
+        return Window(_expired_in(scope, span), None if is_last else end, span=span)
     if not (ordering := _ordering(scope)):
         return Window(TRUE, None, tie=True)
     key, visited = ordering
     if found and found["tie"]:
-        condition = all_of(visited, _compare(key, "=", found["value"]))
-        return Window(condition, found["value"], tie=True)
-    if found and found.get("is_empty"):
-        return Window(FALSE, found["value"])
-    before_end = found and _compare(key, "<", found["value"])
-    condition = all_of(visited, _from_start(key, progress), before_end or None)
-    return Window(condition, found["value"] if found else None)
+        span = _compare(key, "=", found["value"])
+        return Window(all_of(span, visited), found["value"], tie=True, span=span)
+    if found and found["is_empty"]:
+        return Window(FALSE, found["value"], span=FALSE)
+    before_end = _compare(key, "<", found["value"]) if found else None
+    span = all_of(_from_start(key, progress), before_end)
+    return Window(all_of(span, visited), found["value"] if found else None, span=span)

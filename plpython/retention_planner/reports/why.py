@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
 from ..model.catalog import Json, Table
-from ..model.facts import PolicyFact, RemovalFacts
+from ..model.facts import Needs, PolicyFact, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step
+from ..purge.passes import VETOED
 from ..rules.candidates import RANK, candidates, expired, known, new_statement, ranked
 from ..rules.cascade import effects_of
 from ..rules.effects import Effect, own_action
@@ -24,7 +25,13 @@ from .expiry_time import Timing
 MAX_OWNERS = 20
 
 
-def why_queries(facts: RemovalFacts, timing: Json, table: int) -> dict[str, Any] | None:
+class Queries(Needs):
+    roots: str
+    verdict: str
+    action: str
+
+
+def why_queries(facts: RemovalFacts, timing: Json, table: int) -> Queries | None:
     """Two queries about the row in $3 and $4; None if the policy cannot reach `table`."""
     scope = RemovalScope(facts)
     asked = scope.catalog.tables.get(table)
@@ -125,31 +132,78 @@ def _obstacle(scope: RemovalScope, step: Step) -> str:
     return f"{referring}, and policy {names} still keeps that row"
 
 
+class Found(TypedDict):
+    """What the verdict query returns."""
+
+    held: bool | None
+    protected: bool | None
+    expired: bool | None
+    rank: int | None
+    obstacles: list[str]
+    expires_at: str | None
+    passes: bool
+    applies: bool
+    keyed: bool
+    no_clock: bool
+
+
+class Tried(TypedDict):
+    # Why the last purge left this very row, if it did.
+    reason: str | None
+    cause: str | None
+    # Why it left any.
+    stuck_because: str | None
+
+
+class Words(TypedDict):
+    state: str
+    reason: str
+    # `holds` or `pause`. SQL adds those, since in SQL_ASCII JSON cannot carry users' text.
+    ends_with: str | None
+    expires_at: str | None
+
+
 def why_in_words(
     policy: PolicyFact,
-    found: Json | None,
-    holds: str | None,
+    found: Found | None,
+    has_holds: bool,
     minimums: str | None,
-    paused: str | None,
-) -> Json:
+    is_paused: bool,
+    tried: Tried,
+) -> Words:
     """Put what the verdict query found into words."""
     if not found:
-        return {"state": "unknown", "reason": "the row changed meanwhile; ask again"}
+        return {
+            "ends_with": None,
+            "state": "unknown",
+            "reason": "the row changed meanwhile; ask again",
+            "expires_at": None,
+        }
     state, reason = _own_rule(Policy.of(policy), found)
     obstacles = "; ".join([*([minimums] if minimums else []), *found["obstacles"]])
+    ends_with = None
     expires_at = found["expires_at"] if state in ("expired", "not_expired") else None
     if found["held"] and state != "cleared":
-        state, reason = "held", f"kept by {holds or 'a hold that has just been released'}"
+        state, reason = (
+            "held",
+            "kept by " + ("" if has_holds else "a hold that has just been released"),
+        )
+        ends_with = "holds"
     elif found["protected"] and state == "expired":
         state, reason = "protected", obstacles
     elif found["protected"]:
         reason += f"; at present {obstacles}"
-    elif paused and state == "expired":
-        reason = f"it has expired, but the policy is paused: {paused}"
-    return {"state": state, "reason": reason, "expires_at": expires_at}
+    elif state == "expired" and tried["reason"]:
+        state = "held" if tried["reason"] == "held" else "stuck"
+        reason = f"the last purge left it: {tried['cause']}"
+    elif state == "expired" and tried["stuck_because"] == VETOED:
+        reason = "the next purge tries it, but at the last one a trigger kept expired rows"
+    elif is_paused and state == "expired":
+        reason, ends_with = "it has expired, but the policy is paused: ", "pause"
+    return {"state": state, "reason": reason, "ends_with": ends_with, "expires_at": expires_at}
 
 
-def _own_rule(policy: Policy, found: Json) -> tuple[str, str]:
+def _own_rule(policy: Policy, found: Found) -> tuple[str, str]:
     row = "a row of its group" if policy.group_by else "it"
     if found["expired"]:
         return "expired", "the next purge takes it"
@@ -160,7 +214,7 @@ def _own_rule(policy: Policy, found: Json) -> tuple[str, str]:
     if not found["keyed"]:
         names = " or ".join(policy.group_by + policy.per + policy.order_by)
         return "excluded", f"its {names} is NULL"
-    if policy.keep_newest and found["rank"] <= policy.keep_newest:
+    if policy.keep_newest and (found["rank"] or 0) <= policy.keep_newest:
         return "newest", f"it is number {found['rank']} of the newest {policy.keep_newest}"
     if found["no_clock"]:
         return "no_clock", f"{row} has no time in its clock"

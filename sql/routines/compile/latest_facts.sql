@@ -50,3 +50,36 @@ $$;
 
 CREATE OR REPLACE TRIGGER report_facts BEFORE DELETE ON retention._lookout_child
 FOR EACH STATEMENT EXECUTE FUNCTION retention._report_facts();
+
+-- Changes with any catalog row that describes the tables in `facts`, and costs far less than the facts do.
+-- Holds and declarations need no place in it, since they cannot change for whoever has passed the gate.
+CREATE OR REPLACE FUNCTION retention._fingerprint(facts jsonb)
+RETURNS numeric
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET jit = off
+AS $$
+DECLARE
+    tables constant oid[] := ARRAY(SELECT jsonb_path_query(facts, '$.tables[*].oid')::bigint::oid);
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(hashtextextended(r.version, 0)), 0)
+        FROM (
+            SELECT concat('c', c.oid::regclass, c.ctid, c.xmin) FROM pg_class AS c WHERE c.oid = ANY (tables)
+            UNION ALL
+            SELECT concat('a', a.ctid, a.xmin) FROM pg_attribute AS a WHERE a.attrelid = ANY (tables) AND a.attnum > 0
+            UNION ALL
+            -- Every key has triggers on both of its tables.
+            SELECT concat('t', g.ctid, g.xmin) FROM pg_trigger AS g WHERE g.tgrelid = ANY (tables)
+            UNION ALL
+            SELECT concat('k', k.ctid, k.xmin) FROM pg_constraint AS k WHERE k.conrelid = ANY (tables)
+            UNION ALL
+            -- Keys that are not enforced, views, rules, defaults and tables that inherit.
+            SELECT concat('d', d.ctid, d.xmin) FROM pg_depend AS d
+            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tables)
+            UNION ALL
+            SELECT concat('i', i.ctid, i.xmin) FROM pg_inherits AS i WHERE i.inhrelid = ANY (tables)
+        ) AS r (version));
+END
+$$;

@@ -82,6 +82,7 @@ DECLARE
     new_id bigint;
 BEGIN
     PERFORM retention._assert_may_purge(policies);
+    PERFORM retention._check_clock();
     IF batch_size < 1 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'batch_size must be at least 1', HINT = 'Leave it out to size batches by time.';
@@ -114,7 +115,14 @@ BEGIN
         (SELECT a.query_start FROM pg_stat_get_activity(pg_backend_pid()) AS a))
     RETURNING run_id INTO new_id;
     INSERT INTO retention._stage (run_id, policy, position, follows)
-    SELECT new_id, o.policy, o.place, o.follows FROM retention._in_order(policies) AS o;
+    -- A policy that used up statement_timeout goes last and is not waited for, or it would starve the others.
+    WITH stage AS (
+        SELECT o.*, s.timed_out_at FROM retention._in_order(policies) AS o
+        LEFT JOIN retention._policy_state AS s ON s.policy = o.policy)
+    SELECT new_id, s.policy, row_number() OVER (ORDER BY s.timed_out_at NULLS FIRST, s.place), ARRAY(
+        SELECT f.name FROM unnest(s.follows) AS f (name)
+        WHERE f.name <> ALL (ARRAY(SELECT late.policy FROM stage AS late WHERE late.timed_out_at IS NOT NULL)))
+    FROM stage AS s;
     RETURN new_id;
 END
 $$;

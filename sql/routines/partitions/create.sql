@@ -9,8 +9,8 @@ AS $$ SELECT interval '50 milliseconds' $$;
 -- How often a partition's locks are tried before its work is deferred.
 CREATE OR REPLACE FUNCTION retention._partition_attempts()
 RETURNS integer
-LANGUAGE sql IMMUTABLE
-AS $$ SELECT 5 $$;
+LANGUAGE sql
+AS $$ SELECT retention._ask('purge.most_attempts', '{}')::integer $$;
 
 CREATE OR REPLACE FUNCTION retention._partition_context(policy retention._policy)
 RETURNS jsonb
@@ -126,7 +126,8 @@ BEGIN
         array_agg(p.name) FILTER (WHERE layout IS NULL)
     INTO layouts, unreadable
     FROM retention._policy AS p, retention._partition_layout(p) AS layout
-    WHERE p.type = 'partition' AND (policies IS NULL OR p.name = ANY (policies));
+    WHERE p.type = 'partition' AND (policies IS NULL OR p.name = ANY (policies))
+        AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid);
     RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('partitions.lacking_partitions',
         jsonb_build_object('tables', layouts, 'now', retention._microseconds(now()))))) || unreadable;
 END
@@ -135,7 +136,7 @@ $$;
 -- One transaction's worth of creation for one policy. A failure is returned, so that the others go on.
 CREATE OR REPLACE FUNCTION retention._create_partitions_step(
     policy_name text, max_moved bigint, INOUT resume_after timestamptz, INOUT attempts integer,
-    OUT is_done boolean, OUT problems text[]
+    OUT is_done boolean, OUT wait_seconds double precision, OUT problems text[]
 )
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -154,7 +155,9 @@ BEGIN
     resume_after := step.resume_after;
     problems := step.problems;
     attempts := CASE WHEN step.deferred THEN attempts + 1 ELSE 0 END;
-    IF NOT step.deferred OR attempts < retention._partition_attempts() THEN
+    wait_seconds := CASE WHEN step.deferred
+        THEN retention._ask('purge.back_off', jsonb_build_object('attempts', attempts))::float8 ELSE 0 END;
+    IF wait_seconds IS NOT NULL THEN
         is_done := NOT step.deferred AND resume_after IS NULL;
     ELSIF retention._ask('partitions.time_covered', jsonb_build_object(
         'table', retention._required_layout(policy), 'now', retention._microseconds(now()))) -> 'running_out' THEN
@@ -206,7 +209,7 @@ BEGIN
                 problems := problems || pg_catalog.format('%s: %s', policy_name, problem);
             END LOOP;
             EXIT WHEN step.is_done;
-            PERFORM pg_catalog.pg_sleep(0.05 * step.attempts);
+            PERFORM pg_catalog.pg_sleep(step.wait_seconds);
         END LOOP;
     END LOOP;
 END

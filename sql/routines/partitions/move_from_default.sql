@@ -73,6 +73,8 @@ DECLARE
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RETURN 'this transaction is not READ COMMITTED; call retention.create_partitions()';
+    ELSIF retention._unsupported_storage(tree || (parent ->> 'name')::regclass::oid) <> '{}' THEN
+        RETURN 'they are not in ordinary storage on this server';
     ELSIF retention._has_delete_trigger(tree)
         OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (tree) AND ev_type = '4') THEN
         RETURN 'a DELETE trigger or rule would fire';

@@ -1,5 +1,5 @@
 -- The statement of a batch that changes rows. Rows that were counted ahead of it must be as many as
--- really went, or the batch is taken back with the signal miscounted.
+-- really went, or the batch is taken back as miscounted.
 
 -- Includes earlier transactions of this session, so only a difference means anything. NULL if the
 -- server keeps no statistics.
@@ -13,7 +13,7 @@ $$;
 
 -- For a statement that returns what it did, or what the foreign keys do when it ends.
 CREATE OR REPLACE FUNCTION retention._change_reporting(
-    batch jsonb, inputs jsonb, held retention._ids[], picked retention._picked
+    batch retention._batch, inputs jsonb, held retention._ids[], picked retention._picked
 )
 RETURNS retention._change[]
 LANGUAGE plpgsql
@@ -21,13 +21,13 @@ AS $$
 DECLARE
     before constant jsonb := (
         SELECT jsonb_object_agg(k.key, retention._deleted_so_far(k.value))
-        FROM jsonb_each(batch -> 'left_to_keys') AS k);
+        FROM jsonb_each(batch.left_to_keys) AS k);
     changes retention._change[];
 BEGIN
     changes := ARRAY(SELECT c FROM retention._execute(
-        NULL::retention._change, batch -> 'context', batch ->> 'change', inputs, held,
+        NULL::retention._change, batch.context, batch.change, inputs, held,
         picked.rels, picked.tids) AS c);
-    PERFORM retention._abort_batch('@miscounted@') FROM jsonb_each(batch -> 'left_to_keys') AS k
+    PERFORM retention._abort_batch('@miscounted@') FROM jsonb_each(batch.left_to_keys) AS k
     WHERE retention._deleted_so_far(k.value) - (before ->> k.key)::bigint IS DISTINCT FROM (
         SELECT coalesce(sum(c.affected), 0) FROM unnest(changes) AS c WHERE c.target = k.key);
     RETURN changes;
@@ -36,24 +36,24 @@ $$;
 
 -- For a statement that gives only its row count, after any listing of its rows.
 CREATE OR REPLACE FUNCTION retention._change_counting(
-    batch jsonb, inputs jsonb, held retention._ids[], picked retention._picked
+    batch retention._batch, inputs jsonb, held retention._ids[], picked retention._picked
 )
 RETURNS retention._change[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    change retention._change := jsonb_populate_record(NULL::retention._change, batch -> 'row_count_is');
+    change retention._change := jsonb_populate_record(NULL::retention._change, batch.row_count_is);
     changed bigint;
 BEGIN
-    IF batch ? 'listing' THEN
+    IF batch.listing IS NOT NULL THEN
         inputs['settled'] := to_jsonb(pg_snapshot_xmin(pg_current_snapshot()));
-        SELECT * INTO change FROM retention._execute(change, batch -> 'context', batch ->> 'listing', inputs, held);
+        SELECT * INTO change FROM retention._execute(change, batch.context, batch.listing, inputs, held);
         IF NOT FOUND THEN
             RETURN '{}';
         END IF;
     END IF;
     changed := retention._execute(
-        changed, batch -> 'context', batch ->> 'change', inputs, held, picked.rels, picked.tids,
+        changed, batch.context, batch.change, inputs, held, picked.rels, picked.tids,
         returns_rows => false);
     IF changed <> change.affected THEN
         PERFORM retention._abort_batch('@miscounted@');

@@ -1,5 +1,5 @@
--- Judging and counting a locked partition in ranges of blocks. the signal pinned says that it is not free, and
--- the signal gave_way that the count gave way to the application.
+-- Judging and counting a locked partition in ranges of blocks. It fails as "pinned" if the partition is not
+-- free, and as "gave_way" if the application waits for it.
 
 -- Counted in well under lock_timeout, so that whoever waits is noticed in time.
 CREATE OR REPLACE FUNCTION retention._blocks_per_tally()
@@ -80,7 +80,7 @@ BEGIN
         inputs := jsonb_build_object(
             'from', format('(%s,0)', first_block), 'to', format('(%s,0)', first_block + span));
         first_block := first_block + span;
-        IF batch ? 'lock' THEN
+        IF batch ->> 'lock' IS NOT NULL THEN
             inputs['checksum'] := to_jsonb(
                 retention._execute(NULL::numeric, batch -> 'context', batch ->> 'lock', inputs, held));
         END IF;

@@ -135,6 +135,7 @@ DECLARE
     facts jsonb;
     batches jsonb;
     entries jsonb := '[]'::jsonb;
+    written retention._writes[];
     dropped bigint;
 BEGIN
     IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
@@ -145,14 +146,21 @@ BEGIN
     facts := retention._facts(policy, run.terms, partitions[1], partitions[2:]);
     batches := retention._ask('purge.tallies',
         jsonb_build_object('facts', facts, 'partitions', partitions::bigint[]));
+    IF (batches #> '{0,context,may_write}')::boolean AND NOT parent_first THEN
+        written := retention._writes_so_far();
+    END IF;
     FOR n IN 1..cardinality(partitions) LOOP
         PERFORM retention._assert_droppable(policy, partitions[n], batches -> (n - 1), parent_first);
         entries := entries || retention._audit_partition(run, policy, names[n], batches -> (n - 1),
             CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partitions[n]) END, moment);
     END LOOP;
+    -- What a function in an expression writes is checked and audited only in a batch of deletes.
+    IF written IS NOT NULL AND EXISTS (SELECT FROM retention._writes_since(written)) THEN
+        PERFORM retention._abort_batch('@pinned@');
+    END IF;
     dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
     -- Our lock holds the partitions' own keys still, but not those between the tables around them.
-    IF dropped > 0 AND batches @> '[{"is_related": true}]'
+    IF dropped > 0 AND batches @? '$[*] ? (@.is_related == true)'
         AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN
         PERFORM retention._abort_batch('@raced@');
     END IF;
@@ -162,7 +170,7 @@ BEGIN
     -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
     PERFORM retention._command(retention._partition_context(policy), concat(
         (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, n.name), '')
-         FROM unnest(names) AS n (name) WHERE batches @> '[{"is_referenced": true}]'),
+         FROM unnest(names) AS n (name) WHERE batches @? '$[*] ? (@.is_referenced == true)'),
         'DROP TABLE ', array_to_string(names, ', ')));
     IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN
         -- A schema was renamed under us, and a name meant another table.

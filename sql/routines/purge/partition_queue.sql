@@ -1,7 +1,5 @@
--- A partition policy's share of a run: one DROP, or one batch of deletes, to a transaction.
---
--- progress.queue has a task for each expired partition. A `drop` of one that is not free turns into
--- a `delete` of its removable rows at the end of the queue, and that into a `drop_emptied`.
+-- A partition policy's share of a run: one DROP, or one batch of deletes, to a transaction. The order of the
+-- tasks, and what follows when one fails, are in the planner's drop_queue.py.
 
 CREATE OR REPLACE FUNCTION retention._partition_queue(policy retention._policy, params jsonb)
 RETURNS jsonb
@@ -24,43 +22,6 @@ BEGIN
             WHERE retention._partition_blocks((due ->> 'default')::oid) <> '{}') AS t (task, partition, place)
         JOIN pg_inherits AS i ON i.inhrelid = t.partition AND NOT i.inhdetachpending
         ORDER BY t.place));
-END
-$$;
-
--- Takes the first task off the queue, and adds what follows from it.
-CREATE OR REPLACE FUNCTION retention._after_task(progress jsonb, follows text DEFAULT null)
-RETURNS jsonb
-LANGUAGE plpgsql IMMUTABLE
-AS $$
-DECLARE
-    following constant jsonb := (progress #> '{queue,0}') || jsonb_build_object('task', follows);
-    rest constant jsonb := (progress -> 'queue') - 0;
-BEGIN
-    RETURN progress || jsonb_build_object(
-        'attempts', 0, 'rows', '{}'::jsonb, 'singly', greatest((progress -> 'singly')::integer - 1, 0), 'queue',
-        CASE follows WHEN 'delete' THEN rest || following WHEN 'drop_emptied' THEN following || rest ELSE rest END);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._after_failed_drop(progress jsonb, partition_name text, is_locked boolean)
-RETURNS jsonb
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    attempts constant integer := coalesce((progress -> 'attempts')::integer, 0) + 1;
-BEGIN
-    IF attempts < retention._partition_attempts() THEN
-        RETURN progress || jsonb_build_object('attempts', attempts, 'wait_seconds', 0.025 * 2 ^ attempts);
-    ELSIF NOT is_locked AND progress #>> '{queue,0,task}' = 'drop' THEN
-        -- The application keeps needing this partition, and batches of deletes are not in its way.
-        RETURN retention._after_task(progress, 'delete');
-    ELSIF progress ? 'stalled' THEN
-        -- Every try holds the application up, and the remaining partitions would fare no better.
-        progress['queue'] := jsonb_path_query_array(progress, '$.queue[0]')
-            || jsonb_path_query_array((progress -> 'queue') - 0, '$[*] ? (@.task == "delete")');
-    END IF;
-    RETURN retention._after_task(progress) || jsonb_build_object('stalled', true, 'deferred', coalesce(
-        progress ->> 'deferred', format('a lock needed to drop %s was not available', partition_name)));
 END
 $$;
 
@@ -111,94 +72,84 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._try_drop(run retention._run, policy retention._policy, progress jsonb)
-RETURNS jsonb
+CREATE OR REPLACE FUNCTION retention._after_drop(
+    turn retention._turn, result text, tried integer DEFAULT 1, affected bigint DEFAULT 0
+)
+RETURNS retention._turn
+LANGUAGE sql
+AS $$
+    SELECT retention._as_turn(retention._ask('purge.after_drop', jsonb_build_object(
+        'cursor', turn.cursor, 'result', result, 'tried', tried, 'affected', affected,
+        'name', CASE WHEN result <> 'gone' THEN retention._partition_name(turn.partition) END)))
+$$;
+
+CREATE OR REPLACE FUNCTION retention._try_drop(run retention._run, policy retention._policy, turn retention._turn)
+RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- The parent stays locked for about half a millisecond for each.
     most_tables constant integer := 20;
-    partition constant oid := progress #>> '{queue,0,oid}';
-    is_emptied constant boolean := progress #>> '{queue,0,task}' = 'drop_emptied';
-    is_single constant boolean := is_emptied OR coalesce((progress -> 'singly')::integer, 0) > 0
-        OR progress #>> '{queue,1,task}' IS DISTINCT FROM 'drop';
-    tasks jsonb;
+    tasks jsonb := turn.drops;
+    result text;
 BEGIN
-    IF is_emptied AND retention._stays_after_emptying(policy, partition) THEN
-        RETURN retention._after_task(progress);
+    IF turn.next_step = 'drop_emptied' AND retention._stays_after_emptying(policy, turn.partition) THEN
+        RETURN retention._after_drop(turn, 'gone');
     END IF;
-    tasks := retention._next_drops(progress -> 'queue', CASE WHEN is_single THEN 0 ELSE most_tables END);
-    progress['affected'] := to_jsonb(retention._drop_partitions(run, policy, tasks));
-    FOR n IN 1..jsonb_array_length(tasks) LOOP
-        progress := retention._after_task(progress);
-    END LOOP;
-    RETURN progress;
+    tasks := retention._next_drops(turn.drops, most_tables);
+    RETURN retention._after_drop(turn, 'gone', jsonb_array_length(tasks),
+        retention._drop_partitions(run, policy, tasks));
 EXCEPTION WHEN OTHERS THEN
-    IF NOT is_single AND coalesce(jsonb_array_length(tasks), most_tables) > 1 THEN
-        -- One at a time shows which of them is in the way.
-        RETURN progress || jsonb_build_object('singly', coalesce(jsonb_array_length(tasks), most_tables));
-    ELSIF SQLSTATE = '@pinned@' THEN
-        RETURN retention._after_task(progress, CASE WHEN NOT is_emptied THEN 'delete' END);
-    ELSIF SQLSTATE IN ('55P03', '40P01') THEN
-        RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => true);
-    -- It lost a race, gave way, or found a new row, dependant or name.
-    ELSIF SQLSTATE IN ('@raced@', '@gave_way@', '40001', '23503', '2BP01', '42P01') THEN
-        RETURN retention._after_failed_drop(progress, retention._partition_name(partition), is_locked => false);
-    END IF;
-    RAISE;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._delete_around(run retention._run, policy retention._policy, progress jsonb)
-RETURNS jsonb
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    task constant jsonb := progress #> '{queue,0}';
-    partition constant oid := task ->> 'oid';
-    reached jsonb := coalesce(progress -> 'rows', '{}');
-BEGIN
-    BEGIN
-        -- Once it is locked it cannot leave the parent, whose holds would then no longer be seen.
-        PERFORM retention._command(retention._partition_context(policy),
-            format('LOCK TABLE %s IN ROW EXCLUSIVE MODE', retention._partition_name(partition)));
-        IF NOT retention._is_attached(policy, partition, (task ->> 'attachment')::xid) THEN
-            RETURN retention._after_task(progress);
-        END IF;
-        reached := retention._row_step(run, policy, reached, partition);
-    EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
-        reached := retention._after_setback(reached, 'table_busy');
+    result := CASE
+        WHEN jsonb_array_length(tasks) > 1 THEN 'failed'
+        WHEN SQLSTATE IN ('55P03', '40P01') THEN 'locked'
+        -- It lost a race, gave way, or found a new row, dependant or name.
+        WHEN SQLSTATE IN ('@raced@', '@gave_way@', '40001', '23503', '2BP01', '42P01') THEN 'raced'
+        -- Batches of deletes can go round a row that cannot be judged.
+        WHEN SQLSTATE = '@pinned@' OR (turn.next_step = 'drop' AND retention._may_be_one_row(SQLSTATE, SQLERRM))
+            THEN 'pinned'
     END;
-    progress := progress || jsonb_build_object(
-        'rows', reached, 'affected', reached -> 'affected', 'wait_seconds', reached -> 'wait_seconds',
-        'deferred', coalesce(progress ->> 'deferred', reached ->> 'deferred'));
-    IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
-        RETURN retention._after_task(progress, CASE WHEN NOT (task -> 'is_default')::boolean THEN 'drop_emptied' END);
+    IF result IS NULL THEN
+        RAISE;
     END IF;
-    RETURN progress;
+    RETURN retention._after_drop(turn, result, jsonb_array_length(tasks));
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._partition_step(run retention._run, policy retention._policy, progress jsonb)
-RETURNS jsonb
+CREATE OR REPLACE FUNCTION retention._delete_around(run retention._run, policy retention._policy, turn retention._turn)
+RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
-DECLARE
-    task jsonb;
 BEGIN
-    IF progress ? 'queue' THEN
+    -- Once it is locked it cannot leave the parent, whose holds would then no longer be seen.
+    PERFORM retention._command(retention._partition_context(policy),
+        format('LOCK TABLE %s IN ROW EXCLUSIVE MODE', retention._partition_name(turn.partition)));
+    IF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
+        RETURN retention._after_drop(turn, 'gone');
+    END IF;
+    RETURN retention._row_step(run, policy, turn, turn.partition);
+EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
+    RETURN retention._after_setback(turn.cursor, 'table_busy');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._partition_step(run retention._run, policy retention._policy, turn retention._turn)
+RETURNS retention._turn
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF turn.next_step = 'list_partitions' THEN
+        turn := retention._as_turn(retention._ask('purge.with_queue', jsonb_build_object(
+            'cursor', turn.cursor, 'tasks', retention._partition_queue(policy, run.terms))));
+    ELSE
         PERFORM retention._assert_rotatable(policy);
-    ELSE
-        progress['queue'] := retention._partition_queue(policy, run.terms);
     END IF;
-    task := progress #> '{queue,0}';
-    IF NOT retention._is_attached(policy, (task ->> 'oid')::oid, (task ->> 'attachment')::xid) THEN
-        progress := retention._after_task(progress);
-    ELSIF task ->> 'task' = 'delete' THEN
-        progress := retention._delete_around(run, policy, progress);
-    ELSE
-        progress := retention._try_drop(run, policy, progress);
+    IF turn.partition IS NULL THEN
+        RETURN turn;
+    ELSIF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
+        RETURN retention._after_drop(turn, 'gone');
+    ELSIF turn.next_step IN ('drop', 'drop_emptied') THEN
+        RETURN retention._try_drop(run, policy, turn);
     END IF;
-    RETURN progress || jsonb_build_object('done', progress -> 'queue' = '[]');
+    RETURN retention._delete_around(run, policy, turn);
 END
 $$;

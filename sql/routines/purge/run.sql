@@ -56,7 +56,8 @@ BEGIN
     SET finished_at = clock_timestamp(), waiting_for = NULL,
         outcome = CASE WHEN failures IS NOT NULL THEN 'failed'
                        WHEN unfinished IS NOT NULL THEN 'stopped' ELSE 'done' END,
-        stop_reason = CASE WHEN unfinished IS NOT NULL THEN coalesce(r.stop_reason, unfinished)
+        stop_reason = CASE WHEN unfinished IS NOT NULL OR r.stop_reason = 'statement_timeout'
+                               THEN coalesce(r.stop_reason, unfinished)
                            WHEN failures IS NOT NULL THEN 'a policy failed' ELSE 'nothing left to do' END
     WHERE r.run_id = run.run_id
     RETURNING * INTO run;
@@ -82,7 +83,8 @@ RETURNS TABLE (policy text, target text, action text, affected bigint)
 LANGUAGE sql STABLE
 AS $$
     SELECT a.policy, a.target, a.action, sum(a.affected)::bigint FROM retention._audit AS a WHERE a.run_id = wanted
-    GROUP BY a.policy, a.target, a.action ORDER BY min(a.purged_at), a.action IN ('cascade', 'set_null'), a.target
+    GROUP BY a.policy, a.target, a.action ORDER BY min(a.purged_at), a.action = 'trigger',
+        a.action IN ('cascade', 'set_null'), a.target
 $$;
 
 CREATE OR REPLACE PROCEDURE retention._work(run_id bigint)
@@ -106,6 +108,13 @@ BEGIN
     failures := retention._finish_run(run_id);
     -- The record must outlive the error, which is all that pg_cron and scripts take for a failure.
     COMMIT;
+    IF retention.last_run() ->> 'stop_reason' = 'statement_timeout' THEN
+        RAISE query_canceled USING
+            MESSAGE = 'canceling statement due to statement timeout',
+            DETAIL = pg_catalog.array_to_string(
+                pg_catalog.array_prepend('What was committed stands, and the next run goes on.', failures), E'\n'),
+            HINT = 'statement_timeout spans the whole call. Prefer max_duration.';
+    END IF;
     IF failures IS NOT NULL THEN
         RAISE SQLSTATE '@run_failed@' USING
             MESSAGE = pg_catalog.array_to_string(failures, '; '),

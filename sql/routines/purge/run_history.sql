@@ -21,7 +21,7 @@ BEGIN
 END
 $$;
 
--- Also for the runs that were interrupted.
+-- Forgets what runs that have ended, or were interrupted, kept between their batches.
 CREATE OR REPLACE FUNCTION retention._forget_held_ids()
 RETURNS void
 LANGUAGE plpgsql

@@ -1,21 +1,35 @@
 -- One transaction of a run: choose a policy, and do one batch of it.
 
-CREATE OR REPLACE FUNCTION retention._close_stage(run retention._run, policy_name text, ending text, trouble text)
+CREATE OR REPLACE FUNCTION retention._note_success(run retention._run, policy_name text)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    UPDATE retention._stage AS s SET outcome = ending, problem = trouble
-    WHERE s.run_id = run.run_id AND s.policy = policy_name;
     UPDATE retention._policy_state AS s
-    SET last_attempt = clock_timestamp(), last_outcome = ending, problem = trouble,
-        -- An older plan, or a longer period, leaves rows that the policy itself would take now.
-        last_success = greatest(s.last_success, CASE
-            WHEN ending = 'done' AND NOT run.terms -> 'lengthened' ? policy_name
-            THEN (run.terms ->> 'as_of')::timestamptz + (clock_timestamp() - run.started_at) END)
+    SET last_success = greatest(
+        s.last_success, (run.terms ->> 'as_of')::timestamptz + (clock_timestamp() - run.started_at))
+    -- An older plan, or a longer period, leaves rows that the policy itself would take now.
+    WHERE NOT run.terms -> 'lengthened' ? policy_name AND s.policy IN (
+        SELECT x.policy FROM retention._policy_state AS x WHERE x.policy = policy_name FOR UPDATE SKIP LOCKED);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._close_stage(
+    run retention._run, policy_name text, ending text, trouble text, is_final boolean DEFAULT true
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    UPDATE retention._stage AS s SET outcome = ending, problem = trouble, awaits_others = NOT is_final
+    WHERE s.run_id = run.run_id AND s.policy = policy_name;
+    UPDATE retention._policy_state AS s SET last_attempt = clock_timestamp(), last_outcome = ending, problem = trouble
     -- Whoever has the row locked is changing the policy, or is about to record a newer outcome.
     WHERE ending <> 'paused' AND s.policy IN (
         SELECT x.policy FROM retention._policy_state AS x WHERE x.policy = policy_name FOR UPDATE SKIP LOCKED);
+    IF ending = 'done' AND is_final THEN
+        PERFORM retention._note_success(run, policy_name);
+    END IF;
 END
 $$;
 
@@ -25,11 +39,26 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._close_stage(run, s.policy, CASE
-        WHEN s.progress @> '{"idle_lap": true}' AND s.progress ->> 'deferred' IS NULL THEN 'done'
-        ELSE 'stopped' END, NULL)
+    PERFORM retention._close_stage(run, s.policy, coalesce(
+        retention._ask('purge.read_turn', jsonb_build_object('cursor', s.progress)) ->> 'if_stopped', 'stopped'), NULL)
     FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL;
     UPDATE retention._run AS r SET stop_reason = reason WHERE r.run_id = run.run_id;
+END
+$$;
+
+-- The timeout has been caught only so that this is on record when the call fails.
+CREATE OR REPLACE FUNCTION retention._time_out(run retention._run, policy_name text, was_slow boolean)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    UPDATE retention._policy_state AS s SET timed_out_at = clock_timestamp()
+    WHERE s.policy IN (
+        SELECT x.policy FROM retention._policy_state AS x WHERE x.policy = policy_name FOR UPDATE SKIP LOCKED);
+    IF was_slow THEN
+        PERFORM retention._close_stage(run, policy_name, 'failed', 'a batch outlasts statement_timeout');
+    END IF;
+    PERFORM retention._stop(run, 'statement_timeout');
 END
 $$;
 
@@ -77,14 +106,11 @@ BEGIN
 END
 $$;
 
--- Returns the stage's new progress, or NULL if it may not go on.
+-- The turn is NULL if the stage may not go on.
 CREATE OR REPLACE FUNCTION retention._advance(run retention._run, stage retention._stage)
-RETURNS jsonb
+RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
-DECLARE
-    stored retention._policy;
-    reached jsonb;
 BEGIN
     PERFORM pg_advisory_xact_lock(1919251558, hashtext(stage.policy));
     PERFORM retention._pass_gate();
@@ -95,51 +121,36 @@ BEGIN
     ELSIF retention._paused_because(stage.policy) IS NOT NULL THEN
         PERFORM retention._close_stage(run, stage.policy, 'paused', retention._paused_because(stage.policy));
     ELSE
-        SELECT * INTO stored FROM retention._policy AS p WHERE p.name = stage.policy;
-        reached := retention._starting_point(run, stage) || '{"affected": 0, "wait_seconds": 0}';
-        IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
-            NULL; -- Another caller with the same plan has finished it.
-        ELSIF stored.type = 'partition' THEN
-            reached := retention._partition_step(run, stored, reached);
-        ELSE
-            reached := retention._row_step(run, stored, reached);
-        END IF;
-        IF reached @> '{"done": true, "resumed": true, "deferred": null}' THEN
-            reached := retention._after_resumed_pass(run, stage.policy, reached);
-        ELSIF (reached -> 'affected')::bigint > 0 THEN
-            reached := reached - 'idle_lap';
-        END IF;
-        reached['plan_id'] := to_jsonb(run.plan_id);
-        UPDATE retention._policy_state AS s SET progress = reached, last_attempt = clock_timestamp()
-        WHERE s.policy = stage.policy;
+        RETURN retention._take_turn(run, stage);
     END IF;
-    RETURN reached;
+    RETURN NULL;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._note_progress(
-    run retention._run, stage retention._stage, reached jsonb, began timestamptz
+    run retention._run, stage retention._stage, turn retention._turn, began timestamptz
 )
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    changed constant bigint := coalesce((reached -> 'affected')::bigint, 0);
     took constant interval := clock_timestamp() - began;
 BEGIN
     UPDATE retention._stage AS s
-    SET progress = reached, affected = s.affected + changed, batches = s.batches + (changed > 0)::integer,
-        longest_batch = greatest(s.longest_batch, took), time_spent = s.time_spent + took,
-        stepped_at = clock_timestamp()
+    SET progress = turn.cursor, affected = s.affected + turn.affected,
+        batches = s.batches + (turn.affected > 0)::integer, longest_batch = greatest(s.longest_batch, took),
+        time_spent = s.time_spent + took, stepped_at = clock_timestamp()
     WHERE s.run_id = run.run_id AND s.policy = stage.policy;
-    IF changed > 0 AND (stage.affected = 0
+    IF turn.affected > 0 AND (stage.affected = 0
         OR date_trunc('second', stage.stepped_at) < date_trunc('second', clock_timestamp())) THEN
         RAISE NOTICE USING ERRCODE = '@progress@',
-            MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + changed);
+            MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + turn.affected);
     END IF;
-    IF reached @> '{"done": true}' OR reached @> '{"gave_up": true}' THEN
-        PERFORM retention._close_stage(run, stage.policy,
-            CASE WHEN reached ->> 'deferred' IS NULL THEN 'done' ELSE 'deferred' END, reached ->> 'deferred');
+    IF turn.timed_out THEN
+        PERFORM retention._time_out(run, stage.policy, was_slow => true);
+    ELSIF turn.outcome IS NOT NULL THEN
+        PERFORM retention._close_stage(run, stage.policy, turn.outcome, turn.problem,
+            is_final => turn.waits_on = '{}' OR NOT retention._has_open_neighbour(stage));
     END IF;
 END
 $$;
@@ -159,11 +170,11 @@ DECLARE
     began constant timestamptz := clock_timestamp();
     stage retention._stage;
     throttle record;
-    progress jsonb;
+    turn retention._turn;
 BEGIN
     PERFORM retention._bound_lock_waits();
     IF NOT EXISTS (SELECT FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL) THEN
-        RETURN NULL;
+        RETURN CASE WHEN retention._go_round_again(run) THEN interval '0' END;
     END IF;
     stage := retention._next_stage(run);
     SELECT * INTO throttle FROM retention._throttle(run);
@@ -180,17 +191,22 @@ BEGIN
         RETURN least(throttle.wait, run.deadline - began, '1 second');
     END IF;
     BEGIN
-        progress := retention._advance(run, stage);
+        turn := retention._advance(run, stage);
     EXCEPTION
         WHEN lock_not_available OR deadlock_detected THEN
-            progress := retention._after_setback(stage.progress, 'table_busy');
+            turn := retention._turn_without_lock(run, stage);
+        WHEN query_canceled THEN
+            IF NOT retention._has_timed_out() THEN
+                RAISE;
+            END IF;
+            PERFORM retention._time_out(run, stage.policy, retention._was_slow(began));
         WHEN OTHERS OR assert_failure THEN
             PERFORM retention._close_stage(run, stage.policy,
                 CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken' ELSE 'failed' END, SQLERRM);
     END;
-    IF progress IS NOT NULL THEN
-        PERFORM retention._note_progress(run, stage, progress, began);
+    IF turn.cursor IS NOT NULL THEN
+        PERFORM retention._note_progress(run, stage, turn, began);
     END IF;
-    RETURN make_interval(secs => coalesce((progress -> 'wait_seconds')::float8, 0));
+    RETURN make_interval(secs => coalesce(turn.wait_seconds, 0));
 END
 $$;

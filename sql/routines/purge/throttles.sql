@@ -98,8 +98,8 @@ BEGIN
         SELECT a.purged_at + make_interval(secs => sum(a.affected) OVER (ORDER BY a.purged_at DESC) / rate)
         FROM retention._audit AS a
         -- A dropped partition costs the same however many rows it had.
-        WHERE a.purged_at >= greatest(since, moment - interval '1 minute') AND a.run_id IS NOT NULL
-            AND a.action <> 'drop_partition'
+        WHERE a.purged_at >= greatest(since, moment - interval '1 minute') AND a.purged_at <= moment
+            AND a.run_id IS NOT NULL AND a.action <> 'drop_partition'
     ) AS recent (drained_at);
     -- The time that the next batch takes counts towards the wait.
     RETURN nullif(greatest(drained_at - moment - retention._setting('batch_target')::interval, '0'), '0');

@@ -67,7 +67,7 @@ BEGIN
     END IF;
     PERFORM retention._bound_lock_waits();
     SELECT jsonb_agg(a.answer) INTO answers
-    FROM retention._policies_above(target) AS p, retention._why_under(p, params, _why.target, rels, tids) AS a (answer)
+    FROM retention._policies_above(target) AS p, retention._why_each(p, params, _why.target, rels, tids) AS a (answer)
     WHERE tids IS NOT NULL;
     RETURN QUERY
     SELECT g.row_key, a.policy, a.action, coalesce(a.state, 'no_policy'), a.expires_at,
@@ -96,6 +96,50 @@ AS $$
         WHERE o.rel = retention._root(_policies_above.rel))
 $$;
 
+-- As _why_under. A row on which the policy's expressions fail is `stuck`, and does not hide the others.
+CREATE OR REPLACE FUNCTION retention._why_each(
+    policy retention._policy, params jsonb, target oid, rels oid[], tids tid[]
+)
+RETURNS SETOF jsonb
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN QUERY SELECT retention._why_under(policy, params, target, rels, tids);
+EXCEPTION WHEN OTHERS THEN
+    IF NOT retention._may_be_one_row(SQLSTATE, SQLERRM) THEN
+        -- One policy's trouble must not hide what the others would do.
+        RETURN NEXT jsonb_build_object('policy', policy.name, 'reason', SQLERRM,
+            'state', CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken' ELSE 'unknown' END);
+    ELSIF cardinality(tids) = 1 THEN
+        RETURN NEXT jsonb_build_object('policy', policy.name, 'reason', SQLERRM, 'state', 'stuck');
+    ELSE
+        RETURN QUERY
+        SELECT a.answer || jsonb_build_object('place', g.place)
+        FROM unnest(rels, tids) WITH ORDINALITY AS g (rel, tid, place),
+            retention._why_each(policy, params, target, ARRAY[g.rel], ARRAY[g.tid]) AS a (answer);
+    END IF;
+END
+$$;
+
+-- The planner's class Tried: what a purge found out about a row, which no verdict can foresee.
+CREATE OR REPLACE FUNCTION retention._last_try(policy retention._policy, context jsonb, rel oid, place tid)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    noted retention._left_row;
+BEGIN
+    -- A standby cannot read an unlogged table.
+    IF NOT pg_is_in_recovery() THEN
+        SELECT * INTO noted
+        FROM retention._still_left(policy.name, context, to_regclass(policy.target), ARRAY[place]) AS l
+        WHERE l.rel = _last_try.rel;
+    END IF;
+    RETURN jsonb_build_object('reason', noted.reason, 'cause', noted.cause, 'stuck_because', (
+        SELECT s.stuck_because FROM retention._policy_state AS s WHERE s.policy = policy.name));
+END
+$$;
+
 -- For each row: what the policy does to the row itself, and through the owner that goes first.
 CREATE OR REPLACE FUNCTION retention._why_under(
     policy retention._policy, params jsonb, target oid, rels oid[], tids tid[]
@@ -104,6 +148,7 @@ RETURNS SETOF jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    paused constant text := retention._paused_because(policy.name);
     facts jsonb;
     asked jsonb;
     held retention._ids[];
@@ -123,13 +168,16 @@ BEGIN
             retention._query(NULL::jsonb, asked -> 'context', asked ->> 'roots', NULL, held,
                 ARRAY[g.rel], ARRAY[g.tid]) AS r
     ), judged AS MATERIALIZED (
-        SELECT r.rel, r.tid, retention._ask('reports.why_in_words', jsonb_build_object(
-            'policy', facts -> 'policy', 'found', v.found, 'holds', retention._name_holds(v.found -> 'holds', params),
-            'minimums', retention._name_minimums(v.found -> 'holds'),
-            'paused', retention._paused_because(policy.name))) AS words
+        SELECT r.rel, r.tid, w.words || jsonb_build_object('reason', concat(w.words ->> 'reason',
+            CASE w.words ->> 'ends_with' WHEN 'holds' THEN h.holds WHEN 'pause' THEN paused END)) AS words
         FROM (SELECT DISTINCT rel, tid FROM root) AS r
         LEFT JOIN retention._query(NULL::jsonb, asked -> 'context', asked ->> 'verdict', NULL, held,
-            ARRAY[r.rel], ARRAY[r.tid]) AS v (found) ON true
+            ARRAY[r.rel], ARRAY[r.tid]) AS v (found) ON true,
+        retention._name_holds(v.found -> 'holds', params) AS h (holds),
+        retention._ask('reports.why_in_words', jsonb_build_object(
+            'policy', facts -> 'policy', 'found', v.found - 'holds', 'has_holds', h.holds IS NOT NULL,
+            'minimums', retention._name_minimums(v.found -> 'holds'), 'is_paused', paused IS NOT NULL,
+            'tried', retention._last_try(policy, asked -> 'context', r.rel, r.tid))) AS w (words)
     )
     SELECT DISTINCT ON (r.place, is_own) j.words || jsonb_build_object('place', r.place, 'policy', policy.name) || CASE
         WHEN is_own THEN jsonb_build_object('action', asked -> 'action')
@@ -140,14 +188,10 @@ BEGIN
         LATERAL (SELECT (r.rel, r.tid) = (r.asked_rel, r.asked_tid)) AS o (is_own)
     ORDER BY r.place, is_own, j.words ->> 'state' <> 'expired', j.words ->> 'state' <> 'not_expired',
         (j.words ->> 'expires_at')::timestamptz;
-EXCEPTION WHEN OTHERS THEN
-    -- One policy's trouble must not hide what the others would do.
-    RETURN NEXT jsonb_build_object('policy', policy.name, 'reason', SQLERRM,
-        'state', CASE WHEN retention._means_broken(SQLSTATE) THEN 'broken' ELSE 'unknown' END);
 END
 $$;
 
--- The holds behind what covering.holds_on() found.
+-- The holds behind what the planner's holds_on() found.
 CREATE OR REPLACE FUNCTION retention._name_holds(matches jsonb, params jsonb)
 RETURNS text
 LANGUAGE sql STABLE

@@ -59,7 +59,7 @@ SAFEGUARDS = [
     Safeguard(
         "a trim on an old snapshot trusts no unlocked row",
         sql("purge/trim"),
-        "(batch -> 'reads_unlocked_rows')::boolean",
+        "(planned -> 'reads_unlocked_rows')::boolean",
         "false",
         trim_race("keyless_reference_added"),
     ),
@@ -131,21 +131,21 @@ SAFEGUARDS = [
     Safeguard(
         "a batch waits for writers of keyless children",
         sql("purge/batch"),
-        "PERFORM retention._wait_for_writers(batch -> 'keyless_children');",
+        "PERFORM retention._wait_for_writers(batch.keyless_children);",
         "",
         purge_race("link-held_child_added"),
     ),
     Safeguard(
         "a batch waits for writers of a group",
         sql("purge/batch"),
-        "PERFORM retention._wait_for_writers(batch -> 'group_tables');",
+        "PERFORM retention._wait_for_writers(batch.group_tables);",
         "",
         purge_race("group-member_added"),
     ),
     Safeguard(
         "a torn group is taken back",
-        sql("purge/batch"),
-        "IF torn <> '{}' THEN",
+        sql("purge/walk"),
+        "IF applied.torn IS NOT NULL THEN",
         "IF false THEN",
         purge_race("group-member_made_live"),
     ),
@@ -169,5 +169,42 @@ SAFEGUARDS = [
         "    IF failures IS NOT NULL THEN\n",
         "    IF false THEN\n",
         leak("raise_P0001"),
+    ),
+    Safeguard(
+        "a covered row that a trigger took is noticed",
+        sql("purge/triggers"),
+        "span)).here > 0 THEN",
+        "span)).here < 0 THEN",
+        "purge/test_triggers.py::test_a_trigger_takes_no_held_row[after_row]",
+    ),
+    Safeguard(
+        "a trigger does not truncate covered rows",
+        sql("purge/triggers"),
+        "ELSIF watch.has_covered THEN",
+        "ELSIF false THEN",
+        "purge/test_triggers.py::test_a_trigger_empties_a_table_only_if_no_row_is_held",
+    ),
+    Safeguard(
+        "a trigger ends only row versions that were judged",
+        sql("purge/triggers"),
+        "span)).here <> ended THEN",
+        "span)).here < 0 THEN",
+        "concurrency/test_trigger_races.py::"
+        "test_a_row_that_becomes_covered_just_before_a_trigger_takes_it_stays[inserted]",
+    ),
+    Safeguard(
+        "the owners of what a trigger took are locked",
+        sql("purge/triggers"),
+        ".elsewhere > 0 THEN",
+        ".elsewhere < 0 THEN",
+        "concurrency/test_trigger_races.py::"
+        "test_a_row_that_becomes_covered_just_before_a_trigger_takes_it_stays[owner_changed]",
+    ),
+    Safeguard(
+        "triggers do not run uncounted",
+        sql("purge/writes"),
+        "IF NOT current_setting('track_counts')::boolean THEN",
+        "IF false THEN",
+        "purge/test_triggers.py::test_without_statistics_only_a_table_with_triggers_is_refused",
     ),
 ]
