@@ -41,10 +41,15 @@ class Calls:
 
     def __init__(self, stored: Stored, request: Request) -> None:
         self._stored, self._request = stored, request
+        self._spent = stored.approvals()
 
     def declarations(self) -> Iterator[Call]:
-        yield from self._synchronise([s for s in _ORDINARY if not s.locks_tables])
+        # First, since a new tenant stops the policies around it until it is on record.
         yield from self._synchronise([PATTERN])
+        yield from self._synchronise([s for s in _ORDINARY if not s.locks_tables])
+        if self._request.drop_missing:
+            # Again, to forget the dropped tenants whose declarations have just gone.
+            yield from self._sets(PATTERN)
         if self._request.enabled is not None:
             yield Call("the switch", "set_enabled", {"enabled": self._request.enabled})
 
@@ -87,20 +92,32 @@ class Calls:
     def _sets(self, section: Section) -> Iterator[Call]:
         for keys in _followed_first(section, self._request.declared.get(section.key, [])):
             if keys:
-                yield self._call(section.about(keys), section.setter_of(keys), keys)
+                yield self._call(section, section.setter_of(keys), keys)
 
     def _drops(self, section: Section, entries: list[Row]) -> Iterator[Call]:
         made: list[Row] = []
         for keys in reversed(_followed_first(section, entries)):
-            call = self._call(section.about(keys), str(section.dropper), keys)
+            call = self._call(section, str(section.dropper), keys)
             if call.arguments not in made:
                 made.append(call.arguments)
                 yield call
 
-    def _call(self, about: str, function: str, keys: Row) -> Call:
-        keys = keys | {"approval": self._request.approval or keys.get("approval")}
+    def _call(self, section: Section, function: str, keys: Row) -> Call:
         takes = self._stored.signatures[function].types
-        return Call(about, function, {key: value for key, value in keys.items() if key in takes})
+        arguments = keys | {"approval": self._request.approval or self._own_approval(section, keys)}
+        return Call(
+            section.about(keys), function, {k: v for k, v in arguments.items() if k in takes}
+        )
+
+    def _own_approval(self, section: Section, keys: Row) -> str | None:
+        """An approval in the file was given for one change, and not for later edits."""
+        approval: str | None = keys.get("approval")
+        if (
+            approval
+            and (section.key, self._stored.identity(section, keys), approval.strip()) in self._spent
+        ):
+            return None
+        return approval
 
 
 def _followed_first(section: Section, entries: list[Row]) -> list[Row]:

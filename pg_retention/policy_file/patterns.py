@@ -25,6 +25,8 @@ class Pattern:
     schemas_like: str
     # The tables that a tenant must have.
     tables: list[str]
+    # The keys that name a table which all tenants share.
+    shared_keys: list[str]
 
 
 def pattern_of(section: Section, keys: Row) -> Pattern | None:
@@ -59,7 +61,9 @@ def pattern_of(section: Section, keys: Row) -> Pattern | None:
         re.sub(r"[\\%_]", r"\\\g<0>", piece).replace("*", "*" if is_quoted else "%")
         for piece, is_quoted in _pieces(written)
     )
-    return Pattern(written, like, sorted(set(tables)))
+    return Pattern(
+        written, like, sorted(set(tables)), [k for k in section.tables if not _varies(keys[k])]
+    )
 
 
 def _varies(table: str) -> bool:

@@ -84,6 +84,16 @@ LINK = Section(
     tables=("parent", "child"),
     identity=("parent", "child", "foreign_key", "match"),
 )
+MINIMUM = Section(
+    "minimum",
+    "named",
+    "set_minimum",
+    "SELECT name, target, arguments FROM retention.minimums ORDER BY name",
+    dropper="drop_minimum",
+    tables=("target",),
+    identity=("name",),
+    is_optional=True,
+)
 POLICY = Section(
     "policy",
     "named",
@@ -126,5 +136,5 @@ PATTERN = Section(
 )
 
 # In the order in which they are declared. They are dropped in the opposite order.
-SECTIONS = {s.key: s for s in (SETTINGS, SUBJECT, LINK, POLICY, GUARD, SCHEDULE, PATTERN)}
+SECTIONS = {s.key: s for s in (SETTINGS, SUBJECT, LINK, MINIMUM, POLICY, GUARD, SCHEDULE, PATTERN)}
 IN_FILE = {key: section for key, section in SECTIONS.items() if section.shape != "derived"}

@@ -84,6 +84,19 @@ class Stored:
             if key != "approval" and row.get(key) not in (None, signature.defaults.get(key))
         }
 
+    def approvals(self) -> set[tuple[str, tuple[object, ...], str]]:
+        """Return the section, identity and reference of each change that had an approval."""
+        found = set()
+        for row in self.server.rows(
+            "SELECT * FROM retention.policy_history WHERE (approval, after) IS NOT NULL"
+        ):
+            if row["object"] == "setting":
+                found.add((SETTINGS.key, self.identity(SETTINGS, {}), row["approval"]))
+            elif section := SECTIONS.get(row["object"]):
+                keys = row["after"] | {"name": row["name"]}
+                found.add((section.key, self.identity(section, keys), row["approval"]))
+        return found
+
     def missing(self, section: Section, declared: Declarations) -> list[Row]:
         """Return the entries that the database has and the file lacks."""
         if not section.dropper or (section.is_optional and section.key not in declared):
@@ -93,7 +106,8 @@ class Stored:
 
     def identity(self, section: Section, keys: Row) -> tuple[object, ...]:
         """Two tables have only one link with a match, whatever it says."""
-        same = self.respelled(section, keys) | {"match": "match" in keys}
+        named = {key: keys[key] for key in section.identity if key in keys}
+        same = self.respelled(section, named) | {"match": "match" in keys}
         return tuple(same.get(key) for key in section.identity)
 
     def respelled(self, section: Section, keys: Row) -> Row:

@@ -31,7 +31,7 @@ def expanded(stored: Stored, declared: Declarations) -> Declarations:
                 result[key].append(keys)
                 continue
             schemas = _tenants(stored, section.about(keys), pattern, expected)
-            result[PATTERN.key].append(_record(section, keys, pattern, schemas))
+            result[PATTERN.key].append(_record(stored, section, keys, pattern, schemas))
             for entry in (filled(section, keys, schema) for schema in schemas):
                 if (identity := stored.identity(section, entry)) in own:
                     continue
@@ -61,13 +61,16 @@ def _tenants(stored: Stored, about: str, pattern: Pattern, expected: set[str]) -
     return []
 
 
-def _record(section: Section, keys: Row, pattern: Pattern, schemas: list[str]) -> Row:
+def _record(
+    stored: Stored, section: Section, keys: Row, pattern: Pattern, schemas: list[str]
+) -> Row:
     whole = {key: value for key, value in keys.items() if key != "approval"}
     return {
         "object": section.key,
         "name": section.name_of(keys),
         "schemas_like": pattern.schemas_like,
         "tables": pattern.tables,
+        "shared": sorted(stored.respelled(section, {k: keys[k]})[k] for k in pattern.shared_keys),
         # With no tenant, there is no declaration to read the other keys from.
         "template": template(section, whole) if schemas else whole,
         "schemas": schemas,

@@ -74,7 +74,8 @@ def apply(
             raise Failure(
                 f"nothing was applied, since an approval is needed for: {', '.join(unapproved)}",
                 detail="Such a change may remove more than before.",
-                hint="Add --approval with the reference of the decision.",
+                hint="Add --approval with the reference of the decision."
+                " A reference in the file approves only one change to its section.",
             )
         if check and (differences := len(preview.changes) + len(preview.missing)):
             raise Failure(

@@ -6,6 +6,8 @@ CREATE TABLE retention._pattern (
     -- A tenant is a schema whose name is LIKE this, and that has all of these tables.
     schemas_like text NOT NULL,
     tables text[] NOT NULL,
+    -- The other tables that it names, which all tenants share.
+    shared text[] NOT NULL,
     -- The keys of the section that differ from tenant to tenant or identify it, as the file wrote them.
     template jsonb NOT NULL,
     -- The tenants that it was declared for.

@@ -4,6 +4,7 @@ SELECT
     p.name,
     p.schemas_like,
     p.tables,
+    p.shared,
     p.template,
     p.schemas
 FROM retention._pattern AS p;

@@ -117,6 +117,39 @@ def test_a_link_from_a_dropped_tenant_stops_no_policy_on_a_shared_table(db, appl
     assert left(db, "tenant_b") == [3]
 
 
+def test_a_new_tenant_stops_the_policies_that_its_links_would_restrain_and_no_others(db, apply):
+    db.execute("CREATE TABLE accounts AS SELECT 9 AS id, now() - interval '40 days' AS at")
+    text = FILE + (
+        '[[link]]\nparent = "accounts"\nchild = "tenant_*.jobs"\naction = "protect"\n'
+        'match = "c.user_id = p.id"\n'
+        '[policy.account]\ntype = "delete"\ntarget = "accounts"\nclock = "at"\nkeep = "30 days"'
+    )
+    apply(text, "--confirm")
+    add_tenant(db, "tenant_new")
+    db.execute("UPDATE tenant_new.jobs SET user_id = 9, at = now()")
+    assert "schema tenant_new lacks the link" in run(db, "purge", "--confirm", status=1).err
+    assert left(db, "tenant_a", "tenant_b") == [0, 0]
+    assert findings(db, status=1) == [("error", "tenant_new")]
+    assert "broken" in run(db, "status", status=1).out
+    apply(text, "--confirm")
+    run(db, "purge", "--confirm")
+    assert db.column("SELECT id FROM accounts") == [9]
+
+
+def test_a_table_that_a_tenant_gains_loses_no_held_row_before_its_subject_is_declared(db, apply):
+    notes = "CREATE TABLE {0}.notes (job int REFERENCES {0}.jobs ON DELETE CASCADE, author int)"
+    db.execute(notes.format("tenant_a"))
+    text = FILE + '[[subject]]\ntarget = "tenant_*.notes"\nkind = "{schema}_user"\nid = "author"'
+    apply(text, "--confirm")
+    db.hold("tenant_b_user", 7)
+    db.execute(notes.format("tenant_b") + "; INSERT INTO tenant_b.notes VALUES (1, 7)")
+    run(db, "purge", "--confirm", status=1)
+    apply(text, "--confirm")
+    run(db, "purge", "--confirm")
+    assert db.column("SELECT author FROM tenant_b.notes") == [7]
+    assert left(db, "tenant_a", "tenant_b") == [0, 1]
+
+
 def test_a_renamed_tenant_is_not_taken_for_dropped_and_keeps_its_held_rows(db, apply):
     apply(FILE, "--confirm")
     hold_id = db.hold("tenant_a_user", 1)

@@ -393,3 +393,30 @@ def test_links_with_options_are_printed_and_subjects_that_follow_a_key_are_not(e
         assert "Nothing to change" in apply(same, "--confirm", "--drop-missing").out
     words = ("author", "recursive =", "recursive = true", "holds =", "holds = false", "set_null")
     assert [printed(events).count(word) for word in words] == [0, 1, 1, 1, 1, 1]
+
+
+def test_an_approval_in_the_file_does_not_cover_a_later_edit(events, apply):
+    events.execute("CREATE TABLE bodies AS SELECT id AS event FROM events")
+    approval = 'approval = "CAB-1"\n'
+    text = policy("20 days", more=approval) + LINK + approval
+    apply(text, "--confirm")
+    assert "Nothing to change" in apply(text, "--confirm").out
+    for edited in (text.replace("20 days", "2 days"), text.replace("= p.id", "<= p.id")):
+        assert "only one change" in apply(edited, "--confirm", status=1).err
+    assert expired(events) == 160
+    apply(text.replace("20 days", "10 days").replace("CAB-1", "CAB-2"), "--confirm")
+    assert expired(events) == 180
+
+
+def test_a_minimum_is_declared_printed_and_weakened_only_with_an_approval(events, apply):
+    whole = policy() + SUBJECT
+    minimum = '[minimum.tax]\ntarget = "events"\nclock = "at"\nkeep = "60 days"\nchildren = false\n'
+    assert counts(apply(whole + minimum, "--confirm", "--json"))[1][2:4] == (70, 40)
+    assert minimum.replace('"events"', '"public.events"') in printed(events)
+    apply(printed(events), "--check")
+    apply(whole, "--confirm", "--drop-missing", "--approval", "A")
+    for weaker in (whole + minimum.replace("60", "50"), "[minimum]\n" + whole):
+        assert "needs approval" in apply(weaker, "--confirm", "--drop-missing", status=1).out
+    assert expired(events) == 40
+    apply("[minimum]\n" + whole, "--confirm", "--drop-missing", "--approval", "A")
+    assert expired(events) == 70

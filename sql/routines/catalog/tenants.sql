@@ -45,8 +45,50 @@ AS $$
         FROM (
             SELECT p.target, p.target_oid FROM retention._policy AS p
             UNION SELECT s.target, s.target_oid FROM retention._subject AS s
+            UNION SELECT m.target, m.target_oid FROM retention._minimum AS m
             UNION SELECT l.parent, l.parent_oid FROM retention._link AS l
             UNION SELECT l.child, l.child_oid FROM retention._link AS l
         ) AS d (name, oid)
         WHERE retention._is_of_dropped_tenant(d.name, d.oid) ORDER BY 1)
+$$;
+
+-- Until the file is applied again, a new tenant lacks the subjects, links and minimums that would keep rows.
+-- Names one whose tables a policy on this table could remove rows from, or is NULL.
+CREATE OR REPLACE FUNCTION retention._undeclared_tenant(target oid)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM retention._pattern) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        WITH concerned AS MATERIALIZED (
+            SELECT p.*, n.nspname, s.is_shared
+            FROM retention._owned_by(ARRAY[target]) AS o
+            JOIN pg_class AS c ON c.oid = o.rel
+            JOIN pg_namespace AS n ON n.oid = c.relnamespace
+            CROSS JOIN retention._pattern AS p
+            CROSS JOIN LATERAL (SELECT format('%I.%I', n.nspname, c.relname) = ANY (p.shared)) AS s (is_shared)
+            WHERE p.object NOT IN ('policy', 'guard')
+                AND (s.is_shared OR (c.relname = ANY (p.tables) AND n.nspname <> ALL (p.schemas)))
+        )
+        SELECT format('schema %I lacks the %s %s of the policy file', t.name, p.object, p.name)
+        FROM concerned AS p, unnest(retention.matching_schemas(p.schemas_like, p.tables)) AS t (name)
+        WHERE (p.is_shared OR t.name = p.nspname) AND t.name <> ALL (p.schemas)
+        LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._assert_tenants_declared(target oid)
+RETURNS void
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    gap constant text := retention._undeclared_tenant(target);
+BEGIN
+    IF gap IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = gap, HINT = 'Run "pg-retention apply FILE --confirm".';
+    END IF;
+END
 $$;

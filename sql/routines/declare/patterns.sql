@@ -9,7 +9,7 @@ AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION retention.set_pattern(
-    object text, name text, schemas_like text, tables text[], template jsonb, schemas text[]
+    object text, name text, schemas_like text, tables text[], shared text[], template jsonb, schemas text[]
 )
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -17,10 +17,10 @@ SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     old retention._pattern;
-    new retention._pattern := ROW(object, name, schemas_like, tables, template, schemas);
+    new retention._pattern := ROW(object, name, schemas_like, tables, shared, template, schemas);
 BEGIN
-    -- Raises now for a malformed pattern, which would otherwise fail doctor().
-    PERFORM retention.matching_schemas(schemas_like, tables);
+    -- Raises now for a malformed pattern, which would otherwise fail doctor() and every purge.
+    PERFORM retention.matching_schemas(schemas_like, tables), ARRAY(SELECT to_regclass(s) FROM unnest(shared) AS s);
     PERFORM retention._close_gate();
     SELECT * INTO old FROM retention._pattern AS p WHERE (p.object, p.name) = (new.object, new.name);
     -- A dropped tenant is remembered for as long as it has declarations, so that purges pass over them.

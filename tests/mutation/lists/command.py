@@ -47,6 +47,21 @@ SAFEGUARDS = [
         "test_guards_are_declared_printed_and_dropped_only_by_a_file_that_mentions_them",
     ),
     Safeguard(
+        "the command spends an approval in the file",
+        command("policy_file/calls"),
+        "stored.approvals()",
+        "set()",
+        "cli/test_policy_file.py::test_an_approval_in_the_file_does_not_cover_a_later_edit",
+    ),
+    Safeguard(
+        "the command's new tenant stops the policies around it",
+        sql("catalog/tenants"),
+        "IF NOT EXISTS (SELECT FROM retention._pattern) THEN",
+        "IF true THEN",
+        "cli/test_patterns.py::"
+        "test_a_table_that_a_tenant_gains_loses_no_held_row_before_its_subject_is_declared",
+    ),
+    Safeguard(
         "the command's renamed tenant is not a dropped one",
         sql("catalog/tenants"),
         "c.oid = table_oid AND",
