@@ -1,6 +1,6 @@
 -- Rules that hold for every object of the extension, present and future.
 BEGIN;
-SELECT plan(10);
+SELECT plan(11);
 
 CREATE TEMPORARY VIEW routine AS
 SELECT
@@ -77,6 +77,13 @@ SELECT is_empty(
       WHERE relkind = 'S' AND oid IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')
           AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = relation.oid AND deptype = 'i' AND refobjsubid > 0)$$,
     'every dumped sequence is that of an identity column, from which a subscriber can advance it'
+);
+SELECT is_empty(
+    $$SELECT relname, attname FROM relation JOIN pg_attribute ON attrelid = oid AND attnum > 0
+      WHERE atttypid = 'oid'::regtype AND oid IN (SELECT retention._dumped_relations()) AND NOT EXISTS (
+          SELECT FROM pg_proc WHERE proname IN ('_bind_by_name', '_renumber_names', '_restored_oid')
+              AND prosrc ~ ('retention\.' || relname || '\M'))$$,
+    'every table that stores OIDs is bound again after a restore or a cutover'
 );
 
 SELECT finish();
