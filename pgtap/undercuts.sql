@@ -105,6 +105,18 @@ FROM (
     ($$set_delete_policy('p', 'letters', 'at', '30d')$$, 'a policy on the table that it inherits from')
 ) AS c (other, description);
 
+-- Nor does a link that unsets a key, or one that goes on to the keys below its child.
+CREATE TABLE orders (id integer PRIMARY KEY, customer integer REFERENCES customers);
+CREATE TABLE payments (order_id integer REFERENCES orders, payer integer REFERENCES customers, at timestamptz);
+SELECT retention.set_delete_policy('paid', 'payments', 'at', '7y', min_keep => '7y');
+SELECT is(undercuts(l.link, $$set_delete_policy('p', 'customers', 'left_at', '30d')$$), l.expected, l.link)
+FROM (
+    VALUES
+    ($$set_link('customers', 'payments', 'set_null', approval => 'A')$$, true),
+    ($$set_link('customers', 'orders', 'delete', recursive => true, approval => 'A')$$, true),
+    ($$set_link('customers', 'orders', 'delete', approval => 'A')$$, false)
+) AS l (link, expected);
+
 SELECT retention.set_delete_policy('tax', 'invoices', 'at', '7y', min_keep => '7y');
 SELECT ok(
     undercuts(

@@ -17,11 +17,13 @@ AFFECTED = {
     "text_to_instant": {"clock": "written::timestamptz", **ZONE},
     "text_to_date": {"clock": "written::date", "time_zone": "UTC"},
     "instant_to_date": {"clock": "at::date", **ZONE},
+    "in_a_function": {"clock": "at", "only_if": "is_past(written)"},
     "in_a_condition": {"clock": "at", "only_if": "written::date < '2030-01-01'"},
 }
 UNAFFECTED = {
     "plain": {"clock": "at", "only_if": "id::text <> '0' AND at < '2030-01-01'"},
     "with_a_format": {"clock": "to_date(written, 'YYYY-MM-DD')", **ZONE},
+    "other_function": {"clock": "at", "only_if": "is_filled(written)"},
     "utc_date": {"clock": "at::date", "time_zone": "UTC"},
     "arithmetic": {"clock": "at + interval '1 day'"},
 }
@@ -44,7 +46,10 @@ def old(tmp_path_factory):
         (cluster.extension_directory / script.name).write_bytes(script.read_bytes())
         with Database.created(cluster, "old") as db:
             db.execute("CREATE EXTENSION pg_retention VERSION '0.1.0' CASCADE")
-            db.execute("CREATE TABLE children (written text)")
+            db.execute("""
+                CREATE TABLE children (written text);
+                CREATE FUNCTION is_past(text) RETURNS boolean RETURN $1::date < '2030-01-01';
+                CREATE FUNCTION is_filled(text) RETURNS boolean RETURN $1 <> ''""")
             for name in (*AFFECTED, *UNAFFECTED, *RELATED):
                 db.execute(
                     f"CREATE TABLE {name} (id, at, written) AS SELECT 1, {ago(9)}, '2020-01-01'"

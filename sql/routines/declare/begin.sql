@@ -32,6 +32,17 @@ BEGIN
 END
 $$;
 
+-- For a block that is rolled back. Guards are not told of its writes, for which they would lock tables.
+CREATE OR REPLACE FUNCTION retention._begin_rehearsal(author name DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    SET LOCAL pg_retention.is_copying = on;
+    PERFORM retention._make_runner(author) WHERE author IS NOT NULL;
+END
+$$;
+
 -- Closes the gate after a rehearsal that began at this `version` of the declarations. If they have changed
 -- since, it leaves the gate open and returns false. An `author` is made ready to run statements.
 CREATE OR REPLACE FUNCTION retention._close_gate_if_unchanged(version bigint, author name DEFAULT null)

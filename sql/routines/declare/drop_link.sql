@@ -12,6 +12,7 @@ BEGIN
     ELSIF named.action = 'protect' THEN
         total_before := retention._total_unless_approved(policies, approval);
     END IF;
+    PERFORM retention._begin_rehearsal();
     undercuts := retention._undercuts(to_regclass(named.child));
     DELETE FROM retention._link AS l WHERE (l.parent, l.child) = (named.parent, named.child);
     PERFORM retention._assert_frees_nothing('dropping this link', policies, total_before);

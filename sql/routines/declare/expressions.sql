@@ -28,22 +28,6 @@ AS $$
     WHERE (s.name, current_setting(s.name)) <> ('timezone_abbreviations', 'Default')
 $$;
 
--- A function's source, with that of the functions that it names. NULL for one that is built in.
-CREATE OR REPLACE FUNCTION retention._function_source(called oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    WITH RECURSIVE named (oid, source) AS (
-        SELECT f.oid, concat(f.prosrc, pg_get_function_sqlbody(f.oid))
-        FROM pg_proc AS f WHERE f.oid = called AND f.oid >= 16384
-        UNION
-        SELECT f.oid, concat(f.prosrc, pg_get_function_sqlbody(f.oid))
-        FROM named, regexp_matches(named.source, '(\w+)"?\s*\(', 'g') AS m (word)
-        JOIN pg_proc AS f ON f.proname IN (m.word[1]::name, lower(m.word[1])::name) AND f.oid >= 16384
-    )
-    SELECT string_agg(source, ' ') FROM named
-$$;
-
 -- The name of the type under any domains, arrays and ranges; "record" for any type of row.
 CREATE OR REPLACE FUNCTION retention._innermost_type(type_oid oid)
 RETURNS text
@@ -162,7 +146,9 @@ RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    settings constant jsonb := (context -> 'settings') || CASE WHEN earlier IS NULL THEN '{}'
+    -- What a function does with times under no stored settings is not a meaning to keep.
+    is_unsettled constant boolean := earlier -> 'calls' = 'true' AND earlier -> 'declared_under' IS NULL;
+    settings constant jsonb := (context -> 'settings') || CASE WHEN earlier IS NULL OR is_unsettled THEN '{}'
         ELSE retention._ask('declare.earlier_settings', jsonb_build_object('stored', earlier, 'zone', zone)) END;
     compiled constant jsonb := retention._compile(
         context || jsonb_build_object('settings', settings), argument, source, tables);

@@ -127,7 +127,7 @@ DECLARE
     undercuts text[];
     total_before bigint;
 BEGIN
-    PERFORM retention._make_runner(new.author);
+    PERFORM retention._begin_rehearsal(new.author);
     new := retention._checked_link(new, old, context);
     compiled := new.compiled;
     is_same := to_jsonb(old) - 'match' - 'search_path' IS NOT DISTINCT FROM to_jsonb(new) - 'match' - 'search_path';

@@ -106,7 +106,7 @@ DECLARE
     neighbours jsonb;
     undercuts text[];
 BEGIN
-    PERFORM retention._make_runner(new.author);
+    PERFORM retention._begin_rehearsal(new.author);
     compiled := retention._compile_policy(new, old, context);
     new.compiled := compiled;
     is_same := (old.type, old.target, old.target_oid, old.compiled, old.author)

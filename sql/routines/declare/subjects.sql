@@ -48,7 +48,9 @@ BEGIN
     WHERE (s.target = new.target OR s.target_oid = new.target_oid AND retention._oids_are_ours())
         AND s.kind = new.kind AND s.compiled -> 'sql' = new.compiled -> 'sql';
     -- However it is spelt now, holds must go on finding the same rows.
-    IF old.compiled -> 'declared_under' IS NOT NULL THEN
+    IF old.compiled -> 'declared_under' IS NOT NULL
+        AND (old.compiled #> '{declared_under,DateStyle}' IS NOT NULL
+            OR new.compiled #> '{declared_under,DateStyle}' IS NULL) THEN
         new.compiled := new.compiled - '{declared_under, switches}'::text[] || (
             SELECT jsonb_object_agg(key, value) FROM jsonb_each(old.compiled) WHERE key IN ('declared_under', 'switches'));
     END IF;
@@ -78,7 +80,7 @@ AS $$
 DECLARE
     neighbours jsonb;
 BEGIN
-    PERFORM retention._make_runner(new.author);
+    PERFORM retention._begin_rehearsal(new.author);
     new.compiled := retention._compile_again(context, 'id', new.id, jsonb_build_object('t', new.target), (
         SELECT s.compiled FROM retention._subject AS s
         WHERE s.target = new.target AND lower(s.kind) = lower(new.kind) AND s.id = new.id LIMIT 1));
