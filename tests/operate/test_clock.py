@@ -91,7 +91,7 @@ def test_a_yearly_purge_by_hand_and_a_monthly_tick_are_no_jump(db):
 
 def test_times_from_a_fast_clock_postpone_nothing_and_prove_nothing(db):
     tick(db, hours=25)
-    db.select("configure", max_rows_per_second=1000)
+    db.select("configure", max_rows_per_second=1000, maintain_duration="5 seconds")
     hold = db.hold("user", 0)
     db.cluster.set_clock(FIVE_YEARS)
     db.select("resume")
