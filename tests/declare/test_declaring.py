@@ -82,6 +82,8 @@ def test_a_hold_does_not_wait_while_a_declaration_counts_rows(db, declaration):
 
 
 def test_a_declaration_is_judged_again_if_another_commits_after_its_rehearsal(db):
+    # With the author known already, the gate is all that the second has to wait for.
+    db.select("set_subject", "events", "user", "id")
     first, second = db.session(), db.session()
     first.execute("BEGIN")
     declare(first, name="tax", keep="7 years", min_keep="7 years")

@@ -170,6 +170,15 @@ def test_declaring_again_keeps_the_meaning_until_a_new_approval_changes_it(db):
     assert own_row(db, "p").affected == 0
 
 
+def test_a_cast_whose_settings_are_not_stored_removes_nothing(db):
+    db.execute("CREATE TABLE events AS SELECT 1 AS id, '01/02/03' AS day")
+    db.select("set_delete_policy", "p", "events", "day::date", "1 day", time_zone="UTC")
+    db.execute("UPDATE retention._policy SET compiled = compiled #- '{clock,declared_under}'")
+    with refused("must be declared again"):
+        db.purge()
+    assert ids(db, "events") == [1]
+
+
 def test_a_subject_declared_again_in_other_words_goes_on_finding_its_rows(db):
     db.execute(f"CREATE TABLE events AS SELECT {ago(9)} AS at, '01/02/03' AS day")
     author(db, DateStyle="ISO, DMY").select("set_subject", "events", "day", "day::date")

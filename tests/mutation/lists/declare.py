@@ -32,8 +32,7 @@ SAFEGUARDS = [
         planner("model/expression"),
         "if self.lacks_settings(zone):",
         "if False:",
-        "declare/test_first_release_casts.py::"
-        "test_only_what_a_cast_affects_stops_until_it_is_declared_again[updated]",
+        f"{SETTINGS}test_a_cast_whose_settings_are_not_stored_removes_nothing",
     ),
     Safeguard(
         "a row_keep of zero means keep",
