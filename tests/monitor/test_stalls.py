@@ -5,7 +5,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 from database import in_background
-from running import NEW, OLD, count, expiring, states
+from running import NEW, OLD, count, expiring, operator, states
 
 
 def purge(db):
@@ -249,3 +249,26 @@ def test_one_broken_policy_among_many_hides_nothing_of_the_others(db):
     db.execute("ALTER TABLE b DROP COLUMN at")
     rows = db.rows("SELECT state, overdue_by IS NULL FROM retention.status")
     assert rows == [("waiting", False), ("broken", True), ("waiting", False)]
+
+
+def test_a_row_whose_trigger_would_take_a_held_row_is_no_stall(db):
+    expiring(db)
+    db.execute("""
+        CREATE TABLE files AS SELECT 7 AS event_id, 99 AS user_id;
+        CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN DELETE FROM public.files WHERE event_id = OLD.id; RETURN OLD; END';
+        CREATE TRIGGER tidy AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION tidy()""")
+    db.select("set_subject", "files", "user", "user_id")
+    db.hold("user", 99)
+    db.purge()
+    assert db.rows("SELECT state, held FROM retention.status") == [("ok", 1)]
+
+
+@pytest.mark.parametrize("table", ["alone", "parent", "child"])
+def test_a_lost_right_shows_before_any_purge(db, table):
+    author = operator(db)
+    expiring(author, "alone", "parent")
+    author.execute("CREATE TABLE child (id int REFERENCES parent ON DELETE CASCADE)")
+    db.execute(f"REVOKE DELETE, UPDATE ON {table} FROM {author.role}")
+    broken = [name for name, state in states(db).items() if state == "broken"]
+    assert broken == [table.replace("child", "parent")]

@@ -10,7 +10,9 @@ from ..base.sql import FALSE, TRUE, all_of, any_of, columns, is_true, literal, n
 from ..model.facts import Facts, Query, RemovalFacts, RemovingPolicy
 from ..model.policy import UNWRITTEN_SINCE_PLAN
 from ..model.relations import Graph
-from ..purge.window import needs_sort
+from ..purge.batch import statements
+from ..purge.cursor import Progress
+from ..purge.window import Window, needs_sort
 from ..rules.candidates import candidates, everything, expired, new_statement
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, fetched
@@ -51,14 +53,16 @@ class Sample(TypedDict):
     is_exact: bool
     # What the statement's `stalls` refer to.
     stalls: list[Finding]
-    # Whether the purge is one DELETE that needs nothing but this sample's tests and a privilege.
-    is_plain: bool
+    # Whether the purge can run if this sample can, its `checks` pass and its author may delete.
+    is_checked: bool
 
 
 class Samples(TypedDict):
     samples: list[Sample]
     # For rows of retention._sampled. Policies with the same needs share one.
     queries: list[Query]
+    # The purges' own statements, to be planned but not run.
+    checks: list[Query]
 
 
 def ordered_scan(facts: Facts, target: Target) -> Query | None:
@@ -71,7 +75,7 @@ def ordered_scan(facts: Facts, target: Target) -> Query | None:
 
 
 def sample_queries(
-    facts: Facts, targets: list[Target], late_seconds: float, only_missed: bool
+    facts: Facts, targets: list[Target], late_seconds: float, only_missed: bool, with_checks: bool
 ) -> Samples:
     """Rows are late once they have been expired for `late_seconds`.
 
@@ -79,6 +83,7 @@ def sample_queries(
     """
     graph, samples = Graph(facts), []
     queries: list[Query] = []
+    checks: list[Query] = []
     latest: dict[str, Query] = {}
     for target in targets:
         scope = _scope(facts, graph, target)
@@ -90,15 +95,18 @@ def sample_queries(
         else:
             queries.append({"statement": f"SELECT * FROM ({select}) AS s", **needs})
             latest[repr(needs)] = queries[-1]
+        is_checked = with_checks and not any(e.calls for e in scope.policy.expressions)
+        if is_checked and not _is_one_delete(scope):
+            checks += _batch_statements(_scope(facts, graph, target))
         samples.append(
             Sample(
                 policy=scope.policy.name,
                 is_exact=target["blocks"] <= BLOCKS_READ,
                 stalls=stalls,
-                is_plain=_is_plain(scope),
+                is_checked=is_checked,
             )
         )
-    return {"samples": samples, "queries": queries}
+    return {"samples": samples, "queries": queries, "checks": checks}
 
 
 def _scope(facts: Facts, graph: Graph, target: Target) -> RemovalScope:
@@ -106,7 +114,15 @@ def _scope(facts: Facts, graph: Graph, target: Target) -> RemovalScope:
     return RemovalScope(cast(RemovalFacts, own), graph)
 
 
-def _is_plain(scope: RemovalScope) -> bool:
+def _batch_statements(scope: RemovalScope) -> list[Query]:
+    window = Window(everything(scope), None)
+    batch = statements(scope, window, Progress(reads_ahead=False), None)
+    steps = (batch["pick"], batch["lock"], batch["listing"], batch["change"], batch["remnants"])
+    return [{"statement": step, **scope.needs()} for step in steps if step]
+
+
+def _is_one_delete(scope: RemovalScope) -> bool:
+    """Whether the purge has no test that the sample lacks."""
     policy, table = scope.policy, scope.table
     is_by_row = policy.type == "delete" and not (policy.group_by or policy.keep_newest)
     is_alone = not (scope.steps or scope.covering_owners(table) or table.has_triggers)

@@ -113,7 +113,7 @@ def unreadable_clock(scope: RemovalScope, had_no_clock: bool) -> str:
     if value.column and had_no_clock and _CREATION_TIME.search(value.column.lower()):
         tests.append(clock.missing)
     # Zero, and the placeholders before it, stand for "not yet" as NULL does.
-    is_written = clock._is_written() if clock.unit else f"{value.sql} > '1970-01-02'"
+    is_written = clock.is_written if clock.unit else f"{value.sql} > '1970-01-02'"
     if clock.unit or had_no_clock:
         tests.append(all_of(is_written, clock.missing))
     if not value.column and value.columns:

@@ -43,10 +43,12 @@ DECLARE
     is_published constant boolean := EXISTS (SELECT FROM pg_publication);
     probes retention._probe[];
 BEGIN
-    probes := ARRAY(SELECT s FROM retention._sample(policies, tables, params) AS s);
+    -- A standby cannot even plan a statement that writes.
+    probes := ARRAY(
+        SELECT s FROM retention._sample(policies, tables, params, with_checks => NOT pg_is_in_recovery()) AS s);
     PERFORM retention._check_policy(p, params => params)
     FROM unnest(policies) AS p JOIN unnest(probes) AS s ON s.policy = p.name
-    WHERE NOT (s.is_checked AND has_table_privilege(p.author, p.target, 'DELETE') AND CASE
+    WHERE NOT (s.is_checked AND (p.type = 'clear' OR has_table_privilege(p.author, p.target, 'DELETE')) AND CASE
         WHEN is_published THEN NOT EXISTS (SELECT FROM retention._publications(ARRAY[to_regclass(p.target)::oid]))
         ELSE true END);
     RAISE SQLSTATE '@rolled_back@';
@@ -107,6 +109,8 @@ BEGIN
     SELECT r.* INTO began FROM retention._stage AS s JOIN retention._run AS r USING (run_id)
     WHERE s.policy = _has_left_rows.policy.name AND s.run_id > coalesce(earlier, 0) ORDER BY s.run_id LIMIT 1;
     IF NOT FOUND OR began.terms -> 'keep' <> '{}'
+        -- No sample can foresee that a row's trigger would reach a held row.
+        OR (SELECT s.held_by_triggers > 0 FROM retention._policy_state AS s WHERE s.policy = _has_left_rows.policy.name)
         OR EXISTS (SELECT FROM retention._hold AS h
             WHERE retention._unless_future(h.released_at) >= (began.terms ->> 'as_of')::timestamptz)
         OR EXISTS (SELECT FROM retention._history AS h

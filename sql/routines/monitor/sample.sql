@@ -59,9 +59,10 @@ END
 $$;
 
 -- `tables` are those around all the policies. `relation` narrows a single policy to one partition. With a
--- `horizon`, only those rows count that were removable before it.
+-- `horizon`, only those rows count that were removable before it. `with_checks` also plans the purges' statements.
 CREATE OR REPLACE FUNCTION retention._sample(
-    policies retention._policy[], tables oid[], params jsonb, relation oid DEFAULT null, horizon bigint DEFAULT null
+    policies retention._policy[], tables oid[], params jsonb, relation oid DEFAULT null, horizon bigint DEFAULT null,
+    with_checks boolean DEFAULT false
 )
 RETURNS SETOF retention._probe
 LANGUAGE plpgsql
@@ -85,13 +86,15 @@ BEGIN
     END LOOP;
     answer := retention._ask('monitor.sample_queries', jsonb_build_object(
         'facts', facts, 'targets', coalesce(targets, '{}'), 'only_missed', horizon IS NOT NULL,
-        'late_seconds', extract(epoch FROM retention._late_after())));
+        'late_seconds', extract(epoch FROM retention._late_after()), 'with_checks', with_checks));
+    PERFORM retention._command(c.context, string_agg('EXPLAIN ' || c.statement, '; '))
+    FROM jsonb_to_recordset(answer -> 'checks') AS c (context jsonb, statement text) GROUP BY c.context;
     RETURN QUERY
     SELECT s.policy, found.overdue_by, s.is_exact,
         ARRAY(SELECT s.stalls[place + 1] FROM unnest(found.stalls) AS place WHERE place IS NOT NULL),
-        s.is_plain, NULL::timestamptz, false, false, NULL::text
+        s.is_checked, NULL::timestamptz, false, false, NULL::text
     FROM jsonb_to_recordset(answer -> 'samples')
-        AS s (policy text, is_exact boolean, stalls retention.finding[], is_plain boolean)
+        AS s (policy text, is_exact boolean, stalls retention.finding[], is_checked boolean)
     JOIN (
         SELECT r.* FROM jsonb_to_recordset(answer -> 'queries') AS q (context jsonb, statement text, held jsonb),
             retention._query(NULL::retention._sampled, q.context, q.statement,

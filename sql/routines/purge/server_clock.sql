@@ -79,6 +79,7 @@ BEGIN
         waits_from = coalesce(retention._unless_future(s.waits_from), least(s.declared_at, clock_timestamp())),
         last_success = retention._unless_future(s.last_success),
         last_attempt = retention._unless_future(s.last_attempt),
+        timed_out_at = retention._unless_future(s.timed_out_at),
         put_off_at = retention._unless_future(s.put_off_at),
         progress = NULL
     WHERE s.policy IN (
