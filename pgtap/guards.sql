@@ -194,12 +194,36 @@ SELECT refuses('DELETE FROM bodies WHERE letter_id = 5', 'a new table under the 
 
 ALTER TABLE office.letters ADD COLUMN sender_id int;
 UPDATE office.letters SET sender_id = sender::int;
-SELECT
-    refuses('ALTER TABLE office.letters DROP sender', 'a subject''s column cannot go before its successor is declared');
+SELECT refuses('ALTER TABLE office.letters DROP sender', 'the old column stays until the new one is declared');
 SELECT retention.set_subject('office.letters', 'user', 'sender_id');
 SELECT lives_ok('ALTER TABLE office.letters DROP sender', 'then it can');
 SELECT tells_apart(6, 'the column is replaced');
 SELECT release_all();
+
+-- A minimum binds with no hold active, and through the same migrations.
+
+CREATE TABLE clerks (id int PRIMARY KEY);
+CREATE TABLE bills (
+    id int,
+    issued_at timestamptz,
+    total int,
+    typist int REFERENCES clerks ON DELETE SET NULL,
+    signer int REFERENCES clerks ON DELETE SET NULL
+);
+INSERT INTO clerks VALUES (1), (2);
+INSERT INTO bills VALUES (1, now(), 5, 1, 2), (2, '2001-01-01', 5, null, null), (3, now(), 0, null, null);
+SELECT retention.guard('clerks');
+SELECT retention.guard('bills');
+SELECT retention.set_minimum('tax', 'bills', 'issued_at', '7 years', only_if => 'total > 0', clearable => '{typist}');
+ALTER TABLE bills RENAME COLUMN typist TO typed_by;
+SELECT lives_ok('DELETE FROM clerks WHERE id = 1', 'a key may be set to NULL if its column is clearable');
+ALTER TABLE bills RENAME COLUMN issued_at TO dated_at;
+ALTER TABLE bills RENAME COLUMN total TO amount;
+ALTER TABLE bills RENAME TO receipts;
+SELECT throws_like('DELETE FROM receipts WHERE id = 1', '%on hold or under a minimum', 'a young row stays');
+SELECT lives_ok('DELETE FROM receipts WHERE id IN (2, 3)', 'an old one goes, and one that the filter leaves out');
+SELECT refuses('DELETE FROM clerks WHERE id = 2', 'a key whose column is not clearable keeps its value');
+SELECT refuses('ALTER TABLE receipts DROP dated_at', 'the minimum''s clock cannot be dropped');
 
 -- Ids are compared in their type, however the hold spells them and whatever the session's settings.
 

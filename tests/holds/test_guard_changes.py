@@ -18,6 +18,7 @@ DECLARATIONS = """
     SELECT retention.set_subject('users', 'user', 'id');
     SELECT retention.set_subject('users', 'mail', 'lower(mail)');
     SELECT retention.set_link('orders', 'notes', 'delete', match => 'c.order_id = p.id');
+    SELECT retention.set_minimum('tax', 'orders', 'to_timestamp(id)', '1 day', only_if => 'id > 0');
     SELECT retention.guard('notes');
     SELECT retention.place_hold('user', '1', 'case', 'legal');
     SELECT retention.place_hold('mail', 'u2', 'case', 'legal')"""

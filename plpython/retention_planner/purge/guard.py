@@ -3,23 +3,25 @@
 The rules decide what is covered. This only points them at a statement's old rows, in statements
 that can be stored: they are planned as if every kind were held, and learn at run time which are.
 
-$1 is {"rows", "kinds", "is_placing"}. Each row is an array of texts, one for each of "columns".
+$1 is {"rows", "kinds", "is_placing", "written"}. Each row is an array of texts, one for each of
+"columns". "written" has the key columns that were changed, if the rows were not deleted.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from ..base.sql import FALSE, any_of, identifier, literal, operator
-from ..model.catalog import Table
+from ..model.catalog import Binding, Table
 from ..model.expression import Expression, columns_of
-from ..model.facts import Facts, Needs
+from ..model.facts import BindingFact, Facts, Needs
 from ..rules.hold_coverage import covered_rows
 from ..rules.hold_scope import HoldScope, packed_type
 from ..rules.row_sets import Statement
 from ..rules.verdict import covered_through_owners, owner_steps
-from .guard_facts import UNKNOWN_ID, LostSubject, TolerantGraph, fitted, is_blind
+from .guard_facts import UNKNOWN_ID, LostSubject, Roles, TolerantGraph, fitted, replaced
 
 # SQL puts the table or partition that is being truncated in its place.
 _PARTITION = '"#partition"'
@@ -45,8 +47,9 @@ class GuardPlan(Needs):
     # The kinds whose holds can cover a row, and whether a row can be covered without one.
     kinds: list[str]
     binds_always: bool
-    # Those of the kinds for which it takes every row that could be covered for one that is.
-    blind_kinds: list[str]
+    has_minimum: bool
+    # The declarations that cannot be evaluated, so that it keeps every row which they could.
+    unusable: list[str]
     # With all held ids in $2.
     gathering: Checks
     # With a look-up for each id. None if an id has no key, or if an expression may write.
@@ -62,13 +65,11 @@ class _GuardScope(HoldScope):
         self._probes = probes
         self.can_probe = True
         self.kinds: set[str] = set()
-        self.blind_kinds: set[str] = set()
 
     def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
         self.kinds.add(kind)
         is_active = f"($1 -> 'kinds') ? {literal(kind)}"
         if value.sql == UNKNOWN_ID:
-            self.blind_kinds.add(kind)
             return f"({is_active})"
         if not self._probes:
             # An expression that fails on some row must not matter until its kind is held.
@@ -88,13 +89,12 @@ def plan_check(
     facts: Facts,
     reader: str,
     table: int,
-    subject_roles: Sequence[str | None],
-    link_roles: Sequence[str | None],
+    roles: Roles,
     lost: Sequence[LostSubject],
     bounds: Bounds | None,
 ) -> GuardPlan:
     """One plan serves a table and all its partitions."""
-    facts = fitted(facts, reader, subject_roles, link_roles, lost)
+    facts = fitted(facts, reader, roles, lost)
     scope, prober = _GuardScope(facts, reader), _GuardScope(facts, reader, probes=True)
     target = scope.catalog.tables[table]
     tests = " ".join(_tests_on_row(scope, target))
@@ -104,8 +104,6 @@ def plan_check(
     gathering, probing = (_checks(each, table, names, homes) for each in (scope, prober))
     whole_table = _whole_table(scope, target)
     needs = scope.needs()
-    if any(map(is_blind, facts["links"])):
-        scope.blind_kinds |= scope.kinds
     is_quick = prober.can_probe and not needs["context"]["may_write"]
     return {
         "needs_bounds": needs_bounds and bounds is None,
@@ -113,7 +111,8 @@ def plan_check(
         "columns": names,
         "kinds": sorted(scope.kinds),
         "binds_always": _binds_without_subjects(facts, reader, table),
-        "blind_kinds": sorted(scope.blind_kinds),
+        "unusable": replaced(_near(facts, scope, target)),
+        "has_minimum": any(map(scope.minimums_of, _with_owners(scope, target))),
         "gathering": gathering,
         "probing": probing if is_quick and not _ignores_spelling(scope) else None,
         "has_subqueries": any(expression.reads for expression in scope.expressions_used),
@@ -121,6 +120,39 @@ def plan_check(
         "context": needs["context"],
         "held": needs["held"],
     }
+
+
+def _with_owners(scope: HoldScope, table: Table) -> list[Table]:
+    return [table, *(step.target for step in owner_steps(scope, [table]))]
+
+
+def _near(facts: Facts, scope: HoldScope, table: Table) -> Facts:
+    """The facts with only those declarations that can keep a row of the table."""
+    oids = {oid for each in _with_owners(scope, table) for oid in each.family}
+
+    def is_near(binding: BindingFact) -> bool:
+        return not oids.isdisjoint(scope.catalog.oids_of(Binding(**binding)))
+
+    return {
+        **facts,
+        "subjects": [subject for subject in facts["subjects"] if is_near(subject["table"])],
+        "links": [k for k in facts["links"] if is_near(k["parent"]) and is_near(k["child"])],
+        "minimums": [minimum for minimum in facts["minimums"] if is_near(minimum["table"])],
+    }
+
+
+def _must_stay(scope: HoldScope, table: Table) -> str:
+    """Whether the old row `t` is named itself. A minimum may allow its keys to be unset."""
+    matched = scope.matched(table)
+    allowed = [sorted(m.clearable) for m in scope.minimums_of(table) if m.clearable]
+    # One column can be clearable under several minimums, so single columns are tried first.
+    singles = [[column] for each in allowed for column in each] if len(allowed) > 1 else []
+    cases = [
+        f"WHEN ($1 -> 'written') <@ {literal(json.dumps(written))}"
+        f" THEN {scope.frozen(table, written)}"
+        for written in [*singles, *allowed]
+    ]
+    return f"CASE {' '.join(cases)} ELSE {matched} END" if cases else matched
 
 
 def _binds_without_subjects(facts: Facts, reader: str, table: int) -> bool:
@@ -158,7 +190,7 @@ def _checks(scope: HoldScope, table: int, names: Sequence[str], bounds: Bounds) 
 
 
 def _any_covered(scope: HoldScope, table: Table, old_rows: str, lock: bool) -> str:
-    statement, matched = Statement(scope), scope.matched(table)
+    statement, matched = Statement(scope), _must_stay(scope, table)
     gone = statement.add("gone", old_rows)
     # An owner that went with the row is no longer there to find; its own guard answers for it.
     locking = " FOR SHARE OF t" if lock else ""

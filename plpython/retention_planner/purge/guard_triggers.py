@@ -20,8 +20,7 @@ class Trigger(TypedDict):
 
 def triggers_needed(facts: Facts, reader: str, table: int) -> list[Trigger]:
     """An owner and its child can go in one statement, so each table answers for its own rows."""
-    everyone = [reader] * (len(facts["subjects"]) + len(facts["links"]))
-    scope = HoldScope(TolerantGraph(fitted(facts, reader, everyone, everyone)), reader)
+    scope = HoldScope(TolerantGraph(fitted(facts, reader)), reader)
     graph, tables = scope.graph, scope.catalog.tables
     roots = [each for each in tables.values() if each.root == each.oid]
     # Tables that inherit share rows, so a statement on one reaches the other's.
@@ -48,7 +47,9 @@ def triggers_needed(facts: Facts, reader: str, table: int) -> list[Trigger]:
 
 def _relies_on_subquery(scope: HoldScope, table: Table) -> bool:
     owners = [table, *(step.target for step in owner_steps(scope, [table]))]
-    return any(subject.id.reads for each in owners for subject in scope.catalog.subjects_of(each))
+    ids = [subject.id for each in owners for subject in scope.catalog.subjects_of(each)]
+    clocks = [part for each in owners for m in scope.minimums_of(each) for part in m.expressions]
+    return any(expression.reads for expression in [*ids, *clocks])
 
 
 def _risky_owners(scope: HoldScope, table: Table) -> list[Step]:

@@ -93,6 +93,15 @@ BEGIN
             PERFORM retention._refuse_ddl(format('column "%s" of table %s cannot be dropped', lost_column, before.name),
                 'Holds find rows by it. First declare the column that replaces it, with retention.set_subject().');
         END IF;
+        SELECT n.present_column INTO lost_column FROM retention._guard_name AS n
+        JOIN retention._minimum AS m
+            ON m.target = n.declared_table AND n.declared_column = ANY (retention._columns_of_minimum(m.compiled))
+        WHERE n.table_oid = before.rel AND n.column_number = ANY (before.columns)
+            AND retention._present_column(n) IS NULL;
+        IF FOUND THEN
+            PERFORM retention._refuse_ddl(format('column "%s" of table %s cannot be dropped', lost_column, before.name),
+                'A minimum reads it. First declare that again without it, with retention.set_minimum().');
+        END IF;
     END LOOP;
 END
 $$;
@@ -104,9 +113,9 @@ AS $$
 BEGIN
     RAISE restrict_violation USING
         MESSAGE = what || CASE WHEN retention._has_one_snapshot()
-            THEN ', since it could have rows that are on hold' ELSE ', since it has rows that are on hold' END,
+            THEN ', since it could have' ELSE ', since it has' END || ' rows that are on hold or under a minimum',
         HINT = coalesce(advice,
             CASE WHEN retention._has_one_snapshot() THEN 'Run the command under READ COMMITTED.' END,
-            'Keep it until the holds are released, or remove its guard with retention.unguard().');
+            'Keep it until they are free, or remove its guard with retention.unguard().');
 END
 $$;

@@ -14,6 +14,15 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._columns_of_minimum(compiled jsonb)
+RETURNS text[]
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT ARRAY(
+        SELECT jsonb_object_keys(compiled #> '{clock,columns}')
+        UNION SELECT jsonb_object_keys(compiled #> '{only_if,columns}'))
+$$;
+
 -- The tables that declarations and holds name, each with the columns that they read of it.
 CREATE OR REPLACE FUNCTION retention._declared_names()
 RETURNS TABLE (table_name text, table_oid oid, column_names text[])
@@ -26,6 +35,10 @@ AS $$
         SELECT coalesce(replace(m[1], '""', '"'), m[2])
         FROM regexp_matches(l.compiled ->> 'sql', '[pc]\.(?:"((?:[^"]|"")+)"|(\w+))', 'g') AS m)
     FROM retention._link AS l, LATERAL (VALUES (l.parent, l.parent_oid), (l.child, l.child_oid)) AS e (name, oid)
+    UNION ALL
+    SELECT m.target, m.target_oid, retention._columns_of_minimum(m.compiled)
+        || ARRAY(SELECT jsonb_array_elements_text(m.compiled -> 'clearable'))
+    FROM retention._minimum AS m
     UNION ALL
     SELECT h.target, h.target_oid, '{}' FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
 $$;
@@ -119,111 +132,9 @@ AS $$
     SELECT d.author, r.oid, r.rolname, (SELECT retention._database_identity())
     FROM (
         SELECT author FROM retention._subject UNION SELECT author FROM retention._link
-        UNION SELECT author FROM retention._guard_triggers()
+        UNION SELECT author FROM retention._minimum UNION SELECT author FROM retention._guard_triggers()
     ) AS d
     JOIN pg_roles AS r ON r.rolname = retention._present_role(d.author)
     EXCEPT SELECT * FROM retention._guard_role
     ON CONFLICT (declared) DO UPDATE SET role_oid = excluded.role_oid, present = excluded.present
-$$;
-
--- Each table that a declared name has meant, with the new names of its columns.
-CREATE OR REPLACE FUNCTION retention._meanings(table_name text)
-RETURNS TABLE (present_table text, table_oid oid, renamed jsonb)
-LANGUAGE sql STABLE
-AS $$
-    SELECT n.present_table, to_regclass(n.present_table)::oid,
-        coalesce(jsonb_object_agg(n.declared_column, n.present_column ORDER BY n.column_number DESC)
-            FILTER (WHERE n.present_column <> n.declared_column), '{}')
-    FROM retention._guard_name AS n
-    WHERE n.declared_table = table_name AND to_regclass(n.present_table) IS NOT NULL GROUP BY n.present_table
-$$;
-
--- `renamed` maps each alias to the new names of its table's columns.
-CREATE OR REPLACE FUNCTION retention._with_new_names(compiled jsonb, renamed jsonb)
-RETURNS jsonb
-LANGUAGE sql STRICT
-AS $$
-    SELECT retention._ask('guard.with_new_names', jsonb_build_object('expression', compiled, 'renamed', renamed))
-$$;
-
--- Adds a copy of each declaration and table hold that has a new name in it. The caller rolls that back.
--- Nothing is updated, since that would wait for a transaction that is declaring.
-CREATE OR REPLACE FUNCTION retention._copy_with_new_names()
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    INSERT INTO retention._subject OVERRIDING SYSTEM VALUE
-    SELECT (copy.renamed).* FROM (
-        SELECT jsonb_populate_record(s, jsonb_build_object(
-            'position', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
-            'target', m.present_table, 'target_oid', m.table_oid, 'author', retention._present_role(s.author),
-            'compiled', retention._with_new_names(s.compiled, jsonb_build_object('t', m.renamed)))) AS renamed
-        FROM retention._subject AS s, retention._meanings(s.target) AS m
-        WHERE (m.present_table, m.renamed, retention._present_role(s.author)) <> (s.target, '{}', s.author)
-        OFFSET 0
-    ) AS copy;
-
-    INSERT INTO retention._link
-    SELECT (copy.renamed).* FROM (
-        SELECT jsonb_populate_record(l, jsonb_build_object(
-            'parent', p.present_table, 'parent_oid', p.table_oid, 'child', c.present_table, 'child_oid', c.table_oid,
-            'author', retention._present_role(l.author), 'foreign_key', k.name,
-            'compiled', retention._with_new_names(
-                l.compiled, jsonb_build_object('p', p.renamed, 'c', c.renamed)))) AS renamed
-        FROM retention._link AS l, retention._meanings(l.parent) AS p, retention._meanings(l.child) AS c,
-            -- A delete link whose key was renamed stands for every key between its tables.
-            LATERAL (SELECT CASE WHEN l.action <> 'delete' OR EXISTS (
-                SELECT FROM pg_constraint AS f WHERE f.conname = l.foreign_key::name
-                    AND retention._root(f.conrelid) = retention._root(c.table_oid)) THEN l.foreign_key END) AS k (name)
-        WHERE (p.present_table, c.present_table, p.renamed, c.renamed, retention._present_role(l.author), k.name)
-            IS DISTINCT FROM (l.parent, l.child, '{}', '{}', l.author, l.foreign_key)
-        OFFSET 0
-    ) AS copy;
-
-    INSERT INTO retention._hold OVERRIDING SYSTEM VALUE
-    SELECT (copy.renamed).* FROM (
-        SELECT jsonb_populate_record(h, jsonb_build_object(
-            'hold_id', -(pg_current_xact_id()::text::bigint * 65536 + row_number() OVER ()),
-            'target', m.present_table, 'target_oid', m.table_oid)) AS renamed
-        FROM retention._hold AS h, retention._meanings(h.target) AS m
-        WHERE h.kind IS NULL AND h.released_at IS NULL AND m.present_table <> h.target
-        OFFSET 0
-    ) AS copy;
-END
-$$;
-
--- The planner's arguments for a guarded table: every kind counts as held, and every name is today's.
-CREATE OR REPLACE FUNCTION retention._guard_facts(rel oid, reader name)
-RETURNS jsonb
-LANGUAGE plpgsql
-SET jit = off
-AS $$
-DECLARE
-    given jsonb;
-BEGIN
-    IF NOT current_setting('transaction_read_only')::boolean THEN
-        -- So that the copies are not taken for new declarations.
-        SET LOCAL pg_retention.is_copying = on;
-        PERFORM retention._copy_with_new_names();
-    END IF;
-    given := retention._read_by(reader, rel, '{"any_hold": true}');
-    RAISE SQLSTATE '@rolled_back@';
-EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
-    RETURN given;
-END
-$$;
-
--- The subjects that lost a column while no guard was watching, and have not been declared again.
-CREATE OR REPLACE FUNCTION retention._lost_subjects()
-RETURNS TABLE (rel bigint, kind text)
-LANGUAGE sql STABLE
-AS $$
-    SELECT DISTINCT m.table_oid::bigint, s.kind
-    FROM retention._subject AS s, retention._meanings(s.target) AS m, jsonb_object_keys(s.compiled -> 'columns') AS c
-    WHERE NOT EXISTS (
-            SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c))
-        AND NOT EXISTS (
-            SELECT FROM retention._subject AS later
-            WHERE (later.target_oid, later.kind) = (s.target_oid, s.kind) AND later.position > s.position)
 $$;

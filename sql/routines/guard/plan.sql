@@ -35,7 +35,7 @@ AS $$
             GROUP BY p.proname HAVING bool_and(p.provolatile <> 'i'))
 $$;
 
--- Whose rights a subject's or a link's expression takes in a guard's check; NULL if nobody may run it.
+-- Whose rights an expression of a subject, link or minimum takes in a guard's check; NULL if nobody may run it.
 CREATE OR REPLACE FUNCTION retention._role_for(declaration jsonb, expression jsonb, sources text, reader name)
 RETURNS name
 LANGUAGE plpgsql
@@ -67,13 +67,20 @@ DECLARE
     plan jsonb;
 BEGIN
     given := given || jsonb_build_object(
-        'subject_roles', ARRAY(
-            SELECT retention._role_for(s, s -> 'id', format('%s AS t', s #>> '{table,name}'), reader)
-            FROM jsonb_array_elements(given #> '{facts,subjects}') AS s),
-        'link_roles', ARRAY(
-            SELECT retention._role_for(l, l -> 'match',
-                format('%s AS p, %s AS c', l #>> '{parent,name}', l #>> '{child,name}'), reader)
-            FROM jsonb_array_elements(given #> '{facts,links}') AS l),
+        'roles', jsonb_build_object(
+            'subjects', ARRAY(
+                SELECT retention._role_for(s, s -> 'id', format('%s AS t', s #>> '{table,name}'), reader)
+                FROM jsonb_array_elements(given #> '{facts,subjects}') AS s),
+            'links', ARRAY(
+                SELECT retention._role_for(l, l -> 'match',
+                    format('%s AS p, %s AS c', l #>> '{parent,name}', l #>> '{child,name}'), reader)
+                FROM jsonb_array_elements(given #> '{facts,links}') AS l),
+            'minimums', ARRAY(
+                SELECT jsonb_object_agg(part, retention._role_for(
+                    m, m -> 'compiled' -> part, format('%s AS t', m #>> '{table,name}'), reader))
+                FROM jsonb_array_elements(given #> '{facts,minimums}') WITH ORDINALITY AS e (m, place),
+                    unnest('{clock, only_if}'::text[]) AS part
+                GROUP BY e.place ORDER BY e.place)),
         'lost', ARRAY(SELECT l FROM retention._lost_subjects() AS l),
         'bounds', NULL);
     plan := retention._ask('guard.plan_check', given);
@@ -98,6 +105,8 @@ AS $$
         SELECT 2, retention._present_role(d.author) FROM (
             SELECT s.author, s.target_oid, s.compiled FROM retention._subject AS s
             UNION ALL SELECT l.author, l.child_oid, l.compiled FROM retention._link AS l
+            UNION ALL
+            SELECT m.author, m.target_oid, m.compiled -> unnest('{clock, only_if}'::text[]) FROM retention._minimum AS m
         ) AS d
         WHERE d.target_oid = ANY (tables) AND NOT retention._needs_no_rights(d.compiled)
         UNION
@@ -131,7 +140,7 @@ BEGIN
 END
 $$;
 
--- The check of the first reader who can evaluate every subject, or else of the first who can run one at all.
+-- The check of the first reader who can evaluate every expression, or else of the first who can run one at all.
 CREATE OR REPLACE FUNCTION retention._plan_check(rel oid, author name)
 RETURNS retention._guard_check
 LANGUAGE plpgsql
@@ -150,7 +159,8 @@ BEGIN
     planned.tables := retention._tables_around(rel);
     -- While nothing can be planned, any hold could cover any row.
     planned.kinds := ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s);
-    planned.binds_always := EXISTS (SELECT FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL);
+    planned.binds_always := EXISTS (SELECT FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL)
+        OR EXISTS (SELECT FROM retention._minimum AS m WHERE m.target_oid = ANY (planned.tables));
     FOR reader IN SELECT retention._guard_readers(rel, author, planned.tables) LOOP
         BEGIN
             plan := retention._guard_plan(rel, reader);
@@ -163,9 +173,9 @@ BEGIN
             OR SQLSTATE '55000' THEN
             problem := SQLERRM;
         END;
-        IF problem IS NULL AND (planned.plan IS NULL OR plan -> 'blind_kinds' = '[]') THEN
+        IF problem IS NULL AND (planned.plan IS NULL OR plan -> 'unusable' = '[]') THEN
             planned.plan := plan;
-            EXIT WHEN plan -> 'blind_kinds' = '[]';
+            EXIT WHEN plan -> 'unusable' = '[]';
         END IF;
         planned.problem := coalesce(planned.problem, problem);
     END LOOP;
@@ -173,8 +183,8 @@ BEGIN
         planned.tables := ARRAY(SELECT jsonb_array_elements_text(planned.plan -> 'tables')::oid);
         planned.old_values := retention._old_values(rel, planned.plan -> 'columns');
         planned.problem := (
-            SELECT 'it cannot evaluate a subject or link for holds of kind ' || string_agg(format('"%s"', k), ', ')
-            FROM jsonb_array_elements_text(planned.plan -> 'blind_kinds') AS k);
+            SELECT 'it cannot evaluate ' || string_agg(u, ', ')
+            FROM jsonb_array_elements_text(planned.plan -> 'unusable') AS u);
     END IF;
     RETURN planned;
 END

@@ -25,7 +25,8 @@ BEGIN
     ) THEN
         EXECUTE format($ddl$
             CREATE OR REPLACE FUNCTION %1$s(jsonb, boolean) RETURNS boolean LANGUAGE plpgsql %4$s SECURITY DEFINER
-            SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET row_security = off
+            SET search_path = pg_catalog, pg_temp SET row_security = off
+            SET timezone = 'UTC' SET datestyle = 'ISO, MDY' SET intervalstyle = 'postgres' SET extra_float_digits = 1
             SET plan_cache_mode = force_generic_plan
             SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
             AS %2$L;

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION retention._guard_as_it_began()
 RETURNS trigger
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
-SET datestyle = 'ISO, YMD'
+SET datestyle = 'ISO, MDY'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
 SET jit = off
@@ -46,6 +46,6 @@ BEGIN
     SELECT c.stable_routine, c.old_values, retention._held_among(c.kinds)
     FROM (SELECT * FROM retention._guard_check AS c WHERE c.rel = root ORDER BY c.planned_at DESC LIMIT 1) AS c
     WHERE (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.stable_routine)) = c.routine_owner
-        AND retention._held_among(c.kinds) <> '{}' AND NOT retention._is_own_statement();
+        AND (c.binds_always OR retention._held_among(c.kinds) <> '{}') AND NOT retention._is_own_statement();
 END
 $$;

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION retention._guard()
 RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
-SET datestyle = 'ISO, YMD'
+SET datestyle = 'ISO, MDY'
 SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
 SET jit = off
@@ -17,6 +17,7 @@ DECLARE
     few constant integer := 200;
     old_rows text := 'gone';
     row_count integer;
+    written jsonb;
     is_placing boolean;
     stored record;
     held_kinds text[];
@@ -27,6 +28,9 @@ BEGIN
     IF TG_OP = 'UPDATE' THEN
         old_rows := retention._rows_with_unset_key(TG_RELID);
         EXECUTE format('SELECT count(*) FROM (SELECT FROM %s AS o LIMIT %s) AS o', old_rows, few + 1) INTO row_count;
+        IF row_count > 0 THEN
+            EXECUTE retention._changed_key_columns(TG_RELID) INTO written;
+        END IF;
     ELSIF TG_OP = 'DELETE' THEN
         PERFORM 'PRAGMA:table:gone(id integer)'; -- For plpgsql_check, which cannot know of it.
         SELECT count(*) INTO row_count FROM (SELECT FROM gone LIMIT few + 1) AS o;
@@ -48,9 +52,11 @@ BEGIN
     ELSIF stored.routine IS NOT NULL AND row_count <= few THEN
         BEGIN
             EXECUTE format(
-                'SELECT %s(jsonb_build_object(''rows'', jsonb_agg(%s), ''kinds'', $1, ''is_placing'', $2), $3)'
-                ' FROM %s AS o', stored.routine, stored.old_values, old_rows)
-            INTO is_covered USING stored.held_kinds, is_placing, retention._has_one_snapshot();
+                'SELECT %s(jsonb_set($1, ''{rows}'', jsonb_agg(%s)), $2) FROM %s AS o',
+                stored.routine, stored.old_values, old_rows)
+            INTO is_covered
+            USING jsonb_build_object('kinds', stored.held_kinds, 'is_placing', is_placing, 'written', written),
+                retention._has_one_snapshot();
         EXCEPTION WHEN transaction_rollback OR lock_not_available THEN
             RAISE;
         WHEN OTHERS THEN
@@ -72,7 +78,8 @@ BEGIN
         ELSE
             is_covered := false;
             FOR chunk IN EXECUTE retention._in_chunks(old_rows, checked.old_values) LOOP
-                is_covered := retention._any_is_covered(checked.plan, held_kinds, chunk);
+                is_covered := retention._any_is_covered(
+                    checked.plan, jsonb_build_object('rows', chunk, 'kinds', held_kinds, 'written', written));
                 EXIT WHEN is_covered IS NOT false;
             END LOOP;
         END IF;
@@ -137,6 +144,19 @@ BEGIN
 END
 $$;
 
+-- A query for the names of those columns of such keys that an UPDATE has changed; NULL if it cannot tell.
+CREATE OR REPLACE FUNCTION retention._changed_key_columns(rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('SELECT jsonb_agg(c.name) FROM (%s) AS c (name)', string_agg(DISTINCT format(
+        'SELECT %1$L::text WHERE EXISTS '
+        '(SELECT format(''%%L'', o.%1$I) FROM gone AS o EXCEPT ALL SELECT format(''%%L'', o.%1$I) FROM kept AS o)',
+        c.name), ' UNION ALL '))
+    FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
+    WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
+$$;
+
 -- A query for the rows' values, as JSON arrays of a size that fits in memory.
 CREATE OR REPLACE FUNCTION retention._in_chunks(source text, old_values text)
 RETURNS text
@@ -147,12 +167,11 @@ AS $$
         'FROM (SELECT DISTINCT %s AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk', old_values, source)
 $$;
 
-CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, held_kinds text[], old_rows jsonb)
+CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, inputs jsonb)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    inputs constant jsonb := jsonb_build_object('rows', old_rows, 'kinds', held_kinds);
     held constant retention._ids[] := retention._held_ids(plan -> 'held', '{}');
 BEGIN
     IF retention._has_one_snapshot() THEN
@@ -170,7 +189,7 @@ AS $$
 BEGIN
     IF retention._has_one_snapshot() THEN
         RAISE restrict_violation USING
-            MESSAGE = format('the statement could remove rows of %s that are on hold', rel),
+            MESSAGE = format('the statement could remove rows of %s that are %s', rel, retention._how_kept(rel)),
             DETAIL = 'It also removes rows that this transaction cannot see.',
             HINT = 'Run it under READ COMMITTED.';
     END IF;
@@ -178,33 +197,5 @@ BEGIN
         replace(checked.plan ->> 'whole_table', '"#partition"', rel::text),
         jsonb_build_object('kinds', retention._held_among(checked.kinds)),
         retention._held_ids(checked.plan -> 'held', '{}'), retention._partition_tree(rel));
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._refuse_unchecked(rel regclass, problem text)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    RAISE restrict_violation USING
-        MESSAGE = format('the guard of %s cannot tell which rows are on hold', rel),
-        DETAIL = format('Its check fails with: %s.', problem),
-        HINT = 'Call retention.guard() again, as an operator who may read the table and its owners.';
-END
-$$;
-
-CREATE OR REPLACE FUNCTION retention._refuse_covered(rel regclass, command text)
-RETURNS void
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    problem constant text := (SELECT max(c.problem) FROM retention._guard_check AS c WHERE c.rel = retention._root($1));
-BEGIN
-    RAISE restrict_violation USING
-        MESSAGE = CASE command
-            WHEN 'UPDATE' THEN format('the statement would change a foreign key in rows of %s that are on hold', rel)
-            ELSE format('%s would remove rows of %s that are on hold', command, rel) END,
-        HINT = coalesce('The guard refuses every row that could be, since ' || problem || '. See retention.doctor().',
-            'Leave those rows out. An operator can name the holds with retention.why().');
 END
 $$;

@@ -72,9 +72,9 @@ AS $$
 BEGIN
     IF planned.problem IS NOT NULL THEN
         RAISE WARNING USING
-            MESSAGE = format('the guard of %s will refuse all rows that a hold could cover', planned.rel::regclass),
+            MESSAGE = format('the guard of %s will refuse all rows that could have to stay', planned.rel::regclass),
             DETAIL = format('The cause is: %s.', planned.problem),
-            HINT = 'Declare the subject or link again, or call retention.guard() again.';
+            HINT = 'Declare the subject, link or minimum again, or call retention.guard() again.';
     END IF;
 END
 $$;
@@ -174,7 +174,6 @@ $$;
 
 CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._minimum
 FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('target_oid');
-
 CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._subject
 FOR EACH ROW EXECUTE FUNCTION retention._tell_guards('target_oid');
 CREATE OR REPLACE TRIGGER tell_guards AFTER INSERT OR UPDATE OR DELETE ON retention._link

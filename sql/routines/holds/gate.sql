@@ -7,7 +7,7 @@
 --   n  sequence     closed by                                        passed by
 --   0  _gate        a change to holds, declarations or settings      batches and trims
 --   1  _pause_gate  a pause                                          batches and trims
---   2  _guard_gate  a new hold, subject or link, during its COMMIT   the application's guarded deletes
+--   2  _guard_gate  a new reason to stay, during its COMMIT          the application's guarded deletes
 
 CREATE OR REPLACE FUNCTION retention._close_gate()
 RETURNS void

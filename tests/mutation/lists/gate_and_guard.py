@@ -106,7 +106,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a table guard follows renames",
-        sql("guard/names"),
+        sql("guard/facts"),
         "PERFORM retention._copy_with_new_names();",
         "",
         CHANGES + "test_renames_before_and_after_a_restore_are_followed",
