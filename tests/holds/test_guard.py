@@ -99,8 +99,7 @@ def test_a_purge_is_not_checked_again_but_what_its_triggers_do_is(shop):
         CREATE FUNCTION sweep() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN DELETE FROM public.notes; RETURN NULL; END';
         CREATE TRIGGER sweep AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION sweep()""")
-    with pytest.raises(psycopg.Error):
-        shop.purge()
+    shop.purge()
     assert shop.value("SELECT count(*) FROM notes") == 3
     # Any check would now fail, since it cannot be planned.
     shop.execute("""
@@ -205,6 +204,5 @@ def test_a_function_in_a_policy_cannot_delete_past_a_guard(db):
         SELECT retention.set_subject('cases', 'user', 'user_id'), retention.guard('cases')""")
     db.hold("user", 1)
     db.select("set_delete_policy", "job", "jobs", clock="at", keep="1 day", only_if="tidy()")
-    with pytest.raises(psycopg.Error, match="23001"):
-        db.purge()
+    db.purge()
     assert db.value("SELECT count(*) FROM cases") == 1

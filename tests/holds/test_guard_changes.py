@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
-from database import Database
+from database import Database, in_background
 
 SHOP = """
     CREATE TABLE users (id int PRIMARY KEY, mail text);
@@ -18,7 +18,8 @@ DECLARATIONS = """
     SELECT retention.set_subject('users', 'user', 'id');
     SELECT retention.set_subject('users', 'mail', 'lower(mail)');
     SELECT retention.set_link('orders', 'notes', 'delete', match => 'c.order_id = p.id');
-    SELECT retention.set_minimum('tax', 'orders', 'to_timestamp(id)', '1 day', only_if => 'id > 0');
+    SELECT retention.set_minimum('tax', 'orders', 'to_timestamp(id + 1e9)', '1 day',
+        only_if => 'id > 0');
     SELECT retention.guard('notes');
     SELECT retention.place_hold('user', '1', 'case', 'legal');
     SELECT retention.place_hold('mail', 'u2', 'case', 'legal')"""
@@ -87,6 +88,24 @@ def test_renames_before_and_after_a_restore_are_followed(shop):
         assert_tells_rows_apart(copy, 8)
         copy.select("resume")
         assert_tells_rows_apart(copy, 7)
+
+
+def test_an_old_snapshot_does_not_plan_with_old_names(shop):
+    app = shop.session()
+    app.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    shop.execute("ALTER TABLE users RENAME TO people")
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        app.execute("DELETE FROM notes WHERE id = 1")
+
+
+def test_a_check_that_waits_for_a_swap_of_tables_is_repeated(shop):
+    app, migration = shop.session(), shop.session()
+    migration.execute("BEGIN; ALTER TABLE users RENAME TO people; CREATE TABLE users (LIKE people)")
+    deleting = in_background(app.execute, "DELETE FROM notes WHERE id = 2")
+    shop.wait_until_blocked(app)
+    migration.execute("COMMIT")
+    with refused():
+        deleting.result()
 
 
 def test_a_check_that_a_crash_lost_is_planned_again(shop):

@@ -4,18 +4,28 @@
 -- Before a command PostgreSQL does not say which tables it is about, and after it their rows are gone. So the
 -- guarded tables that its text mentions are checked before, and it is refused after if it did that to one of them.
 
+CREATE OR REPLACE FUNCTION retention._mentions(command text, object name)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE WHEN strpos(lower(command), s.name) > 0
+        THEN lower(command) ~ ('(^|\W)' || regexp_replace(s.name, '([][\\^$.|?*+(){}])', '\\\1', 'g') || '(\W|$)') END
+    FROM lower(replace(object::text COLLATE "default", '"', '""')) AS s (name)
+$$;
+
 -- The guarded tables that a command could drop, detach or take a column from.
 CREATE OR REPLACE FUNCTION retention._tables_at_risk(tag text, command text)
 RETURNS SETOF regclass
 LANGUAGE sql STABLE
 AS $$
-    SELECT c.oid FROM retention._guard_triggers() AS g JOIN pg_class AS c ON c.oid = g.rel
+    SELECT c.oid FROM pg_trigger AS g JOIN pg_class AS c ON c.oid = g.tgrelid
     JOIN pg_namespace AS n ON n.oid = c.relnamespace
-    WHERE g.name = 'pg_retention_guard_truncate'
+    WHERE g.tgname = 'pg_retention_guard_truncate'
         AND (tag <> 'ALTER TABLE'
             OR command ~* '\m(detach|drop(?!\s+(default|not|constraint|identity|expression)\M))\M')
-        AND (tag = 'DROP OWNED' OR strpos(lower(replace(command, '""', '"')),
-            lower(CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE c.relname END::text COLLATE "default")) > 0)
+        AND (tag <> 'ALTER TABLE' OR c.relispartition OR command ~* '\mdrop\M')
+        AND (tag = 'DROP OWNED'
+            OR retention._mentions(command, CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE c.relname END))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._may_have_covered_rows(rel regclass)
@@ -31,6 +41,9 @@ BEGIN
         RETURN false;
     END IF;
     RETURN checked.plan IS NULL OR retention._has_one_snapshot() OR retention._has_covered_rows(rel, checked);
+EXCEPTION WHEN data_exception OR cardinality_violation OR raise_exception THEN
+    -- An expression that fails on some row must not stop a command that takes nothing.
+    RETURN true;
 END
 $$;
 

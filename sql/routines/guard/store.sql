@@ -46,7 +46,7 @@ LANGUAGE plpgsql
 SET lock_timeout = '10ms'
 AS $$
 DECLARE
-    guarded constant oid[] := ARRAY(SELECT retention._root(g.rel) FROM retention._guard_triggers() AS g);
+    guarded constant oid[] := ARRAY(SELECT g.rel FROM retention._guarded_tables() AS g);
     unused regprocedure;
 BEGIN
     DELETE FROM retention._guard_change AS c WHERE c.rel <> ALL (guarded || 0::oid);

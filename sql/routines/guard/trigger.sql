@@ -40,7 +40,8 @@ BEGIN
     END IF;
     is_placing := retention._pass_guard_gate();
 
-    SELECT c.old_values, c.problem, c.binds_always, retention._held_among(c.kinds) AS held_kinds,
+    SELECT c.old_values, c.problem, c.binds_always, c.changes, cardinality(c.tables) > 1 AS has_relatives,
+        retention._held_among(c.kinds) AS held_kinds,
         -- REASSIGN OWNED would give the function another role's rights.
         CASE WHEN (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.routine)) = c.routine_owner
             THEN c.routine END AS routine
@@ -57,6 +58,10 @@ BEGIN
             INTO is_covered
             USING jsonb_build_object('kinds', stored.held_kinds, 'is_placing', is_placing, 'written', written),
                 retention._has_one_snapshot();
+            -- The check may have waited for a migration that gave an owner's name to another table.
+            IF stored.has_relatives AND NOT is_covered AND stored.changes <> retention._guard_changes(root) THEN
+                is_covered := NULL;
+            END IF;
         EXCEPTION WHEN transaction_rollback OR lock_not_available THEN
             RAISE;
         WHEN OTHERS THEN
@@ -125,7 +130,25 @@ BEGIN
             RETURN checked;
         END IF;
     END IF;
+    PERFORM retention._assert_sees_migrations(root);
     RETURN retention._renew_check(root, author);
+END
+$$;
+
+-- An old snapshot would plan with names that a migration has changed since. Locking a replaced row fails under one.
+CREATE OR REPLACE FUNCTION retention._assert_sees_migrations(root oid)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM FROM retention._guard_change AS c WHERE c.rel = root FOR KEY SHARE SKIP LOCKED;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN;
+WHEN serialization_failure THEN
+    RAISE serialization_failure USING
+        MESSAGE = format('the guard of %s has changed since this transaction began', root::regclass),
+        HINT = 'Run the transaction again.';
 END
 $$;
 

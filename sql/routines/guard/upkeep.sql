@@ -4,8 +4,10 @@ CREATE OR REPLACE FUNCTION retention._guarded_tables()
 RETURNS TABLE (rel oid, author name)
 LANGUAGE sql STABLE
 AS $$
-    SELECT DISTINCT ON (1) retention._root(g.rel), g.author FROM retention._guard_triggers() AS g
-    ORDER BY 1, g.rel <> retention._root(g.rel), g.name
+    SELECT g.root, (retention._trigger_arguments(g.tgargs))[1]::name FROM (
+        SELECT DISTINCT ON (1) retention._root(t.tgrelid) AS root, t.tgargs FROM pg_trigger AS t
+        WHERE t.tgfoid = to_regproc('retention._guard') ORDER BY 1, t.tgrelid <> retention._root(t.tgrelid), t.tgname
+    ) AS g
 $$;
 
 -- Whether this transaction closed the gate after one that its snapshot cannot see. It then plans nothing, since the
@@ -140,7 +142,7 @@ BEGIN
     IF retention._queued_behind_another() OR retention._subscription() IS NOT NULL THEN
         -- An old snapshot cannot see every guard, and a publisher's OIDs mean nothing here.
         PERFORM retention._outdate_checks(ARRAY[0::oid]);
-    ELSIF EXISTS (SELECT FROM retention._guard_triggers()) THEN
+    ELSIF EXISTS (SELECT FROM retention._guarded_tables()) THEN
         named := ARRAY(
             SELECT (r.fields ->> a.name)::oid
             FROM unnest(ARRAY[to_jsonb(OLD), to_jsonb(NEW)]) AS r (fields), unnest(TG_ARGV) AS a (name));
