@@ -3,7 +3,8 @@
 import re
 
 _BY_USER = """(
-    SELECT target, action, was ->> 'user_id', count(*) FROM gone GROUP BY 1, 2, 3
+    SELECT target, action, CASE WHEN action <> 'trigger' THEN was ->> 'user_id' END, count(*)
+    FROM gone GROUP BY 1, 2, 3
     UNION ALL
     SELECT 'public.lines', 'delete', user_id::text, count(*) FROM supplied_lines AS s
     WHERE NOT EXISTS (SELECT FROM lines WHERE id = s.id) GROUP BY 3
@@ -50,7 +51,15 @@ _VIOLATIONS = {
     ),
     "a policy failed": "SELECT * FROM retention.run_policies WHERE outcome IN ('failed', 'broken')",
     "a last, undisturbed purge left work": (
-        "SELECT * FROM retention.plan() WHERE affected IS DISTINCT FROM 0"
+        # The plan does not foresee the pings whose trigger would take a held note.
+        """SELECT * FROM retention.plan() WHERE affected IS DISTINCT FROM CASE policy
+            WHEN 'ping' THEN (
+                SELECT count(*) FROM pings AS p, LATERAL (
+                    SELECT array_agg(subject_id::int) FROM retention.holds WHERE released_at IS NULL
+                ) AS held (users)
+                WHERE created_at < now() - interval '30 days' AND user_id <> ALL (users)
+                    AND p.id IN (SELECT ping_id FROM notes WHERE user_id = ANY (users)))
+            ELSE 0 END"""
     ),
 }
 

@@ -40,6 +40,9 @@ CREATE TABLE visits (LIKE pings INCLUDING ALL);
 CREATE TABLE baskets (LIKE pings INCLUDING ALL);
 CREATE TABLE goods (id bigint DEFAULT nextval('tick'), basket_id bigint REFERENCES baskets ON DELETE CASCADE);
 CREATE TABLE ledger (target text, user_id integer, change integer);
+-- A trigger deletes the notes of each ping, and must leave those that are held.
+CREATE TABLE notes (id bigint DEFAULT nextval('tick'), user_id integer DEFAULT some_user(), ping_id bigint);
+CREATE INDEX ON notes (ping_id);
 CREATE INDEX ON goods (basket_id);
 CREATE INDEX ON items (created_at);
 CREATE INDEX ON children (item_id);
@@ -63,6 +66,8 @@ UNION ALL
 SELECT 'mentions', id, user_id FROM mentions WHERE item_id IS NOT null
 UNION ALL
 SELECT 'pings', id, user_id FROM pings
+UNION ALL
+SELECT 'notes', id, user_id FROM notes
 UNION ALL
 SELECT 'visits', id, user_id FROM visits
 UNION ALL
@@ -97,6 +102,15 @@ CREATE TRIGGER unset AFTER UPDATE OF item_id ON mentions FOR EACH ROW EXECUTE FU
 CREATE TRIGGER deleted AFTER DELETE ON pings FOR EACH ROW EXECUTE FUNCTION witness('delete');
 CREATE TRIGGER deleted AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION witness('delete');
 CREATE TRIGGER deleted AFTER DELETE ON versions FOR EACH ROW EXECUTE FUNCTION witness('delete');
+CREATE TRIGGER deleted AFTER DELETE ON notes FOR EACH ROW EXECUTE FUNCTION witness('trigger');
+
+CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM public.notes WHERE ping_id = OLD.id;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER tidy AFTER DELETE ON pings FOR EACH ROW EXECUTE FUNCTION tidy();
 
 -- A drop fires no trigger, so lines are noted as they come instead.
 CREATE TABLE supplied_lines (LIKE pings);
@@ -116,7 +130,8 @@ $$;
 CREATE EXTENSION pg_retention CASCADE;
 SELECT retention.configure(actor => 'soak', policy_ref => 'soak');
 SELECT retention.set_subject(target, 'user', 'user_id')
-FROM unnest('{owners, items, children, mentions, pings, visits, events, versions, lines}'::regclass[]) AS target;
+FROM unnest('{owners, items, children, mentions, pings, notes, visits, events, versions, lines}'::regclass[])
+    AS target;
 SELECT retention.set_delete_policy('item', 'items', clock => 'created_at', keep => '30 days');
 SELECT retention.set_clear_policy('body', 'items', clock => 'created_at', keep => '7 days', columns => '{body}');
 SELECT retention.set_delete_policy('ping', 'pings', clock => 'created_at', keep => '30 days');
