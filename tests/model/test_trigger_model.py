@@ -11,13 +11,14 @@ ROWS, USERS = 12, 14
 FIRINGS = {
     "before": "TRIGGER {name} BEFORE {event} ON {table} FOR EACH ROW",
     "after": "TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW",
-    "deferred": "CONSTRAINT TRIGGER {name} AFTER {event} ON {table} INITIALLY DEFERRED FOR EACH ROW",
+    "deferred": "CONSTRAINT TRIGGER {name} AFTER {event} ON {table} INITIALLY DEFERRED"
+    " FOR EACH ROW",
     "statement": "TRIGGER {name} AFTER {event} ON {table} REFERENCING OLD TABLE AS gone",
 }
 
 
 class Case:
-    """A tree of tables. Each row names a row of the table above, and is deleted or blanked with it."""
+    """A tree of tables. Each row is deleted or blanked with a row of the table above."""
 
     def __init__(self, seed):
         self.chance = chance = random.Random(seed)

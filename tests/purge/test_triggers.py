@@ -110,6 +110,7 @@ def test_a_trigger_takes_no_held_row_of_its_own_table(shop):
 def test_a_function_in_an_expression_takes_no_held_row(shop):
     shop.execute("""CREATE FUNCTION tidy(int) RETURNS int LANGUAGE sql
         AS 'DELETE FROM public.notes WHERE order_id = $1; SELECT 0'""")
+    shop.execute("ALTER TABLE orders ADD cleared timestamptz")
     shop.select(
         "set_clear_policy",
         "o",
@@ -117,7 +118,7 @@ def test_a_function_in_an_expression_takes_no_held_row(shop):
         clock="at",
         keep="1 day",
         set_to={"body": "tidy(t.id)::text"},
-        stamp=shop.execute("ALTER TABLE orders ADD cleared timestamptz") and "cleared",
+        stamp="cleared",
     )
     shop.purge()
     assert shop.column("SELECT id FROM orders WHERE body = 'x'") == intact_notes(shop) == [3]

@@ -51,6 +51,7 @@ class Progress(NamedTuple):
     chain_ends: Sequence[str] | None = None
     # True if the walk's own SET NULL may have moved rows to blocks that it will not visit.
     has_moved_rows: bool = False
+    has_index: bool = False
     # True if so much has expired that reading the table in order beats the index.
     bulk: bool = False
     # True if the index also has old rows that the policy does not apply to.
@@ -71,7 +72,7 @@ class Progress(NamedTuple):
     # Windows given up since a row last went, and the rows in them that were counted but not listed.
     left_in_a_row: int = 0
     unlisted: int = 0
-    # After a statement_timeout, so many batches stay this small to find the row that is slow.
+    # So many batches stay this small, since a row among their rows spoils them.
     ceiling: int = 0
     batches_under_ceiling: int = 0
     slow_rows: Sequence[RowVersion] = ()

@@ -98,7 +98,6 @@ def isolated(
 
 
 def _under_ceiling(state: Progress, reason: str, count: int) -> Progress:
-    if reason != "slow":
-        return state
-    ceiling = max(count // _SLOW_DIVISOR, 1)
-    return state._replace(ceiling=ceiling, batches_under_ceiling=2 * (count // ceiling + 1))
+    """Keep batches from growing again until they have passed the rows of the one that failed."""
+    ceiling = max(count // _SLOW_DIVISOR, 1) if reason == "slow" else state.size
+    return state._replace(ceiling=ceiling, batches_under_ceiling=count // ceiling + 2)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
-from ..base.sql import FALSE, TRUE, all_of, is_true, not_true
+from ..base.sql import FALSE, TRUE, all_of, any_of, is_true
+from ..model.clock import EARLIEST, LATEST, Clock
 from ..model.facts import Needs
 from ..model.policy import Policy
+from ..model.time_key import TICKS_PER_SECOND
 from ..rules.candidates import candidates, everything, expired, new_statement
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import GIVEN, among, fetched
+from ..rules.row_sets import GIVEN, MATCHED, Statement, among, fetched
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from . import chains
 from .cursor import Cursor
 from .window import Extent
 
-# A table of up to this many blocks is read whole. Of a larger one, this share is sampled.
-SMALL_BLOCKS = 256
-SAMPLED_SHARE = 0.01
-MOST_SAMPLED_BLOCKS = 2000
 # An index is used for up to this many rows, counting the dead entries of those just deleted.
 MOST_INDEXED_ROWS = 10_000
+# Otherwise a table of up to this many blocks is read whole, and a larger one is sampled.
+SMALL_BLOCKS = 1024
+SAMPLED_SHARE = 0.02
+FEWEST_SAMPLED_BLOCKS, MOST_SAMPLED_BLOCKS = 64, 2000
+
+_EXPIRED, _TIMELESS = '"#has_expired"', '"#has_no_clock"'
 
 
 class Counts(TypedDict):
@@ -49,9 +53,19 @@ class Counting(Needs):
     queries: list[str]
 
 
-def counting(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool) -> Counting:
-    """The queries leave out the rows in $3 and $4, which have been isolated."""
-    policy, blocks = scope.policy, sum(extent["blocks"])
+class _Source(NamedTuple):
+    """Where the rows are read. With `most`, by the clock alone, and to no result past so many."""
+
+    rows: str
+    share: float = 1
+    most: int | None = None
+
+
+def counting(
+    scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool, has_isolated: bool
+) -> Counting:
+    """With `has_isolated`, the queries leave out the rows in $3 and $4."""
+    policy = scope.policy
     obstacles = [
         step
         for step in scope.steps
@@ -74,18 +88,37 @@ def counting(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool
         or _unsets_what_it_reads(scope),
         "has_chains": bool(chains.links(scope)),
     }
-    if blocks <= SMALL_BLOCKS or can_veto:
-        # No sample would find a few vetoed rows, and a trigger costs more than this scan.
-        queries = [_query(scope, f"{scope.table.name} AS t", can_veto=can_veto)]
-    elif policy.keep_newest:
-        queries = []  # Rows cannot be ranked from a sample.
-    else:
-        share = min(max(SMALL_BLOCKS / blocks, SAMPLED_SHARE), MOST_SAMPLED_BLOCKS / blocks)
-        sample = f"{scope.table.name} AS t TABLESAMPLE SYSTEM ({100 * share}) REPEATABLE (0)"
-        queries = [_query(scope, sample, share=share)]
-        if cursor.rows.walk == "clock" and cursor.changed_in_lap <= MOST_INDEXED_ROWS:
-            queries.insert(0, _query(scope, f"{scope.table.name} AS t", most=MOST_INDEXED_ROWS))
+    can_stay = bool(obstacles or can_veto or any(map(scope.is_coverable, scope.changed_tables)))
+    if not can_stay:
+        known["held"] = known["protected"] = known["free"] = 0
+    # Planning a verdict across tables is dear, so first see whether there is a row to judge.
+    is_dear = bool(scope.steps or scope.covering_owners(scope.table))
+    queries = []
+    for source in _sources(scope, cursor, extent, can_veto) if can_stay or policy.clock else ():
+        if is_dear or not can_stay:
+            queries.append(_without_verdict(scope, source, has_isolated, can_stay))
+        # Rows cannot be ranked from a sample.
+        if can_stay and (source.share == 1 or not policy.keep_newest):
+            queries.append(_with_verdict(scope, source, has_isolated, can_veto))
     return {"known": known, "queries": queries, **scope.needs()}
+
+
+def _is_ranged(clock: Clock | None) -> bool:
+    """True if a value's size alone says whether it is a time."""
+    return clock is not None and (not clock.unit or clock.unit in TICKS_PER_SECOND)
+
+
+def _sources(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool) -> list[_Source]:
+    whole, blocks = f"{scope.table.name} AS t", sum(extent["blocks"])
+    sources = []
+    is_index_cheap = cursor.rows.has_index and cursor.changed_in_lap <= MOST_INDEXED_ROWS
+    if is_index_cheap and _is_ranged(scope.policy.clock) and blocks > FEWEST_SAMPLED_BLOCKS:
+        sources.append(_Source(whole, most=MOST_INDEXED_ROWS))
+    # No sample would find a few vetoed rows, and a trigger costs more than this scan.
+    if blocks <= SMALL_BLOCKS or can_veto:
+        return [*sources, _Source(whole)]
+    share = min(max(SAMPLED_SHARE * blocks, FEWEST_SAMPLED_BLOCKS), MOST_SAMPLED_BLOCKS) / blocks
+    return [*sources, _Source(f"{whole} TABLESAMPLE SYSTEM ({100 * share}) REPEATABLE (0)", share)]
 
 
 def _columns_read(scope: RemovalScope) -> set[str]:
@@ -115,47 +148,84 @@ def _others_decide(scope: RemovalScope) -> bool:
     return bool(scope.policy.group_by or _columns_read(scope) & table.changed_with(written))
 
 
-def _query(
+def _seen(
+    statement: Statement,
     scope: RemovalScope,
-    source: str,
+    source: _Source,
+    has_isolated: bool,
     *,
-    share: float = 1,
-    most: int | None = None,
-    can_veto: bool = False,
+    with_expired: bool = True,
+    fields: tuple[str, ...] = (),
 ) -> str:
-    """With `most`, the rows are found by the clock alone, and there is no answer past so many."""
-    policy, table, statement = scope.policy, scope.table, new_statement(scope)
+    """The expired rows and those with no clock."""
+    policy = scope.policy
 
-    def seen(by_clock: str, test: str) -> str:
+    def flag(test: str) -> str:
         # CASE keeps the policy's expressions from rows that are known to fail under them.
-        wanted = f"CASE WHEN {among(GIVEN)} THEN false ELSE {is_true(test)} END"
-        rows = f"SELECT t.tableoid, t.ctid, {wanted} AS wanted FROM {source}"
-        return statement.add(
-            "seen", f"{rows} WHERE {by_clock} LIMIT {most}" if most else f"{rows} WHERE {wanted}"
-        )
+        spared = f"CASE WHEN {among(GIVEN)} THEN false ELSE {is_true(test)} END"
+        return spared if has_isolated and test != FALSE else is_true(test)
 
-    old = seen(policy.old_enough, expired(scope))
-    wanted = f"(SELECT * FROM {old} WHERE wanted)"
-    narrowed = everything(scope) if policy.keep_newest else fetched(table, wanted)
-    judged = judge_for_report(statement, scope, candidates(statement, scope, narrowed)).judged
-    # A group's other members are judged too, but only those seen may be counted.
-    counted = not_true(among(GIVEN)) if policy.keep_newest else among(wanted)
-    no_clock, is_complete = "0", TRUE
-    if policy.clock:
-        timeless = seen(policy.clock.missing, policy.no_clock(table))
-        no_clock = f"(SELECT count(*) FROM {timeless} WHERE wanted)"
-        if most:
-            is_complete = all_of(*(f"(SELECT count(*) FROM {s}) < {most}" for s in (old, timeless)))
+    has_expired = expired(scope) if with_expired else FALSE
+    no_clock = policy.no_clock(scope.table)
+
+    def select(expiry: str, timeless: str, where: str) -> str:
+        flags = (f"{flag(expiry)} AS {_EXPIRED}", f"{flag(timeless)} AS {_TIMELESS}")
+        return f"SELECT {', '.join([*fields, *flags])} FROM {source.rows} WHERE {where}"
+
+    if not (source.most and policy.clock):
+        return statement.add(
+            "seen", select(has_expired, no_clock, flag(any_of(has_expired, no_clock)))
+        )
+    # ORDER BY holds PostgreSQL to the index, though its statistics still count the deleted rows.
+    old = f"{policy.old_enough if with_expired else FALSE} ORDER BY {policy.clock.value.sql}"
+    parts = (select(has_expired, FALSE, old), select(FALSE, no_clock, _out_of_range(policy.clock)))
+    return statement.add("seen", " UNION ALL ".join(f"({p} LIMIT {source.most})" for p in parts))
+
+
+def _out_of_range(clock: Clock) -> str:
+    """Unlike `missing`, an index serves this. It has all those rows, if `_is_ranged`."""
+    value, low, high = clock.value.sql, clock.constant(EARLIEST), clock.constant(LATEST)
+    return f"({value} IS NULL OR {value} < {low} OR {value} >= {high})"
+
+
+def _answer(source: _Source, seen: str, counts: dict[str, str], rows: str, only_if: str) -> str:
+    counts = {**counts, "no_clock": f"(SELECT count(*) FROM {seen} WHERE {_TIMELESS})"}
+    pairs = "".join(f"'{name}', ({n} / {source.share})::bigint, " for name, n in counts.items())
+    is_complete = f"(SELECT count(*) FROM {seen}) < {source.most}" if source.most else TRUE
+    return (
+        f"SELECT (SELECT pg_catalog.jsonb_build_object({pairs}'is_exact', {source.share} = 1)"
+        f" {rows}) WHERE {all_of(is_complete, only_if)}"
+    )
+
+
+def _without_verdict(
+    scope: RemovalScope, source: _Source, has_isolated: bool, can_stay: bool
+) -> str:
+    statement = new_statement(scope)
+    seen = _seen(statement, scope, source, has_isolated, with_expired=can_stay)
+    none_expired = f"NOT EXISTS (SELECT FROM {seen} WHERE {_EXPIRED})"
+    zeros = dict.fromkeys(["held", "protected", "free", "vetoed"], "0")
+    return statement.text(_answer(source, seen, zeros, "", none_expired))
+
+
+def _with_verdict(scope: RemovalScope, source: _Source, has_isolated: bool, can_veto: bool) -> str:
+    policy, table, statement = scope.policy, scope.table, new_statement(scope)
+    fields = (statement.key_fields(table), f"{scope.matched(table)} AS {MATCHED}")
+    seen = _seen(statement, scope, source, has_isolated, fields=fields)
+    rows = statement.add("candidate", statement.subset(table, seen, _EXPIRED))
+    counted = TRUE
+    if policy.keep_newest or policy.group_by:
+        # Rows that were not seen are judged with their key or group, but not counted.
+        narrowed = everything(scope) if policy.keep_newest else fetched(table, rows)
+        rows, counted = candidates(statement, scope, narrowed), among(rows)
+    judged = judge_for_report(statement, scope, rows).judged
     free = f"count(*) FILTER (WHERE NOT {PROTECTED} AND NOT {HELD})"
     counts = {
         "held": f"count(*) FILTER (WHERE {HELD})",
         "protected": f"count(*) FILTER (WHERE {PROTECTED} AND NOT {HELD})",
-        "no_clock": no_clock,
         "free": free,
         "vetoed": free if can_veto else "0",
     }
-    pairs = "".join(f"'{name}', ({n} / {share}::float8)::bigint, " for name, n in counts.items())
     return statement.text(
-        f"SELECT (SELECT pg_catalog.jsonb_build_object({pairs}'is_exact', {share} = 1)"
-        f" FROM {judged} AS t WHERE {counted} GROUP BY ()) WHERE {is_complete}"
+        _answer(source, seen, counts, f"FROM {judged} AS t WHERE {counted}", TRUE)
     )

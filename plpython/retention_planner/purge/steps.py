@@ -136,6 +136,6 @@ def suspects(
 
 
 def counting(
-    facts: RemovalFacts, cursor: StoredCursor, extent: Extent, can_veto: bool
+    facts: RemovalFacts, cursor: StoredCursor, extent: Extent, can_veto: bool, has_isolated: bool
 ) -> leftovers.Counting:
-    return leftovers.counting(_scope(facts), Cursor.of(cursor), extent, can_veto)
+    return leftovers.counting(_scope(facts), Cursor.of(cursor), extent, can_veto, has_isolated)

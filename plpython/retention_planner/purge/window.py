@@ -98,6 +98,8 @@ def begun(
         progress = progress._replace(
             index_has_others=filtered, is_surveyed=True, slow_rows=surveyed["slow_rows"]
         )
+    if plan and not scope.policy.keep_newest:
+        progress = progress._replace(has_index=not needs_sort(plan))
     if not progress.walk:
         if scope.policy.keep_newest or not plan:
             progress = progress._replace(walk="key")

@@ -41,7 +41,11 @@ DECLARE
     has_opened boolean := false;
 BEGIN
     FOR stage IN
-        SELECT * FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IN ('done', 'deferred', 'failed')
+        SELECT * FROM retention._stage AS s
+        WHERE s.run_id = run.run_id AND s.outcome IN ('done', 'deferred', 'failed')
+            -- A limited run may follow one that made the changes.
+            AND (run.deadline IS NOT NULL
+                OR EXISTS (SELECT FROM retention._stage AS x WHERE x.run_id = run.run_id AND x.affected > 0))
     LOOP
         turn := retention._as_turn(retention._ask('purge.read_turn', jsonb_build_object('cursor', stage.progress)));
         CONTINUE WHEN turn.outcome IS NULL OR turn.waits_on = '{}';

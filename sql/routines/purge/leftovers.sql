@@ -38,10 +38,11 @@ BEGIN
             'policies', retention._compiled_policies(), 'as_of', retention._microseconds(turn.count_as_of),
             'keep', run.terms -> 'keep')), relation);
     END IF;
-    counting := retention._ask('purge.counting', jsonb_build_object(
-        'facts', facts, 'cursor', turn.cursor, 'extent', extent, 'can_veto', can_veto));
     SELECT array_agg(l.rel), array_agg(l.tid) INTO rels, tids FROM retention._left_row AS l
     WHERE l.policy = policy.name AND l.seen_at >= turn.lap_began;
+    counting := retention._ask('purge.counting', jsonb_build_object(
+        'facts', facts, 'cursor', turn.cursor, 'extent', extent, 'can_veto', can_veto,
+        'has_isolated', tids IS NOT NULL));
     BEGIN
         FOR query IN SELECT jsonb_array_elements_text(counting -> 'queries') LOOP
             SELECT * INTO counts FROM retention._query(NULL::jsonb, counting -> 'context', query,

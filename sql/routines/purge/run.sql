@@ -108,7 +108,8 @@ BEGIN
     failures := retention._finish_run(run_id);
     -- The record must outlive the error, which is all that pg_cron and scripts take for a failure.
     COMMIT;
-    IF retention.last_run() ->> 'stop_reason' = 'statement_timeout' THEN
+    IF pg_catalog.current_setting('statement_timeout') <> '0'
+        AND retention.last_run() ->> 'stop_reason' = 'statement_timeout' THEN
         RAISE query_canceled USING
             MESSAGE = 'canceling statement due to statement timeout',
             DETAIL = pg_catalog.array_to_string(
