@@ -190,9 +190,6 @@ class Clock(NamedTuple):
             return end_of_day
         return clock if self.value.type == TIMESTAMPTZ else f"{clock} {in_zone}"
 
-    def _is_written(self) -> str:
-        return self.is_written
-
     @property
     def is_written(self) -> str:
         """False for the values that mean "not set" or "never", which say nothing of the unit."""

@@ -24,8 +24,6 @@ $$;
 CREATE OR REPLACE FUNCTION retention._make_runner(author name)
 RETURNS void
 LANGUAGE plpgsql
--- Citus would copy the function to its workers, and then refuse the dependency.
-SET "citus.enable_ddl_propagation" = off
 AS $$
 DECLARE
     runner constant text := retention._runner_name(author);
