@@ -90,8 +90,11 @@ class Calls:
         return self._stored.missing(section, request.declared) if request.drop_missing else []
 
     def _sets(self, section: Section) -> Iterator[Call]:
-        for keys in _followed_first(section, self._request.declared.get(section.key, [])):
-            if keys:
+        stored, entries = self._stored, self._request.declared.get(section.key, [])
+        rows = stored.server.rows(section.settled) if entries and section.settled else []
+        settled = {stored.identity(section, row) for row in rows}
+        for keys in _followed_first(section, entries):
+            if keys and not (settled and stored.identity(section, keys) in settled):
                 yield self._call(section, section.setter_of(keys), keys)
 
     def _drops(self, section: Section, entries: list[Row]) -> Iterator[Call]:

@@ -39,6 +39,8 @@ class Section:
     is_of_root: bool = False
     # Whether declaring an entry blocks the application's writes until the transaction ends.
     locks_tables: bool = False
+    # The entries that need no new declaration, for a section where that takes long.
+    settled: str | None = None
 
     def header(self, name: str = "NAME") -> str:
         forms = {"list": f"[[{self.key}]]", "named": f"[{self.key}.{name}]"}
@@ -115,6 +117,7 @@ GUARD = Section(
     is_optional=True,
     is_of_root=True,
     locks_tables=True,
+    settled="SELECT target FROM retention.guards WHERE complete AND author = current_user",
 )
 SCHEDULE = Section(
     "schedule",

@@ -12,6 +12,19 @@ from pg_retention.policy_file.sections import (
 )
 from pg_retention.server import Row, Server
 
+# The table may be gone. to_regclass would need a privilege on a schema that is named.
+_FULL_NAME = """
+SELECT coalesce(
+    (pg_identify_object('pg_class'::regclass, coalesce(root, rel), 0)).identity,
+    (SELECT string_agg(quote_ident(part), '.') FROM unnest(parts) AS part))
+FROM (SELECT %s::text) AS given (name), parse_ident(name, false) AS parts,
+    LATERAL (SELECT CASE cardinality(parts) WHEN 1 THEN to_regclass(name)::oid ELSE (
+        SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        WHERE n.nspname = parts[cardinality(parts) - 1]::name
+            AND c.relname = parts[cardinality(parts)]::name) END) AS found (rel),
+    LATERAL (SELECT CASE WHEN %s THEN pg_partition_root(rel)::oid END) AS above (root)
+"""
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -117,16 +130,5 @@ class Stored:
 
     def _table(self, name: str, as_root: bool) -> str:
         if (name, as_root) not in self._tables:
-            self._tables[name, as_root] = self.server.value(
-                """
-                SELECT coalesce(
-                    (pg_identify_object('pg_class'::regclass, coalesce(root, rel), 0)).identity,
-                    (SELECT string_agg(quote_ident(p), '.')
-                     FROM unnest(parse_ident(name, false)) AS p))
-                FROM (SELECT %s::text) AS given (name), to_regclass(name) AS rel,
-                    LATERAL (SELECT CASE WHEN %s THEN pg_partition_root(rel) END) AS r (root)
-                """,
-                name,
-                as_root,
-            )
+            self._tables[name, as_root] = self.server.value(_FULL_NAME, name, as_root)
         return self._tables[name, as_root]

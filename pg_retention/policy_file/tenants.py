@@ -90,7 +90,7 @@ def _fold(stored: Stored, section: Section, entries: list[Row], record: Row) -> 
     shared: Row = record["template"]
     if not record["schemas"]:
         return [*entries, shared]
-    present = stored.server.result("matching_schemas", record["schemas_like"])
+    present = stored.server.value("SELECT array_agg(nspname::text) FROM pg_catalog.pg_namespace")
     places = {
         stored.identity(section, keys): place
         for place, keys in enumerate(entries)

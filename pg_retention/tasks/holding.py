@@ -16,7 +16,7 @@ _CATEGORY = "legal (the default), security, audit, support or other."
 @command(
     changes=True,
     kind="The kind of subject, as given to set_subject, such as user.",
-    subject_id="The subject's id. One that begins with a dash is written --subject-id=-42.",
+    subject_id="The subject's id. One that begins with a dash is written --subject-id=-abc.",
     category=_CATEGORY,
     reason=_REASON,
     actor=_ACTOR,

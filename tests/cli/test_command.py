@@ -246,8 +246,8 @@ def test_the_rows_that_stayed_and_a_stall_show_wherever_the_state_does(events):
         assert f'_{gauge}_rows{{database="{events.name}",policy="events"}} {rows}\n' in metrics
     assert re.search(">no clock<.*>7<.*>1<.*>2<", run(events, "report", "-").out)
     events.select("pause", reason="forgotten")
-    events.execute("INSERT INTO events VALUES (101, 1, '2020-01-01')")
-    events.select("configure", purge_interval="1 ms")
+    assert "paused" in run(events, "status").out
+    events.execute("UPDATE retention._pause SET paused_at = now() - interval '30 days'")
     assert "behind" in run(events, "status", status=1).out
     metrics = run(events, "status", "--prometheus", status=1).out
     assert f'pg_retention_healthy{{database="{events.name}"}} 0\n' in metrics

@@ -220,3 +220,15 @@ def test_a_faulty_pattern_gets_its_cause(db, apply):
     ]:
         assert cause in apply(FILE.replace(old, new), "--confirm", status=1).err
     assert db.rows("SELECT FROM retention.patterns") == []
+
+
+def test_an_operator_applies_patterns_and_an_auditor_prints_them(own_db, tmp_path):
+    own_db.execute("CREATE ROLE ops LOGIN; CREATE ROLE audit LOGIN")
+    own_db.execute("GRANT CREATE ON DATABASE postgres TO ops")
+    own_db.select("grant_access", "ops", "operator")
+    own_db.select("grant_access", "audit", "auditor")
+    ops = own_db.session("ops")
+    add_tenant(ops, "tenant_a")
+    (tmp_path / "file").write_text(FILE)
+    run(ops, "apply", tmp_path / "file", "--confirm")
+    assert run(own_db.session("audit"), "policies", "--toml").out == FILE

@@ -20,7 +20,7 @@ DECLARE
     new retention._pattern := ROW(object, name, schemas_like, tables, shared, template, schemas);
 BEGIN
     -- Raises now for a malformed pattern, which would otherwise fail doctor() and every purge.
-    PERFORM retention.matching_schemas(schemas_like, tables), ARRAY(SELECT to_regclass(s) FROM unnest(shared) AS s);
+    PERFORM retention.matching_schemas(schemas_like, tables);
     PERFORM retention._close_gate();
     SELECT * INTO old FROM retention._pattern AS p WHERE (p.object, p.name) = (new.object, new.name);
     -- A dropped tenant is remembered for as long as it has declarations, so that purges pass over them.
