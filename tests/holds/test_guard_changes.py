@@ -173,7 +173,7 @@ def test_an_authors_function_runs_only_as_its_author(authored):
     assert {notice for notice in authored.notices if notice[:3] == "as "} == {f"as {author}_2"}
 
 
-def test_a_partition_with_held_rows_cannot_be_detached_concurrently(db):
+def test_a_partition_with_held_rows_cannot_be_detached_concurrently_or_dropped(db):
     db.execute("""
         CREATE TABLE lines (who int) PARTITION BY LIST (who);
         CREATE TABLE line PARTITION OF lines FOR VALUES IN (1);
@@ -183,5 +183,7 @@ def test_a_partition_with_held_rows_cannot_be_detached_concurrently(db):
     db.hold("user", 1)
     with refused():
         db.execute("ALTER TABLE lines DETACH PARTITION public.line CONCURRENTLY")
+    with refused():
+        db.execute("DROP TABLE line")
     db.execute("ALTER TABLE lines DETACH PARTITION line_2 CONCURRENTLY")
     assert db.column("SELECT who FROM lines") == [1]

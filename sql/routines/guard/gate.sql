@@ -60,6 +60,8 @@ DECLARE
     milliseconds integer := 50;
     longest constant integer := 800;
 BEGIN
+    -- Tells a delete that is waiting to see whether our hold commits to give up; see _is_being_held().
+    PERFORM pg_advisory_xact_lock(1919251557, 3);
     WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
         PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
         WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
@@ -118,19 +120,25 @@ BEGIN
 END
 $$;
 
--- Whether an open transaction has placed a hold on this id, and is still open after a short wait.
+-- Whether an open transaction has placed a hold on this id, and has not rolled back after half a second.
 CREATE OR REPLACE FUNCTION retention._is_being_held(held_kind text, id text)
 RETURNS boolean
 LANGUAGE plpgsql
--- Under deadlock_timeout, since that transaction's COMMIT waits for ours.
-SET lock_timeout = '500ms'
+SET lock_timeout = '25ms'
 AS $$
 BEGIN
-    INSERT INTO retention._pending_hold VALUES (held_kind, md5(retention._id_key(id)));
-    RAISE SQLSTATE '@rolled_back@';
-EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
-    RETURN false;
-WHEN lock_not_available OR deadlock_detected THEN
+    FOR attempt IN 1..20 LOOP
+        BEGIN
+            -- That transaction has reached its COMMIT, where it waits for ours.
+            EXIT WHEN attempt > 1 AND NOT pg_try_advisory_xact_lock_shared(1919251557, 3);
+            INSERT INTO retention._pending_hold VALUES (held_kind, md5(retention._id_key(id)));
+            RAISE SQLSTATE '@rolled_back@';
+        EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+            RETURN false;
+        WHEN lock_not_available OR deadlock_detected THEN
+            NULL;
+        END;
+    END LOOP;
     RETURN true;
 END
 $$;

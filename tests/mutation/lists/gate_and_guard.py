@@ -116,6 +116,6 @@ SAFEGUARDS = [
         sql("guard/ddl"),
         "PERFORM retention._refuse_loss_by_ddl();",
         "NULL;",
-        "packaging/test_pgtap.py::test_pg_prove_passes[guards]",
+        CHANGES + "test_a_partition_with_held_rows_cannot_be_detached_concurrently_or_dropped",
     ),
 ]
