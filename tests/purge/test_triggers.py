@@ -71,7 +71,7 @@ def test_a_trigger_takes_no_held_row(shop, kind):
     audited = shop.audited()
     assert (audited[ORDERS], audited[NOTES]) == (9, 9)
     assert [key for key in audited if key[2] == "trigger"] == [NOTES]
-    assert shop.rows("SELECT last_success IS NOT NULL, held FROM retention.status") == [(True, 1)]
+    assert shop.rows("SELECT state, held FROM retention.status") == [("ok", 1)]
     assert [row.state for row in shop.select("why", "orders", "id = 3")] == ["held"]
 
 
