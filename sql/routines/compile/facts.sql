@@ -145,6 +145,7 @@ DECLARE
     around constant jsonb := retention._facts_around(target, params,
         CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside) END);
 BEGIN
+    PERFORM retention._assert_tenants_declared(target);
     RETURN around || jsonb_build_object(
         'relation', relation::bigint,
         'policy', retention._policy_facts(policy, params, retention._oids_are_ours()) || jsonb_build_object(
