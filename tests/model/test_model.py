@@ -147,6 +147,7 @@ def check_explanations(db, case):
                 if verdict == "protected" and n in judge.free_together(
                     policy, judge.rows_of(policy)
                 ):
+                    # why() follows only the rows that refer to this one directly, and so on.
                     allowed = ["expired", "protected"]
                 assert state in allowed, f"row {n} is {state} under {policy.name}, and {verdict}"
     if len(case.rules.holds + case.rules.table_holds) == 1:

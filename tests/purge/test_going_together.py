@@ -24,6 +24,10 @@ def readings(db, action=""):
 def test_an_expired_chain_goes_at_once_and_one_that_a_live_row_needs_stays(db, action):
     readings(db, action)
     assert own_row(db, "readings").protected == 9
+    assert [row.state for row in db.select("why", "readings", "id IN (1, 11)")] == [
+        "protected",
+        "expired",
+    ]
     purge_as_planned(db)
     assert ids(db, "readings") == list(range(1, 11))
     assert db.planned() == {}

@@ -8,18 +8,12 @@ from typing import Any, TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
-from ..base.sql import TRUE, all_of, identifier, is_true, literal, not_true, operator
+from ..base.sql import all_of, identifier, literal, operator
 from ..model.facts import Needs, RemovalFacts
-from ..rules.candidates import (
-    candidates,
-    expired,
-    given_candidates,
-    group_key,
-    new_statement,
-)
 from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import fetched, in_groups
+from ..rules.selectors import group_key
 from ..rules.verdict import judge
 from .change_rows import Change
 from .cursor import Progress
@@ -104,7 +98,7 @@ def _key_values(key: str, count: int) -> list[str]:
 def samples(facts: RemovalFacts, reads_ahead: bool) -> Mapping[str, object]:
     """A batch over the whole table, to be shown or checked rather than run."""
     scope = RemovalScope(facts)
-    window = Window(TRUE if scope.policy.keep_newest else expired(scope), None)
+    window = Window(scope.selector.everything, None)
     state = Progress(reads_ahead=reads_ahead)
     batch = statements(scope, window, state, None)
     return {name: part for name, part in batch.items() if part is not None}
@@ -134,26 +128,26 @@ def statements(
     changed = table.changed_with(policy.overwritten)
     loses_subject = bool(subject and changed & set(subject.id.columns))
     # One statement is safe where the row alone decides: PostgreSQL retests a row that changes.
-    has_say = scope.steps and not (progress.reads_ahead and children_need_no_lock(scope))
-    row_decides = not (has_say or scope.covering_owners(table) or policy.keep_newest)
+    needs_children = scope.steps and not (progress.reads_ahead and children_need_no_lock(scope))
+    row_decides = not (needs_children or scope.covering_owners(table) or policy.keep_newest)
     skip_locked = progress.skip_locked and scope.can_lock
     batch: dict[str, Any] = {}
-    statement = new_statement(scope, is_batch=True)
+    statement = scope.statement(is_batch=True)
     change = Change(statement, scope, reads_ahead=progress.reads_ahead)
     subjects_from = None
     is_one_step = row_decides and not skip_locked and not loses_subject
     if is_one_step:
-        where = all_of(narrowed, not_true(scope.matched(table)))
+        where = all_of(narrowed, scope.not_kept)
         if policy.group_by:
-            going = judge(statement, scope, candidates(statement, scope, narrowed)).going
-            retest = all_of(is_true(expired(scope)), not_true(scope.matched(table)))
+            going = judge(statement, scope, scope.selector.candidates(statement, narrowed)).going
+            retest = scope.may_go
             where = all_of(fetched(table, going), retest)
     else:
         batch["pick"] = pick_candidates(
             scope, window, narrowed, progress.rows(batch_size), progress, skip_locked
         )
         also = subject_field(scope, table) if loses_subject else ()
-        verdict = judge(statement, scope, given_candidates(statement, scope, also))
+        verdict = judge(statement, scope, scope.selector.among_given(statement, also))
         if verdict.relied_on:
             batch["lock"] = lock_related(scope)
             change.abort_if(f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED)
@@ -224,4 +218,6 @@ def _in_keyed_groups(scope: RemovalScope, group_keys: str) -> str:
 def _remnants(scope: RemovalScope) -> str:
     """Those of the groups in $2 that still have a row."""
     remaining = _in_keyed_groups(scope, "(SELECT ($2)[1].texts)")
-    return f"SELECT DISTINCT {group_key(scope)} FROM {scope.table.name} AS t WHERE {remaining}"
+    return (
+        f"SELECT DISTINCT {group_key(scope.policy)} FROM {scope.table.name} AS t WHERE {remaining}"
+    )

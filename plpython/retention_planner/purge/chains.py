@@ -6,9 +6,8 @@ follow the key, so that a batch takes as much of a chain as fits.
 
 from __future__ import annotations
 
-from ..base.sql import TRUE, all_of, is_true, literal, not_true
+from ..base.sql import TRUE, all_of, literal
 from ..model.relations import Step
-from ..rules.candidates import expired, new_statement
 from ..rules.removal_scope import RemovalScope
 from .cursor import Progress
 
@@ -18,7 +17,7 @@ MOST_CHAINS = 1000
 
 
 def links(scope: RemovalScope) -> list[Step]:
-    if scope.policy.group_by or scope.policy.keep_newest:
+    if not scope.selector.is_by_row:
         return []
     return [s for s in scope.steps_that("protect") if s.source is s.target is scope.table]
 
@@ -30,9 +29,9 @@ def at_places(tids: list[str]) -> str:
 
 def search(scope: RemovalScope, progress: Progress, batch_size: int | None) -> str:
     """A query for the next window's rows, and for those that come right after them."""
-    statement, table = new_statement(scope), scope.table
+    statement, table = scope.statement(), scope.table
     size = min(progress.rows(batch_size), MOST_ROWS)
-    may_go = all_of(is_true(expired(scope)), not_true(scope.matched(table)))
+    may_go = scope.may_go
     is_end = [f"NOT {statement.has_related(step)}" for step in links(scope)]
     known = at_places(list(progress.chain_ends)) if progress.chain_ends else TRUE
     ends = f"SELECT t.tableoid, t.ctid {statement.scan(table, known, may_go, *is_end)}"

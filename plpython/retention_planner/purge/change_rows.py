@@ -7,7 +7,6 @@ from typing import Any
 from ..base.signals import NEVER_CLEARED, RACED, TOO_MANY_ROWS
 from ..base.sql import all_of, columns, identifier, is_true, literal
 from ..model.catalog import Table
-from ..rules.candidates import group_key
 from ..rules.effects import (
     SUBJECT,
     Effect,
@@ -17,6 +16,7 @@ from ..rules.effects import (
 )
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
+from ..rules.selectors import group_key
 from .audit_records import audit_records, change_row, counted_records
 from .delete_rows import Deletion
 
@@ -132,7 +132,7 @@ class Change:
 
     def _removed_groups(self, rows: str) -> str:
         """Not for the audit: the executor checks that nothing is left of these groups."""
-        keys = {"text": f"pg_catalog.array_agg({group_key(self._scope)})"}
+        keys = {"text": f"pg_catalog.array_agg({group_key(self._scope.policy)})"}
         groups = f"(SELECT DISTINCT {columns('t', self._scope.policy.group_by)} FROM {rows} AS t)"
         fields = change_row(literal(""), literal("groups"), "count(*)", "NULL", keys)
         return f"{fields} FROM {groups} AS t"

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..base.signals import PINNED, RACED
-from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, not_true
+from ..base.sql import FALSE, TRUE, any_of
 from ..model.facts import RemovalFacts
 from ..model.relations import Graph
-from ..rules.candidates import candidates, expired, new_statement
 from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
@@ -26,14 +25,14 @@ def tallies(facts: RemovalFacts, partitions: list[int | None]) -> list[dict[str,
 
 def _tally(scope: RemovalScope) -> dict[str, Any]:
     """Statements for one range of blocks: `tally` returns a retention._change, after any `lock`."""
-    statement, batch = new_statement(scope), {}
+    statement, batch = scope.statement(), {}
     rows, checks = _free_rows(statement, scope, _IN_BLOCKS, subject_field(scope, scope.table))
     if scope.covering_owners(scope.table):
         # The lock on the partition does not stop an owner from passing to a held subject.
-        locking = new_statement(scope)
-        locked = judge(locking, scope, candidates(locking, scope, _IN_BLOCKS), lock=True)
+        locking = scope.statement()
+        locked = judge(locking, scope, scope.selector.candidates(locking, _IN_BLOCKS), lock=True)
         batch["lock"] = locking.text(f"SELECT {checksum(locked)}")
-        verdict = judge(statement, scope, candidates(statement, scope, _IN_BLOCKS))
+        verdict = judge(statement, scope, scope.selector.candidates(statement, _IN_BLOCKS))
         checks.append((f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED))
     (report,) = audit_records(scope, {(scope.table, "drop_partition"): [rows]}, sum_subjects=True)
     # DETACH checks the foreign keys once more. A link without one has only this lock.
@@ -52,7 +51,7 @@ def _tally(scope: RemovalScope) -> dict[str, Any]:
 def count_partition(facts: RemovalFacts, after_others: bool) -> dict[str, Any]:
     """The plan's form of the tally: the whole partition, and no subjects."""
     scope = RemovalScope(facts)
-    statement = new_statement(scope, without_given=after_others)
+    statement = scope.statement(without_given=after_others)
     rows, checks = _free_rows(statement, scope, TRUE, ())
     return {
         "count": statement.text(f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"),
@@ -64,7 +63,7 @@ def count_partition(facts: RemovalFacts, after_others: bool) -> dict[str, Any]:
 def check_partition(facts: RemovalFacts) -> dict[str, Any]:
     """A query with all of the tally's expressions, which reads no partition."""
     scope = RemovalScope(facts)
-    statement = new_statement(scope)
+    statement = scope.statement()
     rows, _ = _free_rows(statement, scope, "NULL", subject_field(scope, scope.table))
     return {"statement": statement.text(f"SELECT * FROM {rows}"), **scope.needs()}
 
@@ -74,7 +73,7 @@ def _free_rows(
 ) -> tuple[str, list[tuple[str, str]]]:
     """The rows, as a set that fails at one that must stay, and the tests across tables."""
     table = scope.table
-    may_go = all_of(is_true(expired(scope)), not_true(scope.matched(table)))
+    may_go = scope.may_go
     or_abort = f"CASE WHEN {may_go} THEN true ELSE retention._abort_batch('{PINNED}') END"
     rows = statement.add(
         "free", f"SELECT {', '.join(fields)} {statement.scan(table, narrowed, or_abort)}"
@@ -85,7 +84,7 @@ def _free_rows(
         if step.source is table
     ]
     if scope.covering_owners(table):
-        judged = judge(statement, scope, candidates(statement, scope, narrowed)).judged
+        judged = judge(statement, scope, scope.selector.candidates(statement, narrowed)).judged
         obstacles.append(f"EXISTS (SELECT FROM {judged} WHERE {HELD})")
     return rows, [(any_of(*obstacles), PINNED)]
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ..base.sql import TRUE, all_of, not_true
-from ..rules.candidates import RANK, is_surplus, new_statement, ranked
+from ..base.sql import TRUE, all_of
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import fetched
+from ..rules.selectors import RANK, ByRank
 from .cursor import Progress, RowVersion
 from .retry import by_blocks, off_the_chain, past
 from .window import Window
@@ -34,14 +34,14 @@ class Suspects(TypedDict):
 
 
 def suspects_query(scope: RemovalScope, window: Window, state: Progress, is_blind: bool) -> str:
-    statement, table = new_statement(scope), scope.table
+    statement, table = scope.statement(), scope.table
     condition = window.span
     if not is_blind:
-        condition = all_of(window.condition, not_true(scope.matched(table)))
-    if scope.policy.keep_newest and not is_blind:
-        ranks = ranked(statement, scope, window.condition)
+        condition = all_of(window.condition, scope.not_kept)
+    if isinstance(scope.selector, ByRank) and not is_blind:
+        ranks = scope.selector.ranked(statement, window.condition)
         unheld = fetched(table, statement.add("unheld", statement.select(table, condition)))
-        select = statement.subset(table, ranks, is_surplus(scope), unheld)
+        select = statement.subset(table, ranks, scope.selector.is_surplus, unheld)
         if window.tie:
             order = "".join(f"{table.column(name).expression.sql}, " for name in scope.policy.per)
             select += f" ORDER BY {order}t.{RANK} DESC OFFSET {state.staying} LIMIT {state.size}"

@@ -9,7 +9,6 @@ from ..model.clock import EARLIEST, LATEST, Clock
 from ..model.facts import Needs
 from ..model.policy import Policy
 from ..model.time_key import TICKS_PER_SECOND
-from ..rules.candidates import candidates, everything, expired, new_statement
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, MATCHED, Statement, among, fetched
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
@@ -165,7 +164,7 @@ def _seen(
         spared = f"CASE WHEN {among(GIVEN)} THEN false ELSE {is_true(test)} END"
         return spared if has_isolated and test != FALSE else is_true(test)
 
-    has_expired = expired(scope) if with_expired else FALSE
+    has_expired = scope.selector.row_test if with_expired else FALSE
     no_clock = policy.no_clock(scope.table)
 
     def select(expiry: str, timeless: str, where: str) -> str:
@@ -201,7 +200,7 @@ def _answer(source: _Source, seen: str, counts: dict[str, str], rows: str, only_
 def _without_verdict(
     scope: RemovalScope, source: _Source, has_isolated: bool, can_stay: bool
 ) -> str:
-    statement = new_statement(scope)
+    statement = scope.statement()
     seen = _seen(statement, scope, source, has_isolated, with_expired=can_stay)
     none_expired = f"NOT EXISTS (SELECT FROM {seen} WHERE {_EXPIRED})"
     zeros = dict.fromkeys(["held", "protected", "free", "vetoed"], "0")
@@ -209,15 +208,15 @@ def _without_verdict(
 
 
 def _with_verdict(scope: RemovalScope, source: _Source, has_isolated: bool, can_veto: bool) -> str:
-    policy, table, statement = scope.policy, scope.table, new_statement(scope)
+    policy, table, statement = scope.policy, scope.table, scope.statement()
     fields = (statement.key_fields(table), f"{scope.matched(table)} AS {MATCHED}")
     seen = _seen(statement, scope, source, has_isolated, fields=fields)
     rows = statement.add("candidate", statement.subset(table, seen, _EXPIRED))
     counted = TRUE
     if policy.keep_newest or policy.group_by:
         # Rows that were not seen are judged with their key or group, but not counted.
-        narrowed = everything(scope) if policy.keep_newest else fetched(table, rows)
-        rows, counted = candidates(statement, scope, narrowed), among(rows)
+        narrowed = scope.selector.everything if policy.keep_newest else fetched(table, rows)
+        rows, counted = scope.selector.candidates(statement, narrowed), among(rows)
     judged = judge_for_report(statement, scope, rows).judged
     free = f"count(*) FILTER (WHERE NOT {PROTECTED} AND NOT {HELD})"
     counts = {

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from ..base.sql import FALSE, TRUE, all_of, columns, not_true
+from ..base.sql import FALSE, TRUE, all_of, columns, is_true, not_true
 from ..model.relations import Step, stored_in
-from ..rules.candidates import (
-    RANK,
-    both_ends,
-    candidates,
-    expired,
-    given_candidates,
-    is_surplus,
-    new_statement,
-    ranked,
-)
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import MATCHED, Statement, among_groups, fetched
+from ..rules.selectors import RANK, ByRank
 from ..rules.together import may_be_candidate, may_be_taken_along
 from ..rules.verdict import Verdict, judge
 from .cursor import Progress
@@ -31,12 +22,14 @@ def pick_candidates(
     skip_locked: bool,
 ) -> str:
     """Lock the window's candidates, and return them as a retention._picked."""
-    statement, table = new_statement(scope), scope.table
+    statement, table = scope.statement(), scope.table
     surplus = "0"
-    if scope.policy.keep_newest:
-        wanted, surplus = _versions(statement, scope, window, size, progress.staying)
+    if isinstance(scope.selector, ByRank):
+        wanted, surplus = _versions(
+            statement, scope, scope.selector, window, size, progress.staying
+        )
     elif scope.policy.group_by:
-        wanted = {"UPDATE": fetched(table, candidates(statement, scope, narrowed))}
+        wanted = {"UPDATE": fetched(table, scope.selector.candidates(statement, narrowed))}
     else:
         # Rows that plainly stay are left unlocked, since the application may be using them.
         referenced = [
@@ -45,7 +38,7 @@ def pick_candidates(
             if step.source is table and not may_be_taken_along(scope, step)
         ]
         mode = "NO KEY UPDATE" if scope.policy.type == "clear" else "UPDATE"
-        wanted = {mode: all_of(narrowed, not_true(scope.matched(table)), *referenced)}
+        wanted = {mode: all_of(narrowed, scope.not_kept, *referenced)}
     locks, counts = [], []
     for mode, condition in wanted.items():
         scan = statement.scan(table, condition)
@@ -66,20 +59,28 @@ def _cannot_go(scope: RemovalScope, step: Step) -> str:
     if step.target.root != scope.table.root:
         # A table that only shares rows by inheritance may lack the policy's columns.
         return not_true(stored_in("t", step.target, scope.table.family))
-    return not_true(all_of(stored_in("t", step.target, scope.table.family), expired(scope)))
+    return not_true(
+        all_of(stored_in("t", step.target, scope.table.family), scope.selector.row_test)
+    )
 
 
 def _versions(
-    statement: Statement, scope: RemovalScope, window: Window, size: int, staying: int
+    statement: Statement,
+    scope: RemovalScope,
+    selector: ByRank,
+    window: Window,
+    size: int,
+    staying: int,
 ) -> tuple[dict[str, str], str]:
     """Surplus versions, and the newest of their keys: losing one of those would leave too few."""
     policy, table = scope.policy, scope.table
     narrowed = window.condition
     if window.tie and len(policy.per) <= 1:
-        narrowed = both_ends(statement, scope, narrowed, staying + size)
-    ranks = ranked(statement, scope, narrowed)
+        may_go = all_of(is_true(policy.old_enough), scope.not_kept)
+        narrowed = selector.both_ends(statement, narrowed, may_go, staying + size)
+    ranks = selector.ranked(statement, narrowed)
     unheld = TRUE if scope.matched(table) == FALSE else f"NOT t.{MATCHED}"
-    select = statement.subset(table, ranks, is_surplus(scope), unheld)
+    select = statement.subset(table, ranks, selector.is_surplus, unheld)
     if window.tie:
         order = ", ".join(filter(None, [columns("t", policy.per), f"t.{RANK} DESC"]))
         select += f" ORDER BY {order} OFFSET {staying} LIMIT {size}"
@@ -94,8 +95,8 @@ def _versions(
 
 
 def lock_related(scope: RemovalScope) -> str:
-    statement = new_statement(scope, is_batch=True)
-    verdict = judge(statement, scope, given_candidates(statement, scope), lock=True)
+    statement = scope.statement(is_batch=True)
+    verdict = judge(statement, scope, scope.selector.among_given(statement), lock=True)
     return statement.text(f"SELECT {checksum(verdict)}")
 
 

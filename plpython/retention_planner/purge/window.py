@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
 from ..model.catalog import Json
 from ..model.expression import Expression
-from ..rules.candidates import expired, rankable
 from ..rules.removal_scope import RemovalScope
+from ..rules.selectors import ByRank
 from .chains import at_places
 from .cursor import FIRST_SIZE, Progress, RowVersion
 
@@ -70,10 +70,10 @@ class Found(TypedDict):
 def _ordering(scope: RemovalScope) -> tuple[Expression, str] | None:
     """What an index walk would be ordered by, and the rows that it would visit."""
     policy = scope.policy
-    if policy.keep_newest:
+    if isinstance(scope.selector, ByRank):
         key = scope.table.column(policy.per[0]).expression if policy.per else None
-        return (key, rankable(scope)) if key else None
-    return (policy.clock.value, expired(scope)) if policy.clock else None
+        return (key, scope.selector.rankable) if key else None
+    return (policy.clock.value, scope.selector.row_test) if policy.clock else None
 
 
 def ordered_scan(scope: RemovalScope) -> str | None:
@@ -150,7 +150,7 @@ def _between(start: str | None, end: str) -> str:
 
 def _expired_in(scope: RemovalScope, span: str) -> str:
     # IS TRUE hides the test from other indexes, each of which would be read whole for every window.
-    return f"{span} AND {is_true(expired(scope))}"
+    return f"{span} AND {is_true(scope.selector.row_test)}"
 
 
 def search(

@@ -13,7 +13,6 @@ from ..model.relations import Graph
 from ..purge.batch import statements
 from ..purge.cursor import Progress
 from ..purge.window import Window, needs_sort
-from ..rules.candidates import candidates, everything, expired, new_statement
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, fetched
 from ..rules.spreading import spread
@@ -115,7 +114,7 @@ def _scope(facts: Facts, graph: Graph, target: Target) -> RemovalScope:
 
 
 def _batch_statements(scope: RemovalScope) -> list[Query]:
-    window = Window(everything(scope), None)
+    window = Window(scope.selector.everything, None)
     batch = statements(scope, window, Progress(reads_ahead=False), None)
     steps = (batch["pick"], batch["lock"], batch["listing"], batch["change"], batch["remnants"])
     return [{"statement": step, **scope.needs()} for step in steps if step]
@@ -133,7 +132,7 @@ def _sample(
     scope: RemovalScope, target: Target, late: timedelta, only_missed: bool
 ) -> tuple[str, list[Finding]]:
     policy, blocks = scope.policy, target["blocks"]
-    statement = new_statement(scope)
+    statement = scope.statement()
     unpurged = timedelta(seconds=target["unpurged_seconds"])
     keepers = list(everlasting_children(scope, ERROR))
     if blocks > BLOCKS_READ and (policy.keep_newest or not (policy.clock and policy.cutoff)):
@@ -141,7 +140,7 @@ def _sample(
         overdue = "NULL::interval"
         tests = [TRUE if target["had_protected"] else FALSE for _ in keepers]
     else:
-        narrowed = everything(scope)
+        narrowed = scope.selector.everything
         if blocks > BLOCKS_READ:
             # The oldest rows may all be held, so look also where the last pass ended,
             # and at the rows that have lately become late.
@@ -152,7 +151,7 @@ def _sample(
         wait = _wait(scope, unpurged)
         is_by_row = not (policy.group_by or policy.keep_newest or only_missed)
         also = (f"{wait} AS {_WAIT}",) if is_by_row else ()
-        verdict = judge(statement, scope, candidates(statement, scope, narrowed, also))
+        verdict = judge(statement, scope, scope.selector.candidates(statement, narrowed, also))
         if is_by_row:
             overdue = f"SELECT coalesce(max({_WAIT}), '0') FROM {verdict.going}"
         else:
@@ -183,7 +182,7 @@ def _oldest_seen(scope: RemovalScope, blocks: int, starts: list[timedelta | None
     policy, table = scope.policy, scope.table
     assert policy.clock and policy.cutoff
     clock = policy.clock.value.sql
-    wanted = all_of(expired(scope), not_true(scope.matched(table)))
+    wanted = all_of(scope.selector.row_test, scope.not_kept)
     select = f"SELECT t.tableoid, t.ctid, {clock} AS at, {wanted} AS wanted FROM"
     seen = [f"{select} {_sampled_table(scope, blocks)}"]
     for start in starts:
@@ -258,7 +257,7 @@ def _is_in_most_rows(scope: RemovalScope, blocks: int, unreadable: str) -> str:
     assert policy.clock
     counted = all_of(
         policy.applies(table),
-        not_true(scope.matched(table)),
+        scope.not_kept,
         any_of(unreadable, not_true(policy.clock.missing)),
     )
     return (

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..base.sql import identifier, literal
-from ..model.facts import RemovalFacts
-from ..rules.candidates import candidates, everything, new_statement
+from ..model.facts import Query, RemovalFacts
 from ..rules.cascade import effects_of
 from ..rules.effects import Effect, by_table_and_action
 from ..rules.removal_scope import RemovalScope
@@ -37,7 +34,7 @@ def _lines(statement: Statement, scope: RemovalScope, going: str) -> list[Effect
 def _by_clock(statement: Statement, scope: RemovalScope, also: tuple[str, ...]) -> tuple[str, str]:
     """The set of candidates, and a query that counts the rows with no clock."""
     policy, table, clock = scope.policy, scope.table, scope.policy.clock
-    is_by_clock_alone = not (policy.group_by or policy.keep_newest or policy.row_keep)
+    is_by_clock_alone = scope.selector.is_by_row and not policy.row_keep
     if clock and clock.value.reads and policy.cutoff and is_by_clock_alone:
         # No index serves a subquery, so it runs once for each row and both tests share it.
         fields = (*also, f"{clock.value.sql} AS {_CLOCK}")
@@ -47,17 +44,28 @@ def _by_clock(statement: Statement, scope: RemovalScope, also: tuple[str, ...]) 
         missing = f"SELECT count(*) FROM {timed} AS t WHERE {stored.missing}"
         return statement.add("candidate", old), missing
     missing = f"SELECT count(*) {statement.scan(table, policy.no_clock(table))}" if clock else "0"
-    return candidates(statement, scope, everything(scope), also), missing
+    return scope.selector.candidates(statement, scope.selector.everything, also), missing
 
 
-def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[str, Any]:
+class PlanQuery(Query):
+    # Why the counts may differ from the purge's.
+    estimate: str | None
+    # The changed tables that have triggers.
+    triggered: list[str]
+    most_remembered: int
+    # The tables whose rows decide the counts, and those that a subquery reads.
+    judged: list[int]
+    reads: list[str]
+
+
+def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> PlanQuery:
     """Return a query for rows of retention._count.
 
     `after_others` leaves out the rows in $3 and $4; `remember` returns the rows that would go.
     """
     scope = RemovalScope(facts)
     policy, table = scope.policy, scope.table
-    statement = new_statement(scope, without_given=after_others)
+    statement = scope.statement(without_given=after_others)
     sizes = [
         f"coalesce(pg_catalog.pg_column_size(t.{identifier(c)}), 0)"
         for c in (*policy.columns, *policy.set_to)
@@ -97,6 +105,7 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "estimate": depends_on_batches(scope),
+        "triggered": [scope.name_of(t) for t in scope.changed_tables if t.has_triggers],
         "most_remembered": MAX_REMEMBERED_ROWS,
         "judged": sorted({table.root, *(step.target.root for step in scope.steps)}),
         "reads": sorted({name for e in subqueries(scope) for name in e.reads}),
@@ -104,11 +113,13 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> dict[
     }
 
 
-def export_query(facts: RemovalFacts, after_others: bool) -> dict[str, Any]:
+def export_query(facts: RemovalFacts, after_others: bool) -> Query:
     """Like `plan`, but each row of retention._count names a few rows of one table or partition."""
     scope = RemovalScope(facts)
-    statement = new_statement(scope, without_given=after_others)
-    verdict = judge(statement, scope, candidates(statement, scope, everything(scope)))
+    statement = scope.statement(without_given=after_others)
+    verdict = judge(
+        statement, scope, scope.selector.candidates(statement, scope.selector.everything)
+    )
     chunk = f"pg_catalog.row_number() OVER () / {_LISTED_AT_ONCE} AS chunk"
     rows = [
         f"SELECT {_heading(scope, effect)}, count(*), 0::bigint, 0::bigint, 0::bigint, 0::bigint,"

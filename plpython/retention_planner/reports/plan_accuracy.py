@@ -44,8 +44,7 @@ def depends_on_batches(scope: RemovalScope) -> str | None:
 
 def _can_be_freed(scope: RemovalScope, step: Step) -> bool:
     """Whether the policy removes rows that, through this step, decide the fate of others."""
-    policy = scope.policy
-    if (policy.group_by or policy.keep_newest) and _overlap(step.target, scope.table):
+    if not scope.selector.is_by_row and _overlap(step.target, scope.table):
         return True
     if step.edge.action == "protect":
         return any(_overlap(step.target, table) for table in scope.removed_from)

@@ -11,13 +11,14 @@ from ..model.facts import Needs, PolicyFact, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step
 from ..purge.passes import VETOED
-from ..rules.candidates import RANK, candidates, expired, known, new_statement, ranked
 from ..rules.cascade import effects_of
 from ..rules.effects import Effect, own_action
 from ..rules.hold_coverage import holds_on, is_given, label
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched, union
+from ..rules.selectors import RANK, ByRank, known
 from ..rules.spreading import spread
+from ..rules.together import with_referrers
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from .expiry_time import Timing
 
@@ -49,7 +50,7 @@ def why_queries(facts: RemovalFacts, timing: Json, table: int) -> Queries | None
 
 def _roots(scope: RemovalScope, times: Timing, reached: Sequence[Table]) -> str:
     """The rows of the policy's table that are the given row, or whose removal would take it."""
-    statement = new_statement(scope)
+    statement = scope.statement()
     seeds = {table: [statement.select(table, is_given(table))] for table in reached}
     up = [step.back for step in scope.steps_that("cascade")]
     roots = spread(statement, "root", seeds, up)[scope.table]
@@ -71,13 +72,13 @@ def _same_as_given(statement: Statement, table: Table, names: Sequence[str]) -> 
 
 
 def _verdict(scope: RemovalScope, times: Timing) -> str:
-    policy, table, statement = scope.policy, scope.table, new_statement(scope)
+    policy, table, statement = scope.policy, scope.table, scope.statement()
     selects = [statement.select(table, is_given(table))]
     if policy.group_by:
         selects.append(statement.select(table, _same_as_given(statement, table, policy.group_by)))
     # They are judged whatever their age, so that a hold shows before it makes a difference.
     members = statement.add("asked", union(selects))
-    judged = judge_for_report(statement, scope, members).judged
+    judged = judge_for_report(statement, scope, with_referrers(statement, scope, members)).judged
     effects = effects_of(statement, scope, members)
     touched: dict[Table, list[str]] = {}
     for effect in effects:
@@ -86,14 +87,15 @@ def _verdict(scope: RemovalScope, times: Timing) -> str:
     def of_given(value: str, rows: str) -> str:
         return f"(SELECT {value} FROM {rows} AS t WHERE {among(GIVEN)})"
 
-    narrowed, rank = all_of(is_given(table), expired(scope), times.partition_has_expired), "NULL"
-    if policy.keep_newest:
+    narrowed = all_of(is_given(table), scope.selector.row_test, times.partition_has_expired)
+    rank = "NULL"
+    if isinstance(scope.selector, ByRank):
         narrowed = _same_as_given(statement, table, policy.per)
-        rank = of_given(RANK, ranked(statement, scope, narrowed))
+        rank = of_given(RANK, scope.selector.ranked(statement, narrowed))
     fields = {
         "held": of_given(HELD, judged),
         "protected": of_given(PROTECTED, judged),
-        "expired": of_given("true", candidates(statement, scope, narrowed)),
+        "expired": of_given("true", scope.selector.candidates(statement, narrowed)),
         "rank": rank,
         "holds": holds_on(statement, touched),
         "obstacles": _obstacles(statement, scope, effects),

@@ -29,9 +29,7 @@ def in_own_turn(scope: RemovalScope) -> str:
 
     Such a row counts as deleted either way, so that counts do not depend on where batches end.
     """
-    policy = scope.policy
-    by_row = not (policy.group_by or policy.keep_newest)
-    return is_true(policy.expired(scope.table)) if by_row else TRUE
+    return is_true(scope.selector.row_test) if scope.selector.is_by_row else TRUE
 
 
 def subject_field(scope: RemovalScope, table: Table) -> tuple[str, ...]:

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from functools import cached_property
 
 from ..base.errors import NOT_PERMITTED, TOO_LARGE, Refusal
-from ..base.sql import FALSE, all_of, any_of, not_true
+from ..base.sql import FALSE, all_of, any_of, is_true, not_true
 from ..model.catalog import Subject, Table
 from ..model.facts import RemovalFacts
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
 from ..model.relations import Graph, Step, by_target, reachable, stored_in
 from .forbidden_changes import check_fit_to_change
 from .hold_scope import HoldScope
+from .row_sets import Statement
+from .selectors import selector_of
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
@@ -35,6 +37,7 @@ class RemovalScope(HoldScope):
         self.declared_table = self.catalog.tables[policy.table.oid or 0]
         # The table to scan: the policy's own, or one of its partitions.
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
+        self.selector = selector_of(policy, self.table)
         self.can_lock: bool = facts["policy"]["can_lock"]
         policy.check_fits(self.table)
         for expression in policy.expressions:
@@ -42,6 +45,20 @@ class RemovalScope(HoldScope):
         self.steps = [] if policy.type == "clear" else self._follow_removals()
         self._arriving = by_target(self.steps)
         check_fit_to_change(self)
+
+    def statement(self, *, without_given: bool = False, is_batch: bool = False) -> Statement:
+        carried = {self.table: (*self.policy.group_by, *self.policy.per)}
+        return Statement(self, carried, without_given=without_given, is_batch=is_batch)
+
+    @property
+    def not_kept(self) -> str:
+        """True where no hold or minimum names the row `t`. Other rows may yet keep it."""
+        return not_true(self.matched(self.table))
+
+    @property
+    def may_go(self) -> str:
+        """All that the row `t` alone can tell of whether it goes. Each shortcut uses this."""
+        return all_of(is_true(self.selector.row_test), self.not_kept)
 
     def written(self, table: Table) -> Collection[str] | None:
         is_cleared = self.policy.type == "clear" and table is self.table

@@ -6,12 +6,13 @@ does, so each row that stays is followed to the rows that it then keeps, and so 
 
 from __future__ import annotations
 
-from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, not_true, operator
+from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, is_true, not_true, operator
 from ..model.catalog import Table
 from ..model.relations import Step, reachable
 from .removal_scope import RemovalScope
-from .row_sets import Sets, Statement, among
-from .spreading import Move, along, in_state, walk
+from .row_sets import Sets, Statement, among, fetched, union
+from .selectors import ByRank
+from .spreading import Move, along, close_cycle, in_state, walk
 
 # The walk visits rows that cannot be removed, rows that are left over, and groups.
 _BLOCKED, _LEFT, _GROUP = "blocked", "left", "group"
@@ -42,6 +43,18 @@ def _is_excusable(scope: RemovalScope, step: Step) -> bool:
     is_checked = step.edge.is_key and step.edge.action == "protect"
     can_veto = any(table.can_veto for table in scope.removed_from)
     return (is_checked or not can_veto) and refers(scope, step) != FALSE
+
+
+def with_referrers(statement: Statement, scope: RemovalScope, rows: str) -> str:
+    """A set of these rows of the policy's table, and of the candidates that must go with them."""
+    table, selector = scope.table, scope.selector
+    steps = [s for s in scope.steps if s.source is s.target is table and may_be_candidate(scope, s)]
+    if not steps or isinstance(selector, ByRank):
+        return rows
+    is_selected = is_true(selector.row_test)
+    referring = close_cycle(statement, {table: rows}, steps, passes=lambda step: is_selected)
+    more = selector.candidates(statement, all_of(fetched(table, referring[table]), is_selected))
+    return statement.add("asked", union([statement.subset(table, part) for part in (rows, more)]))
 
 
 class Together:

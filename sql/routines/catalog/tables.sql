@@ -52,7 +52,9 @@ BEGIN
             'can_veto', c.relhastriggers AND (
                 SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND g.tgtype & 11 = 11),
             'has_triggers', c.relhastriggers AND (
-                SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND NOT g.tgisinternal),
+                SELECT count(*) > 0 FROM pg_trigger AS g WHERE g.tgrelid = c.oid AND NOT g.tgisinternal
+                    -- A guard only ever refuses.
+                    AND g.tgfoid <> to_regproc('retention._guard')),
             'primary_key', CASE WHEN NOT c.relispartition THEN coalesce((
                 SELECT retention._column_names(c.oid, k.conkey) FROM pg_constraint AS k
                 WHERE k.conrelid = c.oid AND k.contype = 'p'), '{}') END,

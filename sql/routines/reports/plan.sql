@@ -2,7 +2,8 @@
 CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, params jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
-    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint
+    OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint,
+    OUT caveat text
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -22,6 +23,9 @@ BEGIN
     judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
     room := query -> 'most_remembered';
+    caveat := (
+        SELECT 'triggers on ' || string_agg(t.name, ', ') || ' are not foreseen: they may keep rows, or change others'
+        FROM jsonb_array_elements_text(query -> 'triggered') AS t (name) WHERE (counts[1]).affected > 0);
 END
 $$;
 
@@ -161,7 +165,8 @@ BEGIN
             CASE WHEN (planned.counts[1]).protected > 0
                 THEN 'policy "' || turn.freed_by || '" runs later, and may free protected rows' END);
         FOREACH counted IN ARRAY planned.counts LOOP
-            line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt));
+            line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
+                CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);
