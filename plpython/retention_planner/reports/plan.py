@@ -50,6 +50,8 @@ def _by_clock(statement: Statement, scope: RemovalScope, also: tuple[str, ...]) 
 class PlanQuery(Query):
     # Why the counts may differ from the purge's.
     estimate: str | None
+    # A policy that could free protected rows later in the same purge.
+    freed_by: str | None
     # The changed tables that have triggers.
     triggered: list[str]
     most_remembered: int
@@ -105,6 +107,9 @@ def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> PlanQ
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "estimate": depends_on_batches(scope),
+        "freed_by": min(
+            (p.name for s in scope.steps for p in scope.must_go_first(s)), default=None
+        ),
         "triggered": [scope.name_of(t) for t in scope.changed_tables if t.has_triggers],
         "most_remembered": MAX_REMEMBERED_ROWS,
         "judged": sorted({table.root, *(step.target.root for step in scope.steps)}),

@@ -135,6 +135,12 @@ class RemovalScope(HoldScope):
                 exempt = FALSE if _reads_what_is_unset(policy, step) else governed[-1]
         return all_of(any_of(*governed), not_true(any_of(exempt, *expired)))
 
+    def must_go_first(self, step: Step) -> list[Policy]:
+        """The other policies whose rows keep their parents until they are gone, expired or not."""
+        policies = self.policies_removing(step.target) if step.edge.waits else ()
+        others = (policy for policy in policies if policy is not self.policy)
+        return [policy for policy in others if self._may_go_with_parent(policy, step) == FALSE]
+
     def policies_removing(self, table: Table) -> list[Policy]:
         return [p for p in self._removing_policies if self.catalog.oids_of(p.table) & table.family]
 

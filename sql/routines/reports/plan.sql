@@ -3,7 +3,7 @@ CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, params jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
     OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint,
-    OUT caveat text
+    OUT caveat text, OUT freed_by text
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -23,6 +23,7 @@ BEGIN
     judged := ARRAY(SELECT jsonb_array_elements_text(query -> 'judged')::oid);
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
     room := query -> 'most_remembered';
+    freed_by := query ->> 'freed_by';
     caveat := (
         SELECT 'triggers on ' || string_agg(t.name, ', ') || ' are not foreseen: they may keep rows, or change others'
         FROM jsonb_array_elements_text(query -> 'triggered') AS t (name) WHERE (counts[1]).affected > 0);
@@ -163,7 +164,7 @@ BEGIN
         END;
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
             CASE WHEN (planned.counts[1]).protected > 0
-                THEN 'policy "' || turn.freed_by || '" runs later, and may free protected rows' END);
+                THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
                 CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));

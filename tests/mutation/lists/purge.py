@@ -87,7 +87,7 @@ SAFEGUARDS = [
     Safeguard(
         "the repeated test",
         planner("purge/batch"),
-        "where = all_of(narrowed, not_true(scope.matched(table)))",
+        "where = all_of(narrowed, scope.not_kept)",
         "where = f't.id IN (SELECT t.id {statement.scan(table, narrowed)})'",
         purge_race("delete-row_made_live"),
     ),
