@@ -8,5 +8,4 @@ SELECT retention._let_database_owner_dump();
 SELECT retention._keep_levels_in_dumps();
 SELECT retention._prepare_replication();
 SELECT retention._prepare_log();
-SELECT retention._follow_names()
-WHERE EXISTS (SELECT FROM retention._guard_triggers());
+SELECT retention._review_guards();

@@ -66,10 +66,10 @@ def test_a_child_is_not_unset_out_of_its_own_policy(users, rule):
             at timestamptz DEFAULT {ago(40)});
         INSERT INTO posts VALUES (1), (1)""")
     users.select("set_delete_policy", "posts", "posts", keep="30 days", **rule)
-    purge_as_planned(users)
-    assert (ids(users, "users"), ids(users, "posts", "author")) == ([1], [])
-    purge_as_planned(users)
-    assert ids(users, "users") == []
+    assert own_row(users, "users").note == 'estimate: policy "posts" may free protected rows'
+    users.purge()
+    assert (ids(users, "users"), ids(users, "posts", "author")) == ([], [])
+    assert {action for _, _, action in users.audited()} == {"delete"}
 
 
 def test_a_key_whose_triggers_are_off_on_one_partition_protects_instead_of_unsetting(db):

@@ -32,7 +32,7 @@ BEGIN
             'incoming_keys', CASE WHEN p.partdefid <> 0 THEN retention._keys_into(p.partdefid) END,
             'taken', retention._names_like(c.relname, c.relnamespace))
         FROM pg_class AS c
-        JOIN pg_partitioned_table AS p ON p.partrelid = c.oid
+        LEFT JOIN pg_partitioned_table AS p ON p.partrelid = c.oid
         CROSS JOIN LATERAL (
             SELECT jsonb_agg(quote_ident(attname)) AS quoted,
                 jsonb_agg(quote_ident(attname)) FILTER (WHERE attgenerated = '') AS stored

@@ -29,7 +29,7 @@ DECLARE
     query jsonb;
 BEGIN
     PERFORM retention._bound_lock_waits();
-    PERFORM retention._make_runner(new.author);
+    PERFORM retention._begin_rehearsal(new.author);
     compiled := retention._ask('minimums.compile_minimum', jsonb_build_object(
         'timing', retention._compile_policy(
             retention._minimum_as_policy(new), retention._minimum_as_policy(old), context),

@@ -20,7 +20,7 @@ BEGIN
     PERFORM retention._note_renames();
     PERFORM retention._grant_entitlements();
     PERFORM retention._prepare_log();
-    PERFORM retention._renew_checks();
+    PERFORM retention._review_guards();
 END
 $$;
 

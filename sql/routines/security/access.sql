@@ -17,6 +17,7 @@ AS $$
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run,
             export, _export_places, _export_read,
             _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
+            _plan_conversion, _conversion_step,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
