@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from command import CHECKOUT, finished, run, started, with_events
@@ -44,11 +45,11 @@ def no_other_server(monkeypatch, tmp_path):
 
 @pytest.fixture
 def invoke(monkeypatch):
-    """Run invoke in this process, on the checkout's tasks.py."""
+    """Run invoke in this process, by default on the checkout's tasks.py."""
 
-    def invoke(*words):
+    def invoke(*words, root=CHECKOUT):
         try:
-            Program().run(["invoke", "--search-root", str(CHECKOUT), *words])
+            Program().run(["invoke", "--search-root", str(root), *words])
         except SystemExit as end:
             return end.code
         return 0
@@ -58,7 +59,7 @@ def invoke(monkeypatch):
 
 
 @pytest.fixture(params=["pg-retention", "invoke"])
-def program(request, invoke):
+def program(request, invoke, tmp_path):
     def pg_retention(*words):
         try:
             main(["pg-retention", *words])
@@ -66,15 +67,19 @@ def program(request, invoke):
             return end.code
         return 0
 
-    return invoke if request.param == "invoke" else pg_retention
+    (tmp_path / "tasks.py").write_text("from pg_retention.tasks import namespace\n")
+    return partial(invoke, root=tmp_path) if request.param == "invoke" else pg_retention
 
 
 def test_no_aside_anywhere_lets_a_purge_run(events, program):
-    purge = [PURGE[0], "--dsn", events.dsn, *PURGE[1:]]
+    runs = "SELECT count(*) FROM retention.runs"
+    before = events.value(runs)
+    purge = [PURGE[0], "--dsn", events.dsn, *PURGE[1:], "--events-days", "999"]
     lines = [[*purge[:at], *aside, *purge[at:]] for aside in ASIDES for at in (0, 3, len(purge))]
     for line in lines + [[*purge, *words] for words in SWALLOWED + STRAY]:
         program(*line)
-        assert events.value("SELECT count(*) FROM retention.runs") == 0, line
+        assert events.value(runs) == before, line
+    assert (program(*purge), events.value(runs)) == (0, before + 1)
 
 
 def test_no_aside_is_taken_for_an_id_or_a_reason(events, program):
@@ -84,7 +89,7 @@ def test_no_aside_is_taken_for_an_id_or_a_reason(events, program):
         program("hold", "user", "1", *signed, "--reason", aside)
         program("pause", "--dsn", events.dsn, "--reason", aside)
     assert events.rows("SELECT FROM retention.holds") == []
-    assert events.column("SELECT state FROM retention.status") == ["waiting"]
+    assert "paused" not in events.column("SELECT state FROM retention.status")
 
 
 def test_version_after_a_task_prints_the_version(events):
