@@ -16,6 +16,12 @@ def refused():
         yield
 
 
+def as_our_own(db, statement, may_write):
+    """Run it as a batch would, but without the batch's own check of what triggers did."""
+    context = {"role": "postgres", "search_path": "pg_catalog, pg_temp", "may_write": may_write}
+    db.select("_execute", 0, context, statement, returns_rows=False)
+
+
 @pytest.fixture
 def shop(db):
     db.execute("""
@@ -99,6 +105,8 @@ def test_a_purge_is_not_checked_again_but_what_its_triggers_do_is(shop):
         CREATE FUNCTION sweep() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN DELETE FROM public.notes; RETURN NULL; END';
         CREATE TRIGGER sweep AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION sweep()""")
+    with pytest.raises(psycopg.errors.RestrictViolation):
+        as_our_own(shop, "DELETE FROM public.orders WHERE id = 20", may_write=False)
     shop.purge()
     assert shop.value("SELECT count(*) FROM notes") == 3
     # Any check would now fail, since it cannot be planned.
@@ -204,5 +212,7 @@ def test_a_function_in_a_policy_cannot_delete_past_a_guard(db):
         SELECT retention.set_subject('cases', 'user', 'user_id'), retention.guard('cases')""")
     db.hold("user", 1)
     db.select("set_delete_policy", "job", "jobs", clock="at", keep="1 day", only_if="tidy()")
+    with pytest.raises(psycopg.errors.RestrictViolation):
+        as_our_own(db, "SELECT public.tidy()", may_write=True)
     db.purge()
     assert db.value("SELECT count(*) FROM cases") == 1

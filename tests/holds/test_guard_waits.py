@@ -114,11 +114,13 @@ def test_a_deadlock_with_a_waiting_hold_is_detected(shop):
 
 
 def test_a_check_that_a_migration_planned_before_a_hold_is_not_used(shop):
-    shop.select("configure", lock_timeout="10 milliseconds")
-    migration = shop.session()
-    migration.execute("BEGIN; ALTER TABLE orders ADD note text")
-    migration.execute("SET CONSTRAINTS ALL IMMEDIATE")
-    shop.select("place_table_hold", "orders", reason="case", actor="legal")
-    migration.execute("COMMIT")
+    deleter, legal = application(shop), shop.session()
+    deleter.execute("BEGIN; DELETE FROM carts WHERE id = 9")
+    placing = in_background(legal.select, "place_table_hold", "orders", "case", "legal")
+    shop.wait_until(STANDS_ASIDE, legal.pid)
+    # Its check is the newest, and knows nothing of the hold.
+    application(shop).execute("ALTER TABLE orders ADD note text")
+    deleter.execute("COMMIT")
+    placing.result()
     with refused():
         shop.execute("DELETE FROM orders WHERE id = 2")
