@@ -130,7 +130,9 @@ def test_a_new_tenant_stops_the_policies_that_its_links_would_restrain_and_no_ot
     assert "schema tenant_new lacks the link" in run(db, "purge", "--confirm", status=1).err
     assert left(db, "tenant_a", "tenant_b") == [0, 0]
     assert findings(db, status=1) == [("error", "tenant_new")]
-    assert "broken" in run(db, "status", status=1).out
+    account = run(db, "status", "--json", status=1).json[0]
+    assert (account["policy"], account["state"]) == ("account", "failing")
+    assert "schema tenant_new lacks" in account["problem"]
     apply(text, "--confirm")
     run(db, "purge", "--confirm")
     assert db.column("SELECT id FROM accounts") == [9]
