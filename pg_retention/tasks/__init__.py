@@ -10,6 +10,7 @@ from pg_retention.tasks.monitoring import runs, status
 from pg_retention.tasks.proving import export, report
 from pg_retention.tasks.purging import plan, purge, rotate
 from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
+from pg_retention.tasks.suggesting import suggest
 from pg_retention.tasks.touring import demo
 
 __all__ = [
@@ -37,13 +38,14 @@ __all__ = [
     "runs",
     "schedule",
     "status",
+    "suggest",
     "unschedule",
     "why",
 ]
 
 # As --help lists them.
 GROUPS = {
-    "Setting up": (install, demo, apply, policies, schedule, unschedule, completion),
+    "Setting up": (install, demo, suggest, apply, policies, schedule, unschedule, completion),
     "Purging": (plan, purge, rotate, maintain, pause, resume),
     "Holding": (hold, hold_table, release, holds),
     "Watching": (status, runs, doctor, inventory, partitions, why),
