@@ -16,7 +16,7 @@ from faked_clock import faked_cluster
 
 SEEDS = [int(seed) for seed in os.environ.get("YEAR_SEEDS", "1").split(",")]
 DAYS = 365 if "YEAR_SEEDS" in os.environ else 35
-HOURS_A_STEP = 7
+HOURS_A_STEP = 11
 
 SCHEMA = """
     CREATE TABLE events (id serial PRIMARY KEY, user_id int, at timestamptz);
@@ -74,12 +74,14 @@ TROUBLES = {
         "UPDATE beats SET ms = ms * 1000 WHERE ms < 1e11",
     ),
 }
+# The end of these makes rows removable that were not, as the release of a hold does.
+FREES = {"new child": "events", "child's filter": "events", "other unit": "beats"}
 
 
 class Year:
     def __init__(self, db, seed):
         self.db, self.random = db, random.Random(seed)
-        self.trouble, self.holds, self.released = None, {}, {}
+        self.trouble, self.holds, self.released, self.freed = None, {}, {}, {}
         db.execute(SCHEMA)
         db.execute(DECLARE)
 
@@ -119,8 +121,10 @@ class Year:
             self.holds[user] = self.db.hold("user", user)
 
     def is_overdue(self, policy):
-        """Whether a row has been expired, and free of holds, for two intervals."""
+        """Whether a row has been expired, and free to go, for two intervals."""
         lately = self.db.cluster.ahead - timedelta(days=2)
+        if self.freed.get(policy, lately) > lately:
+            return False
         excused = [*self.holds, *(user for user, at in self.released.items() if at > lately)]
         return self.db.value(
             f"SELECT count(*) > 0 FROM {self.table(policy)}"
@@ -160,7 +164,7 @@ def test_status_fails_whenever_a_row_is_overdue_and_not_when_all_is_well(seed):
             db.execute(begin)
             stalled += year.live(year.random.randint(4, 12))
             db.execute(end)
-            year.trouble = None
+            year.freed[FREES.get(year.trouble)], year.trouble = cluster.ahead, None
             year.live(3)
             year.live(year.random.randint(1, 4), must_be_healthy=True)
         assert stalled
