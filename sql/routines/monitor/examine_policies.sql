@@ -66,8 +66,8 @@ BEGIN
     WHERE CASE
         WHEN retention._unpurged_since(state) < now() - retention._late_after()
             THEN probe.overdue_by > '0' OR NOT probe.is_exact
-        WHEN probe.overdue_by > retention._late_after() AND state.last_success IS NOT NULL AND state.stuck > 0 IS NOT TRUE
-            THEN retention._has_left_rows(policy, params) END;
+        WHEN probe.overdue_by > retention._late_after() AND state.last_success IS NOT NULL
+            AND coalesce(state.stuck, 0) = 0 THEN retention._has_left_rows(policy, params) END;
 EXCEPTION WHEN data_exception THEN
     RETURN NEXT ROW('error'::text, policy.target,
         format('policy "%s" fails on some of its rows: %s', policy.name, SQLERRM),

@@ -71,7 +71,8 @@ BEGIN
     has_job := CASE WHEN retention._cron_is_here()
         THEN retention._ask_cron('SELECT count(*) FILTER (WHERE active) FROM ' || retention._our_jobs()) > 0
         -- Asking another database would take a connection and a write.
-        ELSE scheduled.change = 'scheduled' AND scheduled.changed_at BETWEEN now() - interval '1 day' AND clock_timestamp()
+        ELSE scheduled.change = 'scheduled'
+            AND scheduled.changed_at BETWEEN now() - interval '1 day' AND clock_timestamp()
     END;
     is_scheduled := has_job IS TRUE OR EXISTS (
         SELECT FROM retention._scheduler AS s

@@ -115,7 +115,8 @@ AS $$
             'keep_as_long_as => ARRAY[%L]);', policy.name || '_rows', n.name, policy.arguments ->> 'clock',
             policy.arguments ->> 'clock_unit',
             CASE WHEN policy.compiled #>> '{clock,type}' IN ('date', 'timestamp without time zone')
-                OR policy.arguments ->> 'clock_unit' IN ('yyyymmdd', 'iso8601') THEN policy.arguments ->> 'time_zone' END,
+                OR policy.arguments ->> 'clock_unit' IN ('yyyymmdd', 'iso8601')
+                THEN policy.arguments ->> 'time_zone' END,
             policy.name)
     FROM retention._partition_name(partition) AS n (name)
 $$;

@@ -40,7 +40,8 @@ BEGIN
             SELECT coalesce(all_paused, x.reason) AS paused, retention._due_at(s, purge_interval) AS due_at,
                 retention._unless_future(s.last_success) AS succeeded,
                 -- A sample that finds nothing proves nothing.
-                retention._unpurged_since(s) < late_before AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE) AS is_late,
+                retention._unpurged_since(s) < late_before
+                    AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE) AS is_late,
                 (SELECT string_agg(DISTINCT k.problem, '; ') FROM unnest(known.stalls || e.stalls) AS k) AS stall
             OFFSET 0
         ) AS f,
