@@ -15,7 +15,7 @@ WITH item AS (INSERT INTO items SELECT FROM generate_series(1, 20) RETURNING id)
 child AS (INSERT INTO children (item_id) SELECT id FROM item, generate_series(1, 2))
 INSERT INTO mentions (item_id) SELECT id FROM item;
 WITH ping AS (INSERT INTO pings SELECT FROM generate_series(1, 20) RETURNING id)
-INSERT INTO notes (ping_id) SELECT id FROM ping WHERE id % 3 = 0;
+INSERT INTO notes (ping_id) SELECT id FROM ping WHERE id % 7 = 0;
 WITH operation AS MATERIALIZED (SELECT nextval('tick') AS id FROM generate_series(1, 6))
 INSERT INTO events (operation) SELECT id FROM operation, generate_series(1, 3);
 INSERT INTO versions SELECT FROM generate_series(1, 10);
@@ -80,7 +80,7 @@ _WRITES = [
     _update("items", "owner_id = 0", condition="owner_id >= 10"),
     _update("mentions", "user_id = 0", condition="item_id IS NOT NULL"),
     _update("versions", "user_id = 0"),
-    *[_update("notes", "user_id = 0")] * 2,
+    _update("notes", "user_id = 0"),
     _saving(
         "notes", f"INSERT INTO notes (user_id, ping_id) SELECT 0, id FROM ({_recent('pings')}) AS p"
     ),
