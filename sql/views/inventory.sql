@@ -9,7 +9,9 @@ SELECT
     i.subjects,
     i.likely_clock,
     (i.policies IS NOT null AND i.uncovered IS null) OR i.cascades_from IS NOT null AS covered,
-    i.uncovered
+    i.uncovered,
+    i.free_bytes,
+    i.reclaim_with
 FROM retention._inventory() AS i;
 COMMENT ON VIEW retention.inventory IS
-'Every table, largest first, with its estimated rows, its size, the policies that reach it and a likely clock.';
+'Every table, largest first, with its estimated rows, its size and free room, the policies on it and a likely clock.';

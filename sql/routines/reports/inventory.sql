@@ -60,21 +60,28 @@ $$;
 CREATE OR REPLACE FUNCTION retention._inventory()
 RETURNS TABLE (
     target text, rows bigint, bytes bigint, partitions integer, policies text[], cascades_from text[],
-    subjects text[], likely_clock text, uncovered text[]
+    subjects text[], likely_clock text, uncovered text[], free_bytes bigint, reclaim_with text
 )
 LANGUAGE sql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
-    WITH stored AS (
+    WITH others (locked) AS MATERIALIZED (
+        SELECT retention._locked_by_others('{AccessExclusiveLock}')
+    ), measured AS MATERIALIZED (
+        SELECT c.oid, c.relispartition, c.relkind, c.reltuples, size.bytes,
+            retention._free_bytes(c.oid, size.bytes, others.locked) AS free_bytes
+        FROM others, pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace,
+            LATERAL (SELECT retention._bytes_without_waiting(c.oid, others.locked) OFFSET 0) AS size (bytes)
+        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
+    ), stored AS (
         SELECT retention._root(c.oid) AS rel,
             (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
             sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE retention._estimated_rows(c.oid, c.reltuples) END) AS rows,
-            sum(retention._bytes_without_waiting(c.oid,
-                (SELECT retention._locked_by_others('{AccessExclusiveLock}')))) AS bytes
-        FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
-        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
-        GROUP BY 1
+            sum(c.bytes) AS bytes, sum(c.free_bytes) AS free_bytes,
+            'VACUUM (FULL, ANALYZE) ' || string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid)
+                FILTER (WHERE retention._is_worth_rewriting(c.free_bytes, c.bytes)) || ';' AS reclaim_with
+        FROM measured AS c GROUP BY 1
     ), policy AS MATERIALIZED (
         SELECT p.name, p.type, retention._root(to_regclass(p.target)) AS rel FROM retention._policy AS p
     ), own AS (
@@ -92,7 +99,7 @@ AS $$
         FROM retention._uncovered_partitions() AS u GROUP BY 1
     )
     SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names,
-        subject.kinds, retention._likely_clock(s.rel), uncovered.names
+        subject.kinds, retention._likely_clock(s.rel), uncovered.names, s.free_bytes::bigint, s.reclaim_with
     FROM stored AS s LEFT JOIN own USING (rel) LEFT JOIN owners USING (rel) LEFT JOIN subject USING (rel)
     LEFT JOIN uncovered USING (rel)
     ORDER BY s.bytes DESC, 1
