@@ -2,6 +2,7 @@
 
 from invoke.collection import Collection
 
+from pg_retention.tasks.converting import convert
 from pg_retention.tasks.declaring import apply, policies
 from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import completion, install
@@ -17,6 +18,7 @@ __all__ = [
     "apply",
     "audit",
     "completion",
+    "convert",
     "demo",
     "doctor",
     "export",
@@ -45,7 +47,17 @@ __all__ = [
 
 # As --help lists them.
 GROUPS = {
-    "Setting up": (install, demo, suggest, apply, policies, schedule, unschedule, completion),
+    "Setting up": (
+        install,
+        demo,
+        suggest,
+        apply,
+        policies,
+        convert,
+        schedule,
+        unschedule,
+        completion,
+    ),
     "Purging": (plan, purge, rotate, maintain, pause, resume),
     "Holding": (hold, hold_table, release, holds),
     "Watching": (status, runs, doctor, inventory, partitions, why),

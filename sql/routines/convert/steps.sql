@@ -1,0 +1,150 @@
+-- Carrying out a conversion, or taking it back, one transaction at a time. Each step is planned afresh from the
+-- catalog, so it does not matter where an earlier try ended.
+
+-- Makes the coming partitions ready a few at a time, since each locks the default partition until the commit.
+CREATE OR REPLACE FUNCTION retention._premake_some(conversion retention._conversion, context jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    made record;
+BEGIN
+    -- Declaring the policy warns of any that could not be created.
+    made := retention._create_missing(retention._conversion_policy(conversion, context), NULL,
+        retention._partition_lock_wait() / 5, conversion.premade_until);
+    IF made.deferred THEN
+        RAISE lock_not_available;
+    END IF;
+    UPDATE retention._conversion AS c SET premade_until = coalesce(made.resume_after, 'infinity')
+    WHERE c.target = conversion.target;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._validate_bound(step retention._planned_step, context jsonb, target text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._command(context, step.statements[1]);
+EXCEPTION WHEN check_violation THEN
+    RAISE check_violation USING
+        MESSAGE = format('table %s has a row that does not fit its first partition', target),
+        DETAIL = 'A row with no time, or with one in the future, was written after the conversion was planned.',
+        HINT = 'Run the command again.';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._run_conversion_step(
+    conversion retention._conversion, step retention._planned_step, facts jsonb, path name[], author retention._caller
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    context constant jsonb := retention._author_context(author, path);
+    policy constant retention._policy := retention._conversion_policy(conversion, context);
+BEGIN
+    CASE step.action
+    WHEN 'index' THEN
+        NULL; -- Only the caller can run it, outside a transaction.
+    WHEN 'bound' THEN
+        PERFORM retention._set_bound(conversion, step, context);
+    WHEN 'validate' THEN
+        PERFORM retention._validate_bound(step, context, conversion.target);
+    WHEN 'swap' THEN
+        PERFORM retention._swap_in_parent(conversion, step, facts, context);
+    WHEN 'premake' THEN
+        PERFORM retention._premake_some(conversion, context);
+    WHEN 'declare' THEN
+        PERFORM retention._execute(NULL::text, context, step.statements[1], returns_rows => false);
+        PERFORM retention._declare_policy(
+            policy.name, policy.type, policy.target_oid, policy.arguments, policy.approval, path, author);
+        DELETE FROM retention._conversion AS c WHERE c.target = conversion.target;
+    END CASE;
+END
+$$;
+
+-- Adds, replaces or removes the check constraint. It concerns no guard.
+CREATE OR REPLACE FUNCTION retention._set_bound(
+    conversion retention._conversion, step retention._planned_step, context jsonb
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._may_have_guards() THEN
+        PERFORM retention._close_gate();
+        PERFORM retention._let_guards_follow_ddl(false);
+    END IF;
+    PERFORM retention._take_locks(context, step.locks, '{}', closes_guard_gate => false);
+    PERFORM retention._command(context, array_to_string(step.statements, '; '));
+    PERFORM retention._let_guards_follow_ddl(true);
+    UPDATE retention._conversion AS c SET first_until = step.first_until WHERE c.target = conversion.target;
+END
+$$;
+
+-- Does the next step towards a `goal`: "convert", "abandon", or "suspend", which only removes the check constraint.
+-- The `outcome` is "done" if none was left, "stepped", "busy" if a lock was not to be had, or "yours" for a
+-- `statement` that the caller must run.
+CREATE OR REPLACE FUNCTION retention._conversion_step(
+    target regclass, goal text, path name[], author retention._caller,
+    OUT outcome text, OUT description text, OUT statement text, OUT blockers integer[]
+)
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+AS $$
+DECLARE
+    table_name constant text := target::text;
+    conversion retention._conversion;
+    facts jsonb;
+    step retention._planned_step;
+    missed text;
+BEGIN
+    PERFORM retention._assert_may_convert(target, author);
+    PERFORM retention._make_runner(author);
+    BEGIN
+        PERFORM retention._reserve_table(retention._author_context(author, path), table_name::regclass);
+        SELECT * INTO conversion FROM retention._conversion AS c WHERE c.target = table_name;
+        conversion.target := table_name;
+        -- Looked up again, since another session may have swapped the table while we waited.
+        facts := retention._conversion_facts(table_name::regclass, conversion.request ->> 'by', author);
+        step := retention._next_conversion_step(conversion, facts, goal);
+        PERFORM retention._run_conversion_step(conversion, step, facts, path, author) WHERE step.action IS NOT NULL;
+        outcome := CASE WHEN step.action IS NULL THEN 'done' WHEN step.action = 'index' THEN 'yours' ELSE 'stepped' END;
+    EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+        GET STACKED DIAGNOSTICS missed = TABLE_NAME;
+        outcome := 'busy';
+        blockers := retention._long_lock_holders(array_remove(ARRAY[target, to_regclass(nullif(missed, ''))], NULL));
+    END;
+    description := step.description;
+    statement := CASE outcome WHEN 'yours' THEN step.statements[1] END;
+    UPDATE retention._conversion AS c
+    SET stepped_at = clock_timestamp(),
+        contended = CASE WHEN missed <> '' THEN missed || array_remove(c.contended, missed) ELSE c.contended END
+    WHERE c.target = table_name;
+    DELETE FROM retention._conversion AS c WHERE c.target = table_name AND goal = 'abandon' AND outcome = 'done';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._next_conversion_step(conversion retention._conversion, facts jsonb, goal text)
+RETURNS retention._planned_step
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    steps jsonb;
+BEGIN
+    IF goal IN ('abandon', 'suspend') THEN
+        steps := retention._ask('convert.undo_steps', jsonb_build_object('table', facts, 'wholly', goal = 'abandon'));
+    ELSIF goal IS DISTINCT FROM 'convert' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('a conversion has no goal "%s"', goal);
+    ELSIF conversion.request IS NOT NULL THEN
+        steps := retention._ask('convert.plan', retention._conversion_question(conversion, facts)) -> 'steps';
+    ELSIF NOT (facts -> 'is_partitioned')::boolean THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the conversion of %s was abandoned', conversion.target),
+            HINT = 'Run the command again to begin another.';
+    END IF;
+    RETURN jsonb_populate_record(NULL::retention._planned_step, steps -> 0);
+END
+$$;
