@@ -21,6 +21,8 @@ MAY_IMPORT = {
     "declare": _CORE,
     "reports": _CORE | {"partitions", "purge"},
     "logfile": {"base"},
+    "erasure": _CORE | {"purge", "declare", "reports"},
+    "archive": _CORE,
     "suggest": _CORE,
     "convert": {"base", "model", "partitions"},
 }
@@ -28,7 +30,7 @@ MAY_IMPORT["api"] = set(MAY_IMPORT)
 # A folder calls only itself and those before it.
 SQL_LAYERS = [
     *("base", "catalog", "security", "holds", "audit", "compile", "partitions", "purge"),
-    *("reports", "declare", "guard", "convert", "operate", "monitor"),
+    *("reports", "declare", "erasure", "archive", "guard", "convert", "operate", "monitor"),
 ]
 DEFINITION = re.compile(r"CREATE OR REPLACE (?:FUNCTION|PROCEDURE) retention\.(\w+)")
 
