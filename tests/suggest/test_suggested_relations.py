@@ -72,6 +72,44 @@ def test_the_drafted_links_let_a_delete_through_and_leave_no_orphans(db, tmp_pat
     assert Draft(db).links() == {}
 
 
+def test_one_tables_draft_has_the_subjects_of_its_children_and_owners(db):
+    db.execute("""
+        CREATE TABLE users (id int PRIMARY KEY);
+        CREATE TABLE projects (id int PRIMARY KEY, user_id int);
+        CREATE TABLE runs (id int PRIMARY KEY, project int NOT NULL REFERENCES projects, at date);
+        CREATE TABLE notes (run_id int, user_id int);
+        CREATE TABLE stars (run_id int, fan int REFERENCES users);
+        CREATE TABLE unrelated (user_id int)""")
+    assert Draft(db, "'{runs}'").subjects() == {
+        ("projects", "user", "user_id"),
+        ("notes", "user", "user_id"),
+        ("users", "user", "id"),
+    }
+
+
+def test_ids_of_any_type_are_looked_up_as_their_parent_compares_them(db):
+    db.execute("CREATE DOMAIN code AS varchar(9)")
+    ids = {
+        "uuid": "gen_random_uuid()",
+        "char(8)": "'ab' || n",
+        "code": "'ab' || n",
+        'text COLLATE "C"': "'ab' || n",
+        "numeric": "n",
+    }
+    for number, (kind, value) in enumerate(ids.items()):
+        db.execute(f"""
+            CREATE TABLE part{number} (id {kind}, at date, UNIQUE (id, at)) PARTITION BY RANGE (at);
+            CREATE TABLE rest{number} PARTITION OF part{number} DEFAULT;
+            INSERT INTO part{number} SELECT {value} FROM generate_series(1, 9) AS n;
+            CREATE TABLE same{number} AS SELECT id AS part{number}_id FROM part{number};
+            CREATE TABLE text{number} AS SELECT id::text AS part{number}_id FROM part{number}
+                UNION ALL SELECT 'no id'""")
+    draft = Draft(db)
+    for number in range(len(ids)):
+        evidence = draft.evidence("link", f"part{number}")
+        assert "9 of 9 sampled" in evidence and "9 of 10 sampled" in evidence
+
+
 def test_no_recursive_link_is_drafted_above_an_optional_key(db):
     db.execute("""
         CREATE TABLE a (id int PRIMARY KEY, at timestamptz);

@@ -39,7 +39,6 @@ class _Drafter:
         self._survey, self._schema, self._chosen = survey, survey.schema, set(tables)
         self._people = People(self._schema, likely_kinds(self._schema))
         self._policies = Policies(survey, tables)
-        self._subjects = Subjects(survey, self._people, tables)
         self._links = Links(survey, self._people.tables)
         self._clocks = {
             table: clock
@@ -48,6 +47,11 @@ class _Drafter:
             and not self._schema.sizes[table]["unsupported"]
             and (clock := self._policies.clock_for(table, table in self._people.tables))
         }
+        # A hold on a child or on an owner also keeps a row, so their subjects are wanted too.
+        below = [visit.table for visit in self._links.visits(filter(self._has_policy, tables))]
+        self._around = set(reached([*tables, *below], self._schema.owners_of))
+        around = [table for table in self._schema.tables.values() if table in self._around]
+        self._subjects = Subjects(survey, self._people, around)
         self._visits: dict[Table, Visit] = {}
         for visit in self._links.visits(filter(self._is_deleted_from, tables)):
             self._visits[visit.table] = min(
@@ -56,9 +60,11 @@ class _Drafter:
         holders = filter(self._subjects.has_subject, self._schema.tables.values())
         self._owned = set(reached(holders, self._owned_by))
 
+    def _has_policy(self, table: Table) -> bool:
+        return table in self._clocks or bool(self._schema.removing_policies(table))
+
     def _is_deleted_from(self, table: Table) -> bool:
-        has_policy = table in self._clocks or bool(self._schema.removing_policies(table))
-        return has_policy or self._subjects.is_erased(table)
+        return self._has_policy(table) or self._subjects.is_erased(table)
 
     def _owned_by(self, table: Table) -> list[Table]:
         keyless = self._links.keyless(table) if table in self._visits else ()
@@ -80,12 +86,10 @@ class _Drafter:
                 yield from needed
 
     def _needed_subjects(self, table: Table) -> list[Entry]:
-        """A table of people that was not chosen, if its subject covers one that was."""
+        """Of a table that was not chosen, those by which a hold could keep a chosen one's rows."""
         kind = self._people.tables.get(table)
-        if not kind or not kind.id:
-            return []
-        covered = (holder for holder, _ in self._people.through_keys([(table, kind.id.name)]))
-        is_needed = self._chosen.intersection(reached(covered, self._schema.owned_by))
+        followers = self._people.through_keys([(table, kind.id.name)]) if kind and kind.id else []
+        is_needed = self._around.intersection([table, *(holder for holder, _ in followers)])
         return self._subjects.entries[table] if is_needed else []
 
     def _size(self, table: Table) -> str:

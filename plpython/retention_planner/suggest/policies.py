@@ -59,6 +59,7 @@ class Policies:
         drops = drops and not only_if
         if drops:
             evidence.append("A partition goes whole, once all of its range is that old.")
+            evidence.append('New ones are monthly, unless you add a key such as every = "1 day".')
         would_remove, counted = self._would_remove(table, clock, only_if, expires)
         arguments = {
             "name": self._new_name(table),

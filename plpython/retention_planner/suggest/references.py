@@ -143,8 +143,6 @@ def _as_type_of(parent: Column, child: Column, value: str) -> str:
         return value
     if parent.family == "text":
         collation = parent.collation or '"default"'
-        # A cast to "character" would keep only the first letter.
-        cast = "bpchar" if parent.type == "character" else parent.type
-        return f"CAST({value} AS {cast}) COLLATE {collation}"
+        return f"CAST({value} AS {parent.type}) COLLATE {collation}"
     pattern, cast = ("^[0-9]{1,18}$", "bigint") if parent.family == "number" else (_UUID, "uuid")
     return f"CASE WHEN {value} ~ '{pattern}' THEN {value}::{cast} END"

@@ -15,7 +15,7 @@ Node = TypeVar("Node")
 
 _FAMILIES = {
     **dict.fromkeys(("smallint", "integer", "bigint", "numeric"), "number"),
-    **dict.fromkeys(("text", "character varying", "character", "citext"), "text"),
+    **dict.fromkeys(("text", "character varying", "bpchar", "citext"), "text"),
 }
 
 
@@ -238,6 +238,9 @@ class Schema:
         """The children that go with a row, by the keys and links that exist."""
         linked = [child for child, action in self.matches[table].items() if action == "delete"]
         return [key.child for key in self.keys_to[table] if key.deletes] + linked
+
+    def owners_of(self, table: Table) -> list[Table]:
+        return [key.parent for key in self.keys_from[table] if key.owns]
 
     def owned_by(self, table: Table) -> list[Table]:
         """The children that a hold on a row covers."""

@@ -62,9 +62,7 @@ class Subjects:
         if is_refuted:
             evidence.append("That is too few, unless the others come from another system.")
         if holder.is_by_another_id:
-            evidence.append(
-                "It holds another of their ids, so this looks up the one that holds name."
-            )
+            evidence.append("It is not the id that a hold names, so this looks that one up.")
         self._add(holder.table, holder.kind, holder.id, evidence, holder.is_sure)
 
     def _add(self, table: Table, kind: Kind, id: str, evidence: list[str], is_sure: bool) -> None:
