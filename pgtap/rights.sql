@@ -1,6 +1,6 @@
 -- What each level may do, and that nobody else may do anything.
 BEGIN;
-SELECT plan(16);
+SELECT plan(17);
 
 CREATE TABLE events (id int PRIMARY KEY, user_id bigint, at timestamptz);
 
@@ -9,7 +9,7 @@ CREATE TEMPORARY TABLE person AS
 SELECT
     l.level,
     'tap_' || l.level AS role
-FROM unnest('{operator, holder, auditor, trimmer, stranger}'::text[]) AS l (level);
+FROM unnest('{operator, holder, eraser, auditor, trimmer, stranger}'::text[]) AS l (level);
 
 DO $$
 DECLARE
@@ -64,6 +64,7 @@ INSERT INTO usage VALUES
 ('{operator}', $$SELECT retention.drop_policy('old')$$),
 ('{operator, holder}', $$SELECT retention.release_hold(retention.place_hold('user', '1', 'a', 'me'), 'b', 'me')$$),
 ('{operator, holder, auditor}', $$SELECT * FROM retention.holds$$),
+('{operator, holder, eraser, auditor}', $$SELECT * FROM retention.subjects$$),
 ('{operator, auditor}', $$SELECT * FROM retention.plan()$$),
 ('{operator, auditor}', $$SELECT * FROM retention.status$$),
 ('{operator, auditor}', $$SELECT * FROM retention.audit$$),
@@ -107,7 +108,11 @@ SELECT throws_like(
     $$SELECT retention.grant_access('postgres', 'admin')$$, 'there is no level "admin"', 'so is an unknown level'
 );
 
-DO $$ BEGIN PERFORM retention.revoke_access('tap_everything', unnest('{operator, auditor, trimmer}'::text[])); END $$;
+DO $$
+BEGIN
+    PERFORM retention.revoke_access('tap_everything', unnest('{operator, eraser, auditor, trimmer}'::text[]));
+END
+$$;
 SELECT set_eq(
     $$SELECT pg_temp.usable('tap_everything')$$, $$SELECT pg_temp.usable('tap_holder')$$,
     'revoking a level leaves the others whole'

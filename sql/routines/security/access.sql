@@ -11,6 +11,7 @@ AS $$
             set_subject, drop_subject, set_link, drop_link, set_minimum, drop_minimum, _declare_minimum,
             guard, configure,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
+            suggest, _schema_facts, _chosen_tables, _draft, _answers, _answer,
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
             unguard, _held_like, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link, _abort_batch,
@@ -18,13 +19,18 @@ AS $$
             export, _export_places, _export_read,
             _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
             _plan_conversion, _conversion_step,
+            set_erasure_rule, drop_erasure_rule, erase,
+            set_archive, drop_archive, restore,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
-        ('{operator, holder, auditor}', '{holds, hold_coverage, subjects, _subjects, guards, _guards}'),
+        ('{operator, holder, auditor}', '{holds, hold_coverage, guards, _guards}'),
+        ('{operator, holder, auditor, eraser}', '{subjects, _subjects}'),
+        ('{operator, eraser}', '{request_erasure, cancel_erasure}'),
+        ('{operator, auditor, eraser}', '{erasures, erasure_rules, plan_erasure, receipt}'),
         ('{operator, auditor}', '{
             policies, links, minimums, policy_history, settings, status, runs, run_policies, audit, partitions,
-            inventory, access, trend, audit_by_day, patterns,
+            inventory, access, trend, audit_by_day, patterns, archives,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
             _inventory, _default_settings, _status, _unfinished, _partitions
         }'),
@@ -160,7 +166,7 @@ BEGIN
     IF level IS NULL OR level NOT IN (SELECT l.level FROM retention._access_list() AS l) THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('there is no level "%s"', level),
-            HINT = 'The levels are operator, holder, auditor and trimmer.';
+            HINT = 'The levels are operator, holder, eraser, auditor and trimmer.';
     END IF;
     RETURN role_oid;
 END
@@ -187,7 +193,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION retention.grant_access IS
-'Gives a role one of the levels operator, holder, auditor and trimmer. For superusers.';
+'Gives a role one of the levels operator, holder, eraser, auditor and trimmer. For superusers.';
 
 CREATE OR REPLACE FUNCTION retention.revoke_access(role text, level text)
 RETURNS void
