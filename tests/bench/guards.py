@@ -21,8 +21,11 @@ def _start(rows, holds, guarded):
         (
             "SELECT retention.set_subject('orders', 'customer', 'customer')",
             # Of the table's rows, only the last is held.
-            "SELECT count(retention.place_hold('customer', n::text, 'case', 'legal'))"
-            f" FROM generate_series({rows}, {rows + holds - 1}) n",
+            f"SELECT retention.place_hold('customer', '{rows}', 'case', 'legal')",
+            # The other holds are copies of that one, since a million calls would take minutes.
+            "INSERT INTO retention._hold (kind, subject_id, fits, category, reason, placed_by)"
+            f" SELECT kind, ({rows} + n)::text, fits, category, reason, placed_by"
+            f" FROM retention._hold, generate_series(1, {holds - 1}) n",
             "VACUUM (ANALYZE) retention._hold",
             *(["SELECT retention.guard('orders')"] if guarded else []),
         ),
