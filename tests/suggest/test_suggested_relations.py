@@ -110,6 +110,23 @@ def test_ids_of_any_type_are_looked_up_as_their_parent_compares_them(db):
         assert "9 of 9 sampled" in evidence and "9 of 10 sampled" in evidence
 
 
+def test_ids_that_only_happen_to_match_make_no_child(db):
+    db.execute("""
+        CREATE TABLE jobs (id int PRIMARY KEY, at date);
+        INSERT INTO jobs SELECT generate_series(1, 9);
+        CREATE TABLE job_steps AS SELECT id, 1 AS job_id FROM jobs;
+        CREATE TABLE job_kinds (id serial PRIMARY KEY);
+        INSERT INTO job_kinds SELECT id FROM jobs;
+        CREATE TABLE workers (id int PRIMARY KEY, job_id int);
+        INSERT INTO workers VALUES (1, 1);
+        CREATE TABLE beats (worker int REFERENCES workers)""")
+    draft = Draft(db)
+    assert draft.links() == {
+        ("jobs", "job_steps"): {"action": "delete", "match": "c.job_id = p.id"}
+    }
+    assert 'public.workers ("job_id")' in draft.evidence("table", "jobs")
+
+
 def test_no_recursive_link_is_drafted_above_an_optional_key(db):
     db.execute("""
         CREATE TABLE a (id int PRIMARY KEY, at timestamptz);

@@ -81,11 +81,17 @@ class Names:
         """A side table such as `message_bodies`, whose own id is its message's."""
         if column not in child.ids[:1] or column.has_default or "_" not in child.noun:
             return []
+        name = child.noun.rpartition("_")[0]
+        # A child that names its parent in another column has ids of its own.
+        if any(stem(other) in endings(name) for other in child.columns.values() if other != column):
+            return []
+        keyed = {key.parent for key in self._schema.keys_from[child]}
         return [
             Reference(parent, (key,), child, (column,))
-            for parent in self.tables(child.noun.rpartition("_")[0], child)
+            for parent in self.tables(name, child)
             for key in parent.ids
-            if parent is not child and key.name == column.name and can_refer(column, key)
+            if parent is not child and parent not in keyed
+            if key.name == column.name and can_refer(column, key)
         ]
 
     def _by_composite_id(self, child: Table, column: Column) -> list[Reference]:
