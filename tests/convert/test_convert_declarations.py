@@ -108,6 +108,18 @@ def test_holds_and_purges_follow_a_dropped_key_as_they_did(db):
     assert count(db, "parts") == 10 + 1
 
 
+def test_a_key_from_the_table_to_itself_becomes_a_link(db):
+    make_events(db, key="PRIMARY KEY (id), up bigint CONSTRAINT reply REFERENCES events")
+    db.execute("UPDATE events SET up = 100 WHERE id = 1")
+    db.execute("COMMENT ON CONSTRAINT reply ON events IS 'x'")
+    db.select("set_delete_policy", "old", "events", clock="at", keep="30 days")
+
+    convert(db, *WIDER, "--drop-key", "reply")
+
+    db.purge()
+    assert db.column("SELECT id FROM events WHERE id > 30") == [100]
+
+
 def test_a_conversion_cannot_undercut_an_approved_bound(db):
     make_events(db)
     db.select("set_delete_policy", "old", "events", clock="at", keep="90 days", min_keep="60 days")

@@ -139,7 +139,8 @@ class Table(TypedDict):
     """What retention._conversion_facts() returns."""
 
     template: Parent
-    storage: Sibling
+    # None once it is partitioned.
+    storage: Sibling | None
     is_partitioned: bool
     column: Column
     traits: list[str]

@@ -42,7 +42,8 @@ class Swap:
         self._first_name = claim_name(self.template["table"], _FIRST, self._taken)
         self.first = keys.in_schema(table, self._first_name)
         # The parent has every key, so the default partition takes only storage parameters.
-        storage: Sibling = {**table["storage"], "constraints": None, "unique_indexes": None}
+        model = table["storage"] or PLAIN
+        storage: Sibling = {**model, "constraints": None, "unique_indexes": None}
         (self.default,) = ddl.new_tables(self.template, storage, "_default", self._taken)
 
     def locks(self) -> list[Lock]:

@@ -19,14 +19,15 @@ SET enable_seqscan = off
 SET jit = off
 AS $$
 DECLARE
+    is_partitioned constant boolean := EXISTS (SELECT FROM pg_partitioned_table AS p WHERE p.partrelid = rel);
     key pg_attribute;
 BEGIN
     SELECT * INTO key FROM pg_attribute AS a WHERE a.attrelid = rel AND a.attname = clock::name;
     RETURN jsonb_build_object(
         'template', retention._parent_template(rel, author)
             || jsonb_build_object('row_policies', retention._row_policies(rel)),
-        'storage', retention._sibling_template(rel),
-        'is_partitioned', pg_partition_root(rel) IS NOT DISTINCT FROM rel::regclass,
+        'storage', CASE WHEN NOT is_partitioned THEN retention._sibling_template(rel) END,
+        'is_partitioned', is_partitioned,
         'column', jsonb_build_object('name', key.attname, 'number', key.attnum, 'not_null', key.attnotnull),
         'traits', retention._unconvertible_traits(rel, key, author),
         'mark', retention._conversion_mark(),
@@ -192,6 +193,9 @@ BEGIN
             SELECT d.classid, d.objid FROM pg_depend AS d
             WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = rel AND d.deptype IN ('a', 'i')
                 AND d.classid NOT IN ('pg_type'::regclass, 'pg_class'::regclass)
+                -- A key from the table to itself has no successor.
+                AND NOT EXISTS (
+                    SELECT FROM pg_constraint AS k WHERE (k.tableoid, k.oid, k.confrelid) = (d.classid, d.objid, rel))
             UNION
             SELECT i.classid, i.objid FROM pg_depend AS i JOIN pg_sequence AS s ON s.seqrelid = i.objid
             WHERE i.classid = 'pg_class'::regclass AND i.refclassid = i.classid AND i.refobjid = rel
