@@ -1,0 +1,119 @@
+-- The ids in requests: their one spelling, and the digest that outlives them.
+
+-- The kind as its subjects spell it.
+CREATE OR REPLACE FUNCTION retention._known_kind(given text)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    known constant text := (SELECT min(s.kind) FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(given)));
+BEGIN
+    IF known IS NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = format('no table has a subject of kind "%s"', given),
+            HINT = coalesce(
+                'The kinds are: ' || (SELECT string_agg(DISTINCT s.kind, ', ') FROM retention._subject AS s) || '.',
+                'Declare one with retention.set_subject().');
+    END IF;
+    RETURN known;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._id_types(subject_kind text)
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT array_agg(DISTINCT retention._subject_type(s)) FROM retention._subject AS s WHERE s.kind = subject_kind
+$$;
+
+-- One spelling for ids that all these types take for the same, such as 7 and +007.
+CREATE OR REPLACE FUNCTION retention._plain_id(id text, types text[])
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE
+        WHEN types <@ '{smallint, integer, bigint}' AND retention._is_value_of(id, 'bigint') THEN id::bigint::text
+        WHEN types = '{uuid}' AND retention._is_value_of(id, 'uuid') THEN id::uuid::text
+        WHEN cardinality(types) = 1 AND types[1] LIKE '%citext' THEN lower(id)
+        ELSE id END
+$$;
+
+-- The ids in their order and in their plain spelling. It raises for the first that no subject of the kind could have.
+CREATE OR REPLACE FUNCTION retention._checked_ids(subject_kind text, ids text[])
+RETURNS TABLE (place bigint, subject_id text, untrimmed_id text)
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    types constant text[] := retention._id_types(subject_kind);
+    given text;
+    trimmed text;
+    type_name text;
+    fits boolean;
+BEGIN
+    place := 0;
+    FOREACH given IN ARRAY coalesce(nullif(ids, '{}'), '{NULL}') LOOP
+        place := place + 1;
+        trimmed := retention._required(given, 'id', 'Give the id of the subject to erase.');
+        IF length(given) > 1000 THEN
+            RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
+        END IF;
+        FOREACH type_name IN ARRAY types LOOP
+            fits := retention._is_value_of(trimmed, type_name);
+            EXIT WHEN fits;
+        END LOOP;
+        IF NOT fits THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', given, subject_kind),
+                DETAIL = format('It is id number %s.', place),
+                HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
+        END IF;
+        subject_id := retention._plain_id(trimmed, types);
+        untrimmed_id := nullif(given, trimmed);
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.unfit_ids(kind text, ids text[])
+RETURNS TABLE (place bigint, problem text)
+LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT * FROM (
+        SELECT i.place, CASE
+            WHEN coalesce(btrim(i.id), '') = '' THEN 'is empty'
+            WHEN length(i.id) > 1000 THEN 'is longer than 1000 characters'
+            WHEN NOT EXISTS (SELECT FROM unnest(k.types) AS t (name) WHERE retention._is_value_of(i.id, t.name))
+                THEN 'is no value of type ' || array_to_string(k.types, ' or ') END AS problem
+        FROM retention._id_types(retention._known_kind(kind)) AS k (types), unnest(ids) WITH ORDINALITY AS i (id, place)
+    ) AS judged WHERE judged.problem IS NOT NULL ORDER BY 1
+$$;
+COMMENT ON FUNCTION retention.unfit_ids IS 'The places in a list of the ids that no subject of a kind could have.';
+
+-- The planner computes the same in erasure/looking.py, to find the rows of an id that is no longer stored.
+CREATE OR REPLACE FUNCTION retention._id_digest(key bytea, id text)
+RETURNS bytea
+LANGUAGE sql STABLE
+AS $$
+    SELECT sha256(key || sha256(key || convert_to(id, getdatabaseencoding())))
+$$;
+
+-- Every request that was made for one subject, also those that no longer have its id.
+CREATE OR REPLACE FUNCTION retention._erasures_of(subject_kind text, id text)
+RETURNS SETOF retention._erasure
+LANGUAGE sql STABLE
+AS $$
+    SELECT e.* FROM retention._erasure_key AS k, retention._erasure AS e
+    WHERE e.kind = subject_kind AND e.id_digest IN (
+        retention._id_digest(k.key, btrim(id)),
+        retention._id_digest(k.key, retention._plain_id(btrim(id), retention._id_types(subject_kind))))
+    ORDER BY e.request_id
+$$;
+
+-- Whether a finished request of this kind gives up its id.
+CREATE OR REPLACE FUNCTION retention._is_concealed(subject_kind text)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT EXISTS (SELECT FROM retention._subject AS s WHERE s.kind = subject_kind AND NOT s.audit)
+$$;

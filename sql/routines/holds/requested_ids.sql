@@ -1,0 +1,43 @@
+-- The ids that an erasure is about. They reach a statement as held ids do.
+
+-- As _fits, but the usual spellings are told at sight, which ten thousand ids need.
+CREATE OR REPLACE FUNCTION retention._is_value_of(id text, type_name text)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE
+        WHEN type_name IN ('text', 'character varying', 'bpchar') THEN true
+        WHEN type_name IN ('integer', 'bigint') AND ltrim(id, '0123456789') = ''
+            AND length(id) BETWEEN 1 AND CASE type_name WHEN 'integer' THEN 9 ELSE 18 END THEN true
+        WHEN type_name = 'uuid'
+            AND translate(id, '123456789abcdef', '000000000000000') = '00000000-0000-0000-0000-000000000000' THEN true
+        ELSE retention._fits(id, type_name) END
+$$;
+
+-- The requests in these parameters that have not been cancelled, each in the spellings that a hold on it would have.
+-- A plan has no request, and names its one id in the parameters.
+CREATE OR REPLACE FUNCTION retention._requested_spellings(subject_kind text, type_name text, params jsonb)
+RETURNS TABLE (request_id bigint, id text)
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    wanted constant int8multirange := params ->> 'requests';
+    is_text constant boolean := type_name IN ('text', 'character varying', 'bpchar');
+BEGIN
+    RETURN QUERY
+    WITH request AS (
+        SELECT e.request_id, e.subject_id, e.untrimmed_id FROM retention._erasure AS e
+        WHERE e.request_id >= lower(wanted) AND e.request_id < upper(wanted) AND e.request_id <@ wanted
+            AND e.kind = subject_kind AND e.state <> 'cancelled' AND e.subject_id IS NOT NULL
+        UNION ALL
+        SELECT NULL, params ->> 'subject_id', params ->> 'untrimmed_id' WHERE params ->> 'subject_id' IS NOT NULL
+    )
+    SELECT r.request_id, r.subject_id FROM request AS r WHERE retention._is_value_of(r.subject_id, type_name)
+    UNION ALL
+    SELECT r.request_id, r.untrimmed_id FROM request AS r WHERE is_text AND r.untrimmed_id IS NOT NULL
+    UNION ALL
+    -- A UUID kept as text may be in either case.
+    SELECT r.request_id, unnest(ARRAY[lower(r.subject_id), upper(r.subject_id)]) FROM request AS r
+    WHERE is_text AND r.subject_id ~ '^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$';
+END
+$$;

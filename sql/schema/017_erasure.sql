@@ -1,0 +1,72 @@
+-- What an erasure does to the rows that one subject finds in one table.
+CREATE TABLE retention._erasure_rule (
+    -- What runs and the audit call it, in the place of a policy's name.
+    name text PRIMARY KEY,
+    kind text NOT NULL,
+    action text NOT NULL CHECK (action IN ('delete', 'clear', 'keep')),
+    target text NOT NULL,
+    target_oid oid NOT NULL,
+    -- The one subject that it follows: the target's own, or else an owner's.
+    subject_target text NOT NULL,
+    id text NOT NULL,
+    -- The arguments as they were written, and as the planner reads them.
+    arguments jsonb NOT NULL,
+    compiled jsonb NOT NULL,
+    author name NOT NULL,
+    search_path text NOT NULL,
+    changed_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+CREATE TABLE retention._erasure (
+    request_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    kind text NOT NULL,
+    -- NULL once it has finished, where a subject of the kind has audit => false.
+    subject_id text,
+    -- The id with the spaces that were around it, in case a text column really has them.
+    untrimmed_id text,
+    id_digest bytea NOT NULL,
+    state text NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'blocked', 'incomplete', 'done', 'cancelled')),
+    problem text,
+    reason text NOT NULL,
+    actor text NOT NULL,
+    db_user name NOT NULL DEFAULT session_user,
+    requested_at timestamptz NOT NULL,
+    -- The end of its grace.
+    starts_at timestamptz NOT NULL,
+    due_at timestamptz NOT NULL,
+    -- When its rows were last looked for.
+    checked_at timestamptz,
+    finished_at timestamptz,
+    reopened_at timestamptz,
+    cancel_reason text,
+    cancelled_by text
+);
+CREATE UNIQUE INDEX _erasure_open ON retention._erasure (kind, id_digest) WHERE finished_at IS NULL;
+CREATE INDEX _erasure_digest ON retention._erasure (id_digest);
+CREATE INDEX _erasure_finished ON retention._erasure (finished_at);
+
+-- The key of the digests. The first request makes it.
+CREATE TABLE retention._erasure_key (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    key bytea NOT NULL
+);
+
+SELECT pg_catalog.pg_extension_config_dump('retention._erasure_rule', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._erasure', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._erasure_request_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._erasure_key', '');
+
+ALTER TABLE retention._run
+DROP CONSTRAINT _run_started_by_check,
+ADD CONSTRAINT _run_started_by_check CHECK (started_by IN ('purge', 'maintain', 'erase'));
+
+CREATE DOMAIN retention._level_eraser AS boolean;
+
+CREATE TYPE retention.erasure_plan_row AS (
+    target text,
+    action text,
+    affected bigint,
+    held bigint,
+    protected bigint,
+    note text
+);
