@@ -60,8 +60,6 @@ ALTER TABLE retention._run
 DROP CONSTRAINT _run_started_by_check,
 ADD CONSTRAINT _run_started_by_check CHECK (started_by IN ('purge', 'maintain', 'erase'));
 
-CREATE DOMAIN retention._level_eraser AS boolean;
-
 CREATE TYPE retention.erasure_plan_row AS (
     target text,
     action text,
