@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..base.sql import literal
 from ..model.catalog import Table
+from ..model.relations import Step
 from ..rules.effects import SUBJECT
 from ..rules.hold_scope import packed_type
 from ..rules.removal_scope import RemovalScope
+from ..rules.row_sets import Statement
 
 # A table and an action, with the sets of its rows.
 Lines = Mapping[tuple[Table, str], Sequence[str]]
@@ -17,7 +20,24 @@ Lines = Mapping[tuple[Table, str], Sequence[str]]
 _MAX_LISTED_LINES = 16
 
 
-def audit_records(scope: RemovalScope, lines: Lines, sum_subjects: bool) -> list[str]:
+class Counted(NamedTuple):
+    """Children that are only counted, and then deleted by their foreign key."""
+
+    table: Table
+    # A set with their number `n`.
+    total: str
+
+
+def count_children(
+    statement: Statement, scope: RemovalScope, step: Step, parents: str, limit: str
+) -> Counted:
+    rows = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}{limit}"
+    return Counted(step.target, statement.add("owned", f"SELECT count(*) AS n FROM ({rows}) AS t"))
+
+
+def audit_records(
+    scope: RemovalScope, lines: Lines, sum_subjects: bool, counted: Sequence[Counted] = ()
+) -> list[str]:
     """Without `sum_subjects` an id is listed for each row, which is faster where few repeat."""
     by_element: dict[str | None, dict[tuple[Table, str], Sequence[str]]] = {}
     for (table, action), sets in lines.items():
@@ -31,6 +51,8 @@ def audit_records(scope: RemovalScope, lines: Lines, sum_subjects: bool) -> list
             records += [_listed(scope, line, sets, element) for line, sets in alike.items()]
         else:
             records.append(_summed(scope, alike, element))
+    if counted:
+        records.append(counted_records(scope, {c.table: c.total for c in counted}))
     return records
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..base.sql import TRUE, is_true
 from ..model.catalog import Table
+from ..model.relations import Step
 from .removal_scope import RemovalScope
 
 SUBJECT = '"#subject"'
@@ -35,6 +36,22 @@ def in_own_turn(scope: RemovalScope) -> str:
 def subject_field(scope: RemovalScope, table: Table) -> tuple[str, ...]:
     subject = scope.audited_subject(table)
     return (f"{scope.subject_id(subject, table).sql} AS {SUBJECT}",) if subject else ()
+
+
+def subject_names(scope: RemovalScope, table: Table) -> list[str]:
+    """The names that `subject_field` gives its fields."""
+    return [SUBJECT] if scope.audited_subject(table) else []
+
+
+def audited_columns(scope: RemovalScope, table: Table) -> set[str]:
+    """The columns from which the audit learns whose a row is."""
+    subject = scope.audited_subject(table)
+    return set(subject.id.columns) if subject else set()
+
+
+def is_named_apart(scope: RemovalScope, step: Step) -> bool:
+    """Whether the audit needs more of a child than which parent the step found it under."""
+    return bool(scope.audited_subject(step.target))
 
 
 def by_table_and_action(effects: Sequence[Effect]) -> dict[tuple[Table, str], list[str]]:
