@@ -109,8 +109,8 @@ def inventory(
         rows,
         json,
         empty="No tables.",
-        columns="target rows bytes partitions policies cascades_from subjects likely_clock"
-        " uncovered",
+        columns="target rows bytes free_bytes partitions policies cascades_from subjects"
+        " likely_clock uncovered reclaim_with",
         spare="partitions subjects cascades_from rows",
     )
 
