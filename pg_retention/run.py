@@ -25,8 +25,18 @@ def purge(
     servers: Sequence[Server], arguments: Row, seconds: float | None, planned: Mapping[str, int]
 ) -> Result:
     """Purge on every connection at once, for at most this long."""
-    deadline = time.monotonic() + (seconds or float("inf"))
-    return _perform(servers, planned, lambda job: job.purge(arguments, deadline))
+    deadline = _deadline(seconds)
+    return _perform(servers, planned, lambda job: job.repeat("purge", arguments, deadline))
+
+
+def erase(server: Server, arguments: Row, seconds: float | None) -> Result:
+    """Carry out erasure requests, for at most this long."""
+    deadline = _deadline(seconds)
+    return _perform([server], {}, lambda job: job.repeat("erase", arguments, deadline))
+
+
+def _deadline(seconds: float | None) -> float:
+    return time.monotonic() + (seconds or float("inf"))
 
 
 def maintain(server: Server) -> Result:
@@ -49,19 +59,22 @@ class _Job:
     def __init__(self, server: Server, progress: Progress, result: Result) -> None:
         self._server, self._progress, self._result = server, progress, result
 
-    def purge(self, arguments: Row, deadline: float) -> None:
+    def repeat(self, procedure: str, arguments: Row, deadline: float) -> None:
+        """Call the procedure again for as long as it only runs out of time."""
         earlier: Row | None = None
         length = SECONDS_A_CALL
         while True:
             left = deadline - time.monotonic()
             limit = {"max_duration": f"{max(round(min(length, left) * 1000), 1)} ms"}
-            run = self.call("purge", {"confirm": True} | arguments | limit, earlier is not None)
+            run = self.call(procedure, {"confirm": True} | arguments | limit, earlier is not None)
             if run and earlier:
                 self._result.continued.add(earlier["run_id"])
             ran_out = run and (run["stop_reason"] or "").startswith("max_duration")
             if not run or not ran_out or time.monotonic() >= deadline:
                 return
-            earlier, arguments = run, arguments | {"plan_id": run["plan_id"]}
+            earlier = run
+            if "plan_id" in arguments:
+                arguments = arguments | {"plan_id": run["plan_id"]}
             # A call that changed nothing left no dead rows, and may need longer to get anywhere.
             length = SECONDS_A_CALL if run["changes"] else min(2 * length, 60 * SECONDS_A_CALL)
 
@@ -104,7 +117,7 @@ class _Job:
         if not self._server.connection.closed:
             return cause
         return Failure(
-            "the connection was lost during the purge",
+            "the connection was lost during the run",
             detail="Batches that had committed stay, each with its audit.",
             hint='"pg-retention runs" and "pg-retention audit" show what was done.',
         )

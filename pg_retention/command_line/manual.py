@@ -16,18 +16,25 @@ _PLACEHOLDERS = {
     "approval": "REF",
     "as_of": "TIME",
     "batch_size": "N",
+    "cancel": "REQUEST_ID",
+    "column": "NAME",
     "coverage": "HOLD_ID",
     "destdir": "DIR",
+    "due": "PERIOD",
     "env_file": "FILE",
     "env_prefix": "PREFIX",
     "every": "SECONDS",
+    "from_": "FILE",
+    "grace": "PERIOD",
     "keep": "NAME=PERIOD",
     "max_duration": "PERIOD",
     "pg_config": "PATH",
     "policy": "NAME",
     "policy_ref": "REF",
     "reason": "TEXT",
+    "replay": "FILE",
     "run_as": "ROLE",
+    "save": "FILE",
     "since": "TIME",
     "target": "TABLE",
     "until": "TIME",
@@ -60,7 +67,8 @@ def of_task(task: OperatorTask) -> str:
     }
     if task.takes_days:
         options["--NAME-days N"] = 'Short for --keep "NAME=N days", with - for _ in the name.'
-    usage = " ".join(["Usage: pg-retention", task.typed_name, *bare, "[OPTIONS]"])
+    optional = [f"[{name.upper()}{'...' * (name in task.iterable)}]" for name in task.bare]
+    usage = " ".join(["Usage: pg-retention", task.typed_name, *bare, *optional, "[OPTIONS]"])
     parts = [inspect.getdoc(task), usage, _section("Arguments", bare), _section("Options", options)]
     return "\n\n".join(filter(None, parts))
 

@@ -7,7 +7,7 @@ and a stray word for a second task. Here every word must have a place, or nothin
 import argparse
 import re
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from invoke.parser.argument import Argument
 
@@ -57,7 +57,8 @@ def parse(words: list[str]) -> CommandLine:
         for argument in arguments
         if (given := getattr(found, flag_of(argument))) is not None
     }
-    options |= _placed(name, arguments, options, others + rest[end + 1 :])
+    words = _take_bare(TASKS[name], options, others + rest[end + 1 :])
+    options |= _placed(name, arguments, options, words)
     return CommandLine(name, options, found.dry)
 
 
@@ -82,6 +83,16 @@ def _value(argument: Argument, given: list[str]) -> object:
         return argument.kind(given[0])
     except ValueError:
         raise Failure(f'{flag_of(argument)} takes a whole number, not "{given[0]}"') from None
+
+
+def _take_bare(task: OperatorTask, options: dict[str, Any], words: list[str]) -> list[str]:
+    """Give words to the options that may go without their flag, and return the words left over."""
+    for name in task.bare:
+        if name in task.iterable:
+            options[name], words = [*words, *options.get(name, ())], []
+        elif words and name not in options:
+            options[name], *words = words
+    return words
 
 
 def _placed(

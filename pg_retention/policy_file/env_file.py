@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection
 
 from pg_retention.errors import Failure
-from pg_retention.policy_file.reading import read_text
+from pg_retention.policy_file.reading import MAX_FILE_BYTES
+from pg_retention.text_file import read_text
 
 # No period is longer, and a value that doubles on each line would otherwise fill the memory.
 _LONGEST_VALUE = 1000
@@ -14,7 +15,7 @@ _LONGEST_VALUE = 1000
 
 class EnvFile:
     def __init__(self, path: str) -> None:
-        self._path, self._text = path, read_text(path)
+        self._path, self._text = path, read_text(path, MAX_FILE_BYTES)
 
     def variables(self, prefix: str, known: Collection[str]) -> dict[str, str]:
         """Return the variables that are ours: those with the prefix, and the `known` ones."""

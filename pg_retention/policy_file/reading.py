@@ -1,6 +1,5 @@
 """From a file's text to declarations. The server judges the values; this checks keys and shapes."""
 
-import io
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ from pg_retention.errors import Failure, suggestion
 from pg_retention.policy_file.sections import IN_FILE, POLICY, POLICY_TYPES, Declarations, Section
 from pg_retention.policy_file.stored import Signature
 from pg_retention.server import Row
+from pg_retention.text_file import read_text
 
 # Room for some thousands of policies.
 MAX_FILE_BYTES = 1024 * 1024
@@ -22,25 +22,8 @@ _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_KEY
 _POLICY_KEYS = {"type": "text", "env": "text"}
 
 
-def read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise Failure(f'could not read "{path}": {error.strerror}') from None
-    if len(content) > MAX_FILE_BYTES:
-        raise Failure(f'"{path}" is larger than the limit of {MAX_FILE_BYTES // 1024:,} kB')
-    try:
-        return io.StringIO(content.decode("utf-8-sig"), newline=None).read()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Failure(
-            f'"{path}" is not UTF-8 text at line {line}', hint="Save it as UTF-8."
-        ) from None
-
-
 def load(path: str) -> Row:
-    text = read_text(path)
+    text = read_text(path, MAX_FILE_BYTES)
     if long_key := _LONG_KEY.search(text):
         number = text.count("\n", 0, long_key.start()) + 1
         raise Failure(

@@ -38,7 +38,9 @@ _SHARED_HELP = {
 class OperatorTask(Task[Body]):
     """A task whose list parameters may be repeated, and whose `**days` takes --NAME-days."""
 
-    def __init__(self, body: Body, help: dict[str, str], comes_last: bool) -> None:
+    def __init__(
+        self, body: Body, help: dict[str, str], comes_last: bool, bare: tuple[str, ...]
+    ) -> None:
         parameters = inspect.signature(body).parameters
         lists = [name for name, p in parameters.items() if "list[" in str(p.annotation)]
         shared = {name: text for name, text in _SHARED_HELP.items() if name in parameters}
@@ -48,6 +50,7 @@ class OperatorTask(Task[Body]):
         super().__init__(body, help=shared | help, iterable=lists, auto_shortflags=False)
         self.takes_days = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self.comes_last = comes_last
+        self.bare = bare
         self.typed_name = self.name.replace("_", "-")
         self.summary = (body.__doc__ or "").partition("\n")[0]
 
@@ -78,13 +81,14 @@ def flag_of(argument: Argument) -> str:
 
 
 def command(
-    *, changes: bool = False, comes_last: bool = False, **help: str
+    *, changes: bool = False, comes_last: bool = False, bare: tuple[str, ...] = (), **help: str
 ) -> Callable[[Body], OperatorTask]:
     """Make a task. Other keywords give help for its own options.
 
     invoke runs a task's body even under `--dry`. So a task that `changes` something is then left
     out; one that has a preview of its own asks `is_dry()` instead. One that `comes_last` refuses to
     act if another task follows it, since that word may have been meant as a policy or a dry run.
+    The options in `bare` may be given to `pg-retention` as bare words, a list taking all the rest.
     """
 
     def decorate(body: Body) -> OperatorTask:
@@ -108,7 +112,7 @@ def command(
                 output.error(Failure("interrupted"))
             raise Exit(code=FAILED)
 
-        return OperatorTask(checked, help, comes_last)
+        return OperatorTask(checked, help, comes_last, bare)
 
     return decorate
 

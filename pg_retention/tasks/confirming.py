@@ -1,11 +1,13 @@
-"""A confirmed purge: on a terminal, show the plan and ask; then purge that very plan."""
+"""Confirmed work: on a terminal, show the plan and ask; then carry out that very plan."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import ClassVar
 
 from invoke.exceptions import Exit
 
@@ -15,16 +17,15 @@ from pg_retention.fleet.running import Fleet, finish, show
 from pg_retention.server import Row, Server, connect
 
 
-@dataclass
-class Purge:
-    # The arguments that choose a database's plan: policies, keep and plan_id.
-    scope: Callable[[Server], Row]
-    # The other arguments of retention.purge.
-    terms: Row
+@dataclass(kw_only=True)
+class Confirmed(ABC):
+    """Work that cannot be undone, on one database or several."""
+
+    # What the question says will be done to a database, and what a refusal calls the work.
+    verb: ClassVar[str]
+    noun: ClassVar[str]
     yes: bool
     as_json: bool
-    jobs: int = 1
-    seconds: float | None = None
     # By database, the plan that its user has seen.
     _shown: dict[str, list[Row]] = field(default_factory=dict)
 
@@ -36,7 +37,8 @@ class Purge:
             previews = show(fleet.each(self._preview), as_json=False)
         planned = [preview.member for preview in previews if not preview.status]
         if planned and not self.yes:
-            ask(f"how many databases that is ({len(planned)}) to purge them", str(len(planned)))
+            what = f"how many databases that is ({len(planned)}) to {self.verb} them"
+            ask(what, str(len(planned)), self.noun)
         unplanned = [preview for preview in previews if preview.status]
         finish(show(chain(unplanned, fleet.each(self._carry_out, planned)), self.as_json))
 
@@ -46,13 +48,35 @@ class Purge:
             with redirect_stdout(sys.stderr):
                 self._preview(server, name)
             if self._shown[name] and not self.yes:
-                ask(f'the name of the database ("{name}") to purge it', name)
+                ask(f'the name of the database ("{name}") to {self.verb} it', name, self.noun)
         self._carry_out(server, name)
 
     def _preview(self, server: Server, name: str) -> None:
-        self._shown[name] = server.select("plan", **self.scope(server))
-        show_plan(self._shown[name], as_json=False)
+        self._shown[name] = self._show_plan(server, name)
         output.say()
+
+    @abstractmethod
+    def _show_plan(self, server: Server, name: str) -> list[Row]:
+        """Print what would be done, and return no rows if there is nothing to ask about."""
+
+    @abstractmethod
+    def _carry_out(self, server: Server, name: str) -> None: ...
+
+
+@dataclass
+class Purge(Confirmed):
+    verb = noun = "purge"
+    # The arguments that choose a database's plan: policies, keep and plan_id.
+    scope: Callable[[Server], Row]
+    # The other arguments of retention.purge.
+    terms: Row
+    jobs: int = 1
+    seconds: float | None = None
+
+    def _show_plan(self, server: Server, name: str) -> list[Row]:
+        rows = server.select("plan", **self.scope(server))
+        show_plan(rows, as_json=False)
+        return rows
 
     def _carry_out(self, server: Server, name: str) -> None:
         scope, shown = self.scope(server), self._shown.get(name)
@@ -78,7 +102,7 @@ class Purge:
             raise Exit(code=result.exit_status)
 
 
-def ask(what: str, expected: str) -> None:
+def ask(what: str, expected: str, noun: str = "purge") -> None:
     question = f"This cannot be undone. Type {what}: "
     print(output.plain(question), end="", file=sys.stderr, flush=True)
     try:
@@ -88,7 +112,7 @@ def ask(what: str, expected: str) -> None:
     if not answer:
         output.remark()
     if answer.strip() != expected.strip():
-        raise Failure("the purge was not confirmed, and nothing was removed")
+        raise Failure(f"the {noun} was not confirmed, and nothing was removed")
 
 
 def show_plan(rows: list[Row], as_json: bool) -> None:

@@ -108,7 +108,7 @@ def purge(
         "batch_size": batch_size,
     }
     seconds = None if max_duration is None else seconds_in(max_duration, "--max-duration")
-    Purge(scope, terms, yes, json, jobs, seconds).everywhere(fleet)
+    Purge(scope, terms, jobs, seconds, yes=yes, as_json=json).everywhere(fleet)
 
 
 @command(comes_last=True, confirm="Also drop the expired partitions. This cannot be undone.")
@@ -134,7 +134,7 @@ def rotate(
             if confirm and not is_dry(context):
                 terms = {"policy_ref": policy_ref, "actor": actor}
                 scope = {"policies": names, "plan_id": None}
-                Purge(lambda _: scope, terms, yes, json).work(server, server.database)
+                Purge(lambda _: scope, terms, yes=yes, as_json=json).work(server, server.database)
             else:
                 show_plan(server.select("plan", policies=names), json)
                 output.remark("Nothing was dropped; rotate --confirm does that.")

@@ -1,0 +1,1 @@
+"""Erasure requests: lists of ids, and saving requests for a restored database."""
