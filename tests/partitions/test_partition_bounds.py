@@ -46,7 +46,7 @@ def instant(moment):
 
 
 def layout(kind="timestamptz", zone="UTC", every="1 month", premake=5, bounds=()):
-    facts = {"kind": kind, "time_zone": zone, "every": every, "premake": premake}
+    facts = {"kind": kind, "time_zone": zone, "every": every, "premake": premake, "exact": False}
     return read_layout({**facts, "bounds": list(bounds), "oids": list(range(len(bounds)))})
 
 

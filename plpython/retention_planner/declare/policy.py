@@ -44,6 +44,7 @@ class Written(NamedTuple):
     anonymize: bool = False
     every: str | None = None
     premake: int | None = None
+    exact: bool = False
 
 
 # An argument, and others of which it needs at least one.
@@ -107,6 +108,7 @@ def compile_policy(
         "max_newest": _count("max_newest", given.max_newest),
         "every": given.every,
         "premake": given.premake,
+        "exact": given.exact or None,
         **(_clearing(target, given, parsed["set_to"]) if type == "clear" else {}),
     }
     compiled = cast(StoredPolicy, {a: value for a, value in fields.items() if value is not None})

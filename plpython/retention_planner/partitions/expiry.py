@@ -12,7 +12,7 @@ from ..model.facts import StoredPolicy
 from ..model.period import MAX_YEARS, Period
 from ..model.time_key import MICROSECOND, Key, Value
 from .facts import LayoutFacts
-from .layout import read_layout
+from .layout import Layout, read_layout
 
 # How many partitions a note names before it only counts them.
 NAMED_IN_A_NOTE = 6
@@ -20,7 +20,8 @@ NAMED_IN_A_NOTE = 6
 
 class Due(TypedDict):
     expired: list[int]
-    default: int | None
+    # Those that stay, and lose their expired rows one by one.
+    by_row: list[int]
 
 
 class Described(TypedDict):
@@ -31,11 +32,20 @@ class Described(TypedDict):
     drops_at: str | None
     is_expired: bool
     holds_cutoff: bool
+    expires_by_row: bool
 
 
 def due_partitions(table: LayoutFacts, cutoff: int) -> Due:
     layout = read_layout(table)
-    return {"expired": [p.oid for p in layout.expired(cutoff)], "default": layout.default}
+    return {
+        "expired": [p.oid for p in layout.expired(cutoff)],
+        "by_row": _by_row(table, layout, cutoff),
+    }
+
+
+def _by_row(table: LayoutFacts, layout: Layout, cutoff: int) -> list[int]:
+    holding = layout.holding(cutoff) if table["exact"] else None
+    return [oid for oid in (holding and holding.oid, layout.default) if oid]
 
 
 def describe_partitions(
@@ -47,7 +57,7 @@ def describe_partitions(
     """Describe each partition, oldest first. `keep` has the overrides in force."""
     layout = read_layout(table)
     periods = periods_in_force(table["policy"], policies, keep)
-    expired, limit = set(layout.expired(cutoff)), layout.key.before(cutoff)
+    expired, holding = set(layout.expired(cutoff)), layout.holding(cutoff)
     described: list[Described] = [
         {
             "oid": partition.oid,
@@ -56,7 +66,8 @@ def describe_partitions(
             "upper_bound": layout.key.moment(partition.upper),
             "drops_at": _drops_at(layout.key, partition.upper, periods),
             "is_expired": partition in expired,
-            "holds_cutoff": partition.lower < limit < partition.upper,
+            "holds_cutoff": partition == holding,
+            "expires_by_row": table["exact"] and partition == holding,
         }
         for partition in layout.partitions
     ]
@@ -70,6 +81,7 @@ def describe_partitions(
                 "drops_at": None,
                 "is_expired": False,
                 "holds_cutoff": False,
+                "expires_by_row": True,
             }
         )
     return described

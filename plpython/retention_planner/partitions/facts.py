@@ -15,6 +15,7 @@ class LayoutFacts(TypedDict):
     time_zone: str
     every: str
     premake: int | None
+    exact: bool
     oids: list[int] | None
     bounds: list[str] | None
 

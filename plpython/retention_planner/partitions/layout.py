@@ -69,9 +69,14 @@ class Layout(NamedTuple):
         return self.key.literal(value)
 
     def expired(self, cutoff: int) -> list[Partition]:
-        """A partition that the cutoff falls inside is kept whole."""
+        """The partitions whose whole period is before the cutoff."""
         limit = self.key.before(cutoff)
         return [p for p in self.partitions if p.upper <= limit]
+
+    def holding(self, cutoff: int) -> Partition | None:
+        """The partition that the cutoff falls inside."""
+        limit = self.key.before(cutoff)
+        return next((p for p in self.partitions if p.lower < limit < p.upper), None)
 
     def covered_until(self, now: int) -> Value:
         """The first value from now on that has no partition."""
@@ -115,6 +120,11 @@ def check_premake(premake: int | None) -> int:
             sqlstate=TOO_LARGE,
         )
     return premake
+
+
+def range_tables(table: LayoutFacts) -> list[LayoutFacts]:
+    """The tables of a policy that are partitioned by time."""
+    return [table]
 
 
 def read_layout(table: LayoutFacts) -> Layout:

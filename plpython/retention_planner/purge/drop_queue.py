@@ -32,6 +32,12 @@ def next_task(cursor: Cursor, follows: str | None = None) -> Cursor:
     )
 
 
+def after_walk(cursor: Cursor) -> Cursor:
+    """The expired rows of the first task's partition have been deleted."""
+    assert cursor.queue
+    return next_task(cursor, None if cursor.queue[0]["is_default"] else "drop_emptied")
+
+
 def after_drop(cursor: StoredCursor, result: str, tried: int, affected: int, name: str) -> Turn:
     """`result` is `gone`, `pinned`, `locked`, `raced` or, of several partitions, `failed`."""
     state = Cursor.of(cursor)

@@ -23,7 +23,7 @@ class Timing:
         # For each table in a partition: when the partition ends.
         self._ends: dict[int, str] = {}
         self._unexpired: list[int] = []
-        if given["layout"] and policy.cutoff:
+        if given["layout"] and policy.cutoff and not given["layout"]["exact"]:
             layout = read_layout(given["layout"])
             expired = set(layout.expired(microseconds(policy.cutoff)))
             for partition in layout.partitions:

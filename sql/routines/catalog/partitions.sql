@@ -30,6 +30,7 @@ BEGIN
             'time_zone', coalesce(policy.compiled ->> 'time_zone', 'UTC'),
             'every', policy.compiled -> 'every',
             'premake', policy.compiled -> 'premake',
+            'exact', (policy.compiled -> 'exact')::boolean IS TRUE,
             'oids', children.oids,
             'bounds', children.bounds)
         FROM pg_partitioned_table AS p

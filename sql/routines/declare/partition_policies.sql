@@ -1,7 +1,8 @@
 CREATE OR REPLACE FUNCTION retention.set_partition_policy(
     name text, target regclass, keep text DEFAULT null, every text DEFAULT '1 month', premake integer DEFAULT 5,
     clock_unit text DEFAULT null, time_zone text DEFAULT null, keep_as_long_as text[] DEFAULT null,
-    min_keep text DEFAULT null, max_keep text DEFAULT null, approval text DEFAULT null, clock text DEFAULT null
+    min_keep text DEFAULT null, max_keep text DEFAULT null, approval text DEFAULT null, clock text DEFAULT null,
+    exact boolean DEFAULT false
 )
 RETURNS void
 LANGUAGE sql
@@ -9,7 +10,8 @@ AS $$
     SELECT retention._declare_policy(name, 'partition', target, pg_catalog.jsonb_build_object(
         'clock', coalesce(clock, retention._partition_key(target)), 'keep', keep,
         'every', coalesce(every, '1 month'), 'premake', coalesce(premake, 5), 'clock_unit', clock_unit,
-        'time_zone', time_zone, 'keep_as_long_as', keep_as_long_as, 'min_keep', min_keep, 'max_keep', max_keep
+        'time_zone', time_zone, 'keep_as_long_as', keep_as_long_as, 'min_keep', min_keep, 'max_keep', max_keep,
+        'exact', nullif(exact, false)
     ), approval, pg_catalog.current_schemas(false), current_user)
 $$;
 COMMENT ON FUNCTION retention.set_partition_policy IS

@@ -18,8 +18,8 @@ BEGIN
             SELECT 'drop', e.partition::oid, e.place
             FROM jsonb_array_elements_text(due -> 'expired') WITH ORDINALITY AS e (partition, place)
             UNION ALL
-            SELECT 'delete', (due ->> 'default')::oid, NULL
-            WHERE retention._partition_blocks((due ->> 'default')::oid) <> '{}') AS t (task, partition, place)
+            SELECT 'delete', r.partition::oid, NULL FROM jsonb_array_elements_text(due -> 'by_row') AS r (partition)
+            WHERE retention._partition_blocks(r.partition::oid) <> '{}') AS t (task, partition, place)
         JOIN pg_inherits AS i ON i.inhrelid = t.partition AND NOT i.inhdetachpending
         ORDER BY t.place));
 END

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION retention._describe_partitions(policy retention._policy, params jsonb)
 RETURNS TABLE (
     oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
-    is_expired boolean, holds_cutoff boolean
+    is_expired boolean, holds_cutoff boolean, expires_by_row boolean
 )
 LANGUAGE sql
 AS $$
@@ -13,7 +13,7 @@ AS $$
         'keep', params -> 'keep', 'policies', CASE WHEN policy.compiled ->> 'keep' IS NOT NULL
             THEN jsonb_build_object(policy.name, policy.compiled) ELSE retention._compiled_policies() END)))
         AS p (oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
-              is_expired boolean, holds_cutoff boolean)
+              is_expired boolean, holds_cutoff boolean, expires_by_row boolean)
     WHERE NOT (SELECT i.inhdetachpending FROM pg_inherits AS i WHERE i.inhrelid = p.oid)
 $$;
 
@@ -90,7 +90,7 @@ DECLARE
 BEGIN
     PERFORM retention._assert_unit_fits(policy, params);
     FOR p IN SELECT * FROM retention._describe_partitions(policy, params) LOOP
-        IF p.bounds = 'DEFAULT' THEN
+        IF p.expires_by_row THEN
             SELECT r.counts, r.estimate INTO verdict FROM retention._plan_rows(policy, params, p.oid, rels, tids) AS r;
         ELSIF p.is_expired THEN
             verdict := retention._judge_partition(policy, params, p.oid, rels, tids);
