@@ -30,9 +30,8 @@ BEGIN
 END
 $$;
 
--- Every relation between two tables, with a partition standing for its whole tree. Removing a parent
--- `removes` its children, or a child `protects` it, or neither. A hold on a parent covers what it `owns`.
-CREATE OR REPLACE FUNCTION retention._relations()
+-- As _relations, without archives.
+CREATE OR REPLACE FUNCTION retention._live_relations()
 RETURNS TABLE (parent oid, child oid, removes boolean, protects boolean, owns boolean, is_upward boolean)
 LANGUAGE plpgsql STABLE
 ROWS 100
@@ -59,6 +58,31 @@ BEGIN
     WHERE i.inhparent = ANY (ARRAY(
         SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
         WHERE pg_partition_root(p.inhparent) IS NULL));
+END
+$$;
+
+-- Every relation between two tables, with a partition standing for its whole tree. Removing a parent
+-- `removes` its children, or a child `protects` it, or neither. A hold on a parent covers what it `owns`.
+CREATE OR REPLACE FUNCTION retention._relations()
+RETURNS TABLE (parent oid, child oid, removes boolean, protects boolean, owns boolean, is_upward boolean)
+LANGUAGE plpgsql STABLE
+ROWS 100
+AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM retention._live_relations();
+    IF NOT EXISTS (SELECT FROM retention._archive_table) THEN
+        RETURN;
+    END IF;
+    -- What covers a table's rows covers their copies, and archives are related as their sources are.
+    RETURN QUERY
+    WITH copy AS MATERIALIZED (SELECT t.archive, t.source, t.policy, t.action FROM retention._archive_tables() AS t)
+    SELECT c.source, c.archive, false, false, true, false FROM copy AS c WHERE c.source IS NOT NULL
+    UNION ALL
+    SELECT p.archive, c.archive, r.removes AND (p.policy, p.action) = (c.policy, c.action), false, r.owns, false
+    FROM retention._live_relations() AS r
+    JOIN copy AS p ON p.source = r.parent AND p.action = 'delete'
+    JOIN copy AS c ON c.source = r.child
+    WHERE r.owns OR r.removes;
 END
 $$;
 

@@ -1,0 +1,1 @@
+"""Archives: what reaches their rows, and how those rows are put back."""

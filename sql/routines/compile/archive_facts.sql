@@ -1,0 +1,58 @@
+-- What the planner is told of archives.
+
+-- The planner's class Destination; NULL for a policy that keeps no copy.
+CREATE OR REPLACE FUNCTION retention._destination_facts(policy retention._policy)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    archive_schema constant text := (SELECT a.schema FROM retention._archive AS a WHERE a.policy = (_destination_facts.policy).name);
+BEGIN
+    IF archive_schema IS NULL THEN
+        RETURN NULL;
+    ELSIF policy.type = 'partition' THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('policy "%s" drops partitions, and so cannot have an archive', policy.name),
+            HINT = 'Use a delete policy, which can archive the rows of a partitioned table, or do without the archive.';
+    END IF;
+    RETURN jsonb_build_object('schema', archive_schema, 'tables', ARRAY(
+        SELECT jsonb_build_object(
+            'name', t.archive::regclass::text, 'source', t.source::bigint, 'action', t.action,
+            'columns', p.columns, 'slots', p.slots, 'fits', p.fits)
+        FROM retention._archive_tables() AS t, LATERAL (
+            SELECT jsonb_object_agg(c.name, c.kept_as), jsonb_object_agg(c.name, c.slot),
+                bool_and(c.type IS NOT DISTINCT FROM c.kept_type)
+            FROM retention._archive_pairs(t.stored, t.archive, t.source) AS c) AS p (columns, slots, fits)
+        WHERE t.policy = (_destination_facts.policy).name AND t.source IS NOT NULL));
+END
+$$;
+
+-- The planner's class ArchiveFact, for the archives among these tables.
+CREATE OR REPLACE FUNCTION retention._archive_facts(tables oid[])
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_agg(jsonb_build_object(
+        'oid', t.archive::bigint, 'source', t.source::bigint, 'source_name', (t.stored).source, 'policy', t.policy,
+        'action', t.action,
+        'columns', ARRAY(SELECT to_jsonb(c) FROM retention._archive_columns(t.stored, t.source) AS c)))
+    FROM retention._archive_tables() AS t WHERE t.archive = ANY (tables)
+$$;
+
+-- Gives each archive among the facts the subjects, holds, minimums and owners of its source.
+CREATE OR REPLACE FUNCTION retention._with_archives(facts jsonb, tables oid[])
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    archives jsonb;
+BEGIN
+    IF EXISTS (SELECT FROM retention._archive_table) THEN
+        archives := retention._archive_facts(tables);
+    END IF;
+    IF archives IS NULL THEN
+        RETURN facts;
+    END IF;
+    RETURN retention._ask('archive.with_archives', jsonb_build_object('facts', facts, 'archives', archives));
+END
+$$;

@@ -1,0 +1,39 @@
+-- The policies that keep a copy of what they remove.
+CREATE TABLE retention._archive (
+    policy text PRIMARY KEY,
+    schema text NOT NULL,
+    -- NULL keeps the copies for ever.
+    keep text,
+    approval text,
+    changed_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- One table of copies, for what one policy does to one table. It outlives its row in _archive.
+CREATE TABLE retention._archive_table (
+    -- Also the name of the policy by which its rows expire.
+    name text PRIMARY KEY,
+    table_oid oid NOT NULL,
+    policy text NOT NULL,
+    action text NOT NULL CHECK (action IN ('delete', 'clear', 'set_null')),
+    source text NOT NULL,
+    source_oid oid NOT NULL,
+    -- The database in which the OIDs and column numbers were read.
+    origin text NOT NULL,
+    keep text,
+    -- An array of retention._archive_column.
+    columns jsonb NOT NULL DEFAULT '[]'
+);
+
+CREATE TYPE retention._archive_column AS (
+    name text,
+    -- The source's column and its number; NULL once that is dropped.
+    source text,
+    number smallint,
+    -- Stands for the source's column through every rename and change of type.
+    slot integer,
+    -- True if it has the values from before a change of type.
+    is_retired boolean
+);
+
+SELECT pg_catalog.pg_extension_config_dump('retention._archive', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._archive_table', '');
