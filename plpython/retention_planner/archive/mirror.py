@@ -66,8 +66,12 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
         oids = catalog.oids_of(Binding(**binding))
         return [archive for archive in known if oids & archive.source.family]
 
-    facts["subjects"] += [m for s in facts["subjects"] for a in of(s["table"]) for m in _subjects(s, a)]
-    facts["minimums"] += [{**m, "table": a.binding} for m in facts["minimums"] for a in of(m["table"])]
+    facts["subjects"] += [
+        m for s in facts["subjects"] for a in of(s["table"]) for m in _subjects(s, a)
+    ]
+    facts["minimums"] += [
+        {**m, "table": a.binding} for m in facts["minimums"] for a in of(m["table"])
+    ]
     facts["held_tables"] += [a.binding for held in facts["held_tables"] for a in of(held)]
     facts["keys"] += [mirrored for key in facts["keys"] for mirrored in _keys(catalog, key, known)]
     facts["links"] += [
@@ -79,7 +83,9 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
     for table in facts["tables"]:
         if table["oid"] in orphans:
             gone = orphans[table["oid"]]
-            table["unsupported"] = f"is the archive of {gone}, which is gone, so no hold finds its rows"
+            table["unsupported"] = (
+                f"is the archive of {gone}, which is gone, so no hold finds its rows"
+            )
     return facts
 
 

@@ -7,17 +7,18 @@ from typing import Any
 from ..base.signals import NEVER_CLEARED, RACED, TOO_MANY_ROWS
 from ..base.sql import all_of, columns, identifier, is_true, literal
 from ..model.catalog import Table
+from ..model.relations import Step
 from ..rules.effects import (
-    SUBJECT,
     Effect,
     by_table_and_action,
     own_action,
     subject_field,
+    subject_names,
 )
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
 from ..rules.selectors import group_key
-from .audit_records import audit_records, change_row, counted_records
+from .audit_records import audit_records, change_row, count_children
 from .delete_rows import Deletion
 
 # The row's writer had ended before the batch began, so an earlier statement saw this version too.
@@ -36,8 +37,8 @@ class Change:
         # The whole change, if it is one command of which only the row count is wanted.
         self._bare: str | None = None
         self._is_listed = False
-        # For each table whose rows their foreign key deletes, a query for those rows.
-        self._left_to_keys: dict[Table, str] = {}
+        # For each table whose rows their foreign key deletes, the step to them and their parents.
+        self._left_to_keys: dict[Table, tuple[Step, str]] = {}
 
     def abort_if(self, condition: str, sqlstate: str) -> None:
         self._aborts.append((condition, sqlstate))
@@ -56,7 +57,8 @@ class Change:
         scope, table, policy = self._scope, self._scope.table, self._scope.policy
         returned, source = list(subject_field(scope, table)), ""
         if subjects_from:
-            returned, source = [f"s.{SUBJECT}"], f" FROM {subjects_from} AS s"
+            returned = [f"s.{name}" for name in subject_names(scope, table)]
+            source = f" FROM {subjects_from} AS s"
             where = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
         if policy.set_to:
             returned.append(f"{is_true(policy.uncleared(table))} AS {_UNSAFE}")
@@ -104,24 +106,22 @@ class Change:
     def _reporting(self, most_rows: int | None, sum_subjects: bool) -> str:
         """Return rows of retention._change, unless more than `most_rows` would change."""
         limit = f" LIMIT {most_rows + 1}" if most_rows else ""
-        counts = {
-            table: self._statement.add("owned", f"SELECT count(*) AS n FROM ({rows}{limit}) AS t")
-            for table, rows in self._left_to_keys.items()
-        }
+        counts = [
+            count_children(self._statement, self._scope, *way, limit)
+            for way in self._left_to_keys.values()
+        ]
         aborts = list(self._aborts)
         if most_rows:
             # Sets are read on demand, so this stops the deleting as soon as the limit is passed.
             every_row = " UNION ALL ".join(f"SELECT FROM {e.rows} AS t" for e in self._effects)
             sizes = [f"SELECT count(*) AS n FROM ({every_row}{limit}) AS t"]
-            sizes += [f"SELECT n FROM {count}" for count in counts.values()]
+            sizes += [f"SELECT n FROM {count.total}" for count in counts]
             running = "sum(n) OVER (ROWS UNBOUNDED PRECEDING)"
             totals = f"SELECT {running} AS n FROM ({' UNION ALL '.join(sizes)}) AS t"
             too_many = f"EXISTS (SELECT FROM ({totals}) AS t WHERE n > {most_rows})"
             aborts.insert(0, (too_many, TOO_MANY_ROWS))
         lines = by_table_and_action(self._effects)
-        reports = audit_records(self._scope, lines, sum_subjects)
-        if counts:
-            reports.append(counted_records(self._scope, counts))
+        reports = audit_records(self._scope, lines, sum_subjects, counts)
         if self._scope.policy.group_by:
             reports.append(self._removed_groups(self._effects[0].rows))
         final = "SELECT * FROM (\n" + "\nUNION ALL ".join(reports) + "\n) AS changes"

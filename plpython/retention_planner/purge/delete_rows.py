@@ -28,8 +28,8 @@ class Deletion(Cascade):
         self._reads_ahead = reads_ahead
         # Queries for rows that have changed since they were judged.
         self.races: list[str] = []
-        # For each table whose rows their foreign key deletes, a query for those rows.
-        self.left_to_keys: dict[Table, str] = {}
+        # For each table whose rows their foreign key deletes, the step to them and their parents.
+        self.left_to_keys: dict[Table, tuple[Step, str]] = {}
         # Whether anything is wanted of the deleted rows but their number.
         self.returns_rows = False
 
@@ -37,11 +37,10 @@ class Deletion(Cascade):
         return self._delete(table, f"WHERE {condition}", also)
 
     def take_children(self, step: Step, parents: str) -> str | None:
-        joined = f"{parents} AS s WHERE {self.scope.on(step)}"
         if self._reads_ahead and can_leave_to_key(self.scope, step):
-            self.left_to_keys[step.target] = f"SELECT FROM {step.target.name} AS t, {joined}"
+            self.left_to_keys[step.target] = (step, parents)
             return None
-        return self._delete(step.target, f"USING {joined}", ())
+        return self._delete(step.target, f"USING {parents} AS s WHERE {self.scope.on(step)}", ())
 
     def _delete(self, table: Table, which: str, also: Sequence[str]) -> str:
         statement, scope = self.statement, self.scope

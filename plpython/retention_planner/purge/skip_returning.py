@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ..base.sql import FALSE
 from ..model.relations import Step
+from ..rules.effects import is_named_apart
 from ..rules.removal_scope import RemovalScope
 from ..rules.verdict import is_checked_on_delete, is_related, must_stay
 
@@ -30,7 +31,7 @@ def can_leave_to_key(scope: RemovalScope, step: Step) -> bool:
         and is_checked_on_delete(scope, table)
         and must_stay(scope, table) == FALSE
         and all(t is table or t.family.isdisjoint(table.family) for t in scope.removed_from)
-        and not (scope.audited_subject(table) or table.has_triggers or is_related(scope, table))
+        and not (is_named_apart(scope, step) or table.has_triggers or is_related(scope, table))
     )
 
 
