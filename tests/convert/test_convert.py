@@ -37,6 +37,10 @@ def test_the_table_becomes_the_first_partition_and_no_row_is_copied(db):
     assert convert(db, "--every", "1 week", "--json").json["outcome"] == "unchanged"
     assert "partitioned already" in convert(db, status=1).err
 
+    assert db.planned() == {("events", "public.events", "delete"): 70}
+    db.purge()
+    assert count(db, "events_p_first") == 30
+
 
 def test_without_confirm_it_shows_steps_locks_and_changes_and_does_nothing(db):
     make_events(db, key="PRIMARY KEY (id)")

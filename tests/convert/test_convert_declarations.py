@@ -93,7 +93,6 @@ def test_holds_and_purges_follow_a_dropped_key_as_they_did(db):
     """)
     db.select("set_subject", "events", "user", "user_id")
     db.select("set_subject", "events", "event", "id")
-    db.select("set_delete_policy", "old", "events", clock="at", keep="30 days")
     db.hold("user", 1)
     db.hold("event", 95)
 
@@ -112,7 +111,6 @@ def test_a_key_from_the_table_to_itself_becomes_a_link(db):
     make_events(db, key="PRIMARY KEY (id), up bigint CONSTRAINT reply REFERENCES events")
     db.execute("UPDATE events SET up = 100 WHERE id = 1")
     db.execute("COMMENT ON CONSTRAINT reply ON events IS 'x'")
-    db.select("set_delete_policy", "old", "events", clock="at", keep="30 days")
 
     convert(db, *WIDER, "--drop-key", "reply")
 

@@ -69,7 +69,6 @@ def assert_nothing_is_lost(db, written):
     ids = db.column("SELECT id FROM events")
     assert len(ids) == len(set(ids))
     assert set(ids) >= {*range(1, 101), *written} and written
-    db.select("set_delete_policy", "all", "events", clock="at", keep="30 days")
     db.purge()
     assert count(db, "events WHERE id <= 100") == 30 + 7
 

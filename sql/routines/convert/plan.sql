@@ -54,7 +54,9 @@ BEGIN
     IF clock IS NULL THEN
         RAISE undefined_column USING
             MESSAGE = format('table %s has no column "%s"', rel, given),
-            HINT = coalesce('Did you mean "' || retention._likely_clock(rel) || '"?', 'Name one column.');
+            HINT = coalesce(
+                (SELECT 'Did you mean "' || l.clock || '"?' FROM retention._likely_clocks(ARRAY[rel::oid]) AS l),
+                'Name one column.');
     END IF;
     RETURN jsonb_build_object(
         'every', '1 month', 'premake', 5, 'clock_unit', NULL, 'time_zone', NULL, 'widen_keys', '[]'::jsonb,

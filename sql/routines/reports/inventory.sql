@@ -1,26 +1,3 @@
--- The column most likely to say how old a row is: by its type, then by its name, then by an index.
-CREATE OR REPLACE FUNCTION retention._likely_clock(rel oid)
-RETURNS text
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    RETURN (
-        SELECT a.attname FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = a.atttypid,
-            lower(regexp_replace(a.attname, '([a-z])([A-Z])', '\1_\2', 'g')) AS words
-        WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped AND words !~ 'birth|^dob$' AND (
-            coalesce(nullif(t.typbasetype, 0), t.oid) = ANY ('{timestamptz, timestamp, date}'::regtype[])
-            OR t.oid = ANY ('{integer, bigint}'::regtype[]) AND words ~ '(_at|_ts|^ts|timestamp|epoch)(_m?s)?$')
-        ORDER BY
-            EXISTS (SELECT FROM pg_partitioned_table AS p WHERE p.partrelid = rel AND p.partattrs[0] = a.attnum) DESC,
-            words ~ 'expir' DESC,
-            words ~ 'creat|insert|record|occur|logged|received|^(at|ts|time|timestamp)$' DESC,
-            words ~ 'updat|modif|delet|clear',
-            EXISTS (SELECT FROM pg_index AS i WHERE i.indrelid = rel AND i.indkey[0] = a.attnum) DESC,
-            a.attnotnull DESC, a.attnum
-        LIMIT 1);
-END
-$$;
-
 -- The size of a table that is locked is taken from its statistics, since measuring it would wait.
 CREATE OR REPLACE FUNCTION retention._bytes_without_waiting(rel oid, locked oid[])
 RETURNS bigint
@@ -99,8 +76,9 @@ AS $$
         FROM retention._uncovered_partitions() AS u GROUP BY 1
     )
     SELECT s.rel::regclass::text, s.rows::bigint, s.bytes::bigint, nullif(s.leaves, 0), own.names, owners.names,
-        subject.kinds, retention._likely_clock(s.rel), uncovered.names, s.free_bytes::bigint, s.reclaim_with
+        subject.kinds, likely.clock, uncovered.names, s.free_bytes::bigint, s.reclaim_with
     FROM stored AS s LEFT JOIN own USING (rel) LEFT JOIN owners USING (rel) LEFT JOIN subject USING (rel)
     LEFT JOIN uncovered USING (rel)
+    LEFT JOIN retention._likely_clocks(ARRAY(SELECT rel FROM stored)) AS likely USING (rel)
     ORDER BY s.bytes DESC, 1
 $$;
