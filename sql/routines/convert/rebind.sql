@@ -11,6 +11,7 @@ AS $$
         ('_link', 'parent_oid'),
         ('_link', 'child_oid'),
         ('_hold', 'target_oid'),
+        ('_erasure_rule', 'target_oid'),
         ('_minimum', 'target_oid')
 $$;
 
