@@ -21,7 +21,7 @@ AS $$
             _plan_conversion, _conversion_step,
             set_erasure_rule, drop_erasure_rule, _declare_erasure_rule, _drop_erasure_rule,
             erase, _dry_erase, _begin_erasure, _reopen_erasures, _settle_erasures,
-            set_archive, drop_archive, restore,
+            set_archive, drop_archive, _declare_archive, restore, _restore_batches, _restore_batch, _dry_restore,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
@@ -33,7 +33,7 @@ AS $$
             policies, links, minimums, policy_history, settings, status, runs, run_policies, audit, partitions,
             inventory, access, trend, audit_by_day, patterns, archives,
             plan, new_plan_id, plan_subjects, explain_policy, doctor, audit_of, verify_audit,
-            _inventory, _default_settings, _status, _unfinished, _partitions
+            _inventory, _default_settings, _status, _unfinished, _partitions, _archives
         }'),
         ('{operator, trimmer}', '{trim_versions}')
     ) AS list (levels, names), unnest(levels) AS level, unnest(names) AS name
