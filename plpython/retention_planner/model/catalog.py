@@ -132,6 +132,7 @@ class Catalog:
         # Subjects of any table, with an active hold, whose subqueries read one of these tables.
         self.held_readers = [Subject.of(subject) for subject in facts["held_readers"]]
         self.minimums = facts["minimums"]
+        self.erasure = facts["erasure"]
         self.held_kinds = frozenset(facts["held_kinds"])
         self.held_tables = [Binding(**table) for table in facts["held_tables"]]
         # For each author, the roles whose rights it has.

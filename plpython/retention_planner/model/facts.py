@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from .destination import Destination
+
 
 class _ParsedExpression(TypedDict):
     sql: str
@@ -28,6 +30,18 @@ class StoredExpression(_ParsedExpression, total=False):
     switches: dict[str, str]
     # The parts of a condition, joined by AND, that need no switch.
     unaffected: list[str]
+
+
+class StoredErasure(TypedDict):
+    """What makes a policy's shape an erasure's rule."""
+
+    kind: str
+    action: str
+    # The one subject that it follows.
+    subject_table: str
+    subject_sql: str
+    # In a run: the earlier rules whose rows can only go in one statement with its own.
+    takes_along: list[str]
 
 
 class StoredPolicy(TypedDict, total=False):
@@ -55,6 +69,8 @@ class StoredPolicy(TypedDict, total=False):
     anonymize: bool
     every: str
     premake: int
+    exact: bool
+    erasure: StoredErasure
 
 
 class BindingFact(TypedDict):
@@ -149,6 +165,7 @@ class PolicyFact(TypedDict):
     cutoff: str | None
     # This run's override of the stored number.
     keep_newest: int | None
+    archive: Destination | None
 
 
 class StoredMinimum(StoredPolicy):
@@ -166,6 +183,12 @@ class MinimumFact(TypedDict):
     as_of: str | None
 
 
+class ErasureFact(TypedDict):
+    kind: str
+    rules: list[PolicyFact]
+    is_plan: bool
+
+
 class Facts(TypedDict):
     """What retention._facts_around() returns."""
 
@@ -176,6 +199,8 @@ class Facts(TypedDict):
     links: list[LinkFact]
     policies: list[PolicyFact]
     minimums: list[MinimumFact]
+    # None outside an erasure.
+    erasure: ErasureFact | None
     held_kinds: list[str]
     held_tables: list[BindingFact]
     rights: dict[str, list[str]]
@@ -208,6 +233,8 @@ class HeldSlot(TypedDict):
     kind: str
     type: str
     field: str
+    # `holds`; for an erasure also `requests`, and in its plan `marks`.
+    source: str
 
 
 class Needs(TypedDict):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from ..base.sql import all_of, not_true
+from ..base.sql import all_of, is_true, not_true
 from .catalog import Binding, Table
 from .clock import Clock, timestamp
 from .expression import Expression
@@ -75,3 +75,25 @@ class Minimum(NamedTuple):
         return (
             f"({self.clock.as_time} AT TIME ZONE 'UTC' + interval '{self.keep}') AT TIME ZONE 'UTC'"
         )
+
+
+class Stay(NamedTuple):
+    """A further reason, in an erasure, for a row to stay. It binds only the row itself."""
+
+    # The route that it is there for.
+    name: str
+    on: Table
+    # Returns the test of a row `t`. It is asked only where needed, since it may need more rights.
+    test: Callable[[], str]
+    against_delete: bool
+    # The columns that may not be overwritten; None for all.
+    columns: frozenset[str] | None
+
+    def allows(self, written: Collection[str] | None) -> bool:
+        if written is None:
+            return not self.against_delete
+        return self.columns is not None and self.columns.isdisjoint(self.on.changed_with(written))
+
+    @property
+    def keeps(self) -> str:
+        return is_true(self.test())

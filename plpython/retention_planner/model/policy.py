@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, not_true
 from .catalog import Binding, Table
 from .clock import Clock, timestamp
+from .destination import Destination
 from .expression import Expression
 from .facts import PolicyFact, StoredExpression
 from .period import MAX_YEARS, parse_period
@@ -42,6 +43,10 @@ class Policy(NamedTuple):
     set_to: Mapping[str, Expression]
     stamp: str | None
     anonymize: bool
+    archive: Destination | None
+    # True for an erasure's rule, whose rows are requested and never expire.
+    is_erasure: bool
+    takes_along: tuple[str, ...]
 
     @classmethod
     def of(cls, fact: PolicyFact) -> Policy:
@@ -51,6 +56,7 @@ class Policy(NamedTuple):
             return Expression.of(stored) if stored else None
 
         time = expression(compiled.get("clock") or compiled.get("expires_at"))
+        erasure = compiled.get("erasure")
         unit, zone = compiled.get("clock_unit"), compiled.get("time_zone")
         return cls(
             name=fact["name"],
@@ -72,6 +78,9 @@ class Policy(NamedTuple):
             set_to={name: Expression.of(e) for name, e in compiled.get("set_to", {}).items()},
             stamp=compiled.get("stamp"),
             anonymize=compiled.get("anonymize", False),
+            archive=fact["archive"],
+            is_erasure=bool(erasure),
+            takes_along=tuple(erasure["takes_along"]) if erasure else (),
         )
 
     @property
@@ -98,7 +107,7 @@ class Policy(NamedTuple):
     @property
     def old_enough(self) -> str:
         if not self.clock:
-            return TRUE
+            return FALSE if self.is_erasure else TRUE
         if not self.cutoff:
             return FALSE
         if not (self.row_keep and self.min_keep):
@@ -143,7 +152,10 @@ class Policy(NamedTuple):
 
     def uncleared(self, table: Table) -> str:
         """True while there is something to clear, so that an empty row is never stamped."""
-        tests = [has_value(name) for name in self.columns]
+        return any_of(*self.uncleared_columns(table).values())
+
+    def uncleared_columns(self, table: Table) -> dict[str, str]:
+        tests = {name: has_value(name) for name in self.columns}
         for name, replacement in self.set_to.items():
             if self.stamp and (replacement.columns or replacement.sql.count("(") > 1):
                 # A computed value need not come out the same twice, so the stamp decides.
@@ -152,8 +164,8 @@ class Policy(NamedTuple):
                 # As text, since json has no equality.
                 new = self.replacement(table, name)
                 differs = f"t.{identifier(name)}::text IS DISTINCT FROM {new}::text"
-            tests.append(all_of(has_value(name), differs))
-        return any_of(*tests)
+            tests[name] = all_of(has_value(name), differs)
+        return tests
 
     def replacement(self, table: Table, name: str) -> str:
         return f"CAST({self.set_to[name].sql} AS {table.column(name).declared_type})"

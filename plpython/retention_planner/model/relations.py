@@ -58,15 +58,19 @@ class Graph:
         keys = [k for k in catalog.keys if {k["parent"], k["child"]} <= catalog.tables.keys()]
         links = [link for link in catalog.links if self._is_usable(link, keys)]
         matches = [of_match(catalog, link, link["match"]) for link in links if link["match"]]
-        self.edges = _merged([*(of_key(catalog, key) for key in keys), *matches])
-        self._by_parent, self._by_child = defaultdict(list), defaultdict(list)
+        self.set_edges(_merged([*(of_key(catalog, key) for key in keys), *matches]))
+        for key in keys:
+            self._check_key(key)
+
+    def set_edges(self, edges: list[Edge]) -> None:
+        self.edges = edges
+        self._by_parent: dict[int, list[int]] = defaultdict(list)
+        self._by_child: dict[int, list[int]] = defaultdict(list)
         for number, edge in enumerate(self.edges):
             for oid in edge.parent.oids:
                 self._by_parent[oid].append(number)
             for oid in edge.child.oids:
                 self._by_child[oid].append(number)
-        for key in keys:
-            self._check_key(key)
 
     def edges_from(self, table: Table) -> list[Edge]:
         """The edges whose parents are rows of the table."""

@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
-from ..base.sql import all_of, identifier, literal, operator
+from ..base.sql import FALSE, all_of, identifier, literal, operator
 from ..model.facts import Needs, RemovalFacts
-from ..rules.effects import subject_field
+from ..rules.effects import audited_columns, subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import fetched, in_groups
 from ..rules.selectors import group_key
@@ -124,9 +124,8 @@ def statements(
     if progress.skipped_groups:
         skipped = f"ARRAY[{', '.join(map(literal, progress.skipped_groups))}]"
         narrowed = all_of(narrowed, f"NOT {_in_keyed_groups(scope, skipped)}")
-    subject = scope.audited_subject(table)
     changed = table.changed_with(policy.overwritten)
-    loses_subject = bool(subject and changed & set(subject.id.columns))
+    loses_subject = bool(changed & audited_columns(scope, table))
     # One statement is safe where the row alone decides: PostgreSQL retests a row that changes.
     needs_children = scope.steps and not (progress.reads_ahead and children_need_no_lock(scope))
     row_decides = not (needs_children or scope.covering_owners(table) or policy.keep_newest)
@@ -153,7 +152,7 @@ def statements(
             change.abort_if(f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED)
         where = fetched(table, verdict.going)
         subjects_from = verdict.going if loses_subject else None
-    if is_one_step and progress.reads_ahead and can_list(scope):
+    if is_one_step and progress.reads_ahead and _reads_the_same(scope, window) and can_list(scope):
         change.listed(where)
     elif policy.type == "clear":
         change.clear(where, subjects_from)
@@ -180,6 +179,18 @@ def statements(
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scope.needs(),
     }
+
+
+def _reads_the_same(scope: RemovalScope, window: Window) -> bool:
+    """Whether a later statement can select no row that an earlier one did not."""
+    if not scope.policy.is_erasure:
+        return True
+    is_by_own_id = not scope.erasing[1].steps
+    return (
+        window.is_fixed
+        and is_by_own_id
+        and scope.staying(scope.table, scope.written(scope.table)) == FALSE
+    )
 
 
 def _beside_user_code(scope: RemovalScope) -> dict[str, ChangedTable] | None:

@@ -40,7 +40,8 @@ class Progress(NamedTuple):
     sum_subjects: bool = True
     # Each run looks at the indexes once, before its first batch.
     is_surveyed: bool = False
-    # How the table is walked: by `clock`, `key` or `blocks` from `start` on, or along a `chain`.
+    # How the table is walked: by `clock`, `key` or `blocks` from `start` on, along a `chain`, or
+    # by `lookup`, for which `start` counts the rows that were passed.
     walk: str | None = None
     start: str | None = None
     after_start: bool = False
@@ -88,12 +89,13 @@ class Progress(NamedTuple):
 
 
 class Task(TypedDict):
-    """What is to be done with one partition: `drop`, `delete` or `drop_emptied`."""
+    """What is to be done with one partition: `drop`, `shrink`, `swap`, `delete` or `drop_emptied`."""
 
     task: str
     oid: int
     # Tells this attachment from a later one, which may have other bounds.
     attachment: str
+    # True if it stays even when empty: the default one, or under `exact` that of the cutoff.
     is_default: bool
 
 
@@ -165,7 +167,8 @@ class Turn(TypedDict):
     """All that SQL learns of a cursor, as the type retention._turn."""
 
     cursor: StoredCursor
-    # `batch`, `count`, `list_partitions`, `drop`, `drop_emptied` or `close`; None after the end.
+    # `batch`, `count`, `list_partitions`, `drop`, `shrink`, `swap`, `drop_emptied` or `close`.
+    # None after the end.
     next_step: str | None
     needs_survey: bool
     # The partition that the step is for, and the tasks that may be tried together with it.

@@ -61,7 +61,9 @@ def after_failed_search(state: Progress) -> Progress | None:
         return off_the_chain(state)
     if state.is_blind or not state.walk:
         return None
-    return (by_blocks(state) if state.walk == "clock" else state)._replace(is_blind=True)
+    return (by_blocks(state) if state.walk in ("clock", "lookup") else state)._replace(
+        is_blind=True
+    )
 
 
 def isolated(

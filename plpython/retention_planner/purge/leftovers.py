@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypedDict
 
-from ..base.sql import FALSE, TRUE, all_of, any_of, is_true
+from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, not_true
 from ..model.clock import EARLIEST, LATEST, Clock
 from ..model.facts import Needs
 from ..model.policy import Policy
 from ..model.time_key import TICKS_PER_SECOND
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import GIVEN, MATCHED, Statement, among, fetched
+from ..rules.row_sets import GIVEN, Statement, among, fetched
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from . import chains
 from .cursor import Cursor
@@ -87,6 +87,8 @@ def counting(
         or _unsets_what_it_reads(scope),
         "has_chains": bool(chains.links(scope)),
     }
+    if policy.is_erasure:
+        return _for_erasure(scope, known, bool(obstacles))
     can_stay = bool(obstacles or can_veto or any(map(scope.is_coverable, scope.changed_tables)))
     if not can_stay:
         known["held"] = known["protected"] = known["free"] = 0
@@ -100,6 +102,26 @@ def counting(
         if can_stay and (source.share == 1 or not policy.keep_newest):
             queries.append(_with_verdict(scope, source, has_isolated, can_veto))
     return {"known": known, "queries": queries, **scope.needs()}
+
+
+def _for_erasure(scope: RemovalScope, known: Leftovers, has_obstacles: bool) -> Counting:
+    """Only whether another lap could take more. What has stayed is found by looking again."""
+    known["held"] = known["protected"] = known["free"] = 0
+    known["is_exact"] = True
+    stays = {
+        s.name for s in scope.stays if any(s.on.family & t.family for t in scope.changed_tables)
+    }
+    if not (has_obstacles or stays):
+        return {"known": known, "queries": [], **scope.needs()}
+    awaited = (route.table.name for route in scope.erasing[0].routes.all if route.name in stays)
+    known["protectors"] = sorted({*known["protectors"], *awaited})
+    is_unheld = not_true(scope.held(scope.table))
+    left = f"SELECT FROM {scope.table.name} AS t WHERE {all_of(scope.selector.row_test, is_unheld)}"
+    query = (
+        f"WITH stayed AS MATERIALIZED ({left}) SELECT pg_catalog.jsonb_build_object("
+        "'protected', (SELECT count(*) FROM (SELECT FROM stayed LIMIT 1) AS t))"
+    )
+    return {"known": known, "queries": [query], **scope.needs()}
 
 
 def _is_ranged(clock: Clock | None) -> bool:
@@ -209,7 +231,7 @@ def _without_verdict(
 
 def _with_verdict(scope: RemovalScope, source: _Source, has_isolated: bool, can_veto: bool) -> str:
     policy, table, statement = scope.policy, scope.table, scope.statement()
-    fields = (statement.key_fields(table), f"{scope.matched(table)} AS {MATCHED}")
+    fields = tuple(statement.fields(table))
     seen = _seen(statement, scope, source, has_isolated, fields=fields)
     rows = statement.add("candidate", statement.subset(table, seen, _EXPIRED))
     counted = TRUE

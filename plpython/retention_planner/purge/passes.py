@@ -136,7 +136,7 @@ def _after_walk(cursor: Cursor) -> Cursor:
     cursor = cursor._replace(deferred=cursor.deferred or cursor.rows.deferred)
     if not cursor.queue:
         return cursor._replace(is_at_end=True)
-    return drop_queue.next_task(cursor, None if cursor.queue[0]["is_default"] else "drop_emptied")
+    return drop_queue.after_walk(cursor)
 
 
 def after_batch(

@@ -46,6 +46,8 @@ def moved_on(
     if state.walk == "blocks" and window.moves_rows and outcome["rows"] > outcome["own_rows"]:
         state = state._replace(has_moved_rows=True)
     state = past(state, window)
+    if state.walk == "lookup":
+        return state._replace(staying=max(state.staying - outcome["own_rows"], 0))
     if state.walk == "clock" and state.bulk and not state.done:
         return by_blocks(state)
     if state.done and state.has_moved_rows:
@@ -110,6 +112,16 @@ def off_the_chain(state: Progress) -> Progress:
 
 
 def past(state: Progress, window: Window) -> Progress:
+    if state.walk == "lookup":
+        # The window's end is its number of rows. They count as staying unless a batch took them.
+        rows = int(window.end or 0)
+        return state._replace(
+            start=str(int(state.start or 0) + rows),
+            staying=state.staying + rows,
+            done=window.end is None,
+            skip_locked=False,
+            attempts=0,
+        )
     state = state._replace(staying=0, skipped_groups=[], skip_locked=False, attempts=0)
     if len(state.leaves) > 1:
         return state._replace(leaves=state.leaves[1:])

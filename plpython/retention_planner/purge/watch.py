@@ -9,9 +9,11 @@ from __future__ import annotations
 from ..base.sql import all_of
 from ..model.catalog import Table
 from ..model.facts import Facts, Needs
+from ..rules.erasing import requested_rows
 from ..rules.hold_coverage import around, covered_rows, is_given
 from ..rules.row_sets import Statement, fetched
 from ..rules.spreading import spread
+from ..rules.stays import kept_by_rules
 from ..rules.verdict import owner_steps
 
 _FIRST_XID = "(SELECT age(($1 ->> 'first_xid')::xid8::xid))"
@@ -47,6 +49,8 @@ def _marked(table: Table, condition: str, mark: str = "xmax", lock: str = "") ->
 def watch(facts: Facts, reader: str, table: int) -> Watch | None:
     """None if no row of the table can be covered."""
     scope = around(facts, reader)
+    if scope.catalog.erasure:
+        scope.stays += kept_by_rules(requested_rows(scope))
     target, statement = scope.catalog.tables[table], Statement(scope)
     if not scope.is_coverable(target) or not (covered := covered_rows(statement, target)):
         return None

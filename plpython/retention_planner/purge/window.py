@@ -10,6 +10,7 @@ from ..model.catalog import Json
 from ..model.expression import Expression
 from ..rules.removal_scope import RemovalScope
 from ..rules.selectors import ByRank
+from . import lookups
 from .chains import at_places
 from .cursor import FIRST_SIZE, Progress, RowVersion
 
@@ -33,6 +34,8 @@ class Window(NamedTuple):
     # True if the batch's SET NULL can move rows of this very table.
     moves_rows: bool = False
     chain_ends: Sequence[str] = ()
+    # False if a later statement could find other rows in the place of some that have gone.
+    is_fixed: bool = True
 
 
 # A window's fields in order, as JSON carries it.
@@ -78,6 +81,8 @@ def _ordering(scope: RemovalScope) -> tuple[Expression, str] | None:
 
 def ordered_scan(scope: RemovalScope) -> str | None:
     """A query that needs no sort exactly where an index serves the walk."""
+    if scope.policy.is_erasure:
+        return f"SELECT FROM {scope.table.name} AS t WHERE {scope.selector.row_test}"
     if not (ordering := _ordering(scope)):
         return None
     key, visited = ordering
@@ -100,8 +105,13 @@ def begun(
         )
     if plan and not scope.policy.keep_newest:
         progress = progress._replace(has_index=not needs_sort(plan))
+    if progress.walk == "lookup" and lookups.is_worn_out(progress, extent["rows"]):
+        progress = progress._replace(walk="blocks", files=None, staying=0)
     if not progress.walk:
-        if scope.policy.keep_newest or not plan:
+        if scope.policy.is_erasure:
+            is_served = plan and lookups.is_served(scope, plan)
+            progress = progress._replace(walk="lookup" if is_served else "blocks", start=None)
+        elif scope.policy.keep_newest or not plan:
             progress = progress._replace(walk="key")
         else:
             bulk = plan["Plan Rows"] >= BULK_SHARE * extent["rows"] > 0
@@ -157,6 +167,8 @@ def search(
     scope: RemovalScope, progress: Progress, batch_size: int | None, extent: Extent
 ) -> str | None:
     """A query for the first value past the next window, and whether the window starts there."""
+    if progress.walk == "lookup":
+        return lookups.search(scope, progress, progress.rows(batch_size))
     if progress.walk == "blocks":
         if progress.leaves or not _is_searched(progress, batch_size):
             return None
@@ -211,6 +223,11 @@ def next_window(
     extent: Extent,
     found: Found | None,
 ) -> Window:
+    if progress.walk == "lookup" and found:
+        size, count = progress.rows(batch_size), int(found["value"])
+        condition = lookups.condition(scope, progress, size, count)
+        is_fixed = count <= size and not progress.staying
+        return Window(condition, str(size) if count > size else None, span=FALSE, is_fixed=is_fixed)
     if progress.walk == "chain" and found:
         span = at_places(found["places"])
         return Window(_expired_in(scope, span), None, span=span, chain_ends=found["ends"])

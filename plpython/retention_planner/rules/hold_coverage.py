@@ -117,6 +117,7 @@ def covered_rows(statement: Statement, table: Table) -> str | None:
     matches = {t: [statement.select(t, test)] for t, test in passing.items() if test != FALSE}
     rows = spread(statement, "covered", matches, [step.back for step in steps]).get(table)
     alone = scope.kept_by_minimum(table, (m for m in scope.minimums_of(table) if not m.children))
+    alone = any_of(alone, scope.staying(table, None))
     if alone == FALSE:
         return rows
     parts = [statement.select(table, alone), *([statement.subset(table, rows)] if rows else [])]

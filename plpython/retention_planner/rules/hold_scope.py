@@ -11,7 +11,7 @@ from ..model.catalog import Subject, Table
 from ..model.edges import Edge
 from ..model.expression import Expression
 from ..model.facts import HeldSlot, Needs
-from ..model.minimum import Minimum
+from ..model.minimum import Minimum, Stay
 from ..model.relations import Graph, Step, reachable, stored_in
 
 _PACKED_TYPES = {"uuid": "uuid", "smallint": "bigint", "integer": "bigint", "bigint": "bigint"}
@@ -34,6 +34,7 @@ class HoldScope:
         self._held_slots: list[HeldSlot] = []
         self._owners: dict[Table, list[Step]] = {}
         self.minimums = [Minimum.of(fact) for fact in self.catalog.minimums]
+        self.stays: list[Stay] = []
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
@@ -87,7 +88,19 @@ class HoldScope:
     def frozen(self, table: Table, written: Collection[str] | None) -> str:
         """As `matched`, for a change to these columns."""
         binding = (minimum for minimum in self.minimums_of(table) if not minimum.allows(written))
-        return self._held_or_kept(table, binding)
+        return any_of(self._held_or_kept(table, binding), self.staying(table, written))
+
+    def staying(self, table: Table, written: Collection[str] | None) -> str:
+        """True where an erasure leaves the row `t` for a keep rule, or for another rule's sake."""
+        stays = (stay for stay in self._stays_on(table) if not stay.allows(written))
+        return any_of(*(all_of(stored_in("t", table, s.on.family), s.keeps) for s in stays))
+
+    def _stays_on(self, table: Table) -> list[Stay]:
+        return [stay for stay in self.stays if stay.on.family & table.family]
+
+    def keeps_alone(self, table: Table) -> bool:
+        """Whether a row can be kept and yet not keep all that it owns."""
+        return bool(self.minimums_of(table) or self._stays_on(table))
 
     def passed_on(self, table: Table) -> str:
         """As `matched`, where that also keeps all that the row owns."""
@@ -116,9 +129,18 @@ class HoldScope:
         before = self.minimums, self._owners
         self.minimums, self._owners = [], {}
         try:
-            yield
+            with self.without_stays():
+                yield
         finally:
             self.minimums, self._owners = before
+
+    @contextmanager
+    def without_stays(self) -> Iterator[None]:
+        before, self.stays = self.stays, []
+        try:
+            yield
+        finally:
+            self.stays = before
 
     def held(self, table: Table, for_index: bool = True) -> str:
         """Whether a hold names the row `t`. It can be NULL, so that an index can serve it."""
@@ -133,9 +155,9 @@ class HoldScope:
                 tests.append(all_of(stored_in("t", table, catalog.oids_of(subject.table)), is_held))
         return any_of(*tests)
 
-    def held_ids(self, kind: str, type_: str, field: str) -> str:
+    def held_ids(self, kind: str, type_: str, field: str, source: str = "holds") -> str:
         """An array of the held ids of a kind that are values of a type."""
-        slot: HeldSlot = {"kind": kind, "type": type_, "field": field}
+        slot: HeldSlot = {"kind": kind, "type": type_, "field": field, "source": source}
         if slot not in self._held_slots:
             self._held_slots.append(slot)
         return f"($2)[{self._held_slots.index(slot) + 1}].{field}"
@@ -207,7 +229,7 @@ class HoldScope:
 
     def is_coverable(self, table: Table) -> bool:
         can_match = (
-            self._held_subjects(table) or self._has_table_hold(table) or self.minimums_of(table)
+            self._held_subjects(table) or self._has_table_hold(table) or self.keeps_alone(table)
         )
         return bool(can_match or self.covering_owners(table))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 from ..base.errors import NOT_PERMITTED, TOO_LARGE, Refusal
 from ..base.sql import FALSE, all_of, any_of, is_true, not_true
@@ -11,10 +11,11 @@ from ..model.catalog import Subject, Table
 from ..model.facts import RemovalFacts
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
 from ..model.relations import Graph, Step, by_target, reachable, stored_in
+from .erasing import take_part
 from .forbidden_changes import check_fit_to_change
 from .hold_scope import HoldScope
 from .row_sets import Statement
-from .selectors import selector_of
+from .selectors import ByRequest, selector_of
 
 # Real schemas stay under ten; each level is another join in every batch.
 MAX_DEPTH = 64
@@ -38,6 +39,9 @@ class RemovalScope(HoldScope):
         # The table to scan: the policy's own, or one of its partitions.
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
         self.selector = selector_of(policy, self.table)
+        if policy.is_erasure:
+            self.erasing = rows, route = take_part(self, policy)
+            self.selector = ByRequest(policy, self.table, partial(rows.pending, route))
         self.can_lock: bool = facts["policy"]["can_lock"]
         policy.check_fits(self.table)
         for expression in policy.expressions:
@@ -146,6 +150,9 @@ class RemovalScope(HoldScope):
 
     @cached_property
     def _removing_policies(self) -> list[Policy]:
+        if self.policy.is_erasure:
+            # A request does not wait for any row to expire.
+            return []
         others = [Policy.of(p) for p in self.catalog.policies if p["name"] != self.policy.name]
         return [policy for policy in (self.policy, *others) if policy.type != "clear"]
 

@@ -129,14 +129,18 @@ class Statement:
     def scan(self, table: Table, *conditions: str | None) -> str:
         return f"FROM {table.name} AS t WHERE {all_of(*conditions, self.present)}"
 
-    def select(self, table: Table, *conditions: str | None, also: Sequence[str] = ()) -> str:
+    def fields(self, table: Table) -> list[str]:
+        """What every set has of a row `t` that is read from its table."""
         fields = [self.key_fields(table), f"{self.scope.matched(table)} AS {MATCHED}"]
-        if self.scope.minimums_of(table):
+        if self.scope.keeps_alone(table):
             fields.append(f"{self.scope.passed_on(table)} AS {_PASSED_ON}")
-        return f"SELECT {', '.join([*fields, *also])} {self.scan(table, *conditions)}"
+        return fields
+
+    def select(self, table: Table, *conditions: str | None, also: Sequence[str] = ()) -> str:
+        return f"SELECT {', '.join([*self.fields(table), *also])} {self.scan(table, *conditions)}"
 
     def subset(self, table: Table, rows: str, *conditions: str) -> str:
-        flags = [MATCHED, _PASSED_ON] if self.scope.minimums_of(table) else [MATCHED]
+        flags = [MATCHED, _PASSED_ON] if self.scope.keeps_alone(table) else [MATCHED]
         fields = ", ".join([self.key_fields(table), *(f"t.{flag}" for flag in flags)])
         return f"SELECT {fields} FROM {rows} AS t WHERE {all_of(*conditions)}"
 
@@ -144,7 +148,7 @@ class Statement:
         """True for a row `t` of one of the table's sets that keeps all that it owns."""
         if self.scope.passed_on(table) == FALSE:
             return FALSE
-        return f"t.{_PASSED_ON if self.scope.minimums_of(table) else MATCHED}"
+        return f"t.{_PASSED_ON if self.scope.keeps_alone(table) else MATCHED}"
 
     def related(self, step: Step, rows: str) -> str:
         """True where `step` leads to the row `t` from one of `rows`."""

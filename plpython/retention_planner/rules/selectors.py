@@ -5,7 +5,7 @@ Each kind of rule is one selector. All that follows on the removal path is the s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..base.sql import TRUE, all_of, columns, identifier, is_true, not_true
 from ..model.catalog import Table
@@ -47,6 +47,18 @@ class Selector:
         """The rows that were locked, tested afresh now that they cannot change."""
         given = all_of(fetched(self.table, GIVEN), is_true(self.row_test))
         return statement.add("candidate", statement.select(self.table, given, also=also))
+
+
+class ByRequest(Selector):
+    """Selects the rows that an erasure's rule finds for the requested ids."""
+
+    def __init__(self, policy: Policy, table: Table, pending: Callable[[], str]) -> None:
+        super().__init__(policy, table)
+        self._pending = pending
+
+    @property
+    def row_test(self) -> str:
+        return self._pending()
 
 
 class ByGroup(Selector):

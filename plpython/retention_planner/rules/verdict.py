@@ -118,7 +118,7 @@ def judge(
     def is_covered(table: Table, by_itself: str) -> str:
         if table not in touched or table not in covered:
             return by_itself
-        if not scope.minimums_of(table):
+        if not scope.keeps_alone(table):
             return among(covered[table])
         # What a row passes on need not bind the row, as when its minimum lets a column be cleared.
         down = [step.back for step in scope.covering_owners(table)]
@@ -165,18 +165,21 @@ def judge(
     )
 
 
+def held_again(statement: Statement, scope: RemovalScope, candidates: str) -> str:
+    """True for a candidate `t` that is held, by what the scope knows of at the moment."""
+    if not any(map(scope.is_coverable, scope.changed_tables)):
+        return FALSE
+    again = statement.add("again", statement.select(scope.table, fetched(scope.table, candidates)))
+    return among(f"(SELECT * FROM {judge(statement, scope, again).judged} WHERE {HELD})")
+
+
 def judge_for_report(statement: Statement, scope: RemovalScope, candidates: str) -> Verdict:
     """As `judge`, but a row that only a minimum keeps is PROTECTED. That takes a second verdict."""
     verdict = judge(statement, scope, candidates)
-    if not scope.minimums:
+    if not (scope.minimums or scope.stays):
         return verdict
     with scope.only_holds():
-        is_held = FALSE
-        if any(map(scope.is_coverable, scope.changed_tables)):
-            again = statement.add(
-                "again", statement.select(scope.table, fetched(scope.table, candidates))
-            )
-            is_held = among(f"(SELECT * FROM {judge(statement, scope, again).judged} WHERE {HELD})")
+        is_held = held_again(statement, scope, candidates)
     stays = not_true(among(verdict.going))
     flagged = f"SELECT t.*, {is_held} AS {HELD}, {stays} AS {PROTECTED} FROM {candidates} AS t"
     return verdict._replace(judged=statement.add("judged", flagged))

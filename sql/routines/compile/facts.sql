@@ -19,7 +19,7 @@ AS $$
         'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
         'author', policy.author, 'search_path', policy.search_path,
         'as_of', params -> 'as_of', 'cutoff', params -> 'cutoffs' -> policy.name,
-        'keep_newest', params -> 'newest' -> policy.name)
+        'keep_newest', params -> 'newest' -> policy.name, 'archive', retention._destination_facts(policy))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._subject_facts(
@@ -57,8 +57,9 @@ DECLARE
     names constant text[] := tables::regclass[]::text[];
     ours constant boolean := retention._oids_are_ours();
     keys constant jsonb := retention._key_facts(tables);
+    erasure constant jsonb := retention._erasure_facts(tables, params, ours);
 BEGIN
-    RETURN (
+    RETURN retention._with_archives((
         WITH subject AS (
             SELECT * FROM retention._subject AS s
             WHERE (s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables)))
@@ -84,6 +85,7 @@ BEGIN
                 SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
                 UNION SELECT author FROM minimum
                 UNION SELECT link_author FROM jsonb_to_recordset(keys) AS k (link_author name)
+                UNION SELECT r.author FROM jsonb_to_recordset(erasure -> 'rules') AS r (author name)
                 UNION SELECT (params ->> 'reader')::name))
         )
         SELECT jsonb_build_object(
@@ -114,6 +116,7 @@ BEGIN
                     'name', m.name, 'compiled', m.compiled, 'table', retention._binding(m.target, m.target_oid, ours),
                     'author', m.author, 'search_path', m.search_path, 'as_of', params -> 'as_of')
                 FROM minimum AS m ORDER BY m.name),
+            'erasure', erasure,
             'held_kinds', ARRAY(
                 SELECT s.kind FROM (SELECT kind FROM subject UNION SELECT (d.subject).kind FROM derived AS d) AS s
                 WHERE retention._is_held_kind(s.kind, params) ORDER BY 1),
@@ -128,7 +131,7 @@ BEGIN
                     WHERE a.rolsuper
                         OR (pg_has_role(a.oid, b.oid, 'USAGE') AND NOT b.rolsuper AND a.rolbypassrls >= b.rolbypassrls)
                     ORDER BY 1)), '{}')
-                FROM author AS a)));
+                FROM author AS a))), tables);
 END
 $$;
 
@@ -143,7 +146,9 @@ DECLARE
     target constant oid := to_regclass(policy.target);
     author constant oid := to_regrole(quote_ident(policy.author));
     around constant jsonb := retention._facts_around(target, params,
-        CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside) END);
+        CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
+            WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
+        END);
 BEGIN
     PERFORM retention._assert_tenants_declared(target);
     RETURN around || jsonb_build_object(

@@ -20,14 +20,14 @@ BEGIN
 END
 $$;
 
--- Changes with every change to a policy, subject, link or minimum.
+-- Changes with every change to a policy, subject, link, minimum, erasure rule or archive.
 CREATE OR REPLACE FUNCTION retention._declarations_version()
 RETURNS bigint
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN (SELECT coalesce(max(h.change_id), 0) FROM retention._history AS h
-        WHERE h.object IN ('policy', 'subject', 'link', 'minimum'));
+        WHERE h.object IN ('policy', 'subject', 'link', 'minimum', 'erasure_rule', 'archive'));
 END
 $$;
 

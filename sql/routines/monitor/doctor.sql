@@ -20,6 +20,9 @@ BEGIN
             AND retention._undeclared_tenant(to_regclass(p.target)) IS NULL
             UNION ALL SELECT (k.stall).* FROM retention._known_stalls() AS k
             UNION ALL SELECT * FROM retention._examine_coverage()
+            UNION ALL SELECT * FROM retention._examine_forgotten()
+            UNION ALL SELECT * FROM retention._examine_conversions()
+            UNION ALL SELECT * FROM retention._examine_space()
             UNION ALL SELECT * FROM retention._examine_tenants()
             UNION ALL SELECT * FROM retention._examine_bindings()
             UNION ALL SELECT * FROM retention._examine_guards(locked)

@@ -135,13 +135,13 @@ BEGIN
     total.is_exact := true;
     FOR p IN
         SELECT * FROM retention._describe_partitions(policy, params) AS d
-        WHERE d.is_expired OR d.bounds = 'DEFAULT' OR (d.holds_cutoff AND d.drops_at IS NULL)
+        WHERE d.is_expired OR d.expires_by_row OR (d.holds_cutoff AND d.drops_at IS NULL)
     LOOP
         -- They come oldest first.
         CONTINUE WHEN p.is_expired AND total.overdue_by > '0';
         SELECT * INTO part FROM retention._sample(ARRAY[policy],
             retention._tables_around_partitions(to_regclass(policy.target), ARRAY[p.oid]), params, p.oid, horizon);
-        IF p.holds_cutoff THEN
+        IF p.holds_cutoff AND NOT p.expires_by_row THEN
             total.stalls := total.stalls || ARRAY(SELECT retention._endless_partition(policy, p.oid)
                 WHERE part.overdue_by > retention._late_after());
             CONTINUE;
@@ -150,7 +150,8 @@ BEGIN
         total.stalls := total.stalls || part.stalls;
         -- A partition's rows are not due before the partition is.
         total.overdue_by := greatest(total.overdue_by,
-            least(coalesce(part.overdue_by, '0'), (params ->> 'as_of')::timestamptz - p.drops_at));
+            least(coalesce(part.overdue_by, '0'),
+                (params ->> 'as_of')::timestamptz - CASE WHEN p.is_expired THEN p.drops_at END));
     END LOOP;
     RETURN total;
 END

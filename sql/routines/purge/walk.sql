@@ -149,6 +149,7 @@ DECLARE
     surveyed jsonb;
     extent jsonb;
 BEGIN
+    PERFORM retention._prepare_archive(policy);
     -- One statement, so that both are from one snapshot.
     SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
     FROM retention._facts(policy, run.terms, relation) AS f (facts);

@@ -1,0 +1,1 @@
+"""Erasing a subject: declaring rules, putting them in order, planning, and looking again."""
