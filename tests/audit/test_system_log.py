@@ -188,7 +188,7 @@ def test_the_digest_does_not_depend_on_the_session(db):
 def test_the_digest_keeps_the_form_that_old_logs_hold(db):
     record = (
         "(6f9619ff-8b86-d011-b42d-00c04fc964ff,1,p,public.t,delete,,3,user,"
-        "{6f9619ff-8b86-d011-b42d-00c04fc964ff},{7},{Zoë},{3},2020-01-01Z,v1,me,,dba,2020-02-01Z,)"
+        "{6f9619ff-8b86-d011-b42d-00c04fc964ff},{7},{Zoë},{3},2020-01-01Z,v1,me,,dba,2020-02-01Z,,,f,0)"
     )
     digest = db.value("SELECT retention._digest(%s::retention._audit)", record)
     assert digest == "03d5fabca4461bb427b454021825c157ae92fcb465021dbd8cddfcfa64112ccc"

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from ..base.sql import literal
 from ..model.catalog import Table
 from ..model.relations import Step
-from ..rules.effects import SUBJECT
+from ..rules.effects import SUBJECT, subject_names
 from ..rules.hold_scope import packed_type
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
+from ..rules.whose import whose_in
+from .further_subjects import Source, change_row, further_subjects
+
+__all__ = ["audit_records", "change_row", "count_children"]
 
 # A table and an action, with the sets of its rows.
 Lines = Mapping[tuple[Table, str], Sequence[str]]
@@ -23,22 +27,35 @@ _MAX_LISTED_LINES = 16
 class Counted(NamedTuple):
     """Children that are only counted, and then deleted by their foreign key."""
 
-    table: Table
+    step: Step
     # A set with their number `n`.
     total: str
+    # A set of the parents that have any, each with its own `n`. None if that names no subject.
+    parents: str | None
 
 
 def count_children(
     statement: Statement, scope: RemovalScope, step: Step, parents: str, limit: str
 ) -> Counted:
-    rows = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}{limit}"
-    return Counted(step.target, statement.add("owned", f"SELECT count(*) AS n FROM ({rows}) AS t"))
+    """`limit` ends a count that has passed what a batch may take."""
+    if not whose_in(scope).above(step.target):
+        rows = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}{limit}"
+        return Counted(
+            step, statement.add("owned", f"SELECT count(*) AS n FROM ({rows}) AS t"), None
+        )
+    fields = "".join(f"s.{name}, " for name in subject_names(scope, step.source))
+    rows = f"SELECT FROM {step.target.name} AS t WHERE {scope.on(step)}{limit}"
+    # Each parent's children are looked up, as their foreign key will do too.
+    each = f"{parents} AS s, LATERAL (SELECT count(*) AS n FROM ({rows}) AS t) AS c"
+    counted = statement.add("counted", f"SELECT {fields}c.n FROM {each} WHERE c.n > 0")
+    total = statement.add("owned", f"SELECT coalesce(sum(n), 0)::bigint AS n FROM {counted}")
+    return Counted(step, total, counted)
 
 
 def audit_records(
     scope: RemovalScope, lines: Lines, sum_subjects: bool, counted: Sequence[Counted] = ()
 ) -> list[str]:
-    """Without `sum_subjects` an id is listed for each row, which is faster where few repeat."""
+    """One query. Without `sum_subjects` an id is listed for each row: faster where few repeat."""
     by_element: dict[str | None, dict[tuple[Table, str], Sequence[str]]] = {}
     for (table, action), sets in lines.items():
         subject = scope.audited_subject(table)
@@ -52,15 +69,23 @@ def audit_records(
         else:
             records.append(_summed(scope, alike, element))
     if counted:
-        records.append(counted_records(scope, {c.table: c.total for c in counted}))
-    return records
+        records.append(_counted(scope, counted))
+    sources = [
+        Source(scope.name_of(table), action, table, rows)
+        for (table, action), sets in lines.items()
+        for rows in sets
+    ] + [
+        Source(scope.name_of(step.target), "cascade", step.source, parents, are_parents=True)
+        for step, _, parents in counted
+        if parents
+    ]
+    return ["\nUNION ALL ".join(records + further_subjects(scope, sources))]
 
 
-def counted_records(scope: RemovalScope, counts: Mapping[Table, str]) -> str:
-    """For children of which a set has only the number `n`."""
+def _counted(scope: RemovalScope, counted: Sequence[Counted]) -> str:
     rows = " UNION ALL ".join(
-        f"SELECT {literal(scope.name_of(table))} AS target, n FROM {count}"
-        for table, count in counts.items()
+        f"SELECT {literal(scope.name_of(count.step.target))} AS target, n FROM {count.total}"
+        for count in counted
     )
     fields = change_row("target", literal("cascade"), "n", "NULL", {})
     return f"{fields} FROM ({rows}) AS t WHERE n > 0"
@@ -99,18 +124,3 @@ def _summed(scope: RemovalScope, lines: Lines, element: str | None) -> str:
         else {}
     )
     return f"{change_row(target, action, 'sum(n)', kind, arrays)} FROM ({sums}) AS t GROUP BY line"
-
-
-def change_row(
-    target: str, action: str, affected: str, kind: str, arrays: Mapping[str, str]
-) -> str:
-    """The select list of one retention._change. `arrays` are by element type, and "counts"."""
-    fields = [
-        f"{target}::text",
-        f"{action}::text",
-        f"{affected}::bigint",
-        f"{kind}::text",
-        *(arrays.get(element, f"NULL::{element}[]") for element in ("uuid", "bigint", "text")),
-        arrays.get("counts", "NULL::bigint[]"),
-    ]
-    return f"SELECT {', '.join(fields)}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..base.sql import TRUE, all_of, not_true
 from ..model.catalog import Table
 from ..model.relations import Step, by_target, components, steps_within
-from .effects import OWN_TURN, Effect, in_own_turn, own_action, subject_field
+from .effects import OWN_TURN, Effect, in_own_turn, own_action, subject_field, subject_names
 from .removal_scope import RemovalScope
 from .row_sets import Statement, among, among_any, fetched, union
 from .spreading import close_cycle, ways_in
@@ -134,7 +134,8 @@ class Cascade:
     def _note(self, table: Table, rows: str) -> None:
         self.removed.append((table, rows))
         if table in self._taken:
-            fields = self.statement.key_fields(table)
+            audited = subject_names(self.scope, table) if self.statement.is_batch else []
+            fields = ", ".join([self.statement.key_fields(table), *audited])
             both = (f"SELECT {fields} FROM {part} AS t" for part in (self._taken[table], rows))
             rows = self.statement.add("taken", " UNION ALL ".join(both))
         self._taken[table] = rows

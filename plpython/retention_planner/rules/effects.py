@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..base.sql import TRUE, is_true
+from ..base.sql import TRUE, identifier, is_true
 from ..model.catalog import Table
 from ..model.relations import Step
 from .removal_scope import RemovalScope
+from .row_sets import IDENTITY
+from .whose import Name, whose_in
 
 SUBJECT = '"#subject"'
+# Where a changed row was, to tell it from others that have the same subjects.
+ORIGIN = ("#table", "#place")
 OWN_TURN = '"#own_turn"'
 
 
@@ -33,25 +37,50 @@ def in_own_turn(scope: RemovalScope) -> str:
     return is_true(scope.selector.row_test) if scope.selector.is_by_row else TRUE
 
 
+def name_fields(scope: RemovalScope, table: Table) -> dict[str, Name]:
+    """The table's audited subjects, by the field in which a set of its rows has each."""
+    return {
+        SUBJECT if name.is_first else f'"#subject_{number}"': name
+        for number, name in enumerate(whose_in(scope).names(table))
+    }
+
+
+def key_name(number: int) -> str:
+    return f'"#key_{number}"'
+
+
+def _audited_fields(scope: RemovalScope, table: Table) -> dict[str, str]:
+    whose = whose_in(scope)
+    fields = {field: name.sql for field, name in name_fields(scope, table).items()}
+    if whose.has_further(table):
+        fields |= {identifier(name): f"t.{own}" for name, own in zip(ORIGIN, IDENTITY)}
+        keys = enumerate(whose.key_columns(table))
+        fields |= {key_name(number): f"t.{identifier(key)}" for number, key in keys}
+    return fields
+
+
 def subject_field(scope: RemovalScope, table: Table) -> tuple[str, ...]:
-    subject = scope.audited_subject(table)
-    return (f"{scope.subject_id(subject, table).sql} AS {SUBJECT}",) if subject else ()
+    """All that the audit needs of a changed row `t`, as at most one piece of a select list."""
+    fields = [f"{value} AS {name}" for name, value in _audited_fields(scope, table).items()]
+    return (", ".join(fields),) if fields else ()
 
 
 def subject_names(scope: RemovalScope, table: Table) -> list[str]:
     """The names that `subject_field` gives its fields."""
-    return [SUBJECT] if scope.audited_subject(table) else []
+    return list(_audited_fields(scope, table))
 
 
 def audited_columns(scope: RemovalScope, table: Table) -> set[str]:
     """The columns from which the audit learns whose a row is."""
-    subject = scope.audited_subject(table)
-    return set(subject.id.columns) if subject else set()
+    whose = whose_in(scope)
+    return set(whose.key_columns(table)).union(*(name.columns for name in whose.names(table)))
 
 
 def is_named_apart(scope: RemovalScope, step: Step) -> bool:
     """Whether the audit needs more of a child than which parent the step found it under."""
-    return bool(scope.audited_subject(step.target))
+    whose, child = whose_in(scope), step.target
+    has_other_parents = any(up.edge != step.edge for up in whose.above(child))
+    return bool(whose.names(child)) or has_other_parents or whose.is_unreadable(child)
 
 
 def by_table_and_action(effects: Sequence[Effect]) -> dict[tuple[Table, str], list[str]]:

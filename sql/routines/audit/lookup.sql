@@ -1,3 +1,13 @@
+-- All ids that a record names. A row counts once for each of its subjects, in one of these.
+CREATE OR REPLACE FUNCTION retention._ids_in(a retention._audit)
+RETURNS SETOF retention._subject_ids
+LANGUAGE sql IMMUTABLE
+ROWS 2
+AS $$
+    SELECT * FROM unnest(a.further || CASE WHEN a.subject_kind IS NOT NULL
+        THEN ARRAY[(a.subject_kind, a.uuid_ids, a.bigint_ids, a.text_ids, a.counts)::retention._subject_ids] END)
+$$;
+
 -- The audit keeps ids that are neither UUIDs nor integers as text. Returns the texts that stand for
 -- one of `ids`: for a type such as numeric or citext, that takes a search of the records in the range.
 CREATE OR REPLACE FUNCTION retention._spellings(kind text, ids text[], after timestamptz, through timestamptz)
@@ -19,8 +29,8 @@ BEGIN
     LOOP
         EXECUTE format($query$
             SELECT array_agg(packed.id)
-            FROM (SELECT DISTINCT unnest(a.text_ids) FROM retention._audit AS a
-                  WHERE a.subject_kind = $1 AND a.purged_at > $3 AND a.purged_at <= $4) AS packed (id)
+            FROM (SELECT DISTINCT unnest(i.text_ids) FROM retention._audit AS a, retention._ids_in(a) AS i
+                  WHERE i.kind = $1 AND a.purged_at > $3 AND a.purged_at <= $4) AS packed (id)
             WHERE CASE WHEN retention._fits(packed.id, %1$L) THEN packed.id::%1$s OPERATOR(%2$s.=) ANY (
                 SELECT CASE WHEN retention._fits(id, %1$L) THEN id::%1$s END FROM unnest($2) AS id) END
         $query$, other.type, other.operators) INTO equal USING other.kind, ids, after, through;

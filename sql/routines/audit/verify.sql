@@ -59,6 +59,7 @@ BEGIN
                 WHEN a.audit_id IS NULL THEN 'orphan'
                 WHEN l.audit_id IS NULL THEN CASE WHEN a.log_file IS NOT NULL THEN 'missing' END
                 WHEN (a.digest, a.affected) <> (l.digest, l.affected) THEN 'altered'
+                WHEN a.audit_id IN (SELECT retention._misindexed(earliest)) THEN 'misindexed'
             END AS problem,
             -- Databases share the log. Lines from before a restore are ours up to the last that we have.
             max(a.purged_at) OVER (PARTITION BY l.origin) AS ours_until
@@ -85,4 +86,4 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION retention.verify_audit IS
-'Compares the audit with the system log, and lists each record that is an orphan, missing or altered.';
+'Compares the audit with the system log, and lists each record that is an orphan, missing, altered or misindexed.';

@@ -29,15 +29,31 @@ DECLARE
     origin constant text := retention._database_identity();
     entries jsonb;
 BEGIN
-    WITH written AS (
+    -- Unlike unnest, subscripts make no copy of the ids.
+    WITH line AS MATERIALIZED (
+        SELECT n, (changes[n]).target, (changes[n]).action, (changes[n]).affected IS NULL AS is_further,
+            (changes[n]).subject_kind IS NULL AS has_no_kind
+        FROM generate_subscripts(changes, 1) AS n
+    ), further AS (
+        SELECT l.target, l.action, min(l.n) FILTER (WHERE NOT l.is_further) AS first,
+            array_agg(l.n) FILTER (WHERE l.is_further AND NOT l.has_no_kind) AS numbers,
+            bool_or(l.is_further AND l.has_no_kind) AS has_gap
+        FROM line AS l GROUP BY 1, 2
+    ), written AS (
         INSERT INTO retention._audit AS a (
             run_id, policy, target, action, partition, affected, subject_kind,
-            uuid_ids, bigint_ids, text_ids, counts, cutoff, policy_ref, actor, approval, purged_at, log_file)
+            uuid_ids, bigint_ids, text_ids, counts, cutoff, policy_ref, actor, approval, purged_at, log_file,
+            further, names_all)
         SELECT run.run_id, policy_name, c.target, c.action, partition_name, c.affected, c.subject_kind,
             c.uuid_ids, c.bigint_ids, c.text_ids, c.counts, cutoff_used, run.policy_ref, run.actor, run.approval,
-            moment, path
-        -- Unlike unnest, this makes no copy of the ids.
-        FROM (SELECT (changes[n]).* FROM generate_subscripts(changes, 1) AS n) AS c
+            moment, path,
+            CASE WHEN c.n = f.first AND f.numbers IS NOT NULL THEN ARRAY(
+                SELECT ((changes[m]).subject_kind, (changes[m]).uuid_ids, (changes[m]).bigint_ids,
+                    (changes[m]).text_ids, (changes[m]).counts)::retention._subject_ids
+                FROM unnest(f.numbers) AS m) END,
+            NOT f.has_gap AND c.action <> 'trigger'
+        FROM (SELECT l.n, (changes[l.n]).* FROM line AS l WHERE NOT l.is_further) AS c, LATERAL (
+            SELECT * FROM further WHERE (further.target, further.action) = (c.target, c.action) OFFSET 0) AS f
         RETURNING jsonb_build_object(
             'audit_id', a.audit_id, 'digest', retention._digest(a), 'purged_at', retention._utc_text(a.purged_at),
             'database', current_database(), 'origin', origin, 'xid', pg_current_xact_id(), 'run_id', a.run_id,
@@ -66,6 +82,7 @@ $$;
 
 -- Logs already written depend on this form, so it may never change, nor depend on a session's settings.
 -- That is why text ids are not sent in binary: that would be in the client's encoding.
+-- A record of 0.1.0 has neither `further` nor `names_all`, and so nothing is appended for it.
 CREATE OR REPLACE FUNCTION retention._digest(a retention._audit)
 RETURNS text
 LANGUAGE sql STABLE
@@ -76,7 +93,11 @@ AS $$
         encode(timestamptz_send(a.cutoff), 'hex'), encode(timestamptz_send(a.purged_at), 'hex'),
         encode(sha256(array_send(a.uuid_ids)), 'hex'), encode(sha256(array_send(a.bigint_ids)), 'hex'),
         encode(sha256(retention._bytes(a.text_ids::text)), 'hex'), encode(sha256(array_send(a.counts)), 'hex')
-    ]::text)), 'hex')
+    ]::text || CASE WHEN a.further IS NULL AND NOT a.names_all THEN '' ELSE a.names_all::text || ARRAY(
+        SELECT ARRAY[
+            f.kind, encode(sha256(array_send(f.uuid_ids)), 'hex'), encode(sha256(array_send(f.bigint_ids)), 'hex'),
+            encode(sha256(retention._bytes(f.text_ids::text)), 'hex'), encode(sha256(array_send(f.counts)), 'hex')]
+        FROM unnest(a.further) AS f)::text END)), 'hex')
 $$;
 
 -- Privileges alone would let a member of pg_write_all_data in.
@@ -86,7 +107,8 @@ LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF TG_OP = 'INSERT' AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
+    IF (TG_OP = 'INSERT' OR TG_NAME = 'owner_only')
+        AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
         RETURN NULL;
     END IF;
     RAISE insufficient_privilege USING
@@ -114,7 +136,16 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE TRIGGER append_only BEFORE INSERT OR UPDATE OR TRUNCATE ON retention._audit
+CREATE OR REPLACE TRIGGER append_only BEFORE INSERT OR TRUNCATE OR UPDATE OF
+audit_id, run_id, policy, target, action, partition, affected, subject_kind, uuid_ids, bigint_ids, text_ids, counts,
+cutoff, policy_ref, actor, approval, db_user, purged_at, log_file, further, names_all ON retention._audit
+FOR EACH STATEMENT EXECUTE FUNCTION retention._keep_append_only();
+
+-- The index is no part of the record, but whoever could change it could hide records from audit_of.
+CREATE OR REPLACE TRIGGER owner_only BEFORE UPDATE OF place ON retention._audit
+FOR EACH STATEMENT EXECUTE FUNCTION retention._keep_append_only();
+
+CREATE OR REPLACE TRIGGER owner_only BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON retention._audit_index
 FOR EACH STATEMENT EXECUTE FUNCTION retention._keep_append_only();
 
 CREATE OR REPLACE TRIGGER only_expiry AFTER DELETE ON retention._audit REFERENCING OLD TABLE AS removed

@@ -42,6 +42,7 @@ BEGIN
     expired := retention._unheld_audit(after, reached);
     IF expired <> '{}' THEN
         PERFORM retention._record_expiry(expired, kept_from);
+        PERFORM retention._unindex(expired);
         DELETE FROM retention._audit WHERE audit_id = ANY (expired);
     END IF;
 EXCEPTION
@@ -69,7 +70,8 @@ AS $$
         ) + retention._setting('purge_interval')::interval <= clock_timestamp()
 $$;
 
--- A batch stays whole if a hold names any of its tables or subjects: the record of a child may name no subject.
+-- A batch stays whole if a hold names any of its tables or subjects, or if a record of it cannot tell
+-- whether it has rows of a held subject.
 CREATE OR REPLACE FUNCTION retention._unheld_audit(after timestamptz, through timestamptz)
 RETURNS uuid[]
 LANGUAGE plpgsql STABLE
@@ -90,13 +92,16 @@ BEGIN
         held.texts := retention._spellings(
             held_kind, retention._held_spellings(held_kind, 'text', NULL), after, through);
         held_batches := held_batches || ARRAY(
-            WITH a AS (SELECT * FROM retention._audit
-                WHERE subject_kind = held_kind AND purged_at > after AND purged_at <= through)
+            WITH a AS (SELECT r.purged_at, i.* FROM retention._audit AS r, retention._ids_in(r) AS i
+                WHERE i.kind = held_kind AND r.purged_at > after AND r.purged_at <= through)
             SELECT a.purged_at FROM a, unnest(a.uuid_ids) AS id WHERE id IN (SELECT unnest(held.uuids))
             UNION
             SELECT a.purged_at FROM a, unnest(a.bigint_ids) AS id WHERE id IN (SELECT unnest(held.bigints))
             UNION
-            SELECT a.purged_at FROM a, unnest(a.text_ids) AS id WHERE id IN (SELECT unnest(held.texts)));
+            SELECT a.purged_at FROM a, unnest(a.text_ids) AS id WHERE id IN (SELECT unnest(held.texts))
+            UNION
+            SELECT g.purged_at FROM retention._audit_gaps(held_kind) AS g
+            WHERE g.purged_at > after AND g.purged_at <= through);
     END LOOP;
     RETURN ARRAY(
         SELECT a.audit_id FROM retention._audit AS a

@@ -49,7 +49,7 @@ SET work_mem = '32MB'
 AS $$
 DECLARE
     held constant retention._ids[] := retention._held_ids_of(run, batch.held);
-    inputs jsonb := jsonb_build_object('horizon', run.terms -> 'horizon');
+    inputs jsonb := jsonb_build_object('horizon', run.terms -> 'horizon', 'run_id', run.run_id);
     picked retention._picked;
     changes retention._change[] := '{}';
     groups text[];
@@ -121,7 +121,8 @@ BEGIN
             'rows', coalesce(sum(c.affected) FILTER (WHERE c.action <> 'trigger'), 0),
             'own_rows', coalesce(sum(c.affected) FILTER (WHERE c.action IN ('delete', 'clear')), 0),
             'trigger_rows', coalesce(sum(c.affected) FILTER (WHERE c.action = 'trigger'), 0),
-            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL) / sum(cardinality(c.counts)),
+            'rows_per_subject', sum(c.affected) FILTER (WHERE c.counts IS NOT NULL)
+                / sum(cardinality(c.counts)) FILTER (WHERE c.affected IS NOT NULL),
             'skipped', applied.skipped, 'surplus', applied.surplus, 'watched', applied.watched,
             'lists_rows', batch.pick IS NOT NULL OR batch.row_count_is IS NULL,
             'seconds', extract(epoch FROM clock_timestamp() - began))

@@ -43,11 +43,19 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     change retention._change := jsonb_populate_record(NULL::retention._change, batch.row_count_is);
+    listed retention._change;
+    further retention._change[];
     changed bigint;
 BEGIN
     IF batch.listing IS NOT NULL THEN
         inputs['settled'] := to_jsonb(pg_snapshot_xmin(pg_current_snapshot()));
-        SELECT * INTO change FROM retention._execute(change, batch.context, batch.listing, inputs, held);
+        FOR listed IN SELECT * FROM retention._execute(listed, batch.context, batch.listing, inputs, held) LOOP
+            IF listed.affected IS NULL THEN
+                further := further || listed;
+            ELSE
+                change := listed;
+            END IF;
+        END LOOP;
         IF NOT FOUND THEN
             RETURN '{}';
         END IF;
@@ -59,6 +67,6 @@ BEGIN
         PERFORM retention._abort_batch('@miscounted@');
     END IF;
     change.affected := changed;
-    RETURN CASE WHEN changed > 0 THEN ARRAY[change] ELSE '{}' END;
+    RETURN CASE WHEN changed > 0 THEN ARRAY[change] || further ELSE '{}' END;
 END
 $$;

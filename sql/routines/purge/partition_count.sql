@@ -23,27 +23,39 @@ BEGIN
 END
 $$;
 
--- One change with each subject once. There is at least one change.
+-- The changes of one record, with each subject once.
 CREATE OR REPLACE FUNCTION retention._merge_changes(changes retention._change[])
-RETURNS retention._change
+RETURNS retention._change[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    merged retention._change := changes[1];
+    alike record;
+    merged retention._change;
+    result retention._change[] := '{}';
 BEGIN
-    IF cardinality(changes) > 1 THEN
-        merged.affected := (SELECT sum(c.affected) FROM unnest(changes) AS c);
+    IF cardinality(changes) = 1 THEN
+        RETURN changes;
+    END IF;
+    FOR alike IN
+        SELECT array_agg(n) AS numbers, sum((changes[n]).affected) AS affected FROM generate_subscripts(changes, 1) AS n
+        GROUP BY (changes[n]).affected IS NULL, (changes[n]).subject_kind,
+            (changes[n]).uuid_ids IS NULL, (changes[n]).bigint_ids IS NULL
+    LOOP
+        merged := changes[alike.numbers[1]];
+        merged.affected := alike.affected;
         SELECT array_agg(s.uuid_id) FILTER (WHERE merged.uuid_ids IS NOT NULL),
             array_agg(s.bigint_id) FILTER (WHERE merged.bigint_ids IS NOT NULL),
             array_agg(s.text_id) FILTER (WHERE merged.text_ids IS NOT NULL), array_agg(s.row_count)
         INTO merged.uuid_ids, merged.bigint_ids, merged.text_ids, merged.counts
         FROM (
             SELECT p.uuid_id, p.bigint_id, p.text_id, sum(p.row_count)::bigint AS row_count
-            FROM unnest(changes) AS c, unnest(c.uuid_ids, c.bigint_ids, c.text_ids, c.counts)
-                AS p (uuid_id, bigint_id, text_id, row_count)
+            FROM unnest(alike.numbers) AS n, unnest(
+                (changes[n]).uuid_ids, (changes[n]).bigint_ids, (changes[n]).text_ids, (changes[n]).counts
+            ) AS p (uuid_id, bigint_id, text_id, row_count)
             GROUP BY 1, 2, 3) AS s;
-    END IF;
-    RETURN merged;
+        result := result || merged;
+    END LOOP;
+    RETURN result;
 END
 $$;
 
@@ -91,8 +103,8 @@ BEGIN
             subjects := subjects + coalesce(cardinality(change.counts), 0);
         END LOOP;
         CONTINUE WHEN subjects < most_subjects;
-        pending := ARRAY[retention._merge_changes(pending)];
-        subjects := cardinality((pending[1]).counts);
+        pending := retention._merge_changes(pending);
+        subjects := (SELECT sum(cardinality(c.counts)) FROM unnest(pending) AS c);
         CONTINUE WHEN subjects < most_subjects / 2;
         -- Memory stays flat however many subjects there are.
         entries := entries || retention._write_audit(run, policy.name, cutoff, pending, partition_name, moment);
@@ -104,7 +116,7 @@ BEGIN
     ELSIF cardinality(pending) = 0 THEN
         pending := ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];
     END IF;
-    RETURN entries || retention._write_audit(run, policy.name, cutoff, ARRAY[retention._merge_changes(pending)],
+    RETURN entries || retention._write_audit(run, policy.name, cutoff, retention._merge_changes(pending),
         partition_name, moment);
 EXCEPTION WHEN lock_not_available THEN
     -- A related table is in use, which batches of deletes can work around.

@@ -75,6 +75,9 @@ BEGIN
         RETURN 0;
     END IF;
     PERFORM retention._bound_lock_waits('50 milliseconds');
+    IF NOT retention._prepare_archive(stored, is_inline => true) THEN
+        RETURN 0;
+    END IF;
     run.terms := retention._run_parameters();
     run.actor := coalesce(retention._setting('actor'), session_user);
     run.policy_ref := coalesce(retention._setting('policy_ref'), policy);

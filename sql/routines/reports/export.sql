@@ -58,10 +58,10 @@ BEGIN
         RETURN QUERY SELECT * FROM retention._list_rows(policy, params, NULL, rels, tids);
         RETURN;
     END IF;
-    FOR p IN SELECT * FROM retention._describe_partitions(policy, params) AS d WHERE d.is_expired OR d.bounds = 'DEFAULT'
+    FOR p IN SELECT * FROM retention._describe_partitions(policy, params) AS d WHERE d.is_expired OR d.expires_by_row
     LOOP
         -- A partition is dropped only where deleting its rows would remove the same ones.
-        is_dropped := CASE WHEN p.bounds <> 'DEFAULT'
+        is_dropped := CASE WHEN p.is_expired
             THEN (retention._judge_partition(policy, params, p.oid, rels, tids)).free_rows IS NOT NULL END;
         FOR chunk IN SELECT * FROM retention._list_rows(policy, params, p.oid, rels, tids) LOOP
             chunk.action := CASE WHEN is_dropped THEN 'drop_partition' ELSE chunk.action END;
