@@ -1,4 +1,4 @@
-"""What the creation and the expiry of partitions ask."""
+"""What the creation, the expiry and the shrinking of partitions ask."""
 
 from ..partitions.create import (
     check_partitioning,
@@ -8,8 +8,12 @@ from ..partitions.create import (
     time_covered,
 )
 from ..partitions.expiry import creation_note, describe_partitions, due_partitions, name_some
+from ..partitions.swap import swap_statements
+from ..purge.drop_queue import after_shrink
+from ..purge.shrink_partition import shrink_statements
 
 __all__ = [
+    "after_shrink",
     "check_partitioning",
     "create_statements",
     "creation_note",
@@ -17,6 +21,8 @@ __all__ = [
     "due_partitions",
     "lacking_partitions",
     "name_some",
+    "shrink_statements",
+    "swap_statements",
     "template_partition",
     "time_covered",
 ]

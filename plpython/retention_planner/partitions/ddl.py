@@ -12,7 +12,7 @@ from .facts import Parent, RowPolicy, Sibling
 from .names import claim_name
 
 # ATTACH adds the indexes, foreign keys and row triggers, after any rows have been moved in.
-_INCLUDING = " ".join(
+INCLUDING = " ".join(
     f"INCLUDING {what}"
     for what in ("DEFAULTS", "CONSTRAINTS", "GENERATED", "STORAGE", "COMPRESSION")
 )
@@ -55,17 +55,24 @@ def create(parent: Parent, table: NewTable) -> str:
     if table.partition_of:
         clauses = [f"PARTITION OF {table.partition_of} {model['bounds']}"]
     else:
-        clauses = [f"(LIKE {parent['name']} {_INCLUDING})"]
+        clauses = [f"(LIKE {parent['name']} {INCLUDING})"]
     if model["partition_by"]:
         clauses.append(f"PARTITION BY {model['partition_by']}")
     elif model["access_method"]:
         clauses.append(f"USING {identifier(model['access_method'])}")
-    if model["options"]:
-        options = (option.partition("=") for option in model["options"])
-        clauses.append(f"WITH ({', '.join(f'{k} = {literal(v)}' for k, _, v in options)})")
-    if parent["tablespace"]:
-        clauses.append(f"TABLESPACE {identifier(parent['tablespace'])}")
-    return f"CREATE TABLE {table.name} {' '.join(clauses)}"
+    clauses.append(storage(model["options"], parent["tablespace"]))
+    return f"CREATE TABLE {table.name} {' '.join(clauses)}".rstrip()
+
+
+def options(stored: list[str]) -> str:
+    pairs = (option.partition("=") for option in stored)
+    return f"({', '.join(f'{name} = {literal(value)}' for name, _, value in pairs)})"
+
+
+def storage(parameters: list[str] | None, tablespace: str | None) -> str:
+    clauses = [f"WITH {options(parameters)}"] if parameters else []
+    clauses += [f"TABLESPACE {identifier(tablespace)}"] if tablespace else []
+    return " ".join(clauses)
 
 
 def dress(parent: Parent, table: NewTable) -> Iterator[str]:
@@ -97,10 +104,14 @@ def _roles(names: list[str | None]) -> str:
     return ", ".join(identifier(name) if name else "PUBLIC" for name in names)
 
 
-def _grants(parent: Parent, table: str) -> Iterator[str]:
-    # The author's default privileges are not the parent's.
+def without_default_grants(parent: Parent, table: str) -> Iterator[str]:
+    """The author's default privileges are not the parent's."""
     if others := [role for role in parent["default_grantees"] or () if role != parent["owner"]]:
         yield f"REVOKE ALL ON {table} FROM {_roles(others)}"
+
+
+def _grants(parent: Parent, table: str) -> Iterator[str]:
+    yield from without_default_grants(parent, table)
     for grant in parent["grants"] or ():
         option = " WITH GRANT OPTION" if grant["grantable"] else ""
         yield f"GRANT {grant['privileges']} ON {table} TO {_roles([grant['role']])}{option}"

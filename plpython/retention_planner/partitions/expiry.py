@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TypedDict
@@ -12,16 +13,17 @@ from ..model.facts import StoredPolicy
 from ..model.period import MAX_YEARS, Period
 from ..model.time_key import MICROSECOND, Key, Value
 from .facts import LayoutFacts
-from .layout import Layout, read_layout
+from .layout import read_layout
 
 # How many partitions a note names before it only counts them.
 NAMED_IN_A_NOTE = 6
 
 
 class Due(TypedDict):
-    expired: list[int]
-    # Those that stay, and lose their expired rows one by one.
-    by_row: list[int]
+    """The first task of a partition; drop_queue.py lists the tasks."""
+
+    task: str
+    oid: int
 
 
 class Described(TypedDict):
@@ -35,17 +37,17 @@ class Described(TypedDict):
     expires_by_row: bool
 
 
-def due_partitions(table: LayoutFacts, cutoff: int) -> Due:
+def due_partitions(table: LayoutFacts, cutoff: int, now: int) -> list[Due]:
     layout = read_layout(table)
-    return {
-        "expired": [p.oid for p in layout.expired(cutoff)],
-        "by_row": _by_row(table, layout, cutoff),
-    }
-
-
-def _by_row(table: LayoutFacts, layout: Layout, cutoff: int) -> list[int]:
-    holding = layout.holding(cutoff) if table["exact"] else None
-    return [oid for oid in (holding and holding.oid, layout.default) if oid]
+    due = [("drop", partition.oid) for partition in layout.expired(cutoff)]
+    if table["exact"] and (holding := layout.holding(cutoff)):
+        # Any other partition is dropped within a period, but this one may have years of rows.
+        is_first = holding.lower == -math.inf
+        takes_new_rows = holding.upper > layout.key.at(now)
+        due.append(("shrink" if is_first and not takes_new_rows else "delete", holding.oid))
+        due += [("rewrite", holding.oid)] if is_first else []
+    due += [("delete", layout.default)] if layout.default else []
+    return [{"task": task, "oid": oid} for task, oid in due]
 
 
 def describe_partitions(

@@ -81,6 +81,47 @@ class Sibling(TypedDict):
     children: list[Sibling] | None
 
 
+class Index(TypedDict):
+    name: str
+    is_unique: bool
+    # The definition of the constraint that it serves, if any, and its own from USING on.
+    constraint: str | None
+    definition: str
+    options: list[str] | None
+    tablespace: str | None
+    is_replica_identity: bool
+    is_clustered: bool
+
+
+class ForeignKey(TypedDict):
+    name: str
+    definition: str
+
+
+class TunedColumn(TypedDict):
+    name: str
+    statistics: int | None
+    options: list[str] | None
+
+
+class Original(TypedDict):
+    """What retention._original() returns: a partition that a copy is to replace."""
+
+    table: Parent
+    parent: str
+    bounds: str
+    # The bounds as a condition on a row.
+    condition: str
+    is_unlogged: bool
+    options: list[str] | None
+    indexes: list[Index]
+    foreign_keys: list[ForeignKey]
+    tuned_columns: list[TunedColumn]
+    comments: list[str]
+    # Changes with its file, its columns and its constraints.
+    version: str
+
+
 # The model of a table's first partition.
 PLAIN: Sibling = {
     "name": "",

@@ -129,6 +129,20 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._storage_options(relation oid)
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT c.reloptions || ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid)
+    FROM pg_class AS c WHERE c.oid = relation
+$$;
+
+-- From USING on, without the names of the index and its table.
+CREATE OR REPLACE FUNCTION retention._index_definition(index oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$ SELECT substring(pg_get_indexdef(index) FROM '^(?:[^"]|"[^"]*")*? (USING .*)$') $$;
+
 CREATE OR REPLACE FUNCTION retention._sibling_template(sibling oid)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT
@@ -143,8 +157,7 @@ BEGIN
             'bounds', pg_get_expr(c.relpartbound, 0),
             'partition_by', CASE WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END,
             'access_method', (SELECT amname FROM pg_am WHERE oid = c.relam),
-            'options', c.reloptions || ARRAY(
-                SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid),
+            'options', retention._storage_options(c.oid),
             'replica_identity', c.relreplident,
             'constraints', coalesce(own.constraints, '[]') || retention._own_keys(c.oid),
             'unique_indexes', own.indexes,
@@ -155,8 +168,7 @@ BEGIN
         -- A unique key without the partition key cannot be declared on the parent, so it lives on each partition.
         CROSS JOIN LATERAL (
             SELECT jsonb_agg(pg_get_constraintdef(k.oid)) FILTER (WHERE k.oid IS NOT NULL) AS constraints,
-                jsonb_agg(substring(pg_get_indexdef(i.indexrelid) FROM '^(?:[^"]|"[^"]*")*? (USING .*)$'))
-                    FILTER (WHERE k.oid IS NULL) AS indexes
+                jsonb_agg(retention._index_definition(i.indexrelid)) FILTER (WHERE k.oid IS NULL) AS indexes
             FROM pg_index AS i
             LEFT JOIN pg_constraint AS k
                 ON k.conrelid = i.indrelid AND k.conindid = i.indexrelid AND k.contype IN ('p', 'u', 'x')

@@ -115,3 +115,32 @@ BEGIN
             AND (SELECT f.pronamespace FROM pg_proc AS f WHERE f.oid = t.tgfoid) <> 'retention'::regnamespace);
 END
 $$;
+
+CREATE OR REPLACE FUNCTION retention._parent_of(partition oid)
+RETURNS oid
+LANGUAGE sql STABLE
+SET enable_seqscan = off
+SET jit = off
+AS $$ SELECT i.inhparent FROM pg_inherits AS i WHERE i.inhrelid = partition $$;
+
+-- The length of each table of a partition that is not empty. This one and the next do wait for a lock.
+CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)
+RETURNS bigint[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT bytes / current_setting('block_size')::integer
+        FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes
+        WHERE bytes > 0);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._total_blocks(partition oid)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(b), 0) FROM unnest(retention._partition_blocks(partition)) AS b);
+END
+$$;

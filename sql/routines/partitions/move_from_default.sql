@@ -61,6 +61,22 @@ EXCEPTION WHEN check_violation THEN
 END
 $$;
 
+-- Whether a hold, a subject, a minimum or a link names one of these very tables.
+CREATE OR REPLACE FUNCTION retention._is_declared_on(tables oid[])
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT EXISTS (
+        SELECT FROM (
+            SELECT target, target_oid FROM retention._hold WHERE kind IS NULL AND released_at IS NULL
+            UNION ALL SELECT target, target_oid FROM retention._subject
+            UNION ALL SELECT target, target_oid FROM retention._minimum
+            UNION ALL SELECT parent, parent_oid FROM retention._link
+            UNION ALL SELECT child, child_oid FROM retention._link
+        ) AS named
+        WHERE named.target_oid = ANY (tables) OR named.target IN (SELECT retention._partition_name(unnest(tables))))
+$$;
+
 -- A move is a DELETE and an INSERT, so it is made only where the DELETE has no other effect.
 CREATE OR REPLACE FUNCTION retention._obstacle_to_move(context jsonb, parent jsonb, new_partition jsonb)
 RETURNS text
@@ -69,7 +85,6 @@ AS $$
 DECLARE
     source constant oid := (parent ->> 'default')::regclass;
     tree constant oid[] := retention._partition_tree(source);
-    names constant text[] := ARRAY(SELECT retention._partition_name(unnest(tree)));
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RETURN 'this transaction is not READ COMMITTED; call retention.create_partitions()';
@@ -80,15 +95,7 @@ BEGIN
         RETURN 'a DELETE trigger or rule would fire';
     ELSIF retention._publications_of(source) IS NOT NULL THEN
         RETURN 'subscribers would get the DELETE and not the INSERT';
-    ELSIF EXISTS (
-        SELECT FROM (
-            SELECT target, target_oid FROM retention._hold WHERE kind IS NULL AND released_at IS NULL
-            UNION ALL SELECT target, target_oid FROM retention._subject
-            UNION ALL SELECT target, target_oid FROM retention._minimum
-            UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
-            UNION ALL SELECT child, child_oid FROM retention._link
-        ) AS named WHERE named.target = ANY (names) OR named.target_oid = ANY (tree)
-    ) THEN
+    ELSIF retention._is_declared_on(tree) THEN
         RETURN 'a hold, subject, minimum or link names that partition, and would no longer reach them';
     ELSIF EXISTS (
         SELECT FROM retention._keys() AS k WHERE k.child = ANY (tree) AND k.owns

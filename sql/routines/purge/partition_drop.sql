@@ -46,20 +46,8 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)
-RETURNS bigint[]
-LANGUAGE plpgsql
-AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT bytes / current_setting('block_size')::integer
-        FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes
-        WHERE bytes > 0);
-END
-$$;
-
 -- Takes the parent, or only makes sure that it could: a long count is wasted on a parent that is not to be had.
-CREATE OR REPLACE FUNCTION retention._lock_parent(policy retention._policy, only_probe boolean)
+CREATE OR REPLACE FUNCTION retention._lock_parent(policy retention._policy, partition oid, only_probe boolean)
 RETURNS void
 LANGUAGE plpgsql
 SET lock_timeout = 0
@@ -67,7 +55,7 @@ AS $$
 BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     PERFORM retention._command(retention._partition_context(policy),
-        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', policy.target));
+        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', retention._partition_name(retention._parent_of(partition))));
     IF only_probe THEN
         RAISE SQLSTATE '@rolled_back@';
     END IF;
@@ -88,7 +76,7 @@ DECLARE
         SELECT retention._partition_name(t.oid) FROM jsonb_to_recordset(tasks) AS t (oid oid));
 BEGIN
     IF parent_first THEN
-        PERFORM retention._lock_parent(policy, only_probe => false);
+        PERFORM retention._lock_parent(policy, (tasks -> 0 ->> 'oid')::oid, only_probe => false);
     END IF;
     -- Whoever wants a table that we have locked already waits as long as we do.
     PERFORM retention._bound_lock_waits(
@@ -118,6 +106,11 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._rows_in(entries jsonb)
+RETURNS bigint
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT sum(e.affected)::bigint FROM jsonb_to_recordset(entries) AS e (affected bigint) $$;
+
 -- Drops the partitions of all these tasks, or fails. Returns how many rows they had.
 CREATE OR REPLACE FUNCTION retention._drop_partitions(run retention._run, policy retention._policy, tasks jsonb)
 RETURNS bigint
@@ -139,7 +132,7 @@ DECLARE
     dropped bigint;
 BEGIN
     IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
-        PERFORM retention._lock_parent(policy, only_probe => true);
+        PERFORM retention._lock_parent(policy, partitions[1], only_probe => true);
     END IF;
     names := retention._lock_partitions(policy, tasks, parent_first);
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
@@ -158,7 +151,7 @@ BEGIN
     IF written IS NOT NULL AND EXISTS (SELECT FROM retention._writes_since(written)) THEN
         PERFORM retention._abort_batch('@pinned@');
     END IF;
-    dropped := (SELECT sum(e.affected) FROM jsonb_to_recordset(entries) AS e (affected bigint));
+    dropped := retention._rows_in(entries);
     -- Our lock holds the partitions' own keys still, but not those between the tables around them.
     IF dropped > 0 AND batches @? '$[*] ? (@.is_related == true)'
         AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN

@@ -7,20 +7,19 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM retention._assert_unit_fits(policy, params);
+    PERFORM retention._drop_abandoned_copies();
     -- One statement, so that the bounds and the attachments are from one snapshot.
     RETURN to_jsonb(ARRAY(
         SELECT jsonb_build_object(
-            'task', t.task, 'oid', t.partition::bigint, 'attachment', i.xmin, 'is_default', t.place IS NULL)
-        FROM retention._ask('partitions.due_partitions', jsonb_build_object(
-            'table', retention._required_layout(policy),
-            'cutoff', retention._microseconds(retention._cutoff(policy.name, params)))) AS due
-        CROSS JOIN LATERAL (
-            SELECT 'drop', e.partition::oid, e.place
-            FROM jsonb_array_elements_text(due -> 'expired') WITH ORDINALITY AS e (partition, place)
-            UNION ALL
-            SELECT 'delete', r.partition::oid, NULL FROM jsonb_array_elements_text(due -> 'by_row') AS r (partition)
-            WHERE retention._partition_blocks(r.partition::oid) <> '{}') AS t (task, partition, place)
-        JOIN pg_inherits AS i ON i.inhrelid = t.partition AND NOT i.inhdetachpending
+            'task', t.task, 'oid', t.oid::bigint, 'attachment', i.xmin, 'is_default', t.task <> 'drop')
+        FROM ROWS FROM (jsonb_to_recordset(retention._ask('partitions.due_partitions', jsonb_build_object(
+            'table', retention._required_layout(policy), 'now', retention._microseconds(now()),
+            'cutoff', retention._microseconds(retention._cutoff(policy.name, params))))) AS (task text, oid oid))
+            WITH ORDINALITY AS t (task, oid, place)
+        JOIN pg_inherits AS i ON i.inhrelid = t.oid AND NOT i.inhdetachpending
+        WHERE CASE t.task
+            WHEN 'drop' THEN true WHEN 'rewrite' THEN retention._is_large(t.oid) ELSE retention._total_blocks(t.oid) > 0
+        END
         ORDER BY t.place));
 END
 $$;
@@ -41,8 +40,7 @@ BEGIN
         task := queue -> n;
         tables := tables + cardinality(retention._partition_tree((task ->> 'oid')::oid));
         EXIT WHEN n > 0 AND (task ->> 'task' <> 'drop' OR tables > most_tables);
-        task['blocks'] := (
-            SELECT to_jsonb(coalesce(sum(b), 0)) FROM unnest(retention._partition_blocks((task ->> 'oid')::oid)) AS b);
+        task['blocks'] := to_jsonb(retention._total_blocks((task ->> 'oid')::oid));
         blocks := blocks + (task -> 'blocks')::bigint;
         EXIT WHEN n > 0 AND blocks > retention._blocks_per_tally();
         tasks := tasks || task;
@@ -83,6 +81,11 @@ AS $$
         'name', CASE WHEN result <> 'gone' THEN retention._partition_name(turn.partition) END)))
 $$;
 
+CREATE OR REPLACE FUNCTION retention._pinned(partition oid)
+RETURNS text
+LANGUAGE sql
+AS $$ SELECT CASE WHEN retention._is_large(partition) THEN 'pinned_large' ELSE 'pinned' END $$;
+
 CREATE OR REPLACE FUNCTION retention._try_drop(run retention._run, policy retention._policy, turn retention._turn)
 RETURNS retention._turn
 LANGUAGE plpgsql
@@ -93,7 +96,7 @@ DECLARE
     result text;
 BEGIN
     IF turn.next_step = 'drop_emptied' AND retention._stays_after_emptying(policy, turn.partition) THEN
-        RETURN retention._after_drop(turn, 'gone');
+        RETURN retention._after_drop(turn, retention._pinned(turn.partition));
     END IF;
     tasks := retention._next_drops(turn.drops, most_tables);
     RETURN retention._after_drop(turn, 'gone', jsonb_array_length(tasks),
@@ -106,7 +109,7 @@ EXCEPTION WHEN OTHERS THEN
         WHEN SQLSTATE IN ('@raced@', '@gave_way@', '40001', '23503', '2BP01', '42P01') THEN 'raced'
         -- Batches of deletes can go round a row that cannot be judged.
         WHEN SQLSTATE = '@pinned@' OR (turn.next_step = 'drop' AND retention._may_be_one_row(SQLSTATE, SQLERRM))
-            THEN 'pinned'
+            THEN retention._pinned(turn.partition)
     END;
     IF result IS NULL THEN
         RAISE;
@@ -146,7 +149,10 @@ BEGIN
     IF turn.partition IS NULL THEN
         RETURN turn;
     ELSIF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
+        PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c WHERE c.partition = turn.partition;
         RETURN retention._after_drop(turn, 'gone');
+    ELSIF turn.next_step IN ('shrink', 'swap', 'rewrite') THEN
+        RETURN retention._try_shrink(run, policy, turn);
     ELSIF turn.next_step IN ('drop', 'drop_emptied') THEN
         RETURN retention._try_drop(run, policy, turn);
     END IF;
