@@ -271,3 +271,21 @@ def test_a_subscriber_goes_on_receiving_the_rows(own_db):
     follower.wait_until("count(*) = 4 FROM events WHERE user_id = 7")
     assert count(follower) == 4
     follower.close()
+
+
+def test_as_the_first_partition_empties_its_disk_comes_back(db):
+    make_events(db)
+    db.execute("""
+        INSERT INTO events (user_id, at, body)
+        SELECT 2, now() - interval '1 year', repeat('x', 200) FROM generate_series(1, 10000)
+    """)
+    db.select("set_subject", "events", "user", "user_id")
+    db.hold("user", 1)
+    convert(db)
+    size = "SELECT pg_total_relation_size('events_p_first')"
+    before = db.value(size)
+
+    db.purge()
+
+    assert count(db) == 30 + 7
+    assert db.value(size) < before / 10

@@ -154,7 +154,7 @@ def test_it_can_be_abandoned_after_any_step_before_the_swap(db):
     for last in STEPS[:3]:
         begin(db, widen_keys=["events_pkey"])
         step_until(db, last)
-        assert "unfinished" in db.value("SELECT problem FROM retention._examine_conversions()")
+        assert any("conversion" in finding.problem for finding in db.select("doctor"))
         run(db, "convert", "events", "--abandon")
         assert schema_of(db) == before
         assert db.select("_examine_conversions") == []
@@ -183,11 +183,11 @@ def test_a_tick_removes_the_constraint_of_a_conversion_that_was_killed(db):
     make_events(db)
     begin(db)
     step_until(db, "Read the table")
-    db.select("_suspend_idle_conversions")
+    db.call("maintain")
     assert db.value(HAS_CHECK)
 
     db.execute("UPDATE retention._conversion SET stepped_at = now() - interval '11 minutes'")
-    db.select("_suspend_idle_conversions")
+    db.call("maintain")
 
     assert not db.value(HAS_CHECK)
     step_until(db, "Analyze")

@@ -31,7 +31,7 @@ def test_the_estimate_is_near_what_its_statement_returns(db, rows, width, policy
     db.purge()
 
     purged, vacuumed = settled(db, "SELECT"), settled(db, "VACUUM ANALYZE events")
-    (finding,) = db.select("_examine_space")
+    (finding,) = [f for f in db.select("doctor") if "free inside" in f.problem]
     returned = vacuumed.bytes - settled(db, finding.fix).bytes
     assert purged.free_bytes == pytest.approx(returned, rel=0.15)
     assert vacuumed.free_bytes == pytest.approx(returned, rel=0.15)

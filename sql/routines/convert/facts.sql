@@ -57,6 +57,7 @@ BEGIN
                 WHEN EXISTS (SELECT FROM pg_inherits AS i WHERE i.inhrelid = rel OR i.inhparent = rel)
                 THEN 'takes part in inheritance' END,
             CASE WHEN c.relpersistence = 'u' THEN 'is unlogged, and new partitions are logged' END,
+            CASE WHEN rel::regclass::text IN (SELECT t.name FROM retention._archive_table AS t) THEN 'is an archive' END,
             CASE WHEN c.reloftype <> 0 THEN 'is a typed table' END,
             CASE WHEN key.attgenerated <> ''
                 THEN format('generates %I, which a partition key cannot be', key.attname) END,

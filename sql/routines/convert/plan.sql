@@ -177,6 +177,8 @@ BEGIN
     END IF;
     DELETE FROM retention._conversion AS c WHERE c.target = conversion.target;
     INSERT INTO retention._conversion VALUES (conversion.*);
+    -- A tick looks for killed conversions only in a database that has a home, which closing the gate gives it.
+    PERFORM retention._close_gate() WHERE NOT EXISTS (SELECT FROM retention._home);
     RETURN plan;
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN plan;

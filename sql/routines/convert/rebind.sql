@@ -11,6 +11,8 @@ AS $$
         ('_link', 'parent_oid'),
         ('_link', 'child_oid'),
         ('_hold', 'target_oid'),
+        ('_archive_table', 'source_oid'),
+        ('_archive_table', 'table_oid'),
         ('_erasure_rule', 'target_oid'),
         ('_minimum', 'target_oid')
 $$;
@@ -23,6 +25,7 @@ AS $$
 DECLARE
     binding record;
 BEGIN
+    PERFORM retention._renumber_archived_columns(old, new);
     FOR binding IN SELECT * FROM retention._table_bindings() LOOP
         EXECUTE format('UPDATE retention.%I SET %2$I = $2 WHERE %2$I = $1', binding.declarations, binding.oid_column)
         USING old, new;
@@ -30,6 +33,19 @@ BEGIN
     PERFORM retention._rebind_guards(old, new) WHERE EXISTS (SELECT FROM retention._guard_triggers());
     PERFORM retention._note_renames();
 END
+$$;
+
+-- An archive follows its source's columns by number, and the new table has no gaps where columns were dropped.
+CREATE OR REPLACE FUNCTION retention._renumber_archived_columns(old oid, new oid)
+RETURNS void
+LANGUAGE sql
+AS $$
+    UPDATE retention._archive_table AS t SET columns = to_jsonb(ARRAY(
+        SELECT c.kept || jsonb_build_object('number', (
+            SELECT successor.attnum FROM pg_attribute AS a JOIN pg_attribute AS successor USING (attname)
+            WHERE a.attrelid = old AND a.attnum = (c.kept ->> 'number')::smallint AND successor.attrelid = new))
+        FROM jsonb_array_elements(t.columns) WITH ORDINALITY AS c (kept, place) ORDER BY c.place))
+    WHERE t.source_oid = old
 $$;
 
 -- The triggers are a guard's only record. Every partition needs them, and the parent's say what was asked for.
