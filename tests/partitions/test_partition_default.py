@@ -106,3 +106,16 @@ def test_a_large_move_waits_for_the_operator(db):
         db.call("create_partitions", max_moved=2)
     db.call("create_partitions", max_moved=3)
     assert users_left(db, name) == [1, 2, 2]
+
+
+def test_referenced_rows_of_the_current_period_fail_no_tick(db):
+    make_lines(db, default=True)
+    add_lines(db, -5)
+    add_lines(db, 0)
+    db.execute(REFERENCE.format("ON DELETE CASCADE", 1))
+    rotate_lines(db)
+    db.select("configure", actor="dba", policy_ref="v1", purge_interval="1 ms")
+    db.call("maintain")
+    assert users_left(db, "lines_default") == [1, 2, 2]
+    db.select("configure", purge_interval="1 day")
+    assert db.rows("SELECT state, problem FROM retention.status") == [("ok", None)]

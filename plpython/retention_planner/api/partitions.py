@@ -4,6 +4,8 @@ from ..partitions.create import (
     check_partitioning,
     create_statements,
     lacking_partitions,
+    lacking_tenants,
+    referred_to,
     template_partition,
     time_covered,
 )
@@ -20,7 +22,9 @@ __all__ = [
     "describe_partitions",
     "due_partitions",
     "lacking_partitions",
+    "lacking_tenants",
     "name_some",
+    "referred_to",
     "shrink_statements",
     "swap_statements",
     "template_partition",

@@ -6,11 +6,14 @@ from typing import TypedDict
 
 from ..base.errors import Refusal
 from ..base.sql import all_of, any_of
+from ..model.catalog import Catalog
 from ..model.clock import EARLIEST, LATEST
+from ..model.edges import comparisons
+from ..model.facts import Facts
 from . import ddl
 from .calendar import Span
 from .facts import PLAIN, LayoutFacts, Parent, Sibling
-from .layout import Layout, read_layout
+from .layout import Layout, range_tables, read_layout
 
 # Bounds that all lie outside these years are not times in the unit that was declared.
 _PLAUSIBLE_YEARS = range(EARLIEST.year, LATEST.year)
@@ -19,8 +22,9 @@ _PLAUSIBLE_YEARS = range(EARLIEST.year, LATEST.year)
 class Move(TypedDict):
     """Statements about the rows of the default partition that belong in a new one."""
 
+    # Their FROM and WHERE clauses, for a row `t`.
+    rows: str
     count: str
-    referenced: str
     move: str
 
 
@@ -42,6 +46,11 @@ class Covered(TypedDict):
 
 def check_partitioning(table: LayoutFacts) -> None:
     """Refuse a declaration whose periods or unit do not fit the table."""
+    for ranged in range_tables(table):
+        _check_unit(ranged)
+
+
+def _check_unit(table: LayoutFacts) -> None:
     layout = read_layout(table)
     # Some tables start at zero, which says nothing about the unit.
     bounds = {b for p in layout.partitions for b in (p.lower, p.upper) if 0 < abs(b) < float("inf")}
@@ -58,7 +67,11 @@ def check_partitioning(table: LayoutFacts) -> None:
 
 def lacking_partitions(tables: list[LayoutFacts], now: int) -> list[str]:
     """Name the policies that need a closer look."""
-    return [table["policy"] for table in tables if _lacks(table, now)]
+    return [table["policy"] for table in tables if lacking_tenants(table, now)]
+
+
+def lacking_tenants(table: LayoutFacts, now: int) -> list[int | None]:
+    return [ranged["oid"] for ranged in range_tables(table) if _lacks(ranged, now)]
 
 
 def _lacks(table: LayoutFacts, now: int) -> bool:
@@ -111,24 +124,33 @@ def _move(layout: Layout, span: Span, parent: Parent, name: str) -> Move:
         f"{column} >= {layout.literal(span.lower)}", f"{column} < {layout.literal(span.upper)}"
     )
     rows = f"FROM {parent['default']} AS t WHERE {within}"
-    referenced = any_of(
-        *(
-            f"EXISTS (SELECT FROM {k['child']} AS c WHERE {k['match']})"
-            for k in parent["incoming_keys"] or ()
-        )
-    )
     return {
+        "rows": rows,
         "count": f"SELECT count(*) FROM (SELECT {rows} LIMIT $1::bigint) AS found",
-        "referenced": f"SELECT EXISTS (SELECT {rows} AND {referenced})",
         "move": f"WITH gone AS (DELETE {rows} RETURNING {columns}), "
         f"moved AS (INSERT INTO {name} ({columns}) SELECT * FROM gone RETURNING 1) "
         "SELECT count(*) FROM moved",
     }
 
 
+def referred_to(facts: Facts, partition: int, rows: str) -> str:
+    """A query for whether a foreign key refers to one of a Move's `rows`."""
+    catalog = Catalog(facts)
+    family = catalog.tables[partition].family
+    referrers = (
+        f"EXISTS (SELECT FROM {catalog.tables[key['child']].name} AS c"
+        f" WHERE {all_of(*comparisons(catalog, key))})"
+        for key in catalog.keys
+        if catalog.tables[key["parent"]].family & family
+    )
+    return f"SELECT EXISTS (SELECT FROM (SELECT t.* {rows}) AS p WHERE {any_of(*referrers)})"
+
+
 def time_covered(table: LayoutFacts, now: int) -> Covered:
-    layout = read_layout(table)
+    """Of several tenants, the one that runs out first decides."""
+    layouts = [read_layout(ranged) for ranged in range_tables(table)]
+    until = min((layout.covered_until(now) for layout in layouts), default=None)
     return {
-        "covered_until": layout.key.moment(layout.covered_until(now)),
-        "running_out": layout.is_running_out(now),
+        "covered_until": None if until is None else layouts[0].key.moment(until),
+        "running_out": any(layout.is_running_out(now) for layout in layouts),
     }

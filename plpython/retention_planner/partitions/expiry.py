@@ -13,7 +13,7 @@ from ..model.facts import StoredPolicy
 from ..model.period import MAX_YEARS, Period
 from ..model.time_key import MICROSECOND, Key, Value
 from .facts import LayoutFacts
-from .layout import read_layout
+from .layout import range_tables, read_layout
 
 # How many partitions a note names before it only counts them.
 NAMED_IN_A_NOTE = 6
@@ -38,6 +38,13 @@ class Described(TypedDict):
 
 
 def due_partitions(table: LayoutFacts, cutoff: int, now: int) -> list[Due]:
+    due = [task for ranged in range_tables(table) for task in _due(ranged, cutoff, now)]
+    due += [("delete", oid) for oid in table["undivided"] or ()]
+    # Drops come first, since they free the most for the least.
+    return [{"task": task, "oid": oid} for task, oid in sorted(due, key=lambda t: t[0] != "drop")]
+
+
+def _due(table: LayoutFacts, cutoff: int, now: int) -> list[tuple[str, int]]:
     layout = read_layout(table)
     due = [("drop", partition.oid) for partition in layout.expired(cutoff)]
     if table["exact"] and (holding := layout.holding(cutoff)):
@@ -47,7 +54,7 @@ def due_partitions(table: LayoutFacts, cutoff: int, now: int) -> list[Due]:
         due.append(("shrink" if is_first and not takes_new_rows else "delete", holding.oid))
         due += [("rewrite", holding.oid)] if is_first else []
     due += [("delete", layout.default)] if layout.default else []
-    return [{"task": task, "oid": oid} for task, oid in due]
+    return due
 
 
 def describe_partitions(
@@ -57,8 +64,14 @@ def describe_partitions(
     keep: Mapping[str, str | int],
 ) -> list[Described]:
     """Describe each partition, oldest first. `keep` has the overrides in force."""
-    layout = read_layout(table)
     periods = periods_in_force(table["policy"], policies, keep)
+    described = [p for ranged in range_tables(table) for p in _describe(ranged, cutoff, periods)]
+    described += map(_without_bounds, table["undivided"] or ())
+    return sorted(described, key=lambda p: (0, p["drops_at"] or "") if p["is_expired"] else (1, ""))
+
+
+def _describe(table: LayoutFacts, cutoff: int, periods: Sequence[Period]) -> list[Described]:
+    layout = read_layout(table)
     expired, holding = set(layout.expired(cutoff)), layout.holding(cutoff)
     described: list[Described] = [
         {
@@ -73,20 +86,21 @@ def describe_partitions(
         }
         for partition in layout.partitions
     ]
-    if layout.default:
-        described.append(
-            {
-                "oid": layout.default,
-                "bounds": "DEFAULT",
-                "lower_bound": None,
-                "upper_bound": None,
-                "drops_at": None,
-                "is_expired": False,
-                "holds_cutoff": False,
-                "expires_by_row": True,
-            }
-        )
-    return described
+    return [*described, _without_bounds(layout.default)] if layout.default else described
+
+
+def _without_bounds(oid: int) -> Described:
+    """A default partition, or a tenant's that is not partitioned by time."""
+    return {
+        "oid": oid,
+        "bounds": "DEFAULT",
+        "lower_bound": None,
+        "upper_bound": None,
+        "drops_at": None,
+        "is_expired": False,
+        "holds_cutoff": False,
+        "expires_by_row": True,
+    }
 
 
 def _drops_at(key: Key, upper: Value, periods: Sequence[Period]) -> str | None:
@@ -112,5 +126,6 @@ def name_some(names: Sequence[str]) -> str:
 
 
 def creation_note(table: LayoutFacts, now: int) -> str | None:
-    labels = [span.label for span in read_layout(table).missing(now)]
+    spans = (span for ranged in range_tables(table) for span in read_layout(ranged).missing(now))
+    labels = list(dict.fromkeys(span.label for span in spans))
     return f"create_partitions() or maintain() will add {name_some(labels)}" if labels else None

@@ -9,6 +9,7 @@ class LayoutFacts(TypedDict):
     """What retention._partition_layout() returns."""
 
     policy: str
+    oid: int | None
     name: str
     # The key's type, or the policy's clock unit.
     kind: str
@@ -18,6 +19,10 @@ class LayoutFacts(TypedDict):
     exact: bool
     oids: list[int] | None
     bounds: list[str] | None
+    # A table that is partitioned by list or hash has no oid and no bounds here. It has partitions
+    # that are partitioned by time in turn, and perhaps others.
+    tenants: list[LayoutFacts] | None
+    undivided: list[int] | None
 
 
 class Grant(TypedDict):
@@ -34,12 +39,6 @@ class RowPolicy(TypedDict):
     roles: list[str | None]
     using: str | None
     check: str | None
-
-
-class IncomingKey(TypedDict):
-    child: str
-    # A condition on the child `c` and the row `t`.
-    match: str
 
 
 class Parent(TypedDict):
@@ -62,7 +61,6 @@ class Parent(TypedDict):
     grants: list[Grant] | None
     default_grantees: list[str | None] | None
     default: str | None
-    incoming_keys: list[IncomingKey] | None
     # The names that a new partition could collide with.
     taken: list[str] | None
 

@@ -80,7 +80,9 @@ class Layout(NamedTuple):
 
     def covered_until(self, now: int) -> Value:
         """The first value from now on that has no partition."""
-        reached: Value = self.key.at(now)
+        return self._covered_from(self.key.at(now))
+
+    def _covered_from(self, reached: Value) -> Value:
         for partition in self.partitions:
             if partition.lower <= reached < partition.upper:
                 reached = partition.upper
@@ -88,6 +90,9 @@ class Layout(NamedTuple):
 
     def is_running_out(self, now: int) -> bool:
         current, following = self.wanted(now)[:2]
+        if self.default and self.covered_until(now) < current.upper:
+            # The rows that it has of this period may be unable to leave it, which time mends.
+            return self._covered_from(following.lower) < following.upper
         if self.premake == 1 and self.key.at(now) < (current.lower + current.upper) // 2:
             # The next partition has only just become due.
             return self.covered_until(now) < current.upper
@@ -124,7 +129,7 @@ def check_premake(premake: int | None) -> int:
 
 def range_tables(table: LayoutFacts) -> list[LayoutFacts]:
     """The tables of a policy that are partitioned by time."""
-    return [table]
+    return [table] if table["tenants"] is None else table["tenants"]
 
 
 def read_layout(table: LayoutFacts) -> Layout:

@@ -9,7 +9,7 @@ from ..model.catalog import Json
 from ..model.clock import microseconds
 from ..model.cutoffs import periods_in_force
 from ..model.policy import own_period
-from ..partitions.layout import read_layout
+from ..partitions.layout import range_tables, read_layout
 from ..rules.removal_scope import RemovalScope
 
 _NO_TIME = "NULL::timestamptz"
@@ -17,14 +17,15 @@ _NO_TIME = "NULL::timestamptz"
 
 class Timing:
     def __init__(self, scope: RemovalScope, given: Json) -> None:
-        """`given` is what retention._timing() returns."""
+        """`given` is what retention._expiry_facts() returns."""
         self._policy = policy = scope.policy
         self._periods = periods_in_force(policy.name, given["policies"], given["keep"])
         # For each table in a partition: when the partition ends.
         self._ends: dict[int, str] = {}
         self._unexpired: list[int] = []
-        if given["layout"] and policy.cutoff and not given["layout"]["exact"]:
-            layout = read_layout(given["layout"])
+        if not given["layout"] or not policy.cutoff or given["layout"]["exact"]:
+            return
+        for layout in map(read_layout, range_tables(given["layout"])):
             expired = set(layout.expired(microseconds(policy.cutoff)))
             for partition in layout.partitions:
                 family = scope.catalog.tables[partition.oid].family

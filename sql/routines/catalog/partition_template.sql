@@ -29,7 +29,6 @@ BEGIN
                 WHERE d.defaclobjtype = 'r' AND pg_get_userbyid(d.defaclrole) = author
                     AND d.defaclnamespace IN (0, c.relnamespace) AND granted.grantee <> d.defaclrole),
             'default', retention._partition_name(nullif(p.partdefid, 0)),
-            'incoming_keys', CASE WHEN p.partdefid <> 0 THEN retention._keys_into(p.partdefid) END,
             'taken', retention._names_like(c.relname, c.relnamespace))
         FROM pg_class AS c
         LEFT JOIN pg_partitioned_table AS p ON p.partrelid = c.oid
@@ -94,24 +93,6 @@ AS $$
     WHERE (p.schemaname, p.tablename) = (
         SELECT n.nspname, c.relname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.oid = relation)
-$$;
-
--- The foreign keys that can refer to a partition's rows, each as a condition on child `c` and row `t`.
-CREATE OR REPLACE FUNCTION retention._keys_into(relation oid)
-RETURNS jsonb
-LANGUAGE sql STABLE
-AS $$
-    SELECT jsonb_agg(DISTINCT jsonb_build_object(
-        'child', retention._partition_name(k.conrelid),
-        'match', (
-            SELECT string_agg(format('t.%I OPERATOR(%s.%s) c.%I',
-                p.attname, o.oprnamespace::regnamespace, o.oprname, c.attname), ' AND ')
-            FROM unnest(k.confkey, k.conpfeqop, k.conkey) AS pair (parent_column, equals, child_column)
-            JOIN pg_attribute AS p ON p.attrelid = k.confrelid AND p.attnum = pair.parent_column
-            JOIN pg_attribute AS c ON c.attrelid = k.conrelid AND c.attnum = pair.child_column
-            JOIN pg_operator AS o ON o.oid = pair.equals)))
-    FROM pg_constraint AS k
-    WHERE k.contype = 'f' AND k.confrelid IN (SELECT unnest(retention._partition_tree(relation)))
 $$;
 
 -- Foreign keys that a partition has of its own. Without them, holds on their parents would miss the new rows.

@@ -11,8 +11,36 @@ AS $$
     SELECT coalesce((pg_identify_object('pg_class'::regclass, relation, 0)).identity, 'retention.dropped_' || relation)
 $$;
 
--- The real bounds of every partition; NULL if the policy's table is gone.
-CREATE OR REPLACE FUNCTION retention._partition_layout(policy retention._policy)
+-- The column by whose ranges a table is partitioned; NULL if it is partitioned otherwise, or not at all.
+CREATE OR REPLACE FUNCTION retention._range_key(relation oid)
+RETURNS name
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET jit = off
+AS $$
+BEGIN
+    RETURN (
+        SELECT a.attname FROM pg_partitioned_table AS p
+        JOIN pg_attribute AS a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]
+        WHERE p.partrelid = relation AND p.partstrat = 'r' AND p.partnatts = 1);
+END
+$$;
+
+-- How the policy's table is partitioned: r, l or h. NULL if it is gone, or has a key that does not tell the time.
+CREATE OR REPLACE FUNCTION retention._partition_strategy(policy retention._policy)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (
+        SELECT p.partstrat::text FROM pg_partitioned_table AS p
+        WHERE p.partrelid = to_regclass(policy.target) AND (p.partstrat <> 'r' OR p.partnatts = 1)
+            AND (p.partrelid = policy.target_oid OR NOT retention._oids_are_ours()));
+END
+$$;
+
+-- The real bounds of the partitions of one table that is partitioned by time. The planner's LayoutFacts.
+CREATE OR REPLACE FUNCTION retention._range_layout(policy retention._policy, parent oid)
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
 SET timezone = 'UTC'
@@ -24,24 +52,47 @@ BEGIN
     RETURN (
         SELECT jsonb_build_object(
             'policy', policy.name,
-            'name', policy.target,
+            'oid', parent::bigint,
+            'name', coalesce(retention._partition_name(parent), policy.target),
             'kind', coalesce(policy.compiled ->> 'clock_unit', (
                 SELECT typname FROM pg_type WHERE oid = (policy.compiled #>> '{clock,type}')::regtype)),
             'time_zone', coalesce(policy.compiled ->> 'time_zone', 'UTC'),
             'every', policy.compiled -> 'every',
             'premake', policy.compiled -> 'premake',
             'exact', (policy.compiled -> 'exact')::boolean IS TRUE,
-            'oids', children.oids,
-            'bounds', children.bounds)
-        FROM pg_partitioned_table AS p
-        CROSS JOIN LATERAL (
-            SELECT array_agg(i.inhrelid::bigint) AS oids,
-                -- Given the table as well, pg_get_expr would lock it.
-                array_agg((SELECT pg_get_expr(c.relpartbound, 0) FROM pg_class AS c WHERE c.oid = i.inhrelid)) AS bounds
-            FROM pg_inherits AS i
-            WHERE i.inhparent = p.partrelid) AS children
-        WHERE p.partrelid = to_regclass(policy.target) AND p.partstrat = 'r' AND p.partnatts = 1
-            AND (p.partrelid = policy.target_oid OR NOT retention._oids_are_ours()));
+            'oids', array_agg(i.inhrelid::bigint),
+            -- Given the table as well, pg_get_expr would lock it.
+            'bounds', array_agg((SELECT pg_get_expr(c.relpartbound, 0) FROM pg_class AS c WHERE c.oid = i.inhrelid)),
+            'tenants', NULL,
+            'undivided', NULL)
+        FROM pg_inherits AS i WHERE i.inhparent = parent);
+END
+$$;
+
+-- The layout of the policy's table, or of each tenant where it is partitioned by list or hash. NULL if it is gone.
+CREATE OR REPLACE FUNCTION retention._partition_layout(policy retention._policy)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET jit = off
+AS $$
+DECLARE
+    strategy constant text := retention._partition_strategy(policy);
+BEGIN
+    IF strategy IS NULL THEN
+        RETURN NULL;
+    ELSIF strategy = 'r' THEN
+        RETURN retention._range_layout(policy, to_regclass(policy.target));
+    END IF;
+    RETURN retention._range_layout(policy, NULL) || (
+        SELECT jsonb_build_object(
+            'tenants', coalesce(
+                jsonb_agg(retention._range_layout(policy, t.rel) ORDER BY t.rel) FILTER (WHERE t.is_by_time), '[]'),
+            'undivided', array_agg(t.rel::bigint ORDER BY t.rel) FILTER (WHERE t.is_by_time IS NOT TRUE))
+        FROM (
+            SELECT i.inhrelid, retention._range_key(i.inhrelid) = policy.compiled #>> '{clock,column}'
+            FROM pg_inherits AS i WHERE i.inhparent = to_regclass(policy.target) AND NOT i.inhdetachpending
+            OFFSET 0) AS t (rel, is_by_time));
 END
 $$;
 
@@ -53,8 +104,7 @@ DECLARE
     parent constant oid := to_regclass(policy.target);
     foreign_table oid;
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = parent AND partstrat = 'r' AND partnatts = 1)
-        OR (parent <> policy.target_oid AND retention._oids_are_ours()) THEN
+    IF retention._partition_strategy(policy) IS NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('table %s of policy "%s" was dropped, renamed or replaced', policy.target, policy.name),
             HINT = 'Declare the policy again, or call retention.drop_policy().';

@@ -15,8 +15,9 @@ AS $$
     ), approval, pg_catalog.current_schemas(false), current_user)
 $$;
 COMMENT ON FUNCTION retention.set_partition_policy IS
-'Declares how a range-partitioned table rotates, and creates its missing partitions. Drops nothing.';
+'Declares how a table that is partitioned by time rotates, and creates its missing partitions. Drops nothing.';
 
+-- The column by whose ranges the table is partitioned, or else most of its tenants are.
 CREATE OR REPLACE FUNCTION retention._partition_key(target regclass)
 RETURNS text
 LANGUAGE plpgsql STABLE STRICT
@@ -24,11 +25,21 @@ SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     key pg_partitioned_table;
+    of_tenants name;
 BEGIN
     SELECT * INTO key FROM pg_partitioned_table WHERE partrelid = target;
-    IF key.partstrat IS DISTINCT FROM 'r' THEN
+    IF key.partstrat <> 'r' THEN
+        SELECT mode() WITHIN GROUP (ORDER BY a.attname) INTO of_tenants
+        FROM pg_inherits AS i JOIN pg_partitioned_table AS p ON p.partrelid = i.inhrelid
+        JOIN pg_attribute AS a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]
+        WHERE i.inhparent = target AND p.partstrat = 'r' AND p.partnatts = 1;
+    END IF;
+    IF of_tenants IS NOT NULL THEN
+        RETURN of_tenants;
+    ELSIF key.partstrat IS DISTINCT FROM 'r' THEN
         RAISE wrong_object_type USING
             MESSAGE = format('%s is not partitioned by range', target),
+            DETAIL = 'A table that is partitioned by list or hash needs a partition that is.',
             HINT = 'Use retention.set_delete_policy(), which works on any table.';
     ELSIF key.partnatts > 1 OR key.partattrs[0] = 0 THEN
         RAISE feature_not_supported USING
@@ -48,7 +59,12 @@ DECLARE
     key constant text := retention._partition_key(policy.target_oid);
     rival constant text := (
         SELECT min(p.name) FROM retention._policy AS p
-        WHERE p.type = 'partition' AND p.target = policy.target AND p.name <> policy.name);
+        WHERE p.type = 'partition' AND p.name <> policy.name AND (p.target = policy.target
+            -- A policy on a table of tenants is each tenant's too.
+            OR CASE WHEN retention._parent_of(to_regclass(p.target)) = policy.target_oid
+                    THEN retention._partition_strategy(policy) <> 'r'
+                WHEN to_regclass(p.target) = (SELECT retention._parent_of(policy.target_oid))
+                    THEN retention._partition_strategy(p) <> 'r' END));
 BEGIN
     IF policy.compiled #>> '{clock,column}' IS DISTINCT FROM key THEN
         RAISE invalid_parameter_value USING
@@ -80,11 +96,16 @@ DECLARE
     problem text;
 BEGIN
     FOR attempt IN 1..retention._partition_attempts() LOOP
-        step := retention._create_missing(policy, NULL, NULL, NULL);
+        -- One transaction cannot lock the new partitions of thousands of tenants.
+        step := retention._create_missing(
+            policy, NULL, CASE WHEN retention._partition_strategy(policy) <> 'r' THEN interval '2 seconds' END, NULL);
         FOREACH problem IN ARRAY coalesce(step.problems, '{}') LOOP
             RAISE WARNING '%: %', policy.name, problem;
         END LOOP;
         IF NOT step.deferred THEN
+            IF step.resume_after IS NOT NULL THEN
+                RAISE NOTICE '%: create_partitions() or maintain() will add the other tenants'' partitions', policy.name;
+            END IF;
             RETURN;
         END IF;
         -- The caller's transaction keeps the locks of what it has created, so it must not linger.

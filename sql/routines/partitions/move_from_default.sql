@@ -77,6 +77,27 @@ AS $$
         WHERE named.target_oid = ANY (tables) OR named.target IN (SELECT retention._partition_name(unnest(tables))))
 $$;
 
+-- Whether a foreign key refers to any of these rows of a partition.
+CREATE OR REPLACE FUNCTION retention._are_referred_to(context jsonb, partition oid, rows_clause text)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    tree constant oid[] := retention._partition_tree(partition);
+    roots constant oid[] := ARRAY(
+        SELECT DISTINCT retention._root(unnest(ARRAY[k.conrelid, k.confrelid])) FROM pg_constraint AS k
+        WHERE k.contype = 'f' AND k.confrelid = ANY (tree));
+    tables constant oid[] := retention._with_descendants(roots);
+BEGIN
+    IF roots = '{}' THEN
+        RETURN false;
+    END IF;
+    RETURN retention._query(NULL::boolean, context, retention._ask('partitions.referred_to', jsonb_build_object(
+        'facts', retention._facts_around(NULL, '{}', tables), 'partition', partition::bigint, 'rows', rows_clause))
+        #>> '{}');
+END
+$$;
+
 -- A move is a DELETE and an INSERT, so it is made only where the DELETE has no other effect.
 CREATE OR REPLACE FUNCTION retention._obstacle_to_move(context jsonb, parent jsonb, new_partition jsonb)
 RETURNS text
@@ -101,7 +122,7 @@ BEGIN
         SELECT FROM retention._keys() AS k WHERE k.child = ANY (tree) AND k.owns
     ) THEN
         RETURN 'that partition has a key of its own, through which holds reach them';
-    ELSIF retention._query(NULL::boolean, context, new_partition #>> '{move,referenced}') THEN
+    ELSIF retention._are_referred_to(context, source, new_partition #>> '{move,rows}') THEN
         RETURN 'a foreign key refers to them';
     END IF;
     RETURN NULL;

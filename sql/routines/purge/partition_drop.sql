@@ -42,7 +42,8 @@ AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM pg_inherits AS i
-        WHERE i.inhrelid = partition AND i.inhparent = to_regclass(policy.target)::oid AND i.xmin = attachment);
+        WHERE i.inhrelid = partition AND i.xmin = attachment
+            AND to_regclass(policy.target)::oid IN (i.inhparent, retention._parent_of(i.inhparent)));
 END
 $$;
 
@@ -162,7 +163,8 @@ BEGIN
     END IF;
     -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
     PERFORM retention._command(retention._partition_context(policy), concat(
-        (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ', policy.target, n.name), '')
+        (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ',
+            retention._partition_name(retention._parent_of(partitions[1])), n.name), '')
          FROM unnest(names) AS n (name) WHERE batches @? '$[*] ? (@.is_referenced == true)'),
         'DROP TABLE ', array_to_string(names, ', ')));
     IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN

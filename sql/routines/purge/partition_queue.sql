@@ -24,7 +24,8 @@ BEGIN
 END
 $$;
 
--- The first of these tasks, and as many drops after it as are counted and dropped in a moment. Each gets its "blocks".
+-- The first of these tasks, and as many drops from the same parent as are counted and dropped in a moment. Each gets
+-- its "blocks".
 CREATE OR REPLACE FUNCTION retention._next_drops(queue jsonb, most_tables integer)
 RETURNS jsonb
 LANGUAGE plpgsql
@@ -39,7 +40,8 @@ BEGIN
     FOR n IN 0..jsonb_array_length(queue) - 1 LOOP
         task := queue -> n;
         tables := tables + cardinality(retention._partition_tree((task ->> 'oid')::oid));
-        EXIT WHEN n > 0 AND (task ->> 'task' <> 'drop' OR tables > most_tables);
+        EXIT WHEN n > 0 AND (task ->> 'task' <> 'drop' OR tables > most_tables
+            OR retention._parent_of((task ->> 'oid')::oid) <> retention._parent_of(partitions[1]));
         task['blocks'] := to_jsonb(retention._total_blocks((task ->> 'oid')::oid));
         blocks := blocks + (task -> 'blocks')::bigint;
         EXIT WHEN n > 0 AND blocks > retention._blocks_per_tally();

@@ -6,10 +6,10 @@ RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    blocks constant bigint := (SELECT sum(b) FROM unnest(retention._partition_blocks(partition)) AS b);
+    blocks constant bigint := retention._total_blocks(partition);
 BEGIN
     RETURN CASE
-        WHEN blocks IS NULL THEN 0
+        WHEN blocks = 0 THEN 0
         WHEN blocks > 256 THEN (retention._extent(partition) -> 'rows')::numeric
         ELSE (SELECT retention._query(NULL::bigint, retention._partition_context(policy),
             'SELECT count(*) FROM ' || retention._partition_name(partition)))
@@ -42,8 +42,9 @@ BEGIN
         target := stored.target;
         BEGIN
             FOR p IN SELECT * FROM retention._describe_partitions(stored, params) LOOP
-                SELECT retention._partition_name(p.oid), p.lower_bound, p.upper_bound, p.bounds = 'DEFAULT', NULL,
-                    NULL, p.drops_at, NULL
+                SELECT retention._partition_name(p.oid), p.lower_bound, p.upper_bound,
+                    (SELECT pg_get_expr(c.relpartbound, 0) = 'DEFAULT' FROM pg_class AS c WHERE c.oid = p.oid),
+                    NULL, NULL, p.drops_at, NULL
                 INTO partition, lower_bound, upper_bound, is_default, rows, bytes, drops_at, pinned_by;
                 BEGIN
                     bytes := retention._partition_bytes(p.oid);
