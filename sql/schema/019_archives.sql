@@ -32,8 +32,19 @@ CREATE TYPE retention._archive_column AS (
     -- Stands for the source's column through every rename and change of type.
     slot integer,
     -- True if it has the values from before a change of type.
-    is_retired boolean
+    is_retired boolean,
+    -- Rows archived before this time never had the column.
+    added_at timestamptz
 );
+
+-- The rows that one batch archived.
+CREATE TYPE retention._archived_batch AS (batch timestamptz, rels oid [], tids tid []);
+
+-- Some rows of one archive table, and why they cannot be put back; no reason if they can.
+CREATE TYPE retention._sorted_rows AS (rel oid, reason text, tids tid []);
+
+-- What a restore did with some rows of one table; no reason if they were put back.
+CREATE TYPE retention._restored AS (target text, reason text, affected bigint);
 
 SELECT pg_catalog.pg_extension_config_dump('retention._archive', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._archive_table', '');

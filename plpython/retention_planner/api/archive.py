@@ -1,4 +1,4 @@
-"""What archives ask."""
+"""What every batch near an archive asks."""
 
 from ..archive.mirror import with_archives
 

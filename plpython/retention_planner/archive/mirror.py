@@ -21,6 +21,7 @@ class ArchiveColumn(TypedDict):
     number: int | None
     slot: int
     is_retired: bool
+    added_at: str | None
 
 
 class ArchiveFact(TypedDict):
@@ -54,13 +55,9 @@ class Archive:
         return [names[0] for names in versions] if all(versions) else None
 
 
-def archives_of(catalog: Catalog, facts: Sequence[ArchiveFact]) -> list[Archive]:
-    return [Archive(catalog, fact) for fact in facts if fact["source"] in catalog.tables]
-
-
 def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
     catalog = Catalog(facts)
-    known = archives_of(catalog, archives)
+    known = [Archive(catalog, fact) for fact in archives if fact["source"] in catalog.tables]
 
     def of(binding: BindingFact) -> list[Archive]:
         oids = catalog.oids_of(Binding(**binding))

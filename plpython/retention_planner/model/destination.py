@@ -32,4 +32,5 @@ class Destination(TypedDict):
 
 def digest(value: str) -> str:
     """Through text, since not every type has an equality."""
-    return f"pg_catalog.encode(pg_catalog.sha256(pg_catalog.convert_to({value}::text, 'SQL_ASCII')), 'hex')"
+    as_bytes = f"pg_catalog.convert_to({value}::text, 'SQL_ASCII')"
+    return f"pg_catalog.encode(pg_catalog.sha256({as_bytes}), 'hex')"

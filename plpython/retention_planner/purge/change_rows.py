@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base.signals import NEVER_CLEARED, RACED, TOO_MANY_ROWS
-from ..base.sql import all_of, columns, identifier, is_true, literal
+from ..base.signals import NEVER_CLEARED, RACED, TABLE_BUSY, TOO_MANY_ROWS
+from ..base.sql import TRUE, all_of, columns, identifier, is_true, literal
 from ..model.catalog import Table
+from ..model.destination import digest
 from ..model.relations import Step
 from ..rules.effects import (
     Effect,
@@ -16,13 +17,15 @@ from ..rules.effects import (
     subject_names,
 )
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement
+from ..rules.row_sets import Statement, fetched
 from ..rules.selectors import group_key
 from .audit_records import audit_records, change_row, count_children
+from .copy_rows import Copies
 from .delete_rows import Deletion
 
 # The row's writer had ended before the batch began, so an earlier statement saw this version too.
 _SETTLED = "age(t.xmin) > (SELECT age(($1 ->> 'settled')::xid8::xid))"
+_SAME_PLACE = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
 _UNSAFE = '"#unsafe"'
 
 
@@ -31,6 +34,7 @@ class Change:
         self, statement: Statement, scope: RemovalScope, *, reads_ahead: bool = False
     ) -> None:
         self._statement, self._scope, self._reads_ahead = statement, scope, reads_ahead
+        self._copies = Copies(statement, scope)
         self._effects: list[Effect] = []
         # Conditions under which the whole statement is undone, in the order they are tested.
         self._aborts: list[tuple[str, str]] = []
@@ -59,7 +63,15 @@ class Change:
         if subjects_from:
             returned = [f"s.{name}" for name in subject_names(scope, table)]
             source = f" FROM {subjects_from} AS s"
-            where = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
+            where = _SAME_PLACE
+        old = None
+        if self._copies.are_kept:
+            old = self._old_rows(where, subjects_from)
+            # A row that another transaction has changed meanwhile is not the one that was copied.
+            source, where = f" FROM {old} AS s", f"{_SAME_PLACE} AND t.xmin = s.xmin"
+            returned += [f"s.{name}" for name in self._copies.names(table)]
+            new = {name: (TRUE, digest(f"t.{identifier(name)}")) for name in policy.overwritten}
+            returned.append(self._copies.wrote(table, "clear", new))
         if policy.set_to:
             returned.append(f"{is_true(policy.uncleared(table))} AS {_UNSAFE}")
         command = f"{self._update()}{source} WHERE {where}"
@@ -69,7 +81,23 @@ class Change:
         )
         if policy.set_to:
             self.abort_if(f"EXISTS (SELECT FROM {rows} WHERE {_UNSAFE})", NEVER_CLEARED)
+        if old:
+            self._copies.keep(table, "clear", rows)
+            if not table.has_triggers:
+                self.abort_if(
+                    f"(SELECT count(*) FROM {old}) > (SELECT count(*) FROM {rows})", RACED
+                )
         self._effects.append(Effect(table, "clear", rows))
+
+    def _old_rows(self, where: str, given: str | None) -> str:
+        """The rows to be cleared, as they are before it."""
+        scope, table = self._scope, self._scope.table
+        fields = ["t.tableoid", "t.ctid", "t.xmin", *self._copies.fields(table)]
+        if given:
+            fields += subject_field(scope, table)
+            where = fetched(table, given)
+        rows = f"SELECT {', '.join(fields)} FROM {table.name} AS t WHERE {where}"
+        return self._statement.add("old", rows)
 
     def listed(self, where: str) -> None:
         """List the rows, then change no others: if as many change, they were the same."""
@@ -82,21 +110,27 @@ class Change:
 
     def delete(self, where: str) -> None:
         scope = self._scope
-        deletion = Deletion(self._statement, scope, self._reads_ahead)
+        deletion = Deletion(self._statement, scope, self._copies, self._reads_ahead)
         going = deletion.take(scope.table, where, ())
         self._effects, self._left_to_keys = deletion.follow(going), deletion.left_to_keys
         if deletion.races:
             self.abort_if(f"EXISTS ({' UNION ALL '.join(deletion.races)})", RACED)
         if not deletion.returns_rows:
-            self._bare = f"DELETE FROM {scope.table.name} AS t WHERE {where}"
+            self._bare = (
+                self._copies.command or f"DELETE FROM {scope.table.name} AS t WHERE {where}"
+            )
 
     def statement(self, *, most_rows: int | None, sum_subjects: bool) -> dict[str, Any]:
         name_of = self._scope.name_of
+        if self._copies.lacks_a_table:
+            self.abort_if(TRUE, TABLE_BUSY)
         if self._is_listed:
             return {"listing": self._reporting(most_rows, sum_subjects), "change": self._bare}
         if self._bare and not (most_rows or self._aborts):
             counts = {"target": name_of(self._effects[0].table), "action": self._effects[0].action}
-            change = self._statement.text(self._bare, in_place_of=self._effects[0].rows)
+            change = self._statement.text(
+                self._bare, in_place_of=self._copies.name or self._effects[0].rows
+            )
             return {"change": change, "row_count_is": counts}
         return {
             "change": self._reporting(most_rows, sum_subjects),

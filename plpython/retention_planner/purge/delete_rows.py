@@ -12,6 +12,7 @@ from ..rules.effects import Effect, subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, among_any, fetched
 from ..rules.verdict import is_related, must_stay
+from .copy_rows import Copies
 from .skip_returning import can_leave_to_key
 
 _MUST_STAY = '"#must_stay"'
@@ -23,9 +24,11 @@ class Deletion(Cascade):
     The foreign keys' own triggers fire when the statement ends, and find nothing left.
     """
 
-    def __init__(self, statement: Statement, scope: RemovalScope, reads_ahead: bool) -> None:
+    def __init__(
+        self, statement: Statement, scope: RemovalScope, copies: Copies, reads_ahead: bool
+    ) -> None:
         super().__init__(statement, scope)
-        self._reads_ahead = reads_ahead
+        self._copies, self._reads_ahead = copies, reads_ahead
         # Queries for rows that have changed since they were judged.
         self.races: list[str] = []
         # For each table whose rows their foreign key deletes, the step to them and their parents.
@@ -51,8 +54,10 @@ class Deletion(Cascade):
         if stays != FALSE:
             returned.append(f"{stays} AS {_MUST_STAY}")
         self.returns_rows |= bool(returned)
+        returned += self._copies.fields(table)
         command = f"DELETE FROM {table.name} AS t {which} RETURNING {', '.join(returned) or 'true'}"
         rows = statement.add_change("deleted", command)
+        self._copies.keep(table, "delete", rows)
         if stays != FALSE:
             self.races.append(f"SELECT FROM {rows} WHERE {_MUST_STAY}")
         return rows
@@ -65,6 +70,8 @@ class Deletion(Cascade):
 
     def unset(self, effect: Effect, parents: dict[Step, str]) -> None:
         """Write the NULLs that a link asks for. One statement can update a row only once."""
+        if self._copies.are_kept:
+            self._copy_unset(effect, parents)
         loses_parent: dict[str, list[str]] = {}
         for step, rows in parents.items():
             for name in () if step.edge.acts_itself else step.edge.unsets:
@@ -81,3 +88,15 @@ class Deletion(Cascade):
         where = all_of(fetched(effect.table, effect.rows), loses_any)
         command = f"UPDATE {effect.table.name} AS t SET {assignments} WHERE {where}"
         self.statement.add_change("nulled", command)
+
+    def _copy_unset(self, effect: Effect, parents: dict[Step, str]) -> None:
+        """The rows are locked, and the statement still sees them as they were."""
+        table, copies = effect.table, self._copies
+        tests: dict[str, list[str]] = {}
+        for step, rows in parents.items():
+            for name in step.edge.unsets:
+                tests.setdefault(name, []).append(self.statement.partnered(step, rows))
+        written = {name: (any_of(*lost), "NULL") for name, lost in tests.items()}
+        fields = ", ".join([*copies.fields(table), copies.wrote(table, "set_null", written)])
+        old = f"(SELECT {fields} FROM {table.name} AS t WHERE {fetched(table, effect.rows)})"
+        copies.keep(table, "set_null", old)

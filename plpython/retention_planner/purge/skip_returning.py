@@ -17,6 +17,7 @@ def can_list(scope: RemovalScope) -> bool:
     policy = scope.policy
     return (
         bool(scope.audited_subject(scope.table))
+        and not policy.archive
         and not (scope.steps or policy.group_by or policy.set_to or scope.table.has_triggers)
         and _is_judged_alike(scope)
     )
@@ -28,6 +29,7 @@ def can_leave_to_key(scope: RemovalScope, step: Step) -> bool:
     return (
         step.edge.action == "cascade"
         and step.edge.acts_itself
+        and not scope.policy.archive
         and is_checked_on_delete(scope, table)
         and must_stay(scope, table) == FALSE
         and all(t is table or t.family.isdisjoint(table.family) for t in scope.removed_from)

@@ -34,7 +34,7 @@ DECLARE
     by_number constant boolean := stored.source_oid = source_now AND stored.origin = retention._database_identity();
 BEGIN
     RETURN QUERY
-    SELECT c.name, a.attname::text COLLATE "default", a.attnum, c.slot, c.is_retired
+    SELECT c.name, a.attname::text COLLATE "default", a.attnum, c.slot, c.is_retired, c.added_at
     FROM jsonb_populate_recordset(NULL::retention._archive_column, stored.columns) AS c
     LEFT JOIN pg_attribute AS a ON a.attrelid = source_now AND a.attnum > 0 AND NOT a.attisdropped
         AND CASE WHEN by_number THEN a.attnum = c.number ELSE a.attname::text = c.source END

@@ -8,7 +8,8 @@ AS $$
 DECLARE
     archive_schema constant text := (SELECT a.schema FROM retention._archive AS a WHERE a.policy = (_destination_facts.policy).name);
 BEGIN
-    IF archive_schema IS NULL THEN
+    -- An erasure is never archived, whatever its rule is called.
+    IF archive_schema IS NULL OR policy.compiled ->> 'erasure' IS NOT NULL THEN
         RETURN NULL;
     ELSIF policy.type = 'partition' THEN
         RAISE feature_not_supported USING
@@ -55,4 +56,30 @@ BEGIN
     END IF;
     RETURN retention._ask('archive.with_archives', jsonb_build_object('facts', facts, 'archives', archives));
 END
+$$;
+
+-- The policy by which archived rows expire is ours, and only set_archive() changes it.
+CREATE OR REPLACE FUNCTION retention._refuse_expiry_policy(policy_name text)
+RETURNS void
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    owner constant text := (SELECT t.policy FROM retention._archive_tables() AS t WHERE (t.stored).name = policy_name);
+BEGIN
+    IF owner IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('"%s" is the expiry of the archive of policy "%s"', policy_name, owner),
+            HINT = 'Change its period with retention.set_archive(), or stop it with retention.pause().';
+    END IF;
+END
+$$;
+
+-- Why some archived rows cannot be searched for a subject.
+CREATE OR REPLACE FUNCTION retention._unsearchable_archives()
+RETURNS SETOF text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('%s is the archive of %s, which is gone: drop it too, or create that table again',
+        t.archive::regclass, (t.stored).source)
+    FROM retention._archive_tables() AS t WHERE t.source IS NULL
 $$;

@@ -87,7 +87,7 @@ BEGIN
     INSERT INTO retention._archive_table
     SELECT created, created::regclass, archive.policy, action, source::regclass::text, source,
         retention._database_identity(), archive.keep,
-        coalesce(jsonb_agg(ROW(p.name, p.name, p.number, p.number, false)::retention._archive_column
+        coalesce(jsonb_agg(ROW(p.name, p.name, p.number, p.number, false, NULL)::retention._archive_column
             ORDER BY p.number), '[]')
     FROM retention._archive_pairs(NULL, NULL, source) AS p;
 END
@@ -128,22 +128,22 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     archive constant regclass := retention._followed_table(stored.name, stored.table_oid, stored.origin);
-    source constant regclass := retention._root(
+    live constant regclass := retention._root(
         retention._followed_table(stored.source, stored.source_oid, stored.origin));
     owner constant name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class AS c WHERE c.oid = archive);
     author constant name := coalesce((
         SELECT p.author FROM retention._policy AS p JOIN retention._archive AS a ON a.policy = p.name
         WHERE p.name = stored.policy), owner);
-    columns_fit constant boolean := retention._columns_are_in_step(stored, archive, source);
-    upkeep constant text[] := retention._archive_rights(archive, source) || retention._archive_indexes(stored, archive);
+    columns_fit constant boolean := retention._columns_are_in_step(stored, archive, live);
+    upkeep constant text[] := retention._archive_rights(archive, live) || retention._archive_indexes(stored, archive);
     command text;
 BEGIN
-    IF source IS NULL OR (columns_fit AND upkeep = '{}' AND owner = author AND (stored.table_oid, stored.source_oid,
-        stored.source, stored.origin) = (archive::oid, source::oid, source::text, retention._database_identity())) THEN
+    IF live IS NULL OR (columns_fit AND upkeep = '{}' AND owner = author AND (stored.table_oid, stored.source_oid,
+        stored.source, stored.origin) = (archive::oid, live::oid, live::text, retention._database_identity())) THEN
         PERFORM retention._set_expiry(stored, author) WHERE NOT is_inline AND stored.table_oid = archive;
         RETURN true;
     ELSIF is_inline AND (retention._has_one_snapshot() OR EXISTS (
-        SELECT FROM retention._archive_pairs(stored, archive, source) AS p WHERE p.kept_type <> p.type)) THEN
+        SELECT FROM retention._archive_pairs(stored, archive, live) AS p WHERE p.kept_type <> p.type)) THEN
         RETURN false;
     END IF;
     SELECT * INTO STRICT stored FROM retention._archive_table AS t WHERE t.name = stored.name FOR UPDATE;
@@ -152,10 +152,10 @@ BEGIN
         EXECUTE format('ALTER TABLE %s OWNER TO %I', archive, author);
     END IF;
     UPDATE retention._archive_table AS t
-    SET columns = retention._follow_columns(stored, archive, _keep_in_step.source, author), table_oid = archive,
-        source = _keep_in_step.source::text, source_oid = _keep_in_step.source, origin = retention._database_identity()
+    SET columns = retention._follow_columns(stored, archive, live, author), table_oid = archive,
+        source = live::text, source_oid = live, origin = retention._database_identity()
     WHERE t.name = stored.name RETURNING * INTO stored;
-    FOREACH command IN ARRAY retention._archive_rights(archive, source) || CASE WHEN NOT is_inline
+    FOREACH command IN ARRAY retention._archive_rights(archive, live) || CASE WHEN NOT is_inline
         THEN retention._archive_indexes(stored, archive) END LOOP
         PERFORM retention._archive_command(author, command);
     END LOOP;

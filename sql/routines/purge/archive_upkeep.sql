@@ -57,7 +57,7 @@ BEGIN
             -- Someone has dropped it from the archive.
             columns := columns[:own - 1] || columns[own + 1:];
             own := NULL;
-        ELSIF pair.kept_type <> pair.type AND NOT retention._convert_column(
+        ELSIF (pair.kept_type <> pair.type) IS TRUE AND NOT retention._convert_column(
             archive, author, (columns[own]).name, pair.kept_type, pair.type, pair.collate_as) THEN
             columns[own].is_retired := true;
             own := NULL;
@@ -74,7 +74,8 @@ BEGIN
             PERFORM retention._archive_command(author,
                 format('ALTER TABLE %s ADD %I %s%s', archive, pair.name, pair.type, pair.collate_as));
             columns := columns || ROW(pair.name, pair.name, pair.number,
-                coalesce(pair.slot, (SELECT max(c.slot) + 1 FROM unnest(columns) AS c), 1), false
+                coalesce(pair.slot, (SELECT max(c.slot) + 1 FROM unnest(columns) AS c), 1), false,
+                CASE WHEN pair.slot IS NULL THEN now() END
             )::retention._archive_column;
         ELSE
             PERFORM retention._archive_command(author,

@@ -59,6 +59,30 @@ AS $$
         nullif(note, ''), params ->> 'plan_id'
 $$;
 
+-- Where a line's rows are copied to, and about how much room they take there.
+CREATE OR REPLACE FUNCTION retention._archive_note(policy retention._policy, counted retention._count)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    home constant text := (SELECT a.schema FROM retention._archive AS a WHERE a.policy = (_archive_note.policy).name);
+    extent jsonb;
+BEGIN
+    IF home IS NULL THEN
+        RETURN NULL;
+    END IF;
+    extent := retention._extent(counted.target_oid);
+    RETURN format('archived in %s (about %s)',
+        coalesce((
+            SELECT min(t.archive::regclass::text) FROM retention._archive_tables() AS t
+            WHERE t.policy = (_archive_note.policy).name AND t.source = retention._root(counted.target_oid)
+                AND t.action = replace(counted.action, 'cascade', 'delete')), 'schema ' || quote_ident(home)),
+        pg_size_pretty(round(
+            (SELECT coalesce(sum(pg_table_size(t.oid::oid)), 0) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
+            * counted.affected / greatest((extent -> 'rows')::numeric, counted.affected, 1))));
+END
+$$;
+
 -- Maps to the policy each table in which a change to these can be seen, inheritance included.
 CREATE OR REPLACE FUNCTION retention._changed_tables(tables oid[], policy_name text)
 RETURNS jsonb
@@ -167,7 +191,8 @@ BEGIN
                 THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
-                CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));
+                CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END,
+                retention._archive_note(stored, counted)));
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);

@@ -1,0 +1,207 @@
+"""The statements of a restore: which rows are meant, which of them may return, and their return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from ..base.signals import MISCOUNTED
+from ..base.sql import TRUE, all_of, any_of, columns, identifier, literal
+from ..model.destination import ARCHIVED_AT, RUN_ID, WROTE
+from ..model.facts import Facts, Needs, Query
+from ..model.policy import Policy
+from ..model.relations import Graph
+from ..rules.hold_coverage import covered_rows
+from ..rules.hold_scope import HoldScope, packed_type
+from ..rules.row_sets import GIVEN, Statement, fetched
+from .conflicts import Conflicts, is_as_left, same
+from .mirror import ArchiveFact
+from .stored_rows import SourceFact, StoredRows
+
+
+class RestoreFacts(TypedDict):
+    """What retention._restore_facts() returns."""
+
+    facts: Facts
+    archives: list[ArchiveFact]
+    sources: list[SourceFact]
+    policy: str
+    author: str
+    search_path: str
+
+
+class Selection(Query):
+    # Over the rows in $3 and $4: whether the policy would take one again. None if it cannot run.
+    taken_again: str | None
+
+
+class Return(Needs):
+    change: str
+    # As in a purge's batch.
+    beside_user_code: dict[str, dict[str, object]]
+
+
+class _Restore:
+    def __init__(self, given: RestoreFacts, kinds: list[str]) -> None:
+        """Subjects of `kinds` are looked for as if they were held, and nothing else counts so."""
+        facts: Facts = {**given["facts"], "held_kinds": kinds, "held_tables": [], "minimums": []}
+        self.scope = scope = HoldScope(Graph(facts), given["author"])
+        self.statement = Statement(scope)
+        self.archives = [
+            StoredRows(scope.catalog, fact, given["sources"])
+            for fact in given["archives"]
+            if fact["source"] in scope.catalog.tables
+        ]
+        self.own = [archive for archive in self.archives if archive.policy == given["policy"]]
+
+
+def selection(given: RestoreFacts, run_id: int | None, kind: str | None) -> Selection:
+    """A query for the rows of a run, or of the subject in $2, by the batch that took them."""
+    restore = _Restore(given, [kind] if kind else [])
+    statement = restore.statement
+    parts = ["SELECT NULL::timestamptz AS batch, NULL::oid AS rel, NULL::tid AS tid WHERE false"]
+    for archive in restore.own:
+        table, tests = archive.table, [] if run_id is None else [f"t.{RUN_ID} = {int(run_id)}"]
+        if kind:
+            if not (covered := covered_rows(statement, table)):
+                continue
+            tests.append(fetched(table, covered))
+        parts.append(f"SELECT t.{ARCHIVED_AT}, t.tableoid, t.ctid {statement.scan(table, *tests)}")
+    final = (
+        "SELECT batch, pg_catalog.array_agg(rel), pg_catalog.array_agg(tid)"
+        f" FROM ({' UNION ALL '.join(parts)}) AS t GROUP BY batch"
+    )
+    again = _taken_again(restore, given["policy"])
+    return {"statement": statement.text(final), "taken_again": again, **restore.scope.needs()}
+
+
+def _taken_again(restore: _Restore, name: str) -> str | None:
+    scope = restore.scope
+    for policy in (Policy.of(fact) for fact in scope.catalog.policies if fact["name"] == name):
+        action = "clear" if policy.type == "clear" else "delete"
+        for archive in restore.own:
+            if archive.action == action and policy.table.oid in archive.source.family:
+                for expression in policy.expressions:
+                    scope.sql(expression, policy.author, policy.search_path)
+                rows, expired = archive.rows(archive.is_given), policy.expired(archive.source)
+                return f"SELECT EXISTS (SELECT FROM {rows} AS t WHERE {expired})"
+    return None
+
+
+def written_slots(given: RestoreFacts) -> Query:
+    """A query for a jsonb object: by archive table, the slots in WROTE of the given rows."""
+    restore = _Restore(given, [])
+    parts = [
+        f"pg_catalog.jsonb_build_object({a.table.oid}, ARRAY(SELECT DISTINCT"
+        f" pg_catalog.jsonb_object_keys(t.{WROTE}) FROM {a.table.name} AS t WHERE {a.is_given}))"
+        for a in restore.own
+        if a.action != "delete"
+    ]
+    return {"statement": " || ".join(["SELECT '{}'::jsonb", *parts]), **restore.scope.needs()}
+
+
+def _written(archive: StoredRows, slots: Mapping[str, Sequence[str]]) -> list[str]:
+    wanted = slots.get(str(archive.table.oid), ())
+    return [name for name, slot in archive.slots.items() if slot in wanted]
+
+
+def _of_batch(batch: str | None) -> str:
+    # A place can have come to mean another row since it was listed.
+    return f"t.{ARCHIVED_AT} = {literal(batch)}" if batch else TRUE
+
+
+def sorting(
+    given: RestoreFacts, slots: dict[str, list[str]], batch: str | None, erased_kinds: list[str]
+) -> Query:
+    """A query that sorts the given rows into retention._sorted_rows. $2 has the erased subjects."""
+    restore = _Restore(given, erased_kinds)
+    conflicts = Conflicts(restore.statement, restore.archives, _of_batch(batch))
+    parts = [conflicts.sorting(a, _written(a, slots)) for a in restore.own]
+    if not batch:
+        # A dry run is given the rows of every policy at once, and the others' are passed on.
+        own = ", ".join(str(archive.table.oid) for archive in restore.own)
+        parts.append(
+            f"SELECT t.tableoid, NULL, pg_catalog.array_agg(t.ctid) FROM {GIVEN} AS t"
+            f" WHERE t.tableoid NOT IN ({own}) GROUP BY 1"
+        )
+    return {
+        "statement": restore.statement.text("\nUNION ALL ".join(parts)),
+        **restore.scope.needs(),
+    }
+
+
+def putting_back(
+    given: RestoreFacts, slots: dict[str, list[str]], batch: str, tables: list[int]
+) -> Return:
+    """One statement that moves the given rows, so that keys are checked only when all are back.
+
+    It returns rows of retention._change: a `delete` for each archive, and a `restore` or a `clear`
+    for its source, which is how the check on triggers knows our own writes.
+    """
+    restore = _Restore(given, [])
+    statement, scope = restore.statement, restore.scope
+    scope.search_paths.add(given["search_path"])
+    archives = [archive for archive in restore.own if archive.table.oid in tables]
+    reports, lost = [], []
+    for archive in archives:
+        taken = statement.add_change(
+            "taken",
+            f"DELETE FROM {archive.table.name} AS t"
+            f" WHERE {all_of(archive.is_given, _of_batch(batch))}"
+            f" RETURNING {archive.fields(to_insert=True)}",
+        )
+        subjects = [s for s in scope.catalog.subjects_of(archive.source) if not s.problem]
+        subject = subjects[0] if subjects and subjects[0].audit else None
+        id_ = scope.subject_id(subject, archive.source) if subject else None
+        command = _command(archive, taken, _written(archive, slots))
+        put = statement.add_change("put", f"{command} RETURNING {id_.sql if id_ else 'true'} AS id")
+        # A trigger may have skipped a row, or another transaction may have changed it.
+        lost.append(f"(SELECT count(*) FROM {taken}) <> (SELECT count(*) FROM {put})")
+        action = "restore" if archive.action == "delete" else "clear"
+        named = (subject.kind, packed_type(id_.type)) if subject and id_ else None
+        reports.append(_change(archive.table.name, "delete", taken, None))
+        reports.append(_change(archive.source.name, action, put, named))
+    final = (
+        f"SELECT * FROM ({' UNION ALL '.join(reports)}) AS changes WHERE"
+        f" (SELECT retention._abort_batch(CASE WHEN {any_of(*lost)} THEN '{MISCOUNTED}' END))"
+    )
+    changed = {table for archive in archives for table in (archive.source, archive.table)}
+    return {
+        "change": statement.text(final),
+        "beside_user_code": {
+            t.name: {"tables": sorted(t.family), "unsetting_keys": 0} for t in changed
+        },
+        **scope.needs(),
+    }
+
+
+def _command(archive: StoredRows, taken: str, written: Sequence[str]) -> str:
+    source = archive.source
+    if archive.action == "delete":
+        names = [name for name in source.columns if name not in archive.source_fact["computed"]]
+        return (
+            f"INSERT INTO {source.name} AS t ({', '.join(map(identifier, names))})"
+            f" OVERRIDING SYSTEM VALUE SELECT {columns('s', names)} FROM {taken} AS s"
+        )
+    assignments = ", ".join(
+        f"{identifier(name)} = CASE WHEN {archive.was_written('s', [name])}"
+        f" THEN s.{identifier(name)} ELSE t.{identifier(name)} END"
+        for name in written
+    )
+    where = all_of(
+        same(source, source.primary_key, "t", "s"), is_as_left(archive, written, "t", "s")
+    )
+    return f"UPDATE {source.name} AS t SET {assignments} FROM {taken} AS s WHERE {where}"
+
+
+def _change(target: str, action: str, rows: str, subject: tuple[str, str] | None) -> str:
+    kind, element = subject or (None, None)
+    ids = [
+        f"pg_catalog.array_agg(t.id::{packed})" if packed == element else f"NULL::{packed}[]"
+        for packed in ("uuid", "bigint", "text")
+    ]
+    return (
+        f"SELECT {literal(target)}::text, {literal(action)}::text, count(*),"
+        f" {literal(kind) if kind else 'NULL'}::text, {', '.join(ids)}, NULL::bigint[]"
+        f" FROM {rows} AS t HAVING count(*) > 0"
+    )

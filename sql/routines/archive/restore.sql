@@ -1,0 +1,182 @@
+-- Undoing a purge. Batches return in the opposite order to that in which they went, so parents come first.
+
+-- Who is restoring, for the audit. A restore is no run, and has no number.
+CREATE OR REPLACE FUNCTION retention._restore_run(actor text, policy_ref text)
+RETURNS retention._run
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    run retention._run;
+BEGIN
+    run.actor := retention._required(coalesce(actor, retention._setting('actor')), 'actor',
+        'Pass actor, or store one with retention.configure().');
+    run.policy_ref := retention._required(coalesce(policy_ref, retention._setting('policy_ref')), 'policy_ref',
+        'Pass policy_ref, or store one with retention.configure().');
+    RETURN run;
+END
+$$;
+
+-- The policies that have archived rows of the kind that is asked for, if the question is a sound one.
+CREATE OR REPLACE FUNCTION retention._policies_to_restore(run_id bigint, kind text, id text, policy_name text)
+RETURNS SETOF text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF (kind IS NULL) <> (id IS NULL) OR num_nonnulls(run_id, kind, policy_name) = 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'restore needs run_id, or kind and id, or policy',
+            HINT = 'See retention.runs and retention.archives. Together they narrow one another.';
+    ELSIF run_id NOT BETWEEN 1 AND coalesce(pg_sequence_last_value('retention._run_run_id_seq'), 0) THEN
+        RAISE undefined_object USING MESSAGE = format('run %s does not exist', run_id), HINT = 'See retention.runs.';
+    ELSIF policy_name <> ALL (ARRAY(SELECT t.policy FROM retention._archive_tables() AS t)) AND policy_name IS NOT NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = format('policy "%s" has no archive', policy_name), HINT = 'See retention.archives.';
+    END IF;
+    RETURN QUERY
+    SELECT DISTINCT t.policy FROM retention._archive_tables() AS t
+    WHERE t.policy = coalesce(policy_name, t.policy) AND t.source IS NOT NULL;
+END
+$$;
+
+-- The archived rows that are meant, by the batch that took them.
+CREATE OR REPLACE FUNCTION retention._select_archived(run_id bigint, kind text, id text, policy_name text)
+RETURNS TABLE (policy text, batch timestamptz, rels oid[], tids tid[], is_taken_again boolean)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    known_kind constant text := CASE WHEN kind IS NOT NULL THEN retention._known_kind(kind) END;
+    query jsonb;
+    listed retention._archived_batch;
+BEGIN
+    FOR policy IN SELECT retention._policies_to_restore(run_id, kind, id, policy_name) LOOP
+        query := retention._ask('restore.selection', jsonb_build_object(
+            'given', retention._restore_facts(policy), 'run_id', run_id, 'kind', known_kind));
+        FOR listed IN SELECT * FROM retention._query(listed, query -> 'context', query ->> 'statement', NULL,
+            retention._ids_for_slots(query -> 'held', jsonb_build_object(coalesce(known_kind, ''), ARRAY[id, btrim(id)])))
+        LOOP
+            SELECT listed.batch, listed.rels, listed.tids, false INTO batch, rels, tids, is_taken_again;
+            IF query ->> 'taken_again' IS NOT NULL AND retention._paused_because(policy) IS NULL THEN
+                is_taken_again := retention._query(
+                    NULL::boolean, query -> 'context', query ->> 'taken_again', NULL, NULL, rels, tids);
+            END IF;
+            RETURN NEXT;
+        END LOOP;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._restore_batches(
+    run_id bigint, kind text, id text, policy_name text, actor text, policy_ref text
+)
+RETURNS TABLE (policy text, batch timestamptz, rels oid[], tids tid[])
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+AS $$
+DECLARE
+    is_taken_again boolean;
+BEGIN
+    PERFORM retention._restore_run(actor, policy_ref), retention._refuse_on_subscriber(), retention._bound_lock_waits();
+    PERFORM retention._keep_in_step(t.stored, is_inline => false) FROM retention._archive_tables() AS t
+    WHERE t.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
+    FOR policy, batch, rels, tids, is_taken_again IN
+        SELECT * FROM retention._select_archived(run_id, kind, id, policy_name) AS s ORDER BY s.batch DESC
+    LOOP
+        IF is_taken_again THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('policy "%s" is not paused, and would take these rows again', policy),
+                HINT = format('Call retention.pause(''REASON'', ARRAY[%L]), or mend the policy first.', policy);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+
+-- Foresees conflicts with keys and newer values, but not what a check or a trigger rejects.
+CREATE OR REPLACE FUNCTION retention._dry_restore(run_id bigint, kind text, id text, policy_name text)
+RETURNS retention._restored[]
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+SET jit = off
+AS $$
+DECLARE
+    rels oid[];
+    tids tid[];
+    policies text[];
+    retaking text[];
+    policy text;
+    sorting record;
+    sorted record;
+    outcome retention._sorted_rows[] := '{}';
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    WITH selected AS (SELECT * FROM retention._select_archived(run_id, kind, id, policy_name))
+    SELECT array_agg(r.rel), array_agg(r.tid), ARRAY(SELECT x.policy FROM selected AS x GROUP BY 1 ORDER BY max(x.batch) DESC),
+        ARRAY(SELECT DISTINCT x.policy FROM selected AS x WHERE x.is_taken_again)
+    INTO rels, tids, policies, retaking FROM selected AS s, unnest(s.rels, s.tids) AS r (rel, tid);
+    FOREACH policy IN ARRAY retaking LOOP
+        RAISE NOTICE 'policy "%" would take these rows again, so pause it before you restore them', policy;
+    END LOOP;
+    FOREACH policy IN ARRAY policies LOOP
+        sorting := retention._sorting(retention._restore_facts(policy), NULL, rels, tids);
+        sorted := retention._sort_out(sorting.query, sorting.erased, rels, tids);
+        outcome := outcome || sorted.staying;
+        rels := sorted.rels;
+        tids := sorted.tids;
+    END LOOP;
+    RETURN retention._as_restored(outcome || ARRAY(
+        SELECT ROW(r.rel, NULL, array_agg(r.tid))::retention._sorted_rows
+        FROM unnest(rels, tids) AS r (rel, tid) GROUP BY r.rel));
+END
+$$;
+
+CREATE OR REPLACE PROCEDURE retention.restore(
+    confirm boolean DEFAULT false, dry_run boolean DEFAULT false, actor text DEFAULT null, policy_ref text DEFAULT null,
+    run_id bigint DEFAULT null, kind text DEFAULT null, id text DEFAULT null, policy text DEFAULT null
+)
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    listed record;
+    outcome retention._restored[] := '{}';
+    line record;
+BEGIN
+    IF (confirm IS TRUE) = (dry_run IS TRUE) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'restore needs exactly one of dry_run and confirm',
+            HINT = 'Pass dry_run => true to see what would return, or confirm => true to put it back.';
+    ELSIF dry_run THEN
+        outcome := retention._dry_restore(run_id, kind, id, policy);
+    ELSE
+        CALL retention._assert_can_commit();
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        FOR listed IN SELECT * FROM retention._restore_batches(run_id, kind, id, policy, actor, policy_ref) LOOP
+            COMMIT;
+            SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            outcome := pg_catalog.array_cat(outcome,
+                retention._restore_batch(listed.policy, listed.batch, listed.rels, listed.tids, actor, policy_ref));
+        END LOOP;
+        COMMIT;
+    END IF;
+    FOR line IN
+        SELECT o.target, o.reason, pg_catalog.sum(o.affected) AS affected,
+            CASE pg_catalog.sum(o.affected) WHEN 1 THEN 'row' ELSE 'rows' END AS noun
+        FROM pg_catalog.unnest(outcome) AS o GROUP BY 1, 2 ORDER BY 2 NULLS FIRST, 1
+    LOOP
+        IF line.reason IS NULL THEN
+            RAISE NOTICE '% % % in %', CASE WHEN dry_run THEN 'would restore' ELSE 'restored' END,
+                line.affected, line.noun, line.target;
+        ELSE
+            RAISE WARNING '% % % of % in the archive: %', CASE WHEN dry_run THEN 'would leave' ELSE 'left' END,
+                line.affected, line.noun, line.target, line.reason;
+        END IF;
+    END LOOP;
+    IF pg_catalog.cardinality(outcome) = 0 THEN
+        RAISE NOTICE 'no archived row matches, so there is nothing to restore';
+    END IF;
+END
+$$;
+COMMENT ON PROCEDURE retention.restore IS
+'Puts back the archived rows of a run, a subject or a policy, and overwrites nothing. Needs dry_run or confirm.';

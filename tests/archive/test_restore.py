@@ -1,0 +1,153 @@
+"""A restore puts rows back exactly, and overwrites nothing."""
+
+import psycopg
+import pytest
+from archived import SHOP, age_archives, contents, ids, restore
+
+
+def test_a_restore_undoes_a_purge(db):
+    db.execute(SHOP)
+    before = contents(db)
+    db.purge(batch_size=3)
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="not paused"):
+        db.call("restore", confirm=True, run_id=1, actor="dba", policy_ref="v1")
+    lines = ["8 rows in public.items", "4 rows in public.orders", "1 row in public.tickets"]
+    assert restore(db, run_id=1, dry_run=True) == [f"would restore {line}" for line in lines]
+    assert restore(db, run_id=1) == [f"restored {line}" for line in lines]
+    assert contents(db) == before
+    assert ids(db, "archive.orders") == ids(db, "archive.items") == ids(db, "archive.tickets") == []
+    assert db.audited()["orders", "public.items", "restore"] == 8
+    assert "restore" in {row.action for row in db.select("audit_of", "user", "1")}
+
+
+def test_a_mended_policy_needs_no_pause(db):
+    db.execute(SHOP)
+    db.purge()
+    db.select("set_delete_policy", "orders", "orders", clock="placed_at", keep="99 years")
+    db.call("restore", confirm=True, kind="user", id="1", actor="dba", policy_ref="v1")
+    assert ids(db, "orders") == [2, 4, 5, 6]
+    assert db.column("SELECT DISTINCT order_id FROM items ORDER BY 1") == [2, 4, 5, 6]
+
+
+def test_conflicts_stay_in_the_archive_with_their_children(db):
+    db.execute(SHOP)
+    db.purge()
+    db.execute(
+        "INSERT INTO orders VALUES (1, 1, now(), 'newer');"
+        "UPDATE tickets SET order_id = 5 WHERE id = 1;"
+        "ALTER TABLE orders ADD CHECK (note <> 'note 2')"
+    )
+    said = "\n".join(restore(db, run_id=1))
+    assert "left 1 row of public.orders in the archive: a newer row has its key" in said
+    assert "left 1 row of public.tickets in the archive: it has a newer value" in said
+    assert "SQLSTATE 23514" in said and "note 2" not in said
+    assert (ids(db, "orders"), ids(db, "archive.orders")) == ([1, 3, 4, 5, 6], [1, 2])
+    assert db.column("SELECT DISTINCT order_id FROM items ORDER BY 1") == [3, 4, 5, 6]
+    assert db.rows(
+        "SELECT note, t.order_id FROM orders o, tickets t WHERE o.id = 1 AND t.id = 1"
+    ) == [("newer", 5)]
+
+
+def test_a_row_that_a_trigger_skips_is_not_lost(db):
+    db.execute(SHOP)
+    db.purge()
+    db.execute(
+        "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';"
+        "CREATE TRIGGER skip BEFORE INSERT ON items"
+        " FOR EACH ROW WHEN (NEW.id = 1) EXECUTE FUNCTION skip()"
+    )
+    restore(db, run_id=1)
+    assert (ids(db, "archive.items"), len(ids(db, "items"))) == ([1], 11)
+    assert not [key for key in db.audited() if key[2] == "trigger"]
+
+
+def test_one_who_has_asked_to_be_erased_does_not_return(db):
+    db.execute(SHOP)
+    db.purge()
+    db.select("request_erasure", "user", "1", reason="DSR-1", actor="privacy")
+    assert "asked to be erased" in "".join(restore(db, run_id=1))
+    assert ids(db, "orders") == [1, 3, 5, 6]
+
+
+def test_values_come_back_exactly(db):
+    db.execute("""
+        CREATE TYPE mood AS ENUM ('good', 'bad'); CREATE TYPE pair AS (a int, b int);
+        CREATE DOMAIN positive AS numeric(6, 2) NOT NULL CHECK (VALUE > 0);
+        CREATE TABLE "Odd things" (
+            id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, at timestamptz,
+            "a""b" json, j jsonb, bounds int[],
+            big text, mood mood, amount positive, amounts positive[], pair pair, f float8,
+            twice int GENERATED ALWAYS AS (id * 2) STORED);
+        INSERT INTO "Odd things" (at, "a""b", j, bounds, big, mood, amount, amounts, pair, f) VALUES
+            ('2001-01-01', '{"b":  1, "b": 2}', 'null', '[5:6]={1,2}',
+                (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 900) n),
+                'bad', 1.5, '{2}', '(,)', '-0'),
+            ('2001-01-01', NULL, NULL, '{}', '', NULL, 2, NULL, NULL, 'NaN')""")
+    before = contents(db, '"Odd things"')
+    db.select("set_delete_policy", "p", '"Odd things"', clock="at", keep="1 year")
+    db.select("set_archive", "p", schema="Old stuff")
+    db.purge()
+    assert ids(db, '"Old stuff"."Odd things"') == [1, 2]
+    restore(db, run_id=1)
+    assert contents(db, '"Odd things"') == before
+
+
+def test_migrations_lose_nothing_and_holds_still_reach(db):
+    db.execute(SHOP + "ALTER TABLE orders ADD extra text DEFAULT 'old', ADD code text DEFAULT 'x'")
+    db.purge()
+    db.execute("""
+        ALTER TABLE orders RENAME note TO remark; ALTER TABLE orders RENAME user_id TO buyer;
+        ALTER TABLE orders DROP extra, ADD extra int NOT NULL DEFAULT 7, ALTER id TYPE bigint,
+            ALTER code DROP DEFAULT, ALTER code TYPE int USING 0;
+        ALTER TABLE items RENAME TO lines""")
+    age_archives(db)
+    hold = db.hold("user", 2)
+    assert {row.target: row.covered for row in db.select("hold_coverage", hold)}[
+        "archive.items"
+    ] == 4
+    db.execute("UPDATE orders SET placed_at = '2001-01-01' WHERE id = 6")
+    db.purge()
+    rows = db.rows(
+        "SELECT id, remark, extra_old, extra, code_old, code FROM archive.orders ORDER BY 1"
+    )
+    assert rows == [
+        (1, "note 1", "old", None, "x", None),
+        (3, "note 3", "old", None, "x", None),
+        (6, "note 6", None, 7, None, 0),
+    ]
+    db.execute("UPDATE archive.orders SET code_old = '3' WHERE id = 3")
+    assert "SQLSTATE 22P02" in "".join(restore(db, policy="orders"))
+    assert db.rows("SELECT id, extra, code FROM orders ORDER BY 1") == [
+        (3, 7, 3),
+        (5, 7, 0),
+        (6, 7, 0),
+    ]
+
+
+def test_an_archive_does_not_keep_a_replaced_type_from_being_dropped(db):
+    db.execute(
+        SHOP
+        + "CREATE TYPE state AS ENUM ('a', 'b'); ALTER TABLE orders ADD state state DEFAULT 'b'"
+    )
+    db.purge()
+    db.execute("""
+        ALTER TYPE state RENAME TO old_state; CREATE TYPE state AS ENUM ('b', 'c');
+        ALTER TABLE orders ALTER state DROP DEFAULT,
+            ALTER state TYPE state USING state::text::state;
+        DROP TYPE old_state""")
+    restore(db, run_id=1)
+    assert db.column("SELECT state::text FROM orders") == ["b"] * 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "needs run_id, or kind and id"),
+        ({"run_id": 9}, "run 9 does not exist"),
+        ({"policy": "other"}, "has no archive"),
+        ({"run_id": 1, "confirm": False}, "exactly one of"),
+    ],
+)
+def test_an_unsound_question_is_refused(db, arguments, message):
+    with pytest.raises(psycopg.Error, match=message):
+        restore(db, **arguments)
