@@ -110,7 +110,8 @@ class Change:
 
     def delete(self, where: str) -> None:
         scope = self._scope
-        deletion = Deletion(self._statement, scope, self._copies, self._reads_ahead)
+        deletion = Deletion(self._statement, scope, self._reads_ahead)
+        self._copies = deletion.copies
         going = deletion.take(scope.table, where, ())
         self._effects, self._left_to_keys = deletion.follow(going), deletion.left_to_keys
         if deletion.races:

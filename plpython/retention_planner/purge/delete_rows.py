@@ -24,11 +24,10 @@ class Deletion(Cascade):
     The foreign keys' own triggers fire when the statement ends, and find nothing left.
     """
 
-    def __init__(
-        self, statement: Statement, scope: RemovalScope, copies: Copies, reads_ahead: bool
-    ) -> None:
+    def __init__(self, statement: Statement, scope: RemovalScope, reads_ahead: bool) -> None:
         super().__init__(statement, scope)
-        self._copies, self._reads_ahead = copies, reads_ahead
+        self._reads_ahead = reads_ahead
+        self.copies = Copies(statement, scope)
         # Queries for rows that have changed since they were judged.
         self.races: list[str] = []
         # For each table whose rows their foreign key deletes, the step to them and their parents.
@@ -54,10 +53,10 @@ class Deletion(Cascade):
         if stays != FALSE:
             returned.append(f"{stays} AS {_MUST_STAY}")
         self.returns_rows |= bool(returned)
-        returned += self._copies.fields(table)
+        returned += self.copies.fields(table)
         command = f"DELETE FROM {table.name} AS t {which} RETURNING {', '.join(returned) or 'true'}"
         rows = statement.add_change("deleted", command)
-        self._copies.keep(table, "delete", rows)
+        self.copies.keep(table, "delete", rows)
         if stays != FALSE:
             self.races.append(f"SELECT FROM {rows} WHERE {_MUST_STAY}")
         return rows
@@ -70,7 +69,7 @@ class Deletion(Cascade):
 
     def unset(self, effect: Effect, parents: dict[Step, str]) -> None:
         """Write the NULLs that a link asks for. One statement can update a row only once."""
-        if self._copies.are_kept:
+        if self.copies.are_kept:
             self._copy_unset(effect, parents)
         loses_parent: dict[str, list[str]] = {}
         for step, rows in parents.items():
@@ -91,7 +90,7 @@ class Deletion(Cascade):
 
     def _copy_unset(self, effect: Effect, parents: dict[Step, str]) -> None:
         """The rows are locked, and the statement still sees them as they were."""
-        table, copies = effect.table, self._copies
+        table, copies = effect.table, self.copies
         tests: dict[str, list[str]] = {}
         for step, rows in parents.items():
             for name in step.edge.unsets:
