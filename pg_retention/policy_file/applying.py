@@ -12,7 +12,7 @@ import psycopg
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.policy_file.calls import Call, Calls, Request
-from pg_retention.policy_file.sections import SCHEDULE, SECTIONS
+from pg_retention.policy_file.sections import ERASURE, SCHEDULE, SECTIONS
 from pg_retention.policy_file.stored import Stored
 from pg_retention.server import Row, Server, as_failure
 
@@ -20,7 +20,7 @@ from pg_retention.server import Row, Server, as_failure
 _PREVIEW_APPROVAL = "preview"
 # These need an approval only if rows would go that stay now, or if that cannot be told in time.
 _JUDGED_BY_COUNTING = ("drop_policy", "drop_link")
-_REMOVE_NO_ROW = ("setting", "pause", "pattern")
+_REMOVE_NO_ROW = ("setting", "pause", "pattern", "erasure_rule")
 
 # By policy, the rows that its plan covers, cascades included; None where it could not be counted.
 _Counts = dict[str, int | None]
@@ -145,6 +145,8 @@ def _try(server: Server, call: Call, seconds: int) -> list[Change]:
 def _name(recorded: Row) -> str:
     if recorded["object"] in ("subject", "link"):
         return SECTIONS[recorded["object"]].name_of(recorded["after"] or recorded["before"])
+    if recorded["object"] == "erasure_rule":
+        return ERASURE.name_of(recorded["after"] or recorded["before"])
     if recorded["object"] == "guard":
         return f"on {recorded['name']}"
     return recorded["name"] or "of every policy"

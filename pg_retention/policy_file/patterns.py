@@ -10,7 +10,7 @@ from pg_retention.server import Row
 
 PLACEHOLDER = "{schema}"
 # The values of these keys are names. Any other that has the placeholder is SQL.
-_NAME_KEYS = ("name", "kind", "keep_as_long_as", "foreign_key")
+_NAME_KEYS = ("name", "kind", "keep_as_long_as", "foreign_key", "archive")
 _PART = r'(?:"(?:[^"]|"")*+"|[^".\s])++'
 _QUALIFIED = re.compile(rf"\s*({_PART})\.({_PART})\s*")
 _QUOTED = r'"(?:[^"]|"")*+"'

@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from pg_retention.errors import Failure, suggestion
-from pg_retention.policy_file.sections import IN_FILE, POLICY, POLICY_TYPES, Declarations, Section
+from pg_retention.policy_file.sections import (
+    ARCHIVE,
+    IN_FILE,
+    POLICY,
+    POLICY_TYPES,
+    Declarations,
+    Section,
+)
 from pg_retention.policy_file.stored import Signature
 from pg_retention.server import Row
 from pg_retention.text_file import read_text
@@ -19,7 +26,7 @@ MAX_KEY_PARTS = 16
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_KEY_PARTS}}}", re.M)
 # A policy's keys that are no arguments of its function, with their SQL types.
-_POLICY_KEYS = {"type": "text", "env": "text"}
+_POLICY_KEYS = {"type": "text", "env": "text", ARCHIVE.key: "jsonb"}
 
 
 def load(path: str) -> Row:
@@ -70,16 +77,35 @@ def _entries(section: Section, value: object, known: Mapping[str, Signature]) ->
 
 def _named(section: Section, name: str, keys: Row, known: Mapping[str, Signature]) -> Row:
     where, own = section.header(name), dict[str, str]()
+    archive: Row = {}
     if section is POLICY:
+        if ARCHIVE.key in keys:
+            archive[ARCHIVE.key] = _archive(keys[ARCHIVE.key], known, f"the archive of {where}")
         keys, own = keys | {"type": _policy_type(keys, known, where)}, _POLICY_KEYS
-    signature = known[section.setter_of(keys)]
-    in_file = replace(
-        signature,
-        types={key: kind for key, kind in signature.types.items() if key != "name"} | own,
-        required=[key for key in signature.required if key != "name"],
-    )
+        keys.pop(ARCHIVE.key, None)
+    in_file = _without("name", known[section.setter_of(keys)], own)
     # As the server stores it.
-    return {"name": name.strip()} | _arguments(keys, in_file, where)
+    return {"name": name.strip()} | _arguments(keys, in_file, where) | archive
+
+
+def _without(implied: str, signature: Signature, own: dict[str, str]) -> Signature:
+    """Return the keys of a table whose place in the file gives one of the arguments."""
+    return replace(
+        signature,
+        types={key: kind for key, kind in signature.types.items() if key != implied} | own,
+        required=[key for key in signature.required if key != implied],
+    )
+
+
+def _archive(value: object, known: Mapping[str, Signature], where: str) -> Row | bool:
+    if isinstance(value, bool):
+        return value and {}
+    if not isinstance(value, dict):
+        raise Failure(
+            f"{where} must be true, false or a table",
+            hint='Write archive = { schema = "archive", keep = "7 years" }.',
+        )
+    return _arguments(value, _without("policy", known[ARCHIVE.setter], {}), where)
 
 
 def _policy_type(keys: Row, known: Mapping[str, Signature], where: str) -> str:

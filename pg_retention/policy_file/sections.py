@@ -58,6 +58,11 @@ def _link_name(keys: Row) -> str:
     return f"{keys['parent']} to {keys['child']}" + (f" ({through})" if through else "")
 
 
+def _rule_name(keys: Row) -> str:
+    through = f" ({keys['id']})" if keys.get("id") else ""
+    return f"for {keys['kind']} in {keys['target']}{through}"
+
+
 SETTINGS = Section(
     "settings",
     "single",
@@ -105,6 +110,28 @@ POLICY = Section(
     tables=("target",),
     identity=("name",),
 )
+# Written as a policy's key `archive`.
+ARCHIVE = Section(
+    "archive",
+    "derived",
+    "set_archive",
+    "SELECT DISTINCT policy, schema, keep FROM retention.archives WHERE is_active ORDER BY policy",
+    name_of=lambda keys: f"of {keys['policy']}",
+    dropper="drop_archive",
+    identity=("policy",),
+    is_optional=True,
+)
+ERASURE = Section(
+    "erasure",
+    "list",
+    "set_erasure_rule",
+    "SELECT target, kind, action, arguments FROM retention.erasure_rules ORDER BY kind, target, id",
+    name_of=_rule_name,
+    dropper="drop_erasure_rule",
+    tables=("target",),
+    identity=("target", "kind", "id"),
+    is_optional=True,
+)
 GUARD = Section(
     "guard",
     "list",
@@ -139,5 +166,19 @@ PATTERN = Section(
 )
 
 # In the order in which they are declared. They are dropped in the opposite order.
-SECTIONS = {s.key: s for s in (SETTINGS, SUBJECT, LINK, MINIMUM, POLICY, GUARD, SCHEDULE, PATTERN)}
+SECTIONS = {
+    section.key: section
+    for section in (
+        SETTINGS,
+        SUBJECT,
+        LINK,
+        MINIMUM,
+        POLICY,
+        ARCHIVE,
+        ERASURE,
+        GUARD,
+        SCHEDULE,
+        PATTERN,
+    )
+}
 IN_FILE = {key: section for key, section in SECTIONS.items() if section.shape != "derived"}

@@ -11,6 +11,7 @@ from pg_retention.server import Row
 _GIST = {
     "type": "{}",
     "action": "{}",
+    "schema": "in schema {}",
     "keep": "keep {}",
     "keep_newest": "keep newest {}",
     "keep_as_long_as": "as long as {}",
@@ -37,7 +38,8 @@ def show(preview: Preview, variables: Environment) -> None:
         output.say(f"From {name}: {effect}.")
     for change in preview.changes:
         if change.object != "policy":
-            heading = f"{change.change.capitalize()} {change.object} {change.name}".strip()
+            what = change.object.replace("_", " ")
+            heading = f"{change.change.capitalize()} {what} {change.name}".strip()
             output.say(": ".join(filter(None, (heading, _details(change)))))
     rows = [
         {

@@ -106,7 +106,7 @@ class Stored:
             if row["object"] == "setting":
                 found.add((SETTINGS.key, self.identity(SETTINGS, {}), row["approval"]))
             elif section := SECTIONS.get(row["object"]):
-                keys = row["after"] | {"name": row["name"]}
+                keys = row["after"] | {"name": row["name"], "policy": row["name"]}
                 found.add((section.key, self.identity(section, keys), row["approval"]))
         return found
 

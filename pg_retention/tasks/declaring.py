@@ -5,7 +5,7 @@ from invoke.context import Context
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.fleet.running import PARALLEL, Fleet
-from pg_retention.policy_file import environment, reading, tenants, writing
+from pg_retention.policy_file import archives, environment, reading, tenants, writing
 from pg_retention.policy_file.calls import Request
 from pg_retention.policy_file.env_file import EnvFile
 from pg_retention.policy_file.stored import Stored
@@ -58,9 +58,8 @@ def apply(
         declared = reading.declarations(document, stored.signatures)
         variables = environment.overlay(declared, lines, env_prefix)
         _warn_of_idle_variables(variables, env_file, env_prefix)
-        request = Request(
-            tenants.expanded(stored, declared), approval, drop_missing, variables.enabled
-        )
+        declared = archives.taken_out(tenants.expanded(stored, declared))
+        request = Request(declared, approval, drop_missing, variables.enabled)
         preview = applying.preview(stored, request, 0 if check else count_seconds)
         unapproved = [change.name for change in preview.changes if change.needs_approval]
         applied = confirmed and not unapproved
@@ -107,7 +106,7 @@ def policies(
         if toml:
             with server.snapshot():
                 stored = Stored(server)
-                declared = tenants.folded(stored, stored.declarations())
+                declared = tenants.folded(stored, archives.put_back(stored.declarations()))
             print(writing.as_toml(declared), end="", flush=True)
             return
         rows = server.rows("SELECT * FROM retention.policies ORDER BY name")

@@ -420,3 +420,41 @@ def test_a_minimum_is_declared_printed_and_weakened_only_with_an_approval(events
     assert expired(events) == 40
     apply("[minimum]\n" + whole, "--confirm", "--drop-missing", "--approval", "A")
     assert expired(events) == 70
+
+
+ARCHIVED = """
+[policy."{schema}_log"]
+type = "delete"
+target = "site_*.log"
+clock = "at"
+keep = "30 days"
+archive = { schema = "old_{schema}", keep = "1 year" }
+
+[policy.lines]
+type = "partition"
+target = "lines"
+keep = "30 days"
+exact = true
+"""
+
+
+def test_archives_and_exact_are_declared_printed_and_dropped(db, tmp_path):
+    db.execute("CREATE TABLE lines (at timestamptz) PARTITION BY RANGE (at)")
+    for site in ("site_a", "site_b"):
+        db.execute(f"CREATE SCHEMA {site}; CREATE TABLE {site}.log (at timestamptz)")
+    active = "SELECT schema FROM retention.archives WHERE is_active ORDER BY 1"
+    (file := tmp_path / "retention.toml").write_text(ARCHIVED)
+    run(db, "apply", file, "--confirm", "--count-seconds", 0)
+    assert db.column(active) == ["old_site_a", "old_site_b"]
+    file.write_text(printed := run(db, "policies", "--toml").out)
+    assert printed.count("archive = ") == printed.count("exact = true") == 1
+    run(db, "apply", file, "--check")
+
+    drop = ("apply", file, "--confirm", "--drop-missing", "--count-seconds", 0)
+    file.write_text(ARCHIVED.replace("archive =", "#"))
+    run(db, *drop)
+    file.write_text(ARCHIVED.replace("archive =", "archive = false #"))
+    assert "approval is needed" in run(db, *drop, status=1).err
+    assert len(db.column(active)) == 2
+    run(db, *drop, "--approval", "CHG-9")
+    assert db.column(active) == []
