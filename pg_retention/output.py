@@ -37,8 +37,8 @@ _COLOURS = {
     verdict: colour
     for colour, verdicts in {
         "green": "ok done",
-        "yellow": "behind paused stopped deferred interrupted warning",
-        "bold red": "failing failed broken error",
+        "yellow": "behind paused stopped deferred interrupted warning blocked",
+        "bold red": "failing failed broken error incomplete",
     }.items()
     for verdict in verdicts.split()
 }

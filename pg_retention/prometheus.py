@@ -1,6 +1,7 @@
-"""retention.status in Prometheus's text format."""
+"""The state of the policies and of erasure requests, in Prometheus's text format."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pg_retention.output import Rows, plain
@@ -17,29 +18,41 @@ _GAUGES = {
     "no_clock": ("no_clock_rows", "Rows whose time the last purge could not read."),
 }
 
+_OPEN_REQUESTS = ("waiting", "blocked", "incomplete")
+
 _Sample = tuple[dict[str, str], object]
 
 
-def is_healthy(status: Rows) -> bool:
-    return all(row["state"] in _HEALTHY_STATES for row in status)
+@dataclass(frozen=True)
+class Health:
+    # The rows of retention.status, which has one for late erasure requests too.
+    status: Rows
+    # For each state of the open erasure requests: requests, late and next_due.
+    erasures: Rows
+
+    @property
+    def is_good(self) -> bool:
+        is_late = any(row["late"] for row in self.erasures)
+        return not is_late and all(row["state"] in _HEALTHY_STATES for row in self.status)
 
 
-def metrics(databases: Mapping[str, Rows | None]) -> Iterator[str]:
-    """Each database has its rows of retention.status, or None if they could not be read."""
+def metrics(databases: Mapping[str, Health | None]) -> Iterator[str]:
+    """A database that could not be read has None."""
+    read = {name: health for name, health in databases.items() if health}
     policies = [
         ({"database": name, "policy": row["policy"]}, row)
-        for name, rows in databases.items()
-        for row in rows or ()
+        for name, health in read.items()
+        for row in health.status
     ]
     yield from _gauge(
         "up",
         "1 if the database's status could be read.",
-        [({"database": name}, rows is not None) for name, rows in databases.items()],
+        [({"database": name}, name in read) for name in databases],
     )
     yield from _gauge(
         "healthy",
-        "0 if a policy needs attention, else 1.",
-        [({"database": n}, rows is not None and is_healthy(rows)) for n, rows in databases.items()],
+        "0 if a policy needs attention or an erasure request is late, else 1.",
+        [({"database": name}, name in read and read[name].is_good) for name in databases],
     )
     yield from _gauge(
         "policy_state",
@@ -55,7 +68,39 @@ def metrics(databases: Mapping[str, Rows | None]) -> Iterator[str]:
     yield from _gauge(
         "last_tick_timestamp_seconds",
         "When maintain() last ran.",
-        [({"database": name}, rows[0]["last_tick"]) for name, rows in databases.items() if rows],
+        [({"database": name}, h.status[0]["last_tick"]) for name, h in read.items() if h.status],
+    )
+    yield from _erasure_metrics({name: health.erasures for name, health in read.items()})
+
+
+def _erasure_metrics(databases: Mapping[str, Rows]) -> Iterator[str]:
+    yield from _gauge(
+        "erasures_open",
+        "Erasure requests that are neither done nor cancelled.",
+        [
+            (
+                {"database": name, "state": state},
+                sum(r["requests"] for r in rows if r["state"] == state),
+            )
+            for name, rows in databases.items()
+            for state in _OPEN_REQUESTS
+        ],
+    )
+    yield from _gauge(
+        "erasures_late",
+        "Open requests that are past their due time, and that no hold or minimum blocks.",
+        [({"database": name}, sum(r["late"] for r in rows)) for name, rows in databases.items()],
+    )
+    yield from _gauge(
+        "erasures_next_due_timestamp_seconds",
+        "The earliest due time of an open request that is not blocked.",
+        [
+            (
+                {"database": name},
+                min((r["next_due"] for r in rows if r["state"] != "blocked"), default=None),
+            )
+            for name, rows in databases.items()
+        ],
     )
 
 

@@ -26,6 +26,9 @@ class Facts:
     trend: list[Row]
     active_holds: Listing
     released_holds: Listing
+    open_requests: Listing
+    late_requests: int
+    finished_requests: Listing
     changes: Listing
     approved_runs: Listing
     failures: Listing
@@ -68,6 +71,13 @@ def gather(server: Server, days: int) -> Facts:
             trend=server.rows("SELECT * FROM retention.trend WHERE day >= %s ORDER BY day", since),
             active_holds=listing("holds WHERE active", "hold_id DESC"),
             released_holds=listing("holds WHERE released_at >= %s", "released_at DESC", start),
+            open_requests=listing(
+                "erasures WHERE finished_at IS NULL", "is_late DESC, due_at, request_id"
+            ),
+            late_requests=server.value("SELECT count(*) FROM retention.erasures WHERE is_late"),
+            finished_requests=listing(
+                "erasures WHERE finished_at >= %s", "finished_at DESC, request_id DESC", start
+            ),
             changes=listing("policy_history WHERE changed_at >= %s", "change_id DESC", start),
             approved_runs=listing(
                 "runs WHERE approval IS NOT NULL AND started_at >= %s", "run_id DESC", start

@@ -26,6 +26,7 @@ def render(facts: Facts) -> str:
     sections = {
         "Policies": _policies(facts),
         "Holds": _holds(facts),
+        "Erasure requests": _requests(facts),
         "Failures": _failures(facts),
         "Rows purged": _purged(facts),
         "Table sizes": _sizes(facts),
@@ -56,9 +57,11 @@ def _summary(facts: Facts) -> Html:
         "policies": len(facts.policies),
         "rows purged": sum(r["affected"] for r in facts.purged if r["action"] not in _NO_PURGE),
         "active holds": facts.active_holds.total,
+        "open erasure requests": facts.open_requests.total,
     }
     alarms = {
         "policies needing attention": in_trouble,
+        "late erasure requests": facts.late_requests,
         "failed runs": facts.failures.total,
         "audit discrepancies": facts.discrepancies.total,
     }
@@ -143,6 +146,23 @@ def _holds(facts: Facts) -> Html:
             _listed(facts.active_holds, placed, "No hold is active."),
             tag("h3", "Released"),
             _listed(facts.released_holds, released, "No hold was released in this period."),
+        ]
+    )
+
+
+def _requests(facts: Facts) -> Html:
+    """No subject is named: a page that is filed away must not say who asked to be forgotten."""
+    made = "request_id kind state reason actor requested_at due_at"
+    return joined(
+        [
+            tag("h3", "Open"),
+            _listed(facts.open_requests, f"{made} is_late problem", "No request is open."),
+            tag("h3", "Finished"),
+            _listed(
+                facts.finished_requests,
+                f"{made} finished_at cancelled_by cancel_reason",
+                "No request was finished in this period.",
+            ),
         ]
     )
 

@@ -6,9 +6,14 @@ from invoke.exceptions import Exit
 from pg_retention import output
 from pg_retention.errors import FAILED, Failure
 from pg_retention.fleet.running import PARALLEL, Fleet, finish
-from pg_retention.prometheus import is_healthy, metrics
+from pg_retention.prometheus import Health, metrics
 from pg_retention.server import Server, connect
 from pg_retention.tasks.base import command
+
+_OPEN_REQUESTS = """
+SELECT state, count(*) AS requests, count(*) FILTER (WHERE is_late) AS late, min(due_at) AS next_due
+FROM retention.erasures WHERE finished_at IS NULL GROUP BY state ORDER BY state
+"""
 
 
 @command(prometheus="Print metrics in Prometheus's text format.")
@@ -20,13 +25,14 @@ def status(
     parallel: int = PARALLEL,
     json: bool = False,
 ) -> None:
-    """Show each policy's state. Fails if one is behind, failing or broken."""
+    """Show each policy's state. Fails if one is behind, failing or broken, or an erasure late."""
     if prometheus and json:
         raise Failure("--prometheus and --json cannot be used together")
-    found: dict[str, output.Rows | None] = {}
+    found: dict[str, Health | None] = {}
 
     def work(server: Server, name: str) -> None:
-        rows = found[name] = server.rows("SELECT * FROM retention.status ORDER BY policy")
+        rows = server.rows("SELECT * FROM retention.status ORDER BY policy")
+        health = found[name] = Health(rows, server.rows(_OPEN_REQUESTS))
         if not prometheus:
             output.show(
                 rows,
@@ -36,9 +42,12 @@ def status(
                 " problem",
                 spare="next_purge protected held no_clock",
             )
+            if health.erasures and not json:
+                output.say()
+                output.say(_requests_in_words(health.erasures))
         elif fleet.is_single:
             print(*metrics(found), sep="\n", flush=True)
-        if not is_healthy(rows):
+        if not health.is_good:
             raise Exit(code=FAILED)
 
     fleet = Fleet(dsn, all_databases, parallel)
@@ -50,6 +59,11 @@ def status(
     names = [outcome.member.name for outcome in outcomes]
     print(*metrics({name: found.get(name) for name in names}), sep="\n", flush=True)
     finish(outcomes)
+
+
+def _requests_in_words(states: output.Rows) -> str:
+    counts = ", ".join(f"{row['requests']:,} {row['state']}" for row in states)
+    return f"Open erasure requests: {counts}. Late: {sum(row['late'] for row in states):,}."
 
 
 @command(limit="How many runs to list. By default 20.")
