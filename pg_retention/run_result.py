@@ -74,10 +74,10 @@ def _worst(runs_or_stages: list[Row]) -> Row:
     return min(runs_or_stages, key=lambda row: _rank(row["outcome"]))
 
 
-def report(result: Result, as_json: bool) -> None:
+def report(result: Result, as_json: bool, besides: Row | None = None) -> None:
     summary = result.summary()
-    if as_json and (result.runs or not result.failures):
-        output.json_value(summary)
+    if as_json and (result.runs or besides or not result.failures):
+        output.json_value(summary | (besides or {}))
     elif result.runs:
         _print_summary(summary)
     elif result.interrupted and not result.failures:
@@ -99,5 +99,5 @@ def _print_summary(summary: Row) -> None:
     runs = f"Run{'s' * (len(ids) > 1)} {listed}"
     why = f" ({summary['stop_reason']})" if summary["outcome"] == "stopped" else ""
     rows_changed = output.count(sum(change["affected"] for change in summary["changes"]), "row")
-    rest = "" if summary["outcome"] == "done" else " Work is left for the next purge."
+    rest = "" if summary["outcome"] == "done" else " Work is left for the next run."
     output.say(f"{runs} {summary['outcome']}{why}: {rows_changed} committed and audited.{rest}")

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from pg_retention import output
 from pg_retention.errors import Failure, suggestion
 from pg_retention.text_file import read_text
 
@@ -25,8 +26,11 @@ _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 @dataclass(frozen=True)
 class Entry:
     id: str
-    # Where the user wrote it, as in 'line 3 of "ids.csv"'.
+    # Where the user wrote it, as in 'line 3 of "ids.csv"'; empty for the command line.
     place: str
+
+    def __str__(self) -> str:
+        return f'"{self.id[:200]}"' + (f" at {self.place}" if self.place else "")
 
 
 class IdList:
@@ -34,7 +38,12 @@ class IdList:
 
     def __init__(self, path: str, column: str | None, has_header: bool | None) -> None:
         self._path = path
-        rows = self._rows(read_text("/dev/stdin" if path == "-" else path, MAX_LIST_BYTES))
+        text = read_text("/dev/stdin" if path == "-" else path, MAX_LIST_BYTES)
+        # Excel's note of the delimiter becomes a blank line.
+        text = re.sub(r"\Asep=.$", "", text, flags=re.MULTILINE)
+        # The other columns of a table may have any text, so only its header can tell.
+        telling = text if column is None else text.lstrip("\n ").partition("\n")[0]
+        rows = self._rows(text, _delimiter_in(telling))
         header = next(rows, ("", []))[1] if column is not None or has_header else None
         if column is not None:
             self._entries = list(self._in_column(column, header or [], rows))
@@ -58,9 +67,10 @@ class IdList:
             is_header = not re.search(r"\d", first.id)
         if not is_header:
             raise Failure(
-                f'"{first.id}" at {first.place} could be a header or an id',
+                f"{first} could be a header or an id",
                 hint="Say which with --header or --no-header.",
             )
+        output.remark(f"{first} is read as a header.")
         return self._require_some(rest)
 
     def _require_some(self, entries: list[Entry]) -> list[Entry]:
@@ -68,10 +78,8 @@ class IdList:
             raise Failure(f'"{self._path}" has no ids')
         return entries
 
-    def _rows(self, text: str) -> Iterator[tuple[str, list[str]]]:
+    def _rows(self, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
         """Yield the place and the cells of each row that has anything in it."""
-        unquoted = re.sub('"[^"]*"', "", text)
-        delimiter = next((mark for mark in _DELIMITERS if mark in unquoted), ",")
         # Strict CSV allows no space after a closing quote.
         trimmed = re.sub(r'(?<=") +$', "", text, flags=re.MULTILINE)
         reader = csv.reader(
@@ -103,6 +111,11 @@ class IdList:
             if not cells[found[0]]:
                 raise Failure(f'{place} has nothing in the column "{column}"')
             yield _entry(cells[found[0]], place)
+
+
+def _delimiter_in(text: str) -> str:
+    unquoted = re.sub('"[^"]*"', "", text)
+    return next((mark for mark in _DELIMITERS if mark in unquoted), ",")
 
 
 def _only_values(rows: Iterator[tuple[str, list[str]]]) -> Iterator[Entry]:

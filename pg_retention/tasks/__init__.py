@@ -2,8 +2,10 @@
 
 from invoke.collection import Collection
 
+from pg_retention.tasks.archiving import restore
 from pg_retention.tasks.converting import convert
 from pg_retention.tasks.declaring import apply, policies
+from pg_retention.tasks.erasing import erase, erasures
 from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import completion, install
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
@@ -21,6 +23,8 @@ __all__ = [
     "convert",
     "demo",
     "doctor",
+    "erase",
+    "erasures",
     "export",
     "hold",
     "hold_table",
@@ -35,6 +39,7 @@ __all__ = [
     "purge",
     "release",
     "report",
+    "restore",
     "resume",
     "rotate",
     "runs",
@@ -60,6 +65,8 @@ GROUPS = {
     ),
     "Purging": (plan, purge, rotate, maintain, pause, resume),
     "Holding": (hold, hold_table, release, holds),
+    "Erasing": (erase, erasures),
+    "Archives": (restore,),
     "Watching": (status, runs, doctor, inventory, partitions, why),
     "Proving": (audit, export, report),
 }

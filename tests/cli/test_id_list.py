@@ -27,7 +27,7 @@ def any_text(_):
         "\ufeffuser_id\r\n7\r\n\r\n42\r\n",
         '"User ID"\r"7" \r "42"\r',
         "\n\n 7\u00a0\n\t\n'42'\n",
-        "id;;\n7;;\n;;\n42;;\n",
+        "sep=;\nid;;\n7;;\n;;\n42;;\n",
         ",id\n,7\n,\u201c42\u201d\n",
     ],
 )
@@ -38,6 +38,7 @@ def test_a_list_is_read_however_it_was_saved(read, content):
 @pytest.mark.parametrize("mark", ",;\t")
 def test_one_column_of_several_is_read_only_by_its_name(read, mark):
     content = 'Ticket|ID|Note\n1|7|"a, b;\nc"\n2|42|\n'.replace("|", mark)
+    assert read("id,note\n7,a;\tb\n", column="id") == ["7"]
     assert read(content, column="id") == ["7", "42"]
     with pytest.raises(Failure, match="more than one column at line 1"):
         read(content)
