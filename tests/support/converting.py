@@ -22,8 +22,9 @@ def make_events(db, key="PRIMARY KEY (id, at)"):
     """)
 
 
-def convert(db, *words, table="events", status=0):
-    return run(db, "convert", table, *BY_AT, *words, "--confirm", status=status)
+def convert(db, *words, table="events", keep="30 days", status=0):
+    options = ("--by", "at", "--keep", keep, *words, "--confirm")
+    return run(db, "convert", table, *options, status=status)
 
 
 def begin(db, **request):

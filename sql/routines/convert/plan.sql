@@ -89,8 +89,17 @@ CREATE OR REPLACE FUNCTION retention._rehearse_conversion(policy retention._poli
 RETURNS void
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    archiving constant text := (
+        SELECT min(p.name) FROM retention._archive AS a JOIN retention._policy AS p ON p.name = a.policy
+        WHERE p.target = policy.target AND p.type = 'delete');
 BEGIN
-    IF EXISTS (SELECT FROM retention._policy AS p WHERE p.name = policy.name) THEN
+    IF archiving IS NOT NULL AND policy.approval IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('converting %s needs an approval', policy.target),
+            DETAIL = format('Policy "%s" archives the rows that it removes, and the new policy would not.', archiving),
+            HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
+    ELSIF EXISTS (SELECT FROM retention._policy AS p WHERE p.name = policy.name) THEN
         RAISE duplicate_object USING
             MESSAGE = format('policy "%s" already exists', policy.name),
             HINT = 'Give the new policy another name, with --policy.';
