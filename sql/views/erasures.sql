@@ -13,7 +13,8 @@ SELECT
     r.author::text AS author,
     r.changed_at
 FROM retention._erasure_rule AS r;
-COMMENT ON VIEW retention.erasure_rules IS 'What an erasure does to each table, and by which subject it finds the rows.';
+COMMENT ON VIEW retention.erasure_rules IS
+'What an erasure does to each table, and by which subject it finds the rows.';
 
 CREATE OR REPLACE VIEW retention.erasures AS
 SELECT
@@ -33,6 +34,10 @@ SELECT
     e.checked_at,
     e.reopened_at,
     e.cancel_reason,
-    e.cancelled_by
+    e.cancelled_by,
+    -- The part before the colon tells which key it was made with.
+    (SELECT left(encode(sha256(k.key), 'hex'), 8) FROM retention._erasure_key AS k)
+    || ':' || encode(e.id_digest, 'hex') AS id_digest
 FROM retention._erasure AS e;
-COMMENT ON VIEW retention.erasures IS 'Each request to erase a subject: waiting, blocked, incomplete, done or cancelled.';
+COMMENT ON VIEW retention.erasures IS
+'Each request to erase a subject: waiting, blocked, incomplete, done or cancelled.';

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TypedDict
 
 from ..base.errors import UNDEFINED_OBJECT, Refusal
@@ -29,14 +28,11 @@ class CompiledRule(TypedDict):
     compiled: StoredPolicy
 
 
-def compile_rule(
-    facts: Facts, reader: str, table: int, given: Arguments, spellings: Mapping[str, str]
-) -> CompiledRule:
-    """`spellings` has the stored form of each subject's id, by the text that declared it."""
+def compile_rule(facts: Facts, reader: str, table: int, given: Arguments) -> CompiledRule:
     scope, action = around(facts, reader), given["action"]
     target, routes = scope.catalog.tables[table], requested_rows(scope).routes
     _check_combination(given)
-    subject, is_own = _chosen(routes, target, given["id"], spellings)
+    subject, is_own = _chosen(routes, target, given["id"])
     name = route_name(target, subject, is_own)
     for other in routes.all:
         overlaps = other.table is not target and other.oids & target.family
@@ -73,9 +69,7 @@ def _check_combination(given: Arguments) -> None:
         raise Refusal("a keep rule needs a reason", hint="Say why the rows stay. Receipts show it.")
 
 
-def _chosen(
-    routes: Routes, table: Table, written: str | None, spellings: Mapping[str, str]
-) -> tuple[Subject, bool]:
+def _chosen(routes: Routes, table: Table, written: str | None) -> tuple[Subject, bool]:
     own = [(subject, True) for subject in routes.own_subjects(table)]
     owners = [(subject, False) for subject, _ in routes.through_owners(table)]
     choices = own or owners
@@ -88,8 +82,7 @@ def _chosen(
         )
 
     def is_meant(subject: Subject, is_own: bool) -> bool:
-        names = {label(subject, True)}
-        names.update(text for text, sql in spellings.items() if sql == subject.id.sql)
+        names = {label(subject, True), subject.written or subject.id.sql}
         tables = (subject.table.name, subject.table.name.partition(".")[2])
         qualified = {f"{prefix}.{name}" for prefix in tables for name in names}
         return written in qualified or (written in names and (is_own or not own))

@@ -80,8 +80,8 @@ def digest_queries(facts: Facts, kind: str) -> list[Query]:
             f"v.id, pg_catalog.getdatabaseencoding()))) = ANY ({digests})"
         )
         ids = (
-            f'SELECT DISTINCT ({value.sql})::text COLLATE "default" AS id FROM {route.table.name} AS t'
-            f" WHERE {stored_in('t', route.table, route.oids)} OFFSET 0"
+            f'SELECT DISTINCT ({value.sql})::text COLLATE "default" AS id'
+            f" FROM {route.table.name} AS t WHERE {stored_in('t', route.table, route.oids)} OFFSET 0"
         )
         each = ", ".join(f"({spelling})" for spelling in spellings)
         statement = (

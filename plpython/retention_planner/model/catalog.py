@@ -107,6 +107,7 @@ class Subject(NamedTuple):
     # False for one that follows a foreign key. `problem` says why that cannot be relied on.
     declared: bool = True
     problem: str | None = None
+    written: str | None = None
 
     @classmethod
     def of(cls, fact: SubjectFact) -> Subject:
@@ -119,6 +120,7 @@ class Subject(NamedTuple):
             search_path=fact["search_path"],
             declared=fact["declared"],
             problem=fact["problem"],
+            written=fact["id"].get("written"),
         )
 
 

@@ -30,6 +30,8 @@ class StoredExpression(_ParsedExpression, total=False):
     switches: dict[str, str]
     # The parts of a condition, joined by AND, that need no switch.
     unaffected: list[str]
+    # For a subject's id: the text that declared it.
+    written: str
 
 
 class StoredErasure(TypedDict):

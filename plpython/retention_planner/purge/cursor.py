@@ -40,8 +40,8 @@ class Progress(NamedTuple):
     sum_subjects: bool = True
     # Each run looks at the indexes once, before its first batch.
     is_surveyed: bool = False
-    # How the table is walked: by `clock`, `key` or `blocks` from `start` on, along a `chain`, or
-    # by `lookup`, for which `start` counts the rows that were passed.
+    # How the table is walked: by `clock`, `key` or `blocks` from `start` on, along a `chain`,
+    # or by `lookup`, for which `start` counts the rows that were passed.
     walk: str | None = None
     start: str | None = None
     after_start: bool = False

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 
 from ..base.errors import WRONG_STATE, Refusal
 from ..base.sql import all_of, not_true
 from ..model.edges import Edge
 from ..model.policy import Policy
-from ..model.relations import Graph
+from ..model.relations import Step
 from .hold_scope import HoldScope
 from .requested_rows import RequestedRows
 from .routes import Route, Routes
@@ -23,9 +22,8 @@ def requested_rows(scope: HoldScope) -> RequestedRows:
         raise Refusal("an erasure's rule is used outside an erasure", sqlstate=WRONG_STATE)
     rows = RequestedRows(scope, Routes(scope.graph, erasure), erasure["is_plan"])
     if rows.is_plan:
-        scope.graph = _with_edges(
-            scope.graph, [_unless_cleared(rows, e) for e in scope.graph.edges]
-        )
+        scope.graph = copy.copy(scope.graph)
+        scope.graph.set_edges([_unless_cleared(rows, edge) for edge in scope.graph.edges])
     return rows
 
 
@@ -37,17 +35,7 @@ def take_part(scope: HoldScope, policy: Policy) -> tuple[RequestedRows, Route]:
         raise Refusal(f'rule "{policy.name}" no longer applies', sqlstate=WRONG_STATE)
     scope.stays += kept_by_rules(rows)
     scope.stays += (stay for other in rows.routes.all for stay in needed_by(rows, other, route))
-    along = [other for other in rows.routes.all if other.name in policy.takes_along]
-    if along:
-        edges = [part for edge in scope.graph.edges for part in _opened(rows, edge, along)]
-        scope.graph = _with_edges(scope.graph, edges)
     return rows, route
-
-
-def _with_edges(graph: Graph, edges: list[Edge]) -> Graph:
-    changed = copy.copy(graph)
-    changed.set_edges(edges)
-    return changed
 
 
 def _unless_cleared(rows: RequestedRows, edge: Edge) -> Edge:
@@ -64,23 +52,24 @@ def _unless_cleared(rows: RequestedRows, edge: Edge) -> Edge:
     )
 
 
-def _opened(rows: RequestedRows, edge: Edge, along: list[Route]) -> Iterator[Edge]:
+def through_cycles(rows: RequestedRows, policy: Policy, step: Step) -> list[Step]:
     """Rows that refer to each other can only go in one statement.
 
-    So a key cascades to the rows that these routes' rules are to delete, and protects as before
-    where the child is any other row.
+    So a key cascades to the rows that the other rules of its cycle are to delete, and protects as
+    before where the child is any other row.
     """
-    routes = [route for route in along if route.table is edge.child.table]
-    if not (routes and edge.is_key and edge.action == "protect" and not edge.author):
-        yield edge
-        return
-    if any(key["name"] == edge.name and key["link_action"] for key in rows.scope.catalog.keys):
-        yield edge
-        return
+    edge = step.edge
+    routes = [r for r in rows.routes.all if r.name in policy.takes_along and r.table is step.target]
+    is_linked = any(k["name"] == edge.name and k["link_action"] for k in rows.scope.catalog.keys)
+    if not (routes and edge.is_key and edge.action == "protect") or is_linked:
+        return [step]
     doomed = " UNION ALL ".join(
         f"SELECT t.tableoid, t.ctid FROM {r.table.name} AS t WHERE {rows.found(r)}" for r in routes
     )
     is_doomed = f"(c.tableoid, c.ctid) = ANY ({doomed})"
     edge = edge._replace(operator=None, acts_itself=False)
-    yield edge._replace(condition=all_of(edge.condition, is_doomed), action="cascade")
-    yield edge._replace(condition=all_of(edge.condition, not_true(is_doomed)))
+    parts = (
+        edge._replace(condition=all_of(edge.condition, is_doomed), action="cascade"),
+        edge._replace(condition=all_of(edge.condition, not_true(is_doomed))),
+    )
+    return [step._replace(edge=part) for part in parts]

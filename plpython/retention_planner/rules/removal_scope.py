@@ -11,7 +11,7 @@ from ..model.catalog import Subject, Table
 from ..model.facts import RemovalFacts
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
 from ..model.relations import Graph, Step, by_target, reachable, stored_in
-from .erasing import take_part
+from .erasing import take_part, through_cycles
 from .forbidden_changes import check_fit_to_change
 from .hold_scope import HoldScope
 from .row_sets import Statement
@@ -42,6 +42,8 @@ class RemovalScope(HoldScope):
         if policy.is_erasure:
             self.erasing = rows, route = take_part(self, policy)
             self.selector = ByRequest(policy, self.table, partial(rows.pending, route))
+            # A window outlives its scope, so the ids that it reads must always get the same slots.
+            _ = self.may_go
         self.can_lock: bool = facts["policy"]["can_lock"]
         policy.check_fits(self.table)
         for expression in policy.expressions:
@@ -178,10 +180,16 @@ class RemovalScope(HoldScope):
             child.oids, self.catalog.oids_of(policy.table)
         )
 
+    def _steps_from(self, table: Table) -> list[Step]:
+        steps = self.graph.children(table)
+        if not self.policy.takes_along:
+            return steps
+        return [part for s in steps for part in through_cycles(self.erasing[0], self.policy, s)]
+
     def _follow_removals(self) -> list[Step]:
         steps, depths, queue = [], {self.table: 0}, [self.table]
         for table in queue:
-            for step in self.graph.children(table):
+            for step in self._steps_from(table):
                 steps.append(step)
                 if step.edge.action == "cascade" and step.target not in depths:
                     depths[step.target] = depths[table] + 1

@@ -76,7 +76,7 @@ class Route(NamedTuple):
 
 def label(subject: Subject, is_own: bool) -> str:
     """What `id` says, to choose this subject."""
-    text = subject.id.column or subject.id.sql
+    text = subject.id.column or subject.written or subject.id.sql
     return text if is_own else f"{subject.table.name}.{text}"
 
 

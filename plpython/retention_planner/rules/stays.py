@@ -58,9 +58,10 @@ def needed_by(rows: RequestedRows, route: Route, acting: Route) -> Iterator[Stay
         test = partial(_pending_elsewhere, rows, route, acting)
         yield stay(route.table, test, route.action == "clear", hides)
     for owner in dict.fromkeys(s.source for s in route.steps if s.source is not route.table):
-        yield stay(
-            owner, partial(_leads_to_pending, rows, route, owner), False, route.found_by(owner)
-        )
+        # A cascade takes the rows along, and a key keeps their owner. An archive has neither.
+        is_left_behind = any(step.edge.action not in ("cascade", "protect") for step in route.steps)
+        test = partial(_leads_to_pending, rows, route, owner)
+        yield stay(owner, test, is_left_behind, route.found_by(owner))
     reads = route.subject.id.reads if route.subject else ()
     for table in rows.scope.catalog.tables.values():
         if route.subject and table.name in reads and table.root != route.top.root:
@@ -93,4 +94,12 @@ def _is_read(rows: RequestedRows, route: Route, table: Table) -> str:
     own = [rows.scope.subject_id(subject, table) for subject in rows.routes.own_subjects(table)]
     if not own:
         return f"EXISTS ({listed})"
-    return any_of(*(f"pg_catalog.lower({value.sql}::text) = ANY ({listed})" for value in own))
+    named = names_in(route.checked_subject.id.sql)
+    return any_of(
+        *(
+            all_of(
+                f"pg_catalog.lower({v.sql}::text) = ANY ({listed})", rows.unmarked("t", v.columns)
+            )
+            for v in [value for value in own if value.column in named] or own
+        )
+    )

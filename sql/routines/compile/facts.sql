@@ -30,7 +30,8 @@ LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_build_object(
         'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
-        'id', subject.compiled, 'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path,
+        'id', subject.compiled || jsonb_build_object('written', subject.id),
+        'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path,
         'declared', declared, 'problem', problem)
 $$;
 

@@ -90,6 +90,16 @@ AS $$
 $$;
 COMMENT ON FUNCTION retention.unfit_ids IS 'The places in a list of the ids that no subject of a kind could have.';
 
+CREATE OR REPLACE FUNCTION retention._digest_key()
+RETURNS bytea
+LANGUAGE sql
+AS $$
+    INSERT INTO retention._erasure_key (key)
+    SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())
+    WHERE NOT EXISTS (SELECT FROM retention._erasure_key) ON CONFLICT DO NOTHING;
+    SELECT k.key FROM retention._erasure_key AS k;
+$$;
+
 -- The planner computes the same in erasure/looking.py, to find the rows of an id that is no longer stored.
 CREATE OR REPLACE FUNCTION retention._id_digest(key bytea, id text)
 RETURNS bytea

@@ -39,10 +39,7 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = 'grace would end after the request is due', HINT = 'Pass a shorter grace, or a longer due.';
     END IF;
-    INSERT INTO retention._erasure_key (key)
-    SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())
-    WHERE NOT EXISTS (SELECT FROM retention._erasure_key) ON CONFLICT DO NOTHING;
-    SELECT k.key INTO STRICT digest_key FROM retention._erasure_key AS k;
+    digest_key := retention._digest_key();
     WITH given AS (
         SELECT i.*, retention._id_digest(digest_key, i.subject_id) AS digest
         FROM retention._checked_ids(new.kind, ids) AS i

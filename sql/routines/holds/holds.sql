@@ -35,7 +35,7 @@ BEGIN
 END
 $$;
 
--- The held ids for each {kind, type, field} that a statement asks for.
+-- The held or requested ids for each {kind, type, field, source} that a statement asks for.
 CREATE OR REPLACE FUNCTION retention._held_ids(wanted jsonb, params jsonb)
 RETURNS retention._ids[]
 LANGUAGE plpgsql STABLE
@@ -46,8 +46,12 @@ BEGIN
             CASE w.field WHEN 'uuids' THEN s.ids::uuid[] END,
             CASE w.field WHEN 'bigints' THEN s.ids::bigint[] END,
             CASE w.field WHEN 'texts' THEN s.ids END)::retention._ids
-        FROM jsonb_to_recordset(wanted) AS w (kind text, type text, field text),
-            LATERAL (SELECT retention._held_spellings(w.kind, w.type, params) OFFSET 0) AS s (ids));
+        FROM jsonb_to_recordset(wanted) AS w (kind text, type text, field text, source text),
+            LATERAL (
+                SELECT CASE w.source
+                    WHEN 'requests' THEN ARRAY(SELECT r.id FROM retention._requested_spellings(w.kind, w.type, params) AS r)
+                    ELSE retention._held_spellings(w.kind, w.type, params) END
+                OFFSET 0) AS s (ids));
 END
 $$;
 

@@ -1,4 +1,4 @@
--- Holds, subjects, minimums and links follow a renamed table by its OID, which a restore does not keep.
+-- Holds, subjects, minimums, erasure rules and links follow a renamed table by its OID, which a restore does not keep.
 
 -- The name that a declared table has now, if it exists and that is another.
 CREATE OR REPLACE FUNCTION retention._new_name(declared_name text, declared oid)
@@ -19,6 +19,7 @@ DECLARE
             SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
             UNION ALL SELECT s.target, s.target_oid FROM retention._subject AS s
             UNION ALL SELECT m.target, m.target_oid FROM retention._minimum AS m
+            UNION ALL SELECT r.target, r.target_oid FROM retention._erasure_rule AS r
             UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
             UNION ALL SELECT l.child, l.child_oid FROM retention._link AS l
         ) AS t (name, oid), retention._new_name(t.name, t.oid) AS n (name)

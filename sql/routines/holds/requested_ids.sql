@@ -15,7 +15,7 @@ AS $$
 $$;
 
 -- The requests in these parameters that have not been cancelled, each in the spellings that a hold on it would have.
--- A plan has no request, and names its one id in the parameters.
+-- Where there is no open request, as for a plan, `given_ids` has the ids, each with a number of its own.
 CREATE OR REPLACE FUNCTION retention._requested_spellings(subject_kind text, type_name text, params jsonb)
 RETURNS TABLE (request_id bigint, id text)
 LANGUAGE plpgsql STABLE
@@ -30,7 +30,7 @@ BEGIN
         WHERE e.request_id >= lower(wanted) AND e.request_id < upper(wanted) AND e.request_id <@ wanted
             AND e.kind = subject_kind AND e.state <> 'cancelled' AND e.subject_id IS NOT NULL
         UNION ALL
-        SELECT NULL, params ->> 'subject_id', params ->> 'untrimmed_id' WHERE params ->> 'subject_id' IS NOT NULL
+        SELECT * FROM jsonb_to_recordset(params -> 'given_ids') AS g (place bigint, subject_id text, untrimmed_id text)
     )
     SELECT r.request_id, r.subject_id FROM request AS r WHERE retention._is_value_of(r.subject_id, type_name)
     UNION ALL

@@ -74,5 +74,9 @@ BEGIN
             WHERE rule.applies ORDER BY rule.precedence LIMIT 1
         ) AS verdict
     ORDER BY p.name;
+    RETURN QUERY
+    SELECT 'erasures', 'behind', NULL::timestamptz, l.overdue_by, l.problem, 'erasure', NULL::text, NULL::timestamptz,
+        NULL::timestamptz, NULL::timestamptz, ticked, NULL::bigint, NULL::bigint, NULL::bigint
+    FROM retention._late_erasures() AS l WHERE l.problem IS NOT NULL;
 END
 $$;

@@ -33,6 +33,14 @@ BEGIN
         EXIT WHEN audit_reached IS NULL;
     END LOOP;
     problems := pg_catalog.array_remove(pg_catalog.array_append(problems, problem), NULL);
+    LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        EXIT WHEN NOT retention._index_audit();
+    END LOOP;
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    problems := pg_catalog.array_cat(problems, retention._reopen_erasures(NULL, is_tick => true));
     -- Said now as well, since a purge that fails ends the call.
     FOREACH problem IN ARRAY problems LOOP
         RAISE WARNING '%', problem;
@@ -51,7 +59,7 @@ BEGIN
 END
 $$;
 COMMENT ON PROCEDURE retention.maintain IS
-'The scheduler''s tick: creates missing partitions, then purges by each policy that is due. Fails if any of that does.';
+'The scheduler''s tick: creates missing partitions, then purges and erases what is due. Fails if any of that does.';
 
 -- Records the tick. If the server's clock has jumped, pauses the database instead and returns the reason.
 CREATE OR REPLACE FUNCTION retention._note_tick()
@@ -75,6 +83,7 @@ BEGIN
         WHERE strpos(coalesce(retention._paused_because(NULL), ''), split_part(doubt, ':', 1)) = 0;
         RETURN doubt;
     END IF;
+    PERFORM retention._drop_abandoned_copies();
     PERFORM retention._forget_future_times();
     PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
@@ -106,7 +115,7 @@ BEGIN
 END
 $$;
 
--- NULL if no policy is due.
+-- NULL if no policy and no request is due.
 CREATE OR REPLACE FUNCTION retention._begin_due_run(call_id uuid)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER
@@ -120,6 +129,9 @@ DECLARE
             AND NOT EXISTS (SELECT FROM retention._pause AS p WHERE p.policy = s.policy)
             AND NOT (SELECT retention._is_of_dropped_tenant(p.target, p.target_oid)
                      FROM retention._policy AS p WHERE p.name = s.policy));
+    requests constant bigint[] := retention._due_requests();
+    has_work constant boolean := due <> '{}' OR requests <> '{}';
+    run_id bigint;
 BEGIN
     IF retention._has_moved() THEN
         RAISE object_not_in_prerequisite_state USING
@@ -128,17 +140,18 @@ BEGIN
                 'In a copy, call retention.unschedule().';
     ELSIF paused IS NOT NULL THEN
         RAISE NOTICE 'purging is paused: %', paused;
-    ELSIF due <> '{}' AND NOT retention._window_is_open(clock_timestamp()) THEN
+    ELSIF has_work AND NOT retention._window_is_open(clock_timestamp()) THEN
         RAISE NOTICE 'purging waits for purge_window (%)', retention._setting('purge_window');
-    ELSIF due <> '{}' AND retention._lacks_attribution() THEN
+    ELSIF has_work AND retention._lacks_attribution() THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'a purge is due, but actor or policy_ref is not configured',
             HINT = 'Call retention.configure(actor => ..., policy_ref => ...).';
-    ELSIF due <> '{}' THEN
+    ELSIF has_work THEN
         PERFORM retention._assert_own_job(may_connect => true);
-        RETURN retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
+        run_id := retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
             retention._tick_duration(), call_id);
+        PERFORM retention._add_erasure_stages(run_id, requests);
     END IF;
-    RETURN NULL;
+    RETURN run_id;
 END
 $$;

@@ -24,6 +24,23 @@ $$;
 COMMENT ON FUNCTION retention.pause IS
 'Stops all destruction, or that of the named policies, after the current batch. Partitions are still created.';
 
+-- A backup has the people who were erased after it was made, and not their requests.
+CREATE OR REPLACE FUNCTION retention._remind_of_erasures()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF EXISTS (SELECT FROM retention._erasure_key) THEN
+        RAISE WARNING USING
+            MESSAGE = 'subjects who were erased after this copy was made are back, until their requests are replayed',
+            DETAIL = coalesce('The latest request here was made at ' || (
+                SELECT max(e.requested_at) FROM retention._erasure AS e) || '.', 'There is no request here.'),
+            HINT = 'Repeat each later one with retention.request_erasure(..., requested_at => ITS_TIME), '
+                'and cancel those that were cancelled since.';
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention.resume(policies text[] DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -49,6 +66,7 @@ BEGIN
         -- Time to notice a hold that is still missing.
         PERFORM retention._restart_all_intervals();
         PERFORM retention._accept_this_database();
+        PERFORM retention._remind_of_erasures();
     END IF;
     IF policies IS NULL THEN
         PERFORM retention._accept_clock();

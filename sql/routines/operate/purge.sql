@@ -76,7 +76,9 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    params jsonb := retention._run_parameters(NULL, keep, plan_id, policies);
+    -- A run that only erases has no policies, but a purge that names none is a mistake.
+    params jsonb := retention._run_parameters(
+        NULL, keep, plan_id, CASE WHEN started_by = 'purge' OR policies <> '{}' THEN policies END);
     shortened constant text[] := ARRAY(SELECT jsonb_array_elements_text(params -> 'shortened'));
     allowed interval;
     new_id bigint;

@@ -34,6 +34,7 @@ BEGIN
     UPDATE retention._policy SET target_oid = retention._restored_oid(target, NULL);
     UPDATE retention._subject SET target_oid = retention._restored_oid(target, target_oid);
     UPDATE retention._minimum SET target_oid = retention._restored_oid(target, target_oid);
+    UPDATE retention._erasure_rule SET target_oid = retention._restored_oid(target, target_oid);
     UPDATE retention._link
     SET parent_oid = retention._restored_oid(parent, parent_oid), child_oid = retention._restored_oid(child, child_oid);
     UPDATE retention._hold SET target_oid = retention._restored_oid(target, target_oid) WHERE target IS NOT NULL;
@@ -47,6 +48,8 @@ BEGIN
         SELECT format('"%s", of subject "%s",', target, kind) FROM retention._subject WHERE target_oid = 0
         UNION
         SELECT format('"%s", of minimum "%s",', target, name) FROM retention._minimum WHERE target_oid = 0
+        UNION
+        SELECT format('"%s", of an erasure rule,', target) FROM retention._erasure_rule WHERE target_oid = 0
         UNION
         SELECT format('"%s" or "%s", of a link,', parent, child) FROM retention._link WHERE 0 IN (parent_oid, child_oid)
         UNION
@@ -96,6 +99,7 @@ BEGIN
         UNION SELECT author FROM retention._subject
         UNION SELECT author FROM retention._link
         UNION SELECT author FROM retention._minimum
+        UNION SELECT author FROM retention._erasure_rule
         UNION SELECT author FROM retention._guard_triggers()
     LOOP
         IF EXISTS (SELECT FROM pg_roles WHERE rolname = role_name) THEN

@@ -13,6 +13,9 @@ RETURNS retention._policy
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
+    IF stage.rule IS NOT NULL THEN
+        RETURN jsonb_populate_record(NULL::retention._policy, stage.rule);
+    END IF;
     RETURN (SELECT p FROM retention._policy AS p WHERE p.name = stage.policy);
 END
 $$;
@@ -94,6 +97,9 @@ DECLARE
     rule constant retention._policy := retention._rule_of(stage);
     turn retention._turn := retention._begin_turn(run, stage, rule);
 BEGIN
+    IF stage.rule IS NOT NULL THEN
+        run.terms := run.terms || jsonb_build_object('erasing', rule.compiled #> '{erasure,kind}');
+    END IF;
     IF turn.next_step IS NULL OR turn.next_step = 'close' THEN
         NULL; -- Another caller has done the work.
     ELSIF rule.type = 'partition' THEN

@@ -62,6 +62,7 @@ BEGIN
     WHERE r.run_id = run.run_id
     RETURNING * INTO run;
     PERFORM retention._forget_held_ids();
+    PERFORM retention._drop_abandoned_copies();
     FOR line IN
         SELECT format('%s: %s %s in %s', c.policy, c.action, retention._rows(c.affected), c.target)
         FROM retention._changes_of(run.run_id) AS c
@@ -85,44 +86,6 @@ AS $$
     SELECT a.policy, a.target, a.action, sum(a.affected)::bigint FROM retention._audit AS a WHERE a.run_id = wanted
     GROUP BY a.policy, a.target, a.action ORDER BY min(a.purged_at), a.action = 'trigger',
         a.action IN ('cascade', 'set_null'), a.target
-$$;
-
-CREATE OR REPLACE PROCEDURE retention._work(run_id bigint)
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    pause interval;
-    failures text[];
-BEGIN
-    LOOP
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        pause := retention._step(run_id);
-        EXIT WHEN pause IS NULL;
-        IF pause > '0' THEN
-            -- No lock may be held while we sleep.
-            COMMIT;
-            PERFORM pg_catalog.pg_sleep_for(pause);
-        END IF;
-    END LOOP;
-    failures := retention._finish_run(run_id);
-    -- The record must outlive the error, which is all that pg_cron and scripts take for a failure.
-    COMMIT;
-    IF pg_catalog.current_setting('statement_timeout') <> '0'
-        AND retention.last_run() ->> 'stop_reason' = 'statement_timeout' THEN
-        RAISE query_canceled USING
-            MESSAGE = 'canceling statement due to statement timeout',
-            DETAIL = pg_catalog.array_to_string(
-                pg_catalog.array_prepend('What was committed stands, and the next run goes on.', failures), E'\n'),
-            HINT = 'statement_timeout spans the whole call. Prefer max_duration.';
-    END IF;
-    IF failures IS NOT NULL THEN
-        RAISE SQLSTATE '@run_failed@' USING
-            MESSAGE = pg_catalog.array_to_string(failures, '; '),
-            DETAIL = 'The other policies ran, and what they committed stands.',
-            HINT = 'See retention.status, mend the cause, and purge again.';
-    END IF;
-END
 $$;
 
 CREATE OR REPLACE FUNCTION retention.last_run(call_id uuid DEFAULT null)

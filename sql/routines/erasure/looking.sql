@@ -1,0 +1,165 @@
+-- Looking for what is left of requested subjects. Nothing else decides the state of a request.
+
+-- Runs a query for rows of retention._left_id, and says whose they are.
+CREATE OR REPLACE FUNCTION retention._remainders_by(route_name text, query jsonb, params jsonb, ids retention._ids[])
+RETURNS SETOF retention._remainder
+LANGUAGE plpgsql
+SET work_mem = '32MB'
+AS $$
+DECLARE
+    left_ids constant retention._left_id[] := ARRAY(
+        SELECT l FROM retention._query(NULL::retention._left_id, query -> 'context', query ->> 'statement', NULL, ids) AS l);
+BEGIN
+    IF left_ids <> '{}' THEN
+        RETURN QUERY
+        SELECT DISTINCT s.request_id, route_name, l.cause FROM (SELECT * FROM unnest(left_ids) OFFSET 0) AS l
+        FULL JOIN retention._requested_spellings(params ->> 'erasing', (left_ids[1]).id_type, params) AS s ON s.id = l.id
+        WHERE num_nulls(l.cause, s.request_id) = 0;
+    END IF;
+END
+$$;
+
+-- The requests that still have rows along each route, other than rows that a rule keeps. With `with_causes`, a rule's
+-- rows are `blocked`, `protected` or `free`. All others are `pending`.
+CREATE OR REPLACE FUNCTION retention._remainders(routes retention._route[], params jsonb, with_causes boolean)
+RETURNS SETOF retention._remainder
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    route retention._route;
+    slots jsonb;
+    ids retention._ids[];
+    pending retention._remainder[];
+    causes jsonb;
+BEGIN
+    FOREACH route IN ARRAY routes LOOP
+        IF route.query IS NULL THEN
+            RAISE object_not_in_prerequisite_state USING MESSAGE = route.problem;
+        END IF;
+        CONTINUE WHEN route.action = 'keep';
+        IF slots IS DISTINCT FROM route.query -> 'held' THEN
+            slots := route.query -> 'held';
+            ids := retention._held_ids(slots, params);
+        END IF;
+        pending := ARRAY(SELECT r FROM retention._remainders_by(route.name, route.query, params, ids) AS r);
+        IF pending = '{}' OR route.rule IS NULL OR NOT with_causes THEN
+            RETURN QUERY SELECT * FROM unnest(pending);
+        ELSE
+            causes := retention._ask('erasure.causes_query', jsonb_build_object(
+                'facts', retention._facts(retention._rule_along(route), params)));
+            RETURN QUERY SELECT * FROM retention._remainders_by(
+                route.name, causes, params, retention._held_ids(causes -> 'held', params));
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- What each remainder means for its request. `is_pressing` if trying again at once could help.
+CREATE OR REPLACE FUNCTION retention._judged_remainders(run retention._run, routes retention._route[], params jsonb)
+RETURNS TABLE (request_id bigint, state text, problem text, is_pressing boolean)
+LANGUAGE sql
+AS $$
+    WITH remainder AS MATERIALIZED (
+        SELECT l.*, array_agg(l.route) FILTER (WHERE l.cause = 'blocked') OVER own AS blocked,
+            array_agg(l.route) FILTER (WHERE l.cause = 'free') OVER own AS free
+        FROM retention._remainders(routes, params, with_causes => true) AS l WINDOW own AS (PARTITION BY l.request_id)
+    ), route AS MATERIALIZED (
+        SELECT r.name, r.target, r.id, r.action, r.waits_on, s.problem AS failure,
+            EXISTS (SELECT FROM retention._left_row AS x
+                    WHERE x.policy = r.name AND x.reason = 'held' AND x.seen_at >= run.started_at) AS has_held_triggers,
+            CASE WHEN r.rule IS NOT NULL THEN retention._can_veto(
+                retention._rule_along(r), retention._family(to_regclass(r.target))) END AS can_veto
+        FROM unnest(routes) AS r LEFT JOIN retention._stage AS s ON s.run_id = run.run_id AND s.policy = r.name
+    )
+    SELECT l.request_id, v.state, v.problem, v.is_pressing
+    FROM remainder AS l JOIN route AS r ON r.name = l.route, LATERAL (
+        SELECT * FROM (VALUES
+            (1, l.cause = 'blocked', 'blocked', format('a hold or a minimum keeps rows of %s', r.target), false),
+            (2, l.cause = 'free' AND r.failure IS NOT NULL, 'incomplete', format('%s: %s', r.target, r.failure), true),
+            (3, l.cause = 'free' AND r.has_held_triggers, 'blocked',
+                format('a trigger on %s would take rows that must stay', r.target), false),
+            (4, l.cause = 'free' AND r.can_veto, 'incomplete', format('a trigger keeps rows of %s', r.target), false),
+            (5, l.cause = 'free', 'waiting', format('rows of %s are still to go', r.target), true),
+            (6, r.waits_on && l.blocked, 'blocked', format('rows of %s wait for those that are kept', r.target), false),
+            (7, r.waits_on && l.free, 'waiting', format('rows of %s wait for others', r.target), false),
+            (8, r.action = 'none', 'incomplete', format('%s has rows and no rule (by %s)', r.target, r.id), false),
+            (9, true, 'incomplete', format('rows of %s are protected by a keep rule or by other rows', r.target), false)
+        ) AS rule (precedence, applies, state, problem, is_pressing)
+        WHERE rule.applies ORDER BY rule.precedence LIMIT 1) AS v
+$$;
+
+-- Gives the open requests of one kind in a run their new state.
+CREATE OR REPLACE FUNCTION retention._settle_kind(run retention._run, subject_kind text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    params constant jsonb := run.terms || jsonb_build_object('erasing', subject_kind);
+    wanted constant int8multirange := run.terms ->> 'requests';
+    is_concealed constant boolean := retention._is_concealed(subject_kind);
+    -- Why none of them can be done.
+    trouble text := (SELECT string_agg(u.problem, '; ') FROM retention._unsearchable_archives() AS u (problem));
+    has_failed boolean := false;
+    verdicts jsonb;
+BEGIN
+    BEGIN
+        SELECT jsonb_object_agg(v.request_id, v) INTO verdicts
+        FROM (
+            SELECT j.request_id, bool_or(j.is_pressing) AS is_pressing,
+                (array_agg(j.state ORDER BY array_position('{incomplete, waiting, blocked}', j.state)))[1] AS state,
+                string_agg(DISTINCT j.problem, '; ') AS problem
+            FROM retention._judged_remainders(run, retention._routes(subject_kind, params), params) AS j
+            GROUP BY j.request_id) AS v;
+    EXCEPTION WHEN OTHERS THEN
+        trouble := 'its rows could not be looked for: ' || SQLERRM;
+        has_failed := true;
+    END;
+    UPDATE retention._erasure AS e
+    SET (state, problem, is_pressing, checked_at, finished_at, subject_id, untrimmed_id) = (
+        SELECT s.state, nullif(concat_ws('; ', trouble, v.verdict ->> 'problem'), ''),
+            has_failed OR (v.verdict -> 'is_pressing')::boolean IS TRUE, run.started_at,
+            CASE s.state WHEN 'done' THEN clock_timestamp() END,
+            CASE WHEN NOT (s.state = 'done' AND is_concealed) THEN e.subject_id END,
+            CASE WHEN NOT (s.state = 'done' AND is_concealed) THEN e.untrimmed_id END
+        FROM (SELECT verdicts -> e.request_id::text) AS v (verdict), LATERAL (
+            SELECT CASE WHEN trouble IS NULL THEN coalesce(v.verdict ->> 'state', 'done') ELSE 'incomplete' END
+        ) AS s (state))
+    WHERE e.kind = subject_kind AND e.finished_at IS NULL AND e.request_id <@ wanted;
+END
+$$;
+
+-- The end of every run. It passes over a kind whose rules were cut short, since those have more to do.
+CREATE OR REPLACE FUNCTION retention._settle_erasures(run_id bigint)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+SET jit = off
+AS $$
+DECLARE
+    run constant retention._run := retention._own_run(run_id);
+    wanted constant int8multirange := run.terms ->> 'requests';
+    line text;
+BEGIN
+    IF wanted IS NULL OR run.stop_reason = 'statement_timeout' THEN
+        RETURN;
+    END IF;
+    -- One at a time, or an older finding could overwrite a newer one.
+    PERFORM pg_advisory_xact_lock(1919251558, hashtext('retention.erasures'));
+    PERFORM retention._bound_lock_waits();
+    PERFORM retention._settle_kind(run, k.kind)
+    FROM (SELECT DISTINCT e.kind FROM retention._erasure AS e WHERE e.finished_at IS NULL AND e.request_id <@ wanted) AS k
+    WHERE NOT EXISTS (
+        SELECT FROM retention._stage AS s
+        WHERE s.run_id = run.run_id AND s.rule #>> '{compiled,erasure,kind}' = k.kind
+            AND coalesce(s.outcome, 'stopped') IN ('stopped', 'paused'));
+    FOR line IN
+        SELECT concat(CASE count(*) WHEN 1 THEN format('request %s is ', min(e.request_id))
+            ELSE format('%s requests are ', count(*)) END, e.state, ': ' || e.problem)
+        FROM retention._erasure AS e
+        WHERE e.request_id >= lower(wanted) AND e.request_id <@ wanted GROUP BY e.state, e.problem ORDER BY 1
+    LOOP
+        RAISE NOTICE '%', line USING ERRCODE = '@summary@';
+    END LOOP;
+END
+$$;
