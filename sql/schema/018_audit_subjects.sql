@@ -22,12 +22,12 @@ CREATE TABLE retention._audit_index (
     -- The last bits of each hash.
     shelf integer,
     first_place bigint,
-    hashes integer[] NOT NULL,
+    id_hashes integer[] NOT NULL,
     -- For each hash, its record's place less `first_place`.
-    offsets smallint[] NOT NULL,
+    numbers smallint[] NOT NULL,
     PRIMARY KEY (shelf, first_place)
 );
 CREATE INDEX _audit_index_segment ON retention._audit_index (first_place);
 ALTER TABLE retention._audit_index
-ALTER COLUMN hashes SET STORAGE EXTERNAL,
-ALTER COLUMN offsets SET STORAGE EXTERNAL;
+ALTER COLUMN id_hashes SET STORAGE EXTERNAL,
+ALTER COLUMN numbers SET STORAGE EXTERNAL;

@@ -223,7 +223,7 @@ def test_an_index_that_would_hide_a_record_is_found(db):
     indexed(db)
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         db.execute("UPDATE retention._audit SET names_all = false")
-    db.execute("DELETE FROM retention._audit_index WHERE hashtext('r1') = ANY (hashes)")
+    db.execute("DELETE FROM retention._audit_index WHERE hashtext('r1') = ANY (id_hashes)")
     assert set(problems(db).values()) == {"misindexed"}
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from ..base.sql import literal
 from ..model.catalog import Table
 from ..model.relations import Step
-from ..rules.effects import SUBJECT, subject_names
+from ..rules.effects import SUBJECT
 from ..rules.hold_scope import packed_type
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
 from ..rules.whose import whose_in
-from .further_subjects import Source, change_row, further_subjects
+from .further_subjects import Counted, Source, change_row, further_subjects, parent_fields
 
 __all__ = ["audit_records", "change_row", "count_children"]
 
@@ -24,32 +23,23 @@ Lines = Mapping[tuple[Table, str], Sequence[str]]
 _MAX_LISTED_LINES = 16
 
 
-class Counted(NamedTuple):
-    """Children that are only counted, and then deleted by their foreign key."""
-
-    step: Step
-    # A set with their number `n`.
-    total: str
-    # A set of the parents that have any, each with its own `n`. None if that names no subject.
-    parents: str | None
-
-
 def count_children(
     statement: Statement, scope: RemovalScope, step: Step, parents: str, limit: str
 ) -> Counted:
     """`limit` ends a count that has passed what a batch may take."""
-    if not whose_in(scope).above(step.target):
-        rows = f"SELECT FROM {step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}{limit}"
-        return Counted(
-            step, statement.add("owned", f"SELECT count(*) AS n FROM ({rows}) AS t"), None
-        )
-    fields = "".join(f"s.{name}, " for name in subject_names(scope, step.source))
-    rows = f"SELECT FROM {step.target.name} AS t WHERE {scope.on(step)}{limit}"
-    # Each parent's children are looked up, as their foreign key will do too.
-    each = f"{parents} AS s, LATERAL (SELECT count(*) AS n FROM ({rows}) AS t) AS c"
-    counted = statement.add("counted", f"SELECT {fields}c.n FROM {each} WHERE c.n > 0")
-    total = statement.add("owned", f"SELECT coalesce(sum(n), 0)::bigint AS n FROM {counted}")
-    return Counted(step, total, counted)
+    fields = parent_fields(scope, step) if whose_in(scope).above(step.target) else ()
+    names = ", ".join(f"s.{name}" for name in fields)
+    joined = f"{step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}"
+    rows = f"(SELECT {names} FROM {joined}{limit}) AS s"
+    if not fields:
+        return Counted(step, statement.add("owned", f"SELECT count(*) AS n FROM {rows}"), None)
+    totals = "count(*) AS n, NULL::bigint[] AS counts"
+    # Summing keeps the record small, but takes too much memory when each of many children does it.
+    if len(scope.steps) <= _MAX_LISTED_LINES:
+        rows = f"(SELECT {names}, count(*) AS n FROM {rows} GROUP BY {names}) AS s"
+        totals = "coalesce(sum(n), 0)::bigint AS n, pg_catalog.array_agg(n) AS counts"
+    lists = ", ".join(f"pg_catalog.array_agg(s.{name}) AS {name}" for name in fields)
+    return Counted(step, statement.add("owned", f"SELECT {totals}, {lists} FROM {rows}"), parents)
 
 
 def audit_records(
@@ -74,12 +64,8 @@ def audit_records(
         Source(scope.name_of(table), action, table, rows)
         for (table, action), sets in lines.items()
         for rows in sets
-    ] + [
-        Source(scope.name_of(step.target), "cascade", step.source, parents, are_parents=True)
-        for step, _, parents in counted
-        if parents
     ]
-    return ["\nUNION ALL ".join(records + further_subjects(scope, sources))]
+    return ["\nUNION ALL ".join(records + further_subjects(scope, sources, counted))]
 
 
 def _counted(scope: RemovalScope, counted: Sequence[Counted]) -> str:

@@ -38,8 +38,24 @@ class Source(NamedTuple):
     action: str
     table: Table
     rows: str
-    # Whether these are parents, each of which stands for its `n` children.
-    are_parents: bool = False
+
+
+class Counted(NamedTuple):
+    """Children that are only counted, and then deleted by their foreign key."""
+
+    step: Step
+    # A set of one row with their number `n`. With `parents` it also has arrays: the
+    # `parent_fields`, and the `counts` for each element, unless that is 1.
+    total: str
+    # None if the parents belong to no subject.
+    parents: str | None
+
+
+def parent_fields(scope: RemovalScope, step: Step) -> Sequence[str]:
+    """A parent's only id, or else its place, by which all its subjects can be found."""
+    if whose_in(scope).has_further(step.source):
+        return [identifier(name) for name in ORIGIN]
+    return list(name_fields(scope, step.source))
 
 
 class _Label(NamedTuple):
@@ -67,25 +83,27 @@ def change_row(
     return f"SELECT {', '.join(fields)}"
 
 
-def further_subjects(scope: RemovalScope, sources: Sequence[Source]) -> list[str]:
+def further_subjects(
+    scope: RemovalScope, sources: Sequence[Source], counted: Sequence[Counted]
+) -> list[str]:
     """At most one query."""
     # An owner that changes meanwhile cannot make the batch wrong, so this needs no newer snapshot.
     had_read_unlocked_rows = scope.has_read_unlocked_rows
-    query = _Search(scope, sources).query()
+    query = _Search(scope, sources, [c for c in counted if c.parents]).query()
     scope.has_read_unlocked_rows = had_read_unlocked_rows
     return [query] if query else []
 
 
 class _Search:
-    def __init__(self, scope: RemovalScope, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, scope: RemovalScope, sources: Sequence[Source], counted: Sequence[Counted]
+    ) -> None:
         self._scope, self._whose, self._statement = scope, whose_in(scope), Statement(scope)
-        self._sources = sources
-        self._lines = list(dict.fromkeys((s.target, s.action) for s in sources))
-        self._removed = [
-            (s.table, s.rows)
-            for s in sources
-            if s.action in ("delete", "cascade") and not s.are_parents
-        ]
+        self._sources, self._counted = sources, counted
+        lines = [(s.target, s.action) for s in sources]
+        lines += [(scope.name_of(c.step.target), "cascade") for c in counted]
+        self._lines = {line: number for number, line in enumerate(dict.fromkeys(lines), 1)}
+        self._removed = [(s.table, s.rows) for s in sources if s.action in ("delete", "cascade")]
         # For each table, the sets from which its steps lead further up.
         self._sets: dict[Table, list[str]] = {}
         self._labels: dict[str, list[_Label]] = {}
@@ -93,15 +111,15 @@ class _Search:
         self._cut_short: dict[Table, str] = {}
 
     def query(self) -> str | None:
-        origins: dict[tuple[Table, bool], list[Source]] = {}
         for source in self._sources:
-            origins.setdefault((source.table, source.are_parents), []).append(source)
-        reports = []
-        for (table, are_parents), sources in origins.items():
-            if self._whose.has_further(table):
-                self._start(table, sources, are_parents)
-            elif are_parents and self._whose.names(table):
-                reports.append(self._by_only_subject(table, sources))
+            if self._whose.has_further(source.table):
+                line = str(self._lines[source.target, source.action])
+                rows = self._origins(source.table, line, "1::bigint", f"{source.rows} AS t")
+                self._note(source.table, rows, are_changed=True)
+        siblings: dict[str | None, list[Counted]] = {}
+        for count in self._counted:
+            siblings.setdefault(count.parents, []).append(count)
+        reports = [report for alike in siblings.values() for report in self._by_parents(alike)]
         self._climb()
         reports += [
             self._by_kind(kind, labels)
@@ -112,8 +130,8 @@ class _Search:
         final = "\nUNION ALL ".join(reports)
         return f"SELECT * FROM ({self._statement.text(final)}) AS further" if reports else None
 
-    def _line(self, source: Source) -> int:
-        return self._lines.index((source.target, source.action)) + 1
+    def _line_of(self, count: Counted) -> int:
+        return self._lines[self._scope.name_of(count.step.target), "cascade"]
 
     def _report(self, kind: str, arrays: Mapping[str, str]) -> str:
         target, action = (
@@ -122,37 +140,54 @@ class _Search:
         )
         return change_row(target, action, "NULL", kind, arrays)
 
-    def _by_only_subject(self, table: Table, parents: Sequence[Source]) -> str:
-        """With one id for each parent, no child can be counted twice."""
-        ((field, name),) = name_fields(self._scope, table).items()
-        rows = " UNION ALL ".join(
-            f"SELECT {self._line(s)} AS line, {field}::{name.element} AS id, n FROM {s.rows} AS t"
-            for s in parents
+    def _by_parents(self, counted: Sequence[Counted]) -> list[str]:
+        """Counted children of one set of parents. Each parent is the origin of all its own."""
+        step, parents = counted[0].step, counted[0].parents
+        totals = " UNION ALL ".join(
+            f"SELECT {self._line_of(count)} AS line, * FROM {count.total}" for count in counted
         )
-        arrays = {name.element: "pg_catalog.array_agg(id)", "counts": "pg_catalog.array_agg(n)"}
-        report = self._report(literal(name.kind), arrays)
-        return f"{report} FROM ({rows}) AS t WHERE id IS NOT NULL GROUP BY line"
+        if not self._whose.has_further(step.source):
+            # With one id for each parent, no child can be counted twice.
+            return [
+                self._report(
+                    literal(name.kind),
+                    {name.element: f"{field}::{name.element}[]", "counts": "counts"},
+                )
+                + f" FROM ({totals} OFFSET 0) AS t WHERE n > 0"
+                for field, name in name_fields(self._scope, step.source).items()
+            ]
+        table, place = map(identifier, ORIGIN)
+        each = (
+            f"(SELECT line, pg_catalog.unnest(counts) AS n, pg_catalog.unnest({table}) AS rel,"
+            f" pg_catalog.unnest({place}) AS tid FROM ({totals} OFFSET 0) AS t) AS c"
+            f" JOIN {parents} AS t ON (t.{table}, t.{place}) = (c.rel, c.tid)"
+        )
+        self._note(step.source, self._origins(step.source, "c.line", "coalesce(c.n, 1)", each))
+        return []
 
-    def _start(self, table: Table, sources: Sequence[Source], are_parents: bool) -> None:
-        keys = self._whose.key_columns(table)
+    def _origins(self, table: Table, line: str, weight: str, source: str) -> str:
+        keys = enumerate(self._whose.key_columns(table))
         fields = [
+            f'{line} AS "#line"',
             columns("t", ORIGIN),
-            f'{"t.n" if are_parents else "1::bigint"} AS "#rows"',
+            f'{weight} AS "#rows"',
             f"{columns('t', ORIGIN[:1])} AS tableoid",
-            *(f"t.{key_name(number)} AS {identifier(key)}" for number, key in enumerate(keys)),
+            *(f"t.{key_name(number)} AS {identifier(key)}" for number, key in keys),
             *(f"t.{field}" for field in name_fields(self._scope, table)),
         ]
-        rows = " UNION ALL ".join(
-            f'SELECT {self._line(s)} AS "#line", {", ".join(fields)} FROM {s.rows} AS t'
-            for s in sources
-        )
-        self._note(table, self._statement.add("origin", rows), is_changed=not are_parents)
+        return self._statement.add("origin", f"SELECT {', '.join(fields)} FROM {source}")
 
-    def _note(self, table: Table, rows: str, is_changed: bool) -> None:
+    def _note(
+        self, table: Table, rows: str, are_changed: bool = False, by: Sequence[Step] = ()
+    ) -> None:
+        """`by` are the steps that led to the rows. An id that all their keys have is known."""
         self._sets.setdefault(table, []).append(rows)
+        repeated = [self._whose.repeated_by(step) for step in by]
+        known = set.intersection(*repeated) if repeated else set()
         for field, name in name_fields(self._scope, table).items():
-            label = _Label(name, field, rows, is_recorded=is_changed and name.is_first)
-            self._labels.setdefault(name.kind, []).append(label)
+            if (name.kind, name.id.column) not in known:
+                label = _Label(name, field, rows, is_recorded=are_changed and name.is_first)
+                self._labels.setdefault(name.kind, []).append(label)
 
     def _climb(self) -> None:
         tables = dict.fromkeys(t for table in self._sets for t in self._whose.with_all_above(table))
@@ -163,7 +198,7 @@ class _Search:
             if (inner := steps_within(component, arriving)) and any(joins.values()):
                 joins = self._round_cycle(joins, inner)
             for table in (table for table in component if joins[table]):
-                self._note(table, self._read(table, joins[table]), is_changed=False)
+                self._note(table, self._read(table, joins[table]), by=arriving[table])
 
     def _open(self, step: Step) -> str:
         """A parent `t` that does not own its children counts only if it took them along."""
@@ -276,13 +311,15 @@ class _Search:
 
     def _gaps(self) -> list[str]:
         """A query for the records that may lack a subject, if any can."""
+        lines = [(self._lines[s.target, s.action], s.table, s.rows) for s in self._sources]
+        lines += [(self._line_of(c), c.step.source, c.parents or "") for c in self._counted]
         gaps = []
-        for source in self._sources:
+        for line, start, rows in lines:
             tests = [
                 TRUE if self._whose.is_unreadable(table) else self._cut_short.get(table)
-                for table in self._whose.with_all_above(source.table)
+                for table in self._whose.with_all_above(start)
             ]
             if (lacks := any_of(*tests)) != FALSE:
-                has_rows = f"EXISTS (SELECT FROM {source.rows} AS t)"
-                gaps.append(f"SELECT {self._line(source)} AS line WHERE {all_of(has_rows, lacks)}")
+                has_rows = f"EXISTS (SELECT FROM {rows} AS t)"
+                gaps.append(f"SELECT {line} AS line WHERE {all_of(has_rows, lacks)}")
         return [f"{self._report('NULL', {})} FROM ({' UNION '.join(gaps)}) AS t"] if gaps else []

@@ -73,7 +73,7 @@ def subject_names(scope: RemovalScope, table: Table) -> list[str]:
 def audited_columns(scope: RemovalScope, table: Table) -> set[str]:
     """The columns from which the audit learns whose a row is."""
     whose = whose_in(scope)
-    return set(whose.key_columns(table)).union(*(name.columns for name in whose.names(table)))
+    return set(whose.key_columns(table)).union(*(name.id.columns for name in whose.names(table)))
 
 
 def is_named_apart(scope: RemovalScope, step: Step) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..base.errors import Refusal
 from ..base.sql import TRUE
 from ..model.catalog import Subject, Table
+from ..model.expression import Expression
 from ..model.relations import Step, reachable, stored_in
 from .hold_scope import packed_type
 from .removal_scope import RemovalScope
@@ -24,7 +25,7 @@ class Name(NamedTuple):
     sql: str
     # The type of the array that keeps such ids.
     element: str
-    columns: frozenset[str]
+    id: Expression
     # Whether it is the subject that the view retention.audit shows.
     is_first: bool
 
@@ -37,6 +38,7 @@ class Whose:
         self._unreadable: set[Table] = set()
         self._names: dict[Table, list[Name]] = {}
         self._above = self._find_telling_steps()
+        self._tables_above = {t: [s.target for s in steps] for t, steps in self._above.items()}
 
     def names(self, table: Table) -> list[Name]:
         if table not in self._names:
@@ -56,8 +58,7 @@ class Whose:
         return self._above[table]
 
     def with_all_above(self, table: Table) -> list[Table]:
-        following = {source: [s.target for s in steps] for source, steps in self._above.items()}
-        return list(reachable([table], following))
+        return list(reachable([table], self._tables_above))
 
     def has_further(self, table: Table) -> bool:
         """Whether there is more to say of its rows than the id of their first subject."""
@@ -79,7 +80,7 @@ class Whose:
         # In other partitions the same column need not be an id of this kind.
         applies = stored_in("t", table, self._scope.catalog.oids_of(subject.table))
         sql = value.sql if applies == TRUE else f"CASE WHEN {applies} THEN {value.sql} END"
-        return Name(subject.kind, sql, packed_type(value.type), frozenset(value.columns), is_first)
+        return Name(subject.kind, sql, packed_type(value.type), value, is_first)
 
     def _find_telling_steps(self) -> dict[Table, list[Step]]:
         queue = list(self._scope.changed_tables)
@@ -111,16 +112,19 @@ class Whose:
         return steps
 
     def _tells_more(self, step: Step) -> bool:
-        """Whether the parent has a subject whose id the child's key does not repeat."""
+        repeated = self.repeated_by(step)
+        return any((s.kind, s.id.column) not in repeated for s in self._audited(step.target))
+
+    def repeated_by(self, step: Step) -> set[tuple[str, str | None]]:
+        """The parent's subjects, as kind and column, that are the child's too through its key."""
         catalog, edge = self._scope.catalog, step.edge
         partner = dict(zip(edge.child.columns, edge.parent.columns)) if edge.operator else {}
-        repeated = {
+        return {
             (subject.kind, partner[subject.id.column])
             for subject in catalog.subjects_of(step.source)
             if subject.id.column in partner
             and edge.child.oids & step.source.family <= catalog.oids_of(subject.table)
         }
-        return any((s.kind, s.id.column) not in repeated for s in self._audited(step.target))
 
 
 @lru_cache(maxsize=1)

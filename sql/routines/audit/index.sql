@@ -33,10 +33,10 @@ AS $$
 DECLARE
     indexed_from constant bigint := retention._first_indexed_place();
     places constant bigint[] := ARRAY(
-        SELECT DISTINCT i.first_place + i.offsets[n]
+        SELECT DISTINCT i.first_place + i.numbers[n]
         FROM retention._hashes(ids) AS h (hash), LATERAL (
             SELECT * FROM retention._audit_index WHERE shelf = retention._shelf(h.hash) OFFSET 0
-        ) AS i, unnest(array_positions(i.hashes, h.hash)) AS n);
+        ) AS i, unnest(array_positions(i.id_hashes, h.hash)) AS n);
 BEGIN
     RETURN QUERY SELECT * FROM retention._audit AS a WHERE a.place < indexed_from OR a.place = ANY (places);
 END
@@ -127,7 +127,7 @@ AS $$
     ), listed AS (
         SELECT e.place, sum(e.hash) AS checksum
         FROM (
-            SELECT i.shelf, i.first_place + unnest(i.offsets) AS place, unnest(i.hashes) AS hash
+            SELECT i.shelf, i.first_place + unnest(i.numbers) AS place, unnest(i.id_hashes) AS hash
             FROM retention._audit_index AS i
             -- No segment has more records than a smallint can count.
             WHERE i.first_place > (SELECT min(place) FROM indexed) - 32768) AS e

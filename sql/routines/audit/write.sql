@@ -52,8 +52,8 @@ BEGIN
                     (changes[m]).text_ids, (changes[m]).counts)::retention._subject_ids
                 FROM unnest(f.numbers) AS m) END,
             NOT f.has_gap AND c.action <> 'trigger'
-        FROM (SELECT l.n, (changes[l.n]).* FROM line AS l WHERE NOT l.is_further) AS c, LATERAL (
-            SELECT * FROM further WHERE (further.target, further.action) = (c.target, c.action) OFFSET 0) AS f
+        FROM (SELECT l.n, (changes[l.n]).* FROM line AS l WHERE NOT l.is_further) AS c
+        JOIN further AS f USING (target, action)
         RETURNING jsonb_build_object(
             'audit_id', a.audit_id, 'digest', retention._digest(a), 'purged_at', retention._utc_text(a.purged_at),
             'database', current_database(), 'origin', origin, 'xid', pg_current_xact_id(), 'run_id', a.run_id,
