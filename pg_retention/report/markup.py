@@ -2,12 +2,21 @@
 
 import html
 from collections.abc import Iterable
+from importlib.resources import files
 
 from pg_retention import output
 
 
 class Html(str):
     """Markup that is safe to embed."""
+
+
+# Whatever a name or a reason holds, the browser may neither run nor fetch anything.
+_HEAD = Html(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy"'
+    " content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
 
 
 def _escaped(value: object) -> str:
@@ -26,6 +35,14 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
         if value is not None
     )
     return Html(f"<{name}{spelled}>{joined(children)}</{name}>")
+
+
+def document(title: str, *body: object) -> str:
+    """A whole page under one heading, with its style inside it."""
+    style = Html(files("pg_retention.report").joinpath("style.css").read_text("utf-8"))
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    page = tag("html", head, tag("body", tag("h1", title), *body), lang="en")
+    return f"<!DOCTYPE html>\n{page}\n"
 
 
 def table(rows: output.Rows, columns: str, *, empty: str) -> Html:

@@ -2,27 +2,18 @@
 
 from collections import Counter, defaultdict
 from datetime import date
-from importlib.resources import files
 
 from pg_retention import __version__, output
 from pg_retention.report.charts import chart
 from pg_retention.report.facts import Facts, Listing
-from pg_retention.report.markup import Html, joined, table, tag
+from pg_retention.report.markup import Html, document, joined, table, tag
 from pg_retention.server import Row
 
-# Whatever a name or a reason holds, the browser may neither run nor fetch anything.
-_HEAD = Html(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy"'
-    " content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
 # The audit's own expiry, and what the application's triggers deleted or updated during a purge.
 _NO_PURGE = ("expire_audit", "trigger")
 
 
 def render(facts: Facts) -> str:
-    title = f"Data retention in {facts.database}"
-    style = Html(files("pg_retention.report").joinpath("style.css").read_text("utf-8"))
     sections = {
         "Policies": _policies(facts),
         "Holds": _holds(facts),
@@ -36,7 +27,6 @@ def render(facts: Facts) -> str:
         ),
     }
     body = (
-        tag("h1", title),
         tag(
             "p",
             f"From {facts.since} to {facts.made_at:%Y-%m-%d %H:%M} UTC. Made by role"
@@ -47,8 +37,7 @@ def render(facts: Facts) -> str:
         *(tag("p", f"Note: {caveat}.", class_="caveat") for caveat in facts.caveats),
         *(tag("section", tag("h2", name), content) for name, content in sections.items()),
     )
-    head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
+    return document(f"Data retention in {facts.database}", *body)
 
 
 def _summary(facts: Facts) -> Html:
