@@ -25,6 +25,8 @@ BEGIN
     PERFORM retention.set_delete_policy('old', 'events', clock => 'at', keep => '30 days');
     PERFORM retention.set_delete_policy('newest', 'events', keep_newest => 2, per => 'user_id', order_by => 'id');
     PERFORM retention.place_hold('user', '7', 'case', 'legal');
+    PERFORM retention.set_erasure_rule('events', 'user', 'delete');
+    PERFORM retention.request_erasure('user', '8', 'DSR-1', 'privacy');
 END
 $$;
 
@@ -63,6 +65,14 @@ INSERT INTO usage VALUES
 ('{operator}', $$SELECT retention.pause('incident'), retention.resume()$$),
 ('{operator}', $$SELECT retention.drop_policy('old')$$),
 ('{operator, holder}', $$SELECT retention.release_hold(retention.place_hold('user', '1', 'a', 'me'), 'b', 'me')$$),
+('{operator}', $$SELECT retention.set_erasure_rule('events', 'user', 'keep', reason => 'tax')$$),
+('{operator}', $$SELECT retention.drop_erasure_rule('events', 'user')$$),
+('{operator}', $$CALL retention.erase(dry_run => true)$$),
+('{operator, eraser}', $$SELECT retention.request_erasure('user', '1', 'DSR-2', 'me', grace => '1 day')$$),
+('{operator, eraser}', $$SELECT retention.cancel_erasure(1, 'withdrawn', 'me')$$),
+('{operator, eraser, auditor}', $$SELECT * FROM retention.plan_erasure('user', '1')$$),
+('{operator, eraser, auditor}', $$SELECT * FROM retention.erasures$$),
+('{}', $$SELECT * FROM retention._erasure_key$$),
 ('{operator, holder, auditor}', $$SELECT * FROM retention.holds$$),
 ('{operator, holder, eraser, auditor}', $$SELECT * FROM retention.subjects$$),
 ('{operator, auditor}', $$SELECT * FROM retention.plan()$$),

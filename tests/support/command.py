@@ -16,6 +16,7 @@ from pg_retention.examples import EXAMPLES
 from pg_retention.server import connect
 
 CHECKOUT = Path(__file__).parents[2]
+SIGNED = ("--reason", "DSR-1", "--actor", "privacy")
 
 
 class Ran(NamedTuple):
@@ -109,6 +110,11 @@ def with_events(db, table="events"):
     db.select("set_delete_policy", table, table, clock="at", keep="30 days")
     db.select("set_subject", table, "user", "user_id")
     db.select("configure", actor="system", policy_ref="v1")
+    return db
+
+
+def with_erasure_rule(db):
+    with_events(db).select("set_erasure_rule", "events", "user", "delete")
     return db
 
 
