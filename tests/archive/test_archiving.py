@@ -190,3 +190,12 @@ def test_what_cannot_be_archived_whole_is_refused(db):
     with pytest.raises(psycopg.Error, match="inherits or is inherited from"):
         db.purge(policies=["p"])
     assert len(ids(db, "events")) == 9
+
+
+def test_children_that_could_be_left_to_their_key_are_archived(db):
+    db.execute(EVENTS + "CREATE TABLE parts (id int REFERENCES events ON DELETE CASCADE)")
+    db.execute("INSERT INTO parts VALUES (1), (9)")
+    db.select("set_delete_policy", "p", "events", clock="at", keep="1 year")
+    db.select("set_archive", "p")
+    db.purge()
+    assert (ids(db, "archive.parts"), ids(db, "parts")) == ([1], [9])

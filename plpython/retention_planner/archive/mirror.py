@@ -6,75 +6,44 @@ Nothing of that is stored, so what is declared for a table reaches its archived 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypedDict
 
 from ..model.catalog import Binding, Catalog, Table
 from ..model.destination import ARCHIVED_AT
+from ..model.edges import of_key
 from ..model.facts import BindingFact, Facts, KeyFact, LinkFact, StoredExpression, SubjectFact
+from ..model.relations import Graph
+from .erasure_rules import mirrored_rules
+from .tables import Archive, ArchiveFact
 
-
-class ArchiveColumn(TypedDict):
-    """The type retention._archive_column."""
-
-    name: str
-    source: str | None
-    number: int | None
-    slot: int
-    is_retired: bool
-    added_at: str | None
-
-
-class ArchiveFact(TypedDict):
-    oid: int
-    # None if that table is gone.
-    source: int | None
-    source_name: str
-    policy: str
-    action: str
-    columns: list[ArchiveColumn]
-
-
-class Archive:
-    def __init__(self, catalog: Catalog, fact: ArchiveFact) -> None:
-        self.table, self.source = catalog.tables[fact["oid"]], catalog.tables[fact["source"] or 0]
-        self.policy, self.action = fact["policy"], fact["action"]
-        self.columns = [c for c in fact["columns"] if c["name"] in self.table.columns]
-        self.binding: BindingFact = {
-            "name": self.table.name,
-            "oid": self.table.oid,
-            "declared_oid": self.table.oid,
-        }
-
-    def versions(self, column: str) -> list[str]:
-        """The columns that have a source column's values: the present one, then any retired."""
-        return [c["name"] for c in self.columns if c["source"] == column]
-
-    def present(self, columns: Sequence[str]) -> list[str] | None:
-        """Their names here. None if one is too new to have been archived."""
-        versions = [self.versions(column) for column in columns]
-        return [names[0] for names in versions] if all(versions) else None
+# What an edge does, as the action of a link.
+_FOLLOWED = {"cascade": "delete", "set_null": "set_null"}
 
 
 def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
-    catalog = Catalog(facts)
+    catalog, erasure = Catalog(facts), facts["erasure"]
+    live: Facts = {**facts}
     known = [Archive(catalog, fact) for fact in archives if fact["source"] in catalog.tables]
 
     def of(binding: BindingFact) -> list[Archive]:
         oids = catalog.oids_of(Binding(**binding))
         return [archive for archive in known if oids & archive.source.family]
 
-    facts["subjects"] += [
+    facts["subjects"] = facts["subjects"] + [
         m for s in facts["subjects"] for a in of(s["table"]) for m in _subjects(s, a)
     ]
-    facts["minimums"] += [
+    facts["minimums"] = facts["minimums"] + [
         {**m, "table": a.binding} for m in facts["minimums"] for a in of(m["table"])
     ]
-    facts["held_tables"] += [a.binding for held in facts["held_tables"] for a in of(held)]
-    facts["keys"] += [mirrored for key in facts["keys"] for mirrored in _keys(catalog, key, known)]
-    facts["links"] += [
+    facts["held_tables"] = facts["held_tables"] + [
+        a.binding for held in facts["held_tables"] for a in of(held)
+    ]
+    facts["keys"] = facts["keys"] + [
+        mirrored for key in facts["keys"] for mirrored in _keys(catalog, key, known, bool(erasure))
+    ]
+    facts["links"] = facts["links"] + [
         mirrored
         for link in facts["links"]
-        for mirrored in _links(link, of(link["parent"]), of(link["child"]))
+        for mirrored in _links(link, of(link["parent"]), of(link["child"]), bool(erasure))
     ]
     orphans = {a["oid"]: a["source_name"] for a in archives if a["source"] is None}
     for table in facts["tables"]:
@@ -83,6 +52,9 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
             table["unsupported"] = (
                 f"is the archive of {gone}, which is gone, so no hold finds its rows"
             )
+    if erasure:
+        rules = mirrored_rules(Graph(live), Graph(facts), erasure, known)
+        facts["erasure"] = {**erasure, "rules": erasure["rules"] + rules}
     return facts
 
 
@@ -107,40 +79,50 @@ def _as_stored(table: Table, name: str) -> StoredExpression:
     }
 
 
-def _keys(catalog: Catalog, key: KeyFact, archives: Sequence[Archive]) -> Iterator[KeyFact]:
-    """An archived row is owned by its parent, whether that is live or archived too."""
+def _keys(
+    catalog: Catalog, key: KeyFact, archives: Sequence[Archive], is_erasure: bool
+) -> Iterator[KeyFact]:
+    """An archived row is owned by its parent, whether that is live or archived too.
+
+    Only an erasure takes it along with that parent, or unsets its key.
+    """
     if not {key["parent"], key["child"]} <= catalog.tables.keys():
         return
     parents = [a for a in archives if key["parent"] in a.source.family and a.action == "delete"]
-    removes = key["link_action"] == "delete" if key["link_action"] else key["on_delete"] == "c"
+    edge = of_key(catalog, key)
+    action = _FOLLOWED.get(edge.action, "ignore") if is_erasure else "ignore"
+    is_wanted = key["owns"] or action != "ignore"
     for child in archives:
         columns = child.present(key["child_columns"])
         if key["child"] not in child.source.family or not columns:
             continue
-        owning: KeyFact = {
+        unset = child.present(edge.unsets) or ()
+        to_live: KeyFact = {
             **key,
             "child": child.table.oid,
             "child_columns": columns,
             "on_delete": "a",
-            "link_action": "ignore",
+            "link_action": action,
             "link_author": None,
-            "unset": None,
+            "unset": [{"name": name, "required": False, "default": None} for name in unset],
             "acts": False,
+            "indexed": False,
         }
-        if key["owns"]:
-            yield owning
+        if is_wanted:
+            yield to_live
         for parent in parents:
             if not (referred := parent.present(key["parent_columns"])):
                 continue
             within: KeyFact = {
-                **owning,
+                **to_live,
                 "parent": parent.table.oid,
                 "parent_columns": referred,
                 "routing_columns": [],
             }
-            if key["owns"]:
+            if is_wanted:
                 yield within
-            if removes and (parent.policy, parent.action) == (child.policy, child.action):
+            is_alike = (parent.policy, parent.action) == (child.policy, child.action)
+            if edge.action == "cascade" and is_alike and not is_erasure:
                 yield _leaving_together(within)
 
 
@@ -149,6 +131,7 @@ def _leaving_together(key: KeyFact) -> KeyFact:
     return {
         **key,
         "link_action": "delete",
+        "indexed": True,
         "parent_columns": [*key["parent_columns"], ARCHIVED_AT],
         "child_columns": [*key["child_columns"], ARCHIVED_AT],
         "operators": [*key["operators"], "="],
@@ -157,10 +140,11 @@ def _leaving_together(key: KeyFact) -> KeyFact:
 
 
 def _links(
-    link: LinkFact, parents: Sequence[Archive], children: Sequence[Archive]
+    link: LinkFact, parents: Sequence[Archive], children: Sequence[Archive], is_erasure: bool
 ) -> Iterator[LinkFact]:
-    if link["match"] and link["action"] == "delete" and link["holds"]:
+    if link["match"] and link["action"] == "delete" and (link["holds"] or is_erasure):
         owners = [link["parent"], *(a.binding for a in parents if a.action == "delete")]
+        action = "delete" if is_erasure else "own"
         for child in children:
             for owner in owners:
-                yield {**link, "parent": owner, "child": child.binding, "action": "own"}
+                yield {**link, "parent": owner, "child": child.binding, "action": action}

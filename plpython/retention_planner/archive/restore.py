@@ -15,8 +15,8 @@ from ..rules.hold_coverage import covered_rows
 from ..rules.hold_scope import HoldScope, packed_type
 from ..rules.row_sets import GIVEN, Statement, fetched
 from .conflicts import Conflicts, is_as_left, same
-from .mirror import ArchiveFact
 from .stored_rows import SourceFact, StoredRows
+from .tables import ArchiveFact
 
 
 class RestoreFacts(TypedDict):

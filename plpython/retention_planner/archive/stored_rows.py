@@ -9,7 +9,7 @@ from ..base.sql import TRUE, all_of, identifier, literal
 from ..model.catalog import Catalog
 from ..model.destination import ARCHIVED_AT, WROTE
 from ..rules.row_sets import GIVEN
-from .mirror import Archive, ArchiveFact
+from .tables import Archive, ArchiveFact
 
 
 class SourceFact(TypedDict):

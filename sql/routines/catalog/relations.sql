@@ -78,11 +78,16 @@ BEGIN
     WITH copy AS MATERIALIZED (SELECT t.archive, t.source, t.policy, t.action FROM retention._archive_tables() AS t)
     SELECT c.source, c.archive, false, false, true, false FROM copy AS c WHERE c.source IS NOT NULL
     UNION ALL
-    SELECT p.archive, c.archive, r.removes AND (p.policy, p.action) = (c.policy, c.action), false, r.owns, false
+    SELECT p.parent, c.archive, r.removes AND (p.policy = c.policy AND c.action = 'delete') IS TRUE, false,
+        r.owns OR r.removes, false
     FROM retention._live_relations() AS r
-    JOIN copy AS p ON p.source = r.parent AND p.action = 'delete'
-    JOIN copy AS c ON c.source = r.child
-    WHERE r.owns OR r.removes;
+    JOIN copy AS c ON c.source = r.child,
+        LATERAL (
+            SELECT r.parent, NULL
+            UNION ALL
+            SELECT x.archive, x.policy FROM copy AS x WHERE x.source = r.parent AND x.action = 'delete'
+        ) AS p (parent, policy)
+    WHERE r.owns OR NOT r.protects;
 END
 $$;
 

@@ -1,0 +1,37 @@
+"""Moving rows to an archive, against one statement and a loop that does no more than that."""
+
+from . import tables
+from .model import CUTOFF, OURS, Contender, Fate, Ratio, Start, Workload, scaled
+from .rows import deleting
+
+
+def _moving(which):
+    return (
+        f"WITH gone AS (DELETE FROM events WHERE {which} RETURNING *)"
+        " INSERT INTO archive.events SELECT * FROM gone"
+    )
+
+
+def workloads(scale):
+    data, fates = deleting(scale).data, (Fate("events", held="false"),)
+    check = f"SELECT count(*) = {scaled(2_000_000, scale) // 2} FROM archive.events"
+    ours = Start(
+        data, (tables.delete_policy(), "SELECT retention.set_archive('events')"), fates, check
+    )
+    by_hand = Start(
+        data, ("CREATE SCHEMA archive", "CREATE TABLE archive.events (LIKE events)"), fates, check
+    )
+    batch = _moving(f"id IN (SELECT id FROM events WHERE at < {CUTOFF} ORDER BY at LIMIT 5000)")
+    loop = f"DO $$ BEGIN LOOP {batch}; EXIT WHEN NOT FOUND; COMMIT; END LOOP; END $$"
+    return [
+        Workload(
+            "archive",
+            "Move 1M of 2M rows to an archive",
+            (
+                Contender(OURS, ours, tables.PURGE),
+                Contender("one statement", by_hand, _moving(f"at < {CUTOFF}"), "blind"),
+                Contender("plain loop", by_hand, loop, "blind"),
+            ),
+            (Ratio(OURS, "one statement", at_most=1.25), Ratio("plain loop", OURS)),
+        )
+    ]

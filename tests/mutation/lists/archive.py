@@ -1,0 +1,58 @@
+"""The safeguards of archives, and of restoring from them."""
+
+from ..safeguard import Safeguard, planner, sql
+
+_ARCHIVING = "archive/test_archiving.py::"
+_RESTORE = "archive/test_restore.py::"
+
+SAFEGUARDS = [
+    Safeguard(
+        "archived children are not left to their key",
+        planner("purge/skip_returning"),
+        "and step.edge.acts_itself\n        and not scope.policy.archive",
+        "and step.edge.acts_itself",
+        _ARCHIVING + "test_children_that_could_be_left_to_their_key_are_archived",
+    ),
+    Safeguard(
+        "a batch does not run while its archive lacks a column",
+        planner("purge/change_rows"),
+        "self.abort_if(TRUE, TABLE_BUSY)",
+        "pass",
+        _ARCHIVING + "test_no_row_goes_while_its_archive_lags_behind_a_migration",
+    ),
+    Safeguard(
+        "a hold reaches archived children",
+        planner("archive/mirror"),
+        'is_wanted = key["owns"] or action != "ignore"',
+        'is_wanted = action != "ignore"',
+        _ARCHIVING + "test_archived_rows_expire_as_planned_unless_held",
+    ),
+    Safeguard(
+        "an archive loses the privileges that its source does not give",
+        sql("purge/archive_upkeep"),
+        "ELSE has_table_privilege(g.grantee, source, 'SELECT') END",
+        "ELSE true END",
+        _ARCHIVING + "test_an_archive_is_no_easier_to_read_than_its_source",
+    ),
+    Safeguard(
+        "an archived child is not restored under a newer parent",
+        planner("archive/conflicts"),
+        'if edge.is_key or edge.action == "cascade":',
+        "if False:",
+        _RESTORE + "test_conflicts_stay_in_the_archive_with_their_children",
+    ),
+    Safeguard(
+        "a row leaves the archive only if it was restored",
+        planner("archive/restore"),
+        "{taken}) <> (SELECT",
+        "{taken}) < (SELECT",
+        _RESTORE + "test_a_row_that_a_trigger_skips_is_not_lost",
+    ),
+    Safeguard(
+        "an erased subject is not restored from an archive",
+        sql("archive/restore_facts"),
+        "e.state <> 'cancelled'",
+        "false",
+        _RESTORE + "test_one_who_has_asked_to_be_erased_does_not_return",
+    ),
+]
