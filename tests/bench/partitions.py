@@ -1,7 +1,9 @@
-"""Setting up, ticking over and dropping monthly partitions, beside pg_partman."""
+"""Setting up, ticking over, dropping and shrinking monthly partitions."""
 
-from .model import OURS, Contender, Fate, Ratio, Start, Workload, scaled
-from .tables import FREEZE, PURGE, for_each
+from dataclasses import replace
+
+from .model import HELD, OURS, Contender, Fate, Ratio, Start, Workload, scaled
+from .tables import FREEZE, PURGE, UUID, for_each, holds
 
 _MONTH = "date_trunc('month', now()) + m * interval '1 month'"
 _ROWS_EACH = 100
@@ -82,6 +84,70 @@ def _rotating(count, with_partman, keep):
     )
 
 
+def _one_large(rows):
+    """An expired month in which 20,000 subjects take turns, at 100 rows each at full scale."""
+    subjects = max(rows // 100, 4)
+    subject = UUID.replace("n::text", f"(n % {subjects})::text")
+    first = "date_trunc('month', now()) - interval '6 months'"
+    return subjects, (
+        "CREATE TABLE events (id bigint, at timestamptz NOT NULL, subject uuid, payload text,"
+        " PRIMARY KEY (id, at)) PARTITION BY RANGE (at)",
+        "CREATE INDEX ON events (at)",
+        f"CREATE TABLE old PARTITION OF events FOR VALUES FROM ({first})"
+        f" TO ({first} + interval '1 month')",
+        f"INSERT INTO events SELECT n, {first} + n * interval '1 s', {subject},"
+        f" repeat(md5(n::text), 4) FROM generate_series(1, {rows}) n",
+        FREEZE,
+    )
+
+
+def _sketch(db):
+    """A swap with no audit, whose held rows older snapshots do not see."""
+    bounds = db.value("SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE relname = 'old'")
+    db.execute(f"""
+        LOCK TABLE old IN SHARE MODE;
+        CREATE TABLE kept AS SELECT * FROM old WHERE {HELD};
+        ALTER TABLE kept ALTER id SET NOT NULL, ALTER at SET NOT NULL;
+        DROP TABLE old;
+        ALTER TABLE events ATTACH PARTITION kept {bounds}
+    """)
+
+
+def _large_workloads(scale):
+    rows = scaled(2_000_000, scale)
+    subjects, data = _one_large(rows)
+    policy = "SELECT retention.set_partition_policy('events', 'events', keep => '90 days')"
+    # A partition under 512 kB is not shrunk, and the empty ones have a few blocks of index each.
+    is_small = (
+        "SELECT sum(pg_total_relation_size(relid)) < 1500000 FROM pg_partition_tree('events')"
+    )
+    pinned = Start(data, (*holds(2, subjects // 2), policy), (Fate("events"),), is_small)
+    on_no_row = holds(2, subjects, "md5('nobody' || n)::uuid")
+    free = Start(data, (*on_no_row, policy), (Fate("events"),), is_small)
+    delete = f"DELETE FROM events WHERE NOT {HELD}"
+    return [
+        Workload(
+            "partition-pinned",
+            "A partition of 2M rows that 200 held rows pin",
+            (
+                Contender(OURS, pinned, PURGE),
+                Contender("sketch", pinned, _sketch, "careful"),
+                Contender("delete around", replace(pinned, check="SELECT true"), delete, "careful"),
+            ),
+            (
+                Ratio(OURS, "sketch", at_most=3),
+                Ratio(f"{OURS}/wal", "delete around/wal", at_most=0.01),
+            ),
+        ),
+        Workload(
+            "partition-free",
+            "The same partition with no held row",
+            (Contender(OURS, free, PURGE), Contender("sketch", free, _sketch, "careful")),
+            (Ratio(OURS, "sketch", at_most=2),),
+        ),
+    ]
+
+
 def workloads(scale, with_partman):
     count = scaled(100, scale)
     empty = Start(_parents(count, with_partman), check=_has_partitions(count * 18))
@@ -130,6 +196,7 @@ def workloads(scale, with_partman):
                 partman(due, for_each(count, partman_drop), "blind"),
                 Contender("bare DDL", due, for_each(count, bare_drop), "blind"),
             ),
-            (Ratio("pg_partman", OURS, 1.2),),
+            (Ratio("pg_partman", OURS, 1),),
         ),
+        *_large_workloads(scale),
     ]

@@ -1,7 +1,7 @@
 """`exact` also deletes the expired rows of the partition that the cutoff falls inside."""
 
 import pytest
-from outcomes import purge_as_planned
+from outcomes import purge_as_planned, refused
 from partitioned import DELETED, DROPPED, exists, make_lines, rotate_lines, users_left
 
 
@@ -35,3 +35,24 @@ def test_an_emptied_partition_that_has_not_expired_stays(lines):
     lines.purge()
     assert users_left(lines) == []
     assert exists(lines, "lines_wide")
+
+
+def test_export_lists_the_rows_that_exact_takes(lines):
+    rotate_lines(lines, exact=True)
+    lines.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    exported = [(row.action, row.data["user_id"]) for row in lines.select("export")]
+    assert sorted(exported)[:2] == [("delete", 3), ("delete", 4)]
+
+
+def test_status_counts_overdue_rows_only_under_exact(lines):
+    rotate_lines(lines)
+    lines.purge()
+    assert lines.value("SELECT overdue_by = '0' FROM retention.status")
+    rotate_lines(lines, exact=True, approval="CHG-1")
+    assert lines.value("SELECT overdue_by > '15 days' FROM retention.status")
+
+
+def test_turning_exact_on_needs_an_approval(lines):
+    rotate_lines(lines)
+    with refused("approval"):
+        rotate_lines(lines, exact=True)

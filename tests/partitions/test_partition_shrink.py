@@ -8,6 +8,7 @@ import pytest
 from database import Database, in_background
 from outcomes import purge_as_planned
 from partitioned import DELETED, add_month, add_notes, make_lines, month, rotate_lines, users_left
+from running import operator
 
 ROWS, HELD = 2000, 20
 OLD = "lines_ago3"
@@ -121,6 +122,28 @@ def test_the_definition_and_the_guard_carry_over(pinned):
         db.execute(f"DELETE FROM {OLD}")
 
 
+def test_an_author_who_is_no_superuser_shrinks_a_tenant_under_its_keys(db):
+    author = operator(db)
+    author.execute(f"""
+        CREATE TABLE users (id int PRIMARY KEY) PARTITION BY HASH (id);
+        CREATE TABLE all_users PARTITION OF users FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        INSERT INTO users SELECT generate_series(0, 99);
+        CREATE TABLE lines (id int GENERATED ALWAYS AS IDENTITY, tenant int DEFAULT 1,
+            user_id int REFERENCES users, at timestamptz, body text) PARTITION BY LIST (tenant);
+        CREATE TABLE t1 PARTITION OF lines FOR VALUES IN (1) PARTITION BY RANGE (at);
+        CREATE TABLE t1_default PARTITION OF t1 DEFAULT;
+        CREATE TABLE {OLD} PARTITION OF t1 FOR VALUES FROM ({month(-3)}) TO ({month(-2)})
+    """)
+    fill(author, month(-3))
+    rotate_lines(author)
+    db.hold("user", 1)
+    before = oid(db)
+    author.purge()
+    assert (oid(db) != before, users_left(db)) == (True, [1] * HELD)
+    with pytest.raises(psycopg.errors.ForeignKeyViolation):
+        db.execute("DELETE FROM users WHERE id = 1")
+
+
 def test_rows_stay_for_a_held_owner_and_for_a_minimum(db):
     make_lines(db)
     add_month(db, -3)
@@ -180,6 +203,7 @@ def test_an_old_snapshot_misses_no_row_and_the_disk_comes_back_after_it(pinned):
         ("SELECT retention.place_hold('user', '2', 'case', 'legal')", "count(*)", 2 * HELD),
         ("ALTER TABLE lines DROP body, ADD body text DEFAULT 'new'", "max(body)", "new"),
     ],
+    ids=["updated", "deleted", "passed_to_held_subject", "hold_placed", "column_replaced"],
 )
 def test_a_change_after_the_copy_is_not_lost(pinned, change, query, expected):
     db = pinned

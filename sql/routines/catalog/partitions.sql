@@ -168,10 +168,14 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._parent_of(partition oid)
 RETURNS oid
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 SET enable_seqscan = off
 SET jit = off
-AS $$ SELECT i.inhparent FROM pg_inherits AS i WHERE i.inhrelid = partition $$;
+AS $$
+BEGIN
+    RETURN (SELECT i.inhparent FROM pg_inherits AS i WHERE i.inhrelid = partition LIMIT 1);
+END
+$$;
 
 -- The length of each table of a partition that is not empty. This one and the next do wait for a lock.
 CREATE OR REPLACE FUNCTION retention._partition_blocks(partition oid)

@@ -1,0 +1,51 @@
+"""What keeps a shrink from losing a row, or hiding one from a snapshot."""
+
+from ..safeguard import Safeguard, planner, sql
+
+_SHRINK = "partitions/test_partition_shrink.py::"
+_CHANGE = _SHRINK + "test_a_change_after_the_copy_is_not_lost[{}]"
+
+SAFEGUARDS = [
+    Safeguard(
+        "a shrink waits until its copy is frozen",
+        sql("purge/partition_shrink"),
+        "statements, copy) IS NOT TRUE THEN",
+        "statements, copy) IS NULL THEN",
+        _SHRINK + "test_an_old_snapshot_misses_no_row_and_the_disk_comes_back_after_it",
+    ),
+    Safeguard(
+        "a shrink freezes its copy for a standby's snapshots",
+        sql("purge/partition_shrink"),
+        "IF retention._freeze_copy(context, statements, copy) IS NOT TRUE THEN",
+        "IF false THEN",
+        _SHRINK + "test_a_snapshot_on_a_standby_misses_no_held_row",
+    ),
+    Safeguard(
+        "a shrink checks that the copied rows are unchanged",
+        sql("purge/partition_shrink"),
+        "'is_unchanged')) IS NOT TRUE",
+        "'is_unchanged')) IS NULL",
+        _CHANGE.format("deleted"),
+    ),
+    Safeguard(
+        "a shrink checks that the columns are unchanged",
+        sql("purge/partition_shrink"),
+        "IS DISTINCT FROM retention._copy_label(original)",
+        "IS NULL",
+        _CHANGE.format("column_replaced"),
+    ),
+    Safeguard(
+        "a shrink judges the rows that it did not copy",
+        planner("purge/drop_partition"),
+        "ELSE {abort} END",
+        "ELSE true END",
+        _CHANGE.format("hold_placed"),
+    ),
+    Safeguard(
+        "a shrink replaces no published partition",
+        sql("partitions/original"),
+        "AND NOT EXISTS (SELECT FROM retention._publications(ARRAY[partition]))",
+        "",
+        _SHRINK + "test_a_partition_that_cannot_be_replaced_is_rewritten[published]",
+    ),
+]
