@@ -12,6 +12,9 @@ class Example:
     # A subject that has expired rows, for the demo to hold.
     kind: str
     subject_id: str
+    # Another, for it to erase, and a table with some of her rows, for a hold to delay that.
+    erased_id: str
+    held_table: str
 
     @property
     def policy_file(self) -> Path:
@@ -26,7 +29,13 @@ class Example:
 EXAMPLES = {
     example.name: example
     for example in (
-        Example("platform", "user", "42"),
-        Example("operations", "operation", "00000000-0000-4000-8000-000000000102"),
+        Example("platform", "user", "42", "37", "im_messages"),
+        Example(
+            "operations",
+            "operation",
+            "00000000-0000-4000-8000-000000000102",
+            "00000000-0000-4000-8000-000000000006",
+            "dead_letters",
+        ),
     )
 }

@@ -4,15 +4,16 @@ import shlex
 import sys
 
 from invoke.context import Context
-from invoke.tasks import Task
+from invoke.exceptions import Exit
 
 from pg_retention import output
-from pg_retention.errors import Failure, suggestion
+from pg_retention.errors import WORK_LEFT, Failure, suggestion
 from pg_retention.examples import EXAMPLES, Example
 from pg_retention.server import connect
-from pg_retention.tasks.base import Body, command
+from pg_retention.tasks.base import OperatorTask, command
 from pg_retention.tasks.declaring import apply
-from pg_retention.tasks.holding import hold
+from pg_retention.tasks.erasing import erase
+from pg_retention.tasks.holding import hold, hold_table, release
 from pg_retention.tasks.looking import audit, partitions
 from pg_retention.tasks.monitoring import status
 from pg_retention.tasks.purging import plan, purge
@@ -54,12 +55,15 @@ def demo(
 
 
 def _tour(context: Context, example: Example, dsn: str) -> None:
-    def step(comment: str, task: Task[Body], *positional: str, **options: str | int) -> None:
-        words = ["pg-retention", task.__name__, *positional]
+    # Here, since the parser knows every task, this one included.
+    from pg_retention.command_line import parsing
+
+    def step(comment: str, task: OperatorTask, *positional: str, **options: str | int) -> None:
+        words = ["pg-retention", task.typed_name, *positional]
         for name, value in options.items():
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         print(f"\n# {comment}\n$ {shlex.join(words)}", flush=True)
-        task(context, *positional, dsn=dsn, **options)
+        task(context, **parsing.parse([*words[1:], "--dsn", dsn]).options)
 
     step("Declare the policies.", apply, str(example.policy_file), confirm=True)
     held = (example.kind, example.subject_id)
@@ -72,4 +76,17 @@ def _tour(context: Context, example: Example, dsn: str) -> None:
     step("Nothing of the held subject did.", audit, kind=example.kind, subject=example.subject_id)
     if example.name == "platform":
         step("Old months are gone, except for held rows; the coming ones are ready.", partitions)
+    step(
+        "Put a whole table on hold.", hold_table, example.held_table, reason="LIT-8", actor="legal"
+    )
+    erased, request = (example.kind, example.erased_id), {"reason": "DSR-1", "actor": "privacy"}
+    try:
+        comment = "Another subject is to be erased. What is not held goes now."
+        step(comment, erase, *erased, **request, confirm=True, yes=True)
+    except Exit as end:
+        if end.code != WORK_LEFT:
+            raise
+    step("The case is closed.", release, "2", reason="settled", actor="legal")
+    comment = "The scheduler would now finish the erasure. This does it at once."
+    step(comment, erase, pending=True, confirm=True, yes=True)
     step("Is every policy keeping up?", status)

@@ -85,7 +85,7 @@ def test_every_platform_policy_removes_what_it_should(platform):
 
 def test_a_held_user_loses_nothing_on_the_platform(platform):
     def of_user():
-        tables = platform.column("SELECT target FROM retention.subjects")
+        tables = platform.column("SELECT target FROM retention.subjects WHERE id = 'user_id'")
         steps = (
             "(SELECT s.*, user_id FROM execution_steps s JOIN executions e ON e.id = execution_id)"
         )
@@ -96,6 +96,20 @@ def test_a_held_user_loses_nothing_on_the_platform(platform):
     run(platform, "hold", "user", "42", *SIGNED)
     assert purge_as_planned(platform)["execution"] == 3 * (720 - 15)
     assert of_user() == before
+
+
+def test_a_minimum_delays_part_of_a_platform_users_erasure(platform):
+    def left():
+        tables = platform.column("SELECT target FROM retention.subjects WHERE id = 'user_id'")
+        counts = {t: platform.value(f"SELECT count(*) FROM {t} WHERE user_id = 2") for t in tables}
+        return {table.removeprefix("public."): rows for table, rows in counts.items() if rows}
+
+    run(platform, "erase", "user", 2, "--confirm", *SIGNED, status=3)
+    assert left() == {"audit_log": 1, "file_accesses": 12}
+    platform.execute("UPDATE audit_log SET created_at = created_at - interval '30 days'")
+    run(platform, "erase", "--pending", "--confirm")
+    assert left() == {"file_accesses": 12}
+    assert platform.value("SELECT count(*) FROM users") == 49
 
 
 def test_a_cleared_payload_can_be_told_from_one_that_was_always_empty(platform):
@@ -280,4 +294,5 @@ def test_the_demo_purges_around_its_hold_and_cleans_up(example, monkeypatch, tmp
     shown = run(None, "demo", "--example", example).out
     assert "committed and audited" in shown
     assert "No audit rows match" in shown
+    assert shown.index("1 request: 1 blocked") < shown.index("1 request: 1 done")
     assert "The cluster is gone" in shown

@@ -7,6 +7,8 @@ from collections import Counter
 
 import procrastinate
 import pytest
+from command import SIGNED, run
+from database import Database
 from outcomes import ago, ids, own_row
 from psycopg.conninfo import conninfo_to_dict
 from test_docs import BLOCK, CHECKOUT, SET_UP
@@ -15,7 +17,7 @@ RECIPES = {
     section.partition("\n")[0]: "".join(block["code"] for block in BLOCK.finditer(section))
     for section in re.split(r"^## ", (CHECKOUT / "docs/recipes.md").read_text(), flags=re.M)[1:]
 }
-APPLICATIONS = ("procrastinate", "Django")
+APPLICATIONS = ("procrastinate", "Django", "Erasing a Django user")
 
 
 def contents(db):
@@ -30,16 +32,17 @@ def contents(db):
     }
 
 
-def purge_and_reconcile(db, edited_by_triggers=()):
+def purge_and_reconcile(db):
     """Check that plan, audit and tables agree, and return the rows changed in each table."""
     planned, before, earlier = db.planned(), contents(db), Counter(db.audited())
     db.purge(batch_size=4)
-    assert Counter(db.audited()) - earlier == planned
+    recorded = Counter(db.audited()) - earlier
+    assert {key: count for key, count in recorded.items() if key[2] != "trigger"} == planned
     after, audited = contents(db), Counter()
-    for (_, table, action), count in planned.items():
+    for (_, table, action), count in recorded.items():
         audited[table, action in ("delete", "cascade")] += count
     changed = [(key[0], key not in after) for key, row in before.items() if after.get(key) != row]
-    assert Counter(changed) == audited + Counter((table, False) for table in edited_by_triggers)
+    assert Counter(changed) == audited
     assert after.keys() <= before.keys()
     return Counter(table.removeprefix("public.") for table, _ in changed)
 
@@ -89,7 +92,7 @@ def test_procrastinate_jobs_go_by_their_newest_event(db, defer):
     hold = db.hold("user", 42)
     assert (own_row(db, "job").held, own_row(db, "failed_job").held) == (1, 1)
 
-    assert purge_and_reconcile(db, ["public.procrastinate_periodic_defers"]) == {
+    assert purge_and_reconcile(db) == {
         "procrastinate_jobs": 8,
         "procrastinate_events": 24,
         "procrastinate_periodic_defers": 1,
@@ -98,7 +101,7 @@ def test_procrastinate_jobs_go_by_their_newest_event(db, defer):
     assert audited_users(db, "procrastinate_jobs") == {"1": 3, "2": 1, "3": 3, None: 1}
 
     db.release(hold)
-    purge_and_reconcile(db, ["public.procrastinate_periodic_defers"])
+    purge_and_reconcile(db)
     assert ids(db, "procrastinate_jobs") == staying
 
 
@@ -131,7 +134,8 @@ for name, joined, seen in [
     ("active", 2000, 3), ("staff", 2000, 1500), ("former_staff", 2000, 1500),
 ]:
     users[name] = user = User.objects.create(
-        username=name, date_joined=ago(joined), last_login=ago(seen), is_staff=name == "staff")
+        username=name, email=f"{name}@example.com",
+        date_joined=ago(joined), last_login=ago(seen), is_staff=name == "staff")
     user.groups.add(group)
     user.user_permissions.add(*Permission.objects.all()[:2])
 for actor, edited, days in [
@@ -147,34 +151,72 @@ for days in (9, 8, 7, 6, 1, -1):
 """
 
 
-def test_django_sessions_admin_log_and_dormant_users(db):
-    connection = {
-        {"dbname": "NAME"}.get(key, key.upper()): value
-        for key, value in conninfo_to_dict(db.dsn).items()
-    }
-    subprocess.run([sys.executable, "-c", f"CONNECTION = {connection}{DJANGO_SITE}"], check=True)
+@pytest.fixture(scope="module")
+def django_site(cluster):
+    with Database.created(cluster, "django_site") as site:
+        connection = {
+            {"dbname": "NAME"}.get(key, key.upper()): value
+            for key, value in conninfo_to_dict(site.dsn).items()
+        }
+        script = f"CONNECTION = {connection}{DJANGO_SITE}"
+        subprocess.run([sys.executable, "-c", script], check=True)
+        yield dump(site, "--schema=public")
+
+
+@pytest.fixture
+def django(db, django_site):
+    psql = [db.cluster.bindir / "psql", "--no-psqlrc", "--quiet", db.dsn]
+    subprocess.run(psql, input=django_site, text=True, capture_output=True, check=True)
+
+
+def dump(db, *options):
+    return subprocess.check_output([db.cluster.bindir / "pg_dump", *options, db.dsn], text=True)
+
+
+def test_an_erased_django_user_is_nowhere_in_a_dump(db, django):
+    by_keys, by_name = RECIPES["Erasing a Django user"].split("user_id');")
+    db.execute(f"{by_keys}user_id')")
+    erase = ("erase", "user", "--confirm", "--policy-ref", "v1", *SIGNED)
+    assert "held@example.com" in dump(db)
+    run(db, *erase, db.value("SELECT id FROM auth_user WHERE username = 'held'"))
+    assert "held@example.com" not in dump(db)
+    assert ids(db, "django_admin_log") == [2, 3, 4, 5, 6]
+    assert db.value("SELECT count(*) FROM auth_user_groups") == 6
+
+    # This one signs in with her address, which the admin log has copied.
+    db.execute(
+        "UPDATE auth_user SET username = email WHERE username = 'active';"
+        "UPDATE django_admin_log SET object_repr = 'active@example.com'"
+        " WHERE object_repr = 'active'"
+    )
+    db.execute(by_name)
+    run(db, *erase, db.value("SELECT id FROM auth_user WHERE username = email"))
+    after = dump(db)
+    assert "active@example.com" not in after and "new@example.com" in after
+    assert ids(db, "django_admin_log") == [2, 3, 4, 5, 6]
+
+
+def test_django_sessions_admin_log_and_dormant_users(db, django):
     db.execute(RECIPES["Django"])
     # The group has the same id, and the entry about it is not held.
     hold = db.hold("user", db.value("SELECT id FROM auth_user WHERE username = 'held'"))
     users = own_row(db, "dormant_user")
-    assert (users.held, users.protected, own_row(db, "admin_log").held) == (1, 1, 2)
+    assert (users.held, users.protected, own_row(db, "admin_log").held) == (1, 0, 2)
 
     assert purge_and_reconcile(db) == {
-        "auth_user": 2,
-        "auth_user_groups": 2,
-        "auth_user_user_permissions": 4,
+        "auth_user": 3,
+        "auth_user_groups": 3,
+        "auth_user_user_permissions": 6,
         "django_admin_log": 3,
         "django_session": 5,
     }
     assert ids(db, "django_admin_log") == [1, 2, 3]
-    assert audited_users(db, "auth_user") == {"2": 1, "3": 1}
-    assert audited_users(db, "django_admin_log") == {"6": 2, "7": 1}
-    assert purge_and_reconcile(db)["auth_user"] == 1
+    assert audited_users(db, "auth_user") == {"2": 1, "3": 1, "7": 1}
+    assert audited_users(db, "django_admin_log") == {"4": 1, "5": 1, None: 1}
     assert ids(db, "auth_user", "username") == ["active", "held", "new", "staff"]
 
     db.release(hold)
-    assert purge_and_reconcile(db) == {"django_admin_log": 2}
-    purge_and_reconcile(db)
+    assert purge_and_reconcile(db)["django_admin_log"] == 2
     assert ids(db, "auth_user", "username") == ["active", "new", "staff"]
 
 
