@@ -24,6 +24,16 @@ CREATE TABLE retention._archive_table (
     columns jsonb NOT NULL DEFAULT '[]'
 );
 
+-- The partitions that a policy with an archive has taken away, so that a restore can make them again.
+CREATE TABLE retention._archived_partition (
+    name text PRIMARY KEY,
+    policy text NOT NULL,
+    parent text NOT NULL,
+    bounds text NOT NULL,
+    -- True for the rows that belong in it.
+    condition text
+);
+
 CREATE TYPE retention._archive_column AS (
     name text,
     -- The source's column and its number; NULL once that is dropped.
@@ -48,3 +58,4 @@ CREATE TYPE retention._restored AS (target text, reason text, affected bigint);
 
 SELECT pg_catalog.pg_extension_config_dump('retention._archive', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._archive_table', '');
+SELECT pg_catalog.pg_extension_config_dump('retention._archived_partition', '');

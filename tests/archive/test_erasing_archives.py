@@ -45,7 +45,8 @@ def test_a_hold_keeps_archived_rows_from_an_erasure(shop):
 def test_a_child_archived_under_a_live_parent_is_found_through_it(db):
     db.execute("""
         CREATE TABLE users (id int PRIMARY KEY);
-        CREATE TABLE posts (id int PRIMARY KEY, user_id int NOT NULL REFERENCES users ON DELETE CASCADE);
+        CREATE TABLE posts (id int PRIMARY KEY,
+            user_id int NOT NULL REFERENCES users ON DELETE CASCADE);
         CREATE TABLE drafts (id int, post_id int NOT NULL REFERENCES posts, at timestamptz);
         CREATE TABLE views (id int, post_id int REFERENCES posts ON DELETE CASCADE, at timestamptz);
         INSERT INTO users VALUES (1), (2); INSERT INTO posts VALUES (1, 1), (2, 2);
@@ -68,7 +69,8 @@ def test_a_clear_rule_also_clears_generated_and_dropped_columns(db):
         CREATE TABLE notes (
             id int, who int, at timestamptz, body text, phone text,
             upper text GENERATED ALWAYS AS (upper(body)) STORED);
-        INSERT INTO notes VALUES (1, 1, '2001-01-01', 'a', '555'), (2, 2, '2001-01-01', 'b', '556')""")
+        INSERT INTO notes VALUES (1, 1, '2001-01-01', 'a', '555'),
+            (2, 2, '2001-01-01', 'b', '556')""")
     db.select("set_subject", "notes", "user", "who")
     db.select("set_delete_policy", "p", "notes", clock="at", keep="1 year")
     db.select("set_archive", "p")

@@ -46,7 +46,11 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
         for mirrored in _links(link, of(link["parent"]), of(link["child"]), bool(erasure))
     ]
     orphans = {a["oid"]: a["source_name"] for a in archives if a["source"] is None}
+    with_members = {archive.table.oid for archive in known if len(archive.table.family) > 1}
     for table in facts["tables"]:
+        if table["oid"] in with_members:
+            # Former partitions inherit from it, and its keys extend to them as to partitions.
+            table["kind"] = "p"
         if table["oid"] in orphans:
             gone = orphans[table["oid"]]
             table["unsupported"] = (

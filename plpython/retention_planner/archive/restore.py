@@ -18,6 +18,8 @@ from .conflicts import Conflicts, is_as_left, same
 from .stored_rows import SourceFact, StoredRows
 from .tables import ArchiveFact
 
+_BLOCKS_AT_ONCE = 256
+
 
 class RestoreFacts(TypedDict):
     """What retention._restore_facts() returns."""
@@ -67,9 +69,13 @@ def selection(given: RestoreFacts, run_id: int | None, kind: str | None) -> Sele
                 continue
             tests.append(fetched(table, covered))
         parts.append(f"SELECT t.{ARCHIVED_AT}, t.tableoid, t.ctid {statement.scan(table, *tests)}")
+    members = sorted(oid for a in restore.own for oid in a.table.family - {a.table.oid})
+    # Nothing referred to the rows of a former partition, so they can return in any parts.
+    is_member = f"rel = ANY ('{{{','.join(map(str, members))}}}'::oid[])"
+    part = f"CASE WHEN {is_member} THEN (tid::text::point)[0]::bigint / {_BLOCKS_AT_ONCE} END"
     final = (
         "SELECT batch, pg_catalog.array_agg(rel), pg_catalog.array_agg(tid)"
-        f" FROM ({' UNION ALL '.join(parts)}) AS t GROUP BY batch"
+        f" FROM ({' UNION ALL '.join(parts)}) AS t GROUP BY batch, {part}"
     )
     again = _taken_again(restore, given["policy"])
     return {"statement": statement.text(final), "taken_again": again, **restore.scope.needs()}
@@ -119,7 +125,7 @@ def sorting(
     parts = [conflicts.sorting(a, _written(a, slots)) for a in restore.own]
     if not batch:
         # A dry run is given the rows of every policy at once, and the others' are passed on.
-        own = ", ".join(str(archive.table.oid) for archive in restore.own)
+        own = ", ".join(archive.oids for archive in restore.own)
         parts.append(
             f"SELECT t.tableoid, NULL, pg_catalog.array_agg(t.ctid) FROM {GIVEN} AS t"
             f" WHERE t.tableoid NOT IN ({own}) GROUP BY 1"

@@ -8,7 +8,7 @@ from typing import TypedDict
 from ..base.sql import TRUE, all_of, identifier, literal
 from ..model.catalog import Catalog
 from ..model.destination import ARCHIVED_AT, WROTE
-from ..rules.row_sets import GIVEN
+from ..rules.row_sets import GIVEN, fetched
 from .tables import Archive, ArchiveFact
 
 
@@ -26,9 +26,10 @@ class StoredRows(Archive):
         super().__init__(catalog, fact)
         self.source_fact = next(source for source in sources if source["oid"] == self.source.oid)
         self.slots = {c["source"]: str(c["slot"]) for c in self.columns if c["source"]}
-        own = f"SELECT s.ctid FROM {GIVEN} AS s WHERE s.tableoid = {self.table.oid}"
+        self.oids = ", ".join(map(str, sorted(self.table.family)))
+        own = f"(SELECT * FROM {GIVEN} AS s WHERE s.tableoid IN ({self.oids}))"
         # True for a row `t` of the archive that is in $3 and $4.
-        self.is_given = f"t.ctid = ANY (ARRAY({own}))"
+        self.is_given = fetched(self.table, own)
 
     def _value(self, name: str, to_insert: bool) -> str:
         column, values = self.source.column(name), []

@@ -151,9 +151,12 @@ SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT coalesce(t.policy, a.policy), coalesce(t.source::regclass::text, (t.stored).source), t.action,
         t.archive::regclass::text, coalesce(a.schema, n.nspname), coalesce((t.stored).keep, a.keep), a.policy IS NOT NULL,
-        retention._estimated_rows(c.oid, c.reltuples), pg_total_relation_size(c.oid)
+        size.estimated_rows, size.bytes
     FROM retention._archive_tables() AS t
     JOIN pg_class AS c ON c.oid = t.archive
     JOIN pg_namespace AS n ON n.oid = c.relnamespace
+    CROSS JOIN LATERAL (
+        SELECT sum(retention._estimated_rows(m.oid, m.reltuples))::bigint, sum(pg_total_relation_size(m.oid))::bigint
+        FROM pg_class AS m WHERE m.oid = ANY (retention._family(c.oid))) AS size (estimated_rows, bytes)
     FULL JOIN retention._archive AS a ON a.policy = t.policy
 $$;

@@ -54,7 +54,7 @@ DECLARE
     planned constant retention._batch := jsonb_populate_record(NULL::retention._batch,
         retention._ask('restore.putting_back', jsonb_build_object(
             'given', given, 'slots', slots, 'batch', retention._utc_text(batch),
-            'tables', ARRAY(SELECT DISTINCT unnest(rels)::bigint)))
+            'tables', ARRAY(SELECT DISTINCT retention._topmost(unnest(rels))::bigint)))
         || jsonb_build_object('pick', format('SELECT %L::oid[], %L::tid[], 0::bigint, 0::bigint', rels, tids)));
     change retention._change;
     changes retention._change[] := '{}';
@@ -119,7 +119,7 @@ LANGUAGE sql STABLE
 AS $$
     SELECT ARRAY(
         SELECT ROW(t.source::regclass::text, s.reason, cardinality(s.tids))::retention._restored
-        FROM unnest(sorted) AS s JOIN retention._archive_tables() AS t ON t.archive = s.rel)
+        FROM unnest(sorted) AS s JOIN retention._archive_tables() AS t ON t.archive = retention._topmost(s.rel))
 $$;
 
 -- Trusts no argument: the rows must be in the policy's archive, and each is judged here.

@@ -65,6 +65,38 @@ BEGIN
 END
 $$;
 
+-- Makes a partition again, empty, if the archive has rows of the run that belong in it.
+CREATE OR REPLACE FUNCTION retention._recreate_partition(former retention._archived_partition, run_id bigint)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    archive constant regclass := retention._archive_of(former.policy, to_regclass(former.parent));
+    author constant name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class AS c WHERE c.oid = archive);
+    is_needed boolean;
+BEGIN
+    IF archive IS NULL THEN
+        RETURN;
+    END IF;
+    is_needed := retention._query(is_needed, jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),
+        format('SELECT EXISTS (SELECT FROM %s WHERE %s%s)',
+            archive, former.condition, ' AND retention_run_id = ' || run_id));
+    IF NOT is_needed THEN
+        RETURN;
+    END IF;
+    PERFORM retention._archive_command(author, format(
+        'CREATE TABLE %1$s PARTITION OF %2$s %3$s; ALTER TABLE %1$s OWNER TO %4$s', former.name, former.parent,
+        former.bounds, (SELECT c.relowner::regrole FROM pg_class AS c WHERE c.oid = to_regclass(former.parent))));
+    -- Default privileges would open the partition to roles that may not read its table.
+    PERFORM retention._archive_command(author, s.command)
+    FROM retention._stripping(to_regclass(former.name)) AS s (command) WHERE starts_with(s.command, 'REVOKE');
+    DELETE FROM retention._archived_partition AS p WHERE p.name = former.name;
+-- Another partition has its name, its range or some of its rows, or its key was renamed. The rows go where they fit.
+EXCEPTION WHEN duplicate_table OR invalid_object_definition OR check_violation OR undefined_column THEN
+    RETURN;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._restore_batches(
     run_id bigint, kind text, id text, policy_name text, actor text, policy_ref text
 )
@@ -89,6 +121,8 @@ BEGIN
         END IF;
         RETURN NEXT;
     END LOOP;
+    PERFORM retention._recreate_partition(p, run_id) FROM retention._archived_partition AS p
+    WHERE p.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
 END
 $$;
 

@@ -149,7 +149,8 @@ BEGIN
     SELECT * INTO STRICT stored FROM retention._archive_table AS t WHERE t.name = stored.name FOR UPDATE;
     PERFORM retention._make_runner(author);
     IF owner <> author THEN
-        EXECUTE format('ALTER TABLE %s OWNER TO %I', archive, author);
+        EXECUTE (SELECT string_agg(format('ALTER TABLE %s OWNER TO %I', m.rel::regclass, author), '; ')
+            FROM unnest(retention._family(archive)) AS m (rel));
     END IF;
     UPDATE retention._archive_table AS t
     SET columns = retention._follow_columns(stored, archive, live, author), table_oid = archive,
@@ -198,6 +199,7 @@ BEGIN
             END LOOP;
         END LOOP;
     ELSIF EXISTS (SELECT FROM retention._archive_table AS t WHERE policy.target IN (t.name, t.table_oid::regclass::text)) THEN
+        PERFORM retention._drop_emptied_members(to_regclass(policy.target)) WHERE policy.compiled ->> 'erasure' IS NULL;
         around := retention._roots_around(to_regclass(policy.target));
     ELSE
         RETURN true;

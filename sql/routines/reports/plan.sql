@@ -60,7 +60,7 @@ AS $$
 $$;
 
 -- Where a line's rows are copied to, and about how much room they take there.
-CREATE OR REPLACE FUNCTION retention._archive_note(policy retention._policy, counted retention._count)
+CREATE OR REPLACE FUNCTION retention._archive_note(policy retention._policy, rel oid, change text, row_count bigint)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
@@ -71,15 +71,16 @@ BEGIN
     IF home IS NULL THEN
         RETURN NULL;
     END IF;
-    extent := retention._extent(counted.target_oid);
+    extent := retention._extent(rel);
     RETURN format('archived in %s (about %s)',
         coalesce((
             SELECT min(t.archive::regclass::text) FROM retention._archive_tables() AS t
-            WHERE t.policy = (_archive_note.policy).name AND t.source = retention._root(counted.target_oid)
-                AND t.action = replace(counted.action, 'cascade', 'delete')), 'schema ' || quote_ident(home)),
+            WHERE t.policy = (_archive_note.policy).name AND t.source = retention._root(rel)
+                AND t.action = CASE WHEN change IN ('clear', 'set_null') THEN change ELSE 'delete' END),
+            'schema ' || quote_ident(home)),
         pg_size_pretty(round(
             (SELECT coalesce(sum(pg_table_size(t.oid::oid)), 0) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
-            * counted.affected / greatest((extent -> 'rows')::numeric, counted.affected, 1))));
+            * row_count / greatest((extent -> 'rows')::numeric, row_count, 1))));
 END
 $$;
 
@@ -170,7 +171,9 @@ BEGIN
                     CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
                         retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
                 FOREACH line IN ARRAY rotation LOOP
-                    line.note := nullif(concat_ws('; ', paused, line.note), '');
+                    line.note := nullif(concat_ws('; ', paused, line.note, CASE WHEN line.action <> 'create_partition'
+                        THEN retention._archive_note(stored, to_regclass(line.target), line.action, line.affected) END
+                    ), '');
                     RETURN NEXT;
                 END LOOP;
                 unforeseen := unforeseen || retention._changed_tables(ARRAY(
@@ -192,7 +195,7 @@ BEGIN
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
                 CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END,
-                retention._archive_note(stored, counted)));
+                retention._archive_note(stored, counted.target_oid, counted.action, counted.affected)));
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);
