@@ -12,7 +12,7 @@ from ..partitions.create import (
 from ..partitions.expiry import creation_note, describe_partitions, due_partitions, name_some
 from ..partitions.swap import swap_statements
 from ..purge.drop_queue import after_shrink
-from ..purge.shrink_partition import shrink_statements
+from ..purge.shrink_partition import fill_query, shrink_statements
 
 __all__ = [
     "after_shrink",
@@ -21,6 +21,7 @@ __all__ = [
     "creation_note",
     "describe_partitions",
     "due_partitions",
+    "fill_query",
     "lacking_partitions",
     "lacking_tenants",
     "name_some",

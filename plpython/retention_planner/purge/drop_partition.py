@@ -61,7 +61,7 @@ def tally_of(scope: RemovalScope, action: str, stays: str = FALSE) -> Tally:
         "keyless_children": ", ".join(sorted(keyless)) or None,
         "is_referenced": any(_shares_rows(scope, key["parent"]) for key in scope.catalog.keys),
         "is_related": bool(scope.graph.edges),
-        "is_held": _is_held(scope),
+        "is_held": is_held(scope),
         **scope.needs(),
     }
 
@@ -73,7 +73,7 @@ def count_partition(facts: RemovalFacts, after_others: bool) -> Count:
     rows, checks = _free_rows(statement, scope, TRUE, ())
     return {
         "count": statement.text(f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"),
-        "is_held": _is_held(scope),
+        "is_held": is_held(scope),
         **scope.needs(),
     }
 
@@ -96,7 +96,7 @@ def _free_rows(
     """The rows, as a set that fails at one that must stay, and the tests across tables."""
     table = scope.table
     passed_over = "" if stays == FALSE else f"WHEN {stays} THEN false "
-    abort = f"retention._abort_batch('{PINNED}')"
+    abort = "retention._abort_at_pinned_row(t.ctid)"
     or_abort = f"CASE {passed_over}WHEN {scope.may_go} THEN true ELSE {abort} END"
     rows = statement.add(
         "free", f"SELECT {', '.join(fields)} {statement.scan(table, narrowed, or_abort)}"
@@ -122,7 +122,7 @@ def _shares_rows(scope: RemovalScope, oid: int) -> bool:
     return not scope.catalog.tables[oid].family.isdisjoint(scope.table.family)
 
 
-def _is_held(scope: RemovalScope) -> bool:
+def is_held(scope: RemovalScope) -> bool:
     """A hold on a table keeps even its empty partitions."""
     return any(
         scope.catalog.oids_of(held) & scope.table.family for held in scope.catalog.held_tables

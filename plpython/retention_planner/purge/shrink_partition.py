@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..base.sql import TRUE, all_of, any_of, columns, identifier, not_true
+from ..base.sql import TRUE, all_of, any_of, identifier, not_true
 from ..model.catalog import Table
 from ..model.facts import Needs, RemovalFacts
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, among, fetched
 from ..rules.verdict import HELD, judge
-from .drop_partition import IN_BLOCKS, Tally, tally_of
+from .drop_partition import IN_BLOCKS, Tally, is_held, tally_of
 
 # A row's header and its line pointer.
 _ROW_OVERHEAD = 28
@@ -17,9 +17,8 @@ _ROW_OVERHEAD = 28
 class RowStatements(Needs):
     # True if deleting the partition's rows does nothing else, and no table hold covers it.
     can_swap: bool
-    # The bytes of the rows in $1.percent of the blocks: of all, and of those that stay.
-    sample_all: str
-    sample_staying: str
+    # The bytes of the rows that stay, in $1.percent of the blocks.
+    sample: str
     # Copies the rows that stay from one range of blocks.
     copy: str
     # True if every copied row is still in the partition, unchanged.
@@ -28,8 +27,23 @@ class RowStatements(Needs):
     rest: Tally
 
 
-def shrink_statements(facts: RemovalFacts, copy: str) -> RowStatements:
-    """The table `copy` has the partition's columns, and each row's "#place" and "#xmin" there."""
+class Fill(Needs):
+    # The bytes of all rows in $1.percent of the blocks.
+    sample: str
+    is_held: bool
+
+
+def fill_query(facts: RemovalFacts) -> Fill:
+    scope = RemovalScope(facts)
+    sample = f"SELECT {_bytes(scope.table)} FROM {_sample(scope.table)}"
+    return {"sample": sample, "is_held": is_held(scope), **scope.needs()}
+
+
+def shrink_statements(facts: RemovalFacts, copy: str, stored: list[str]) -> RowStatements:
+    """The table `copy` has the partition's columns, and each row's "#place" and "#xmin" there.
+
+    `stored` are the quoted names of the columns that are not computed from others.
+    """
     scope = RemovalScope(facts)
     table = scope.table
     in_range = IN_BLOCKS.replace("t.ctid", 'c."#place"')
@@ -38,9 +52,8 @@ def shrink_statements(facts: RemovalFacts, copy: str) -> RowStatements:
     has_effects = rest["is_referenced"] or any(step.source is table for step in scope.steps)
     return {
         "can_swap": not (has_effects or rest["is_held"] or rest["context"]["may_write"]),
-        "sample_all": f"SELECT {_bytes(table)} FROM {_sample(table)}",
-        "sample_staying": _sample_staying(scope),
-        "copy": _copy(scope, copy),
+        "sample": _sample_staying(scope),
+        "copy": _copy(scope, copy, stored),
         "is_unchanged": _is_unchanged(table, copy),
         "rest": rest,
         **scope.needs(),
@@ -74,13 +87,12 @@ def _sample_staying(scope: RemovalScope) -> str:
     return statement.text(f"SELECT {_bytes(table)} {rows}")
 
 
-def _copy(scope: RemovalScope, copy: str) -> str:
+def _copy(scope: RemovalScope, copy: str, stored: list[str]) -> str:
     statement = scope.statement()
-    stored = [name for name, column in scope.table.columns.items() if not column.generated]
     rows = _staying(statement, scope, IN_BLOCKS)
     return statement.text(
-        f'INSERT INTO {copy} ({", ".join(map(identifier, stored))}, "#place", "#xmin")'
-        f" SELECT {columns('t', stored)}, t.ctid, t.xmin {rows}"
+        f'INSERT INTO {copy} ({", ".join(stored)}, "#place", "#xmin")'
+        f" SELECT {', '.join(f't.{name}' for name in stored)}, t.ctid, t.xmin {rows}"
     )
 
 

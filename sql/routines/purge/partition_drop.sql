@@ -3,6 +3,17 @@
 -- The rows are judged and counted under a lock on the old partitions alone. The parent is locked
 -- last and briefly, so writers of other partitions never wait for a count.
 
+-- As _abort_batch. A query that calls a volatile function stores its rows before it counts them, which takes half
+-- as long again. The argument keeps PostgreSQL from calling this one while it plans.
+CREATE OR REPLACE FUNCTION retention._abort_at_pinned_row(place tid)
+RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT
+AS $$
+BEGIN
+    RAISE SQLSTATE '@pinned@' USING MESSAGE = format('the row at %s must stay', place);
+END
+$$;
+
 -- Why a partition must stay even when it is empty; NULL if it need not.
 CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
 RETURNS text

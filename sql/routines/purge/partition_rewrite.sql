@@ -60,17 +60,16 @@ DECLARE
     is_vacuumed constant boolean := retention._is_vacuumed_to_few(leaf);
     own record;
     interim constant text := retention._copy_name(run, leaf);
-    statements jsonb;
+    fill jsonb;
 BEGIN
     SELECT * INTO own FROM retention._index_to_cluster_on(leaf);
     -- Empty blocks are scanned much faster.
     IF blocks > (CASE WHEN NOT is_vacuumed THEN most_scanned WHEN own.name IS NULL THEN 8 * most_scanned END) THEN
         RETURN;
     END IF;
-    statements := retention._ask('partitions.shrink_statements',
-        jsonb_build_object('facts', retention._facts(policy, run.terms, leaf), 'copy', interim));
-    IF (statements #> '{rest,is_held}')::boolean
-        OR NOT retention._are_few(run, statements, 'sample_all', leaf, most_bytes) THEN
+    fill := retention._ask('partitions.fill_query',
+        jsonb_build_object('facts', retention._facts(policy, run.terms, leaf)));
+    IF (fill -> 'is_held')::boolean OR NOT retention._are_few(run, fill, leaf, most_bytes) THEN
         RETURN;
     ELSIF retention._may_see_deleted_rows(policy, partition) THEN
         RAISE SQLSTATE '72000'; -- snapshot_too_old

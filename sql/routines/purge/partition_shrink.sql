@@ -12,10 +12,8 @@ AS $$
     SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE FROM unnest(retention._partition_tree(partition)) AS t (rel)
 $$;
 
--- Whether the rows that `sample` measures are under `most_bytes`, and need less than a third of the table's space.
-CREATE OR REPLACE FUNCTION retention._are_few(
-    run retention._run, statements jsonb, sample text, partition oid, most_bytes bigint
-)
+-- Whether the rows that a sample measures are under `most_bytes`, and need less than a third of the table's space.
+CREATE OR REPLACE FUNCTION retention._are_few(run retention._run, statements jsonb, partition oid, most_bytes bigint)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
@@ -25,7 +23,7 @@ DECLARE
     fillfactor constant integer := coalesce((
         SELECT o.option_value::numeric FROM pg_class AS c, pg_options_to_table(c.reloptions) AS o
         WHERE c.oid = partition AND o.option_name = 'fillfactor'), 100);
-    bytes constant float8 := retention._query(NULL::bigint, statements -> 'context', statements ->> sample,
+    bytes constant float8 := retention._query(NULL::bigint, statements -> 'context', statements ->> 'sample',
         jsonb_build_object('percent', 100 * share), retention._held_ids_of(run, statements -> 'held')) / share;
 BEGIN
     RETURN bytes < least(most_bytes, pg_table_size(partition) * fillfactor / 300);
@@ -49,7 +47,8 @@ RETURNS jsonb
 LANGUAGE sql
 AS $$
     SELECT retention._ask('partitions.shrink_statements', jsonb_build_object(
-            'facts', facts, 'copy', format('%I.%I', original #>> '{table,schema}', copy_name)))
+            'facts', facts, 'copy', format('%I.%I', original #>> '{table,schema}', copy_name),
+            'stored', original #> '{table,stored_columns}'))
         || retention._ask('partitions.swap_statements', jsonb_build_object('original', original, 'copy_name', copy_name))
 $$;
 
@@ -79,7 +78,7 @@ BEGIN
     original := retention._original(partition, policy.author);
     statements := retention._shrink_statements(retention._facts(policy, run.terms, partition), original, copy_name);
     IF NOT (statements -> 'can_swap')::boolean
-        OR NOT retention._are_few(run, statements, 'sample_staying', partition, most_bytes) THEN
+        OR NOT retention._are_few(run, statements, partition, most_bytes) THEN
         RETURN 'pinned';
     END IF;
     PERFORM retention._command(context, statements ->> 'create');
