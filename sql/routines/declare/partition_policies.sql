@@ -104,7 +104,8 @@ BEGIN
         END LOOP;
         IF NOT step.deferred THEN
             IF step.resume_after IS NOT NULL THEN
-                RAISE NOTICE '%: create_partitions() or maintain() will add the other tenants'' partitions', policy.name;
+                RAISE NOTICE '%: create_partitions() or maintain() will add the other tenants'' partitions',
+                    policy.name;
             END IF;
             RETURN;
         END IF;

@@ -67,7 +67,8 @@ AS $$
 BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     PERFORM retention._command(retention._partition_context(policy),
-        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', retention._partition_name(retention._parent_of(partition))));
+        format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE',
+            retention._partition_name(retention._parent_of(partition))));
     IF only_probe THEN
         RAISE SQLSTATE '@rolled_back@';
     END IF;

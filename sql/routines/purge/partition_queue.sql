@@ -32,6 +32,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     tasks jsonb := '[]'::jsonb;
+    parent constant oid := retention._parent_of((queue -> 0 ->> 'oid')::oid);
     task jsonb;
     partitions oid[];
     blocks bigint := 0;
@@ -41,7 +42,7 @@ BEGIN
         task := queue -> n;
         tables := tables + cardinality(retention._partition_tree((task ->> 'oid')::oid));
         EXIT WHEN n > 0 AND (task ->> 'task' <> 'drop' OR tables > most_tables
-            OR retention._parent_of((task ->> 'oid')::oid) <> retention._parent_of(partitions[1]));
+            OR retention._parent_of((task ->> 'oid')::oid) <> parent);
         task['blocks'] := to_jsonb(retention._total_blocks((task ->> 'oid')::oid));
         blocks := blocks + (task -> 'blocks')::bigint;
         EXIT WHEN n > 0 AND blocks > retention._blocks_per_tally();

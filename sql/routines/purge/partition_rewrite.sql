@@ -82,7 +82,8 @@ BEGIN
         CASE WHEN own.name IS NULL THEN format('CREATE INDEX %I ON %s ((true)); ', interim, name) END,
         format('CLUSTER %s USING %I', name, coalesce(own.name, interim)),
         CASE WHEN own.name IS NULL
-            THEN format('; DROP INDEX %s.%I', (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = leaf), interim)
+            THEN format('; DROP INDEX %s.%I',
+                (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = leaf), interim)
             WHEN NOT own.was_clustered THEN format('; ALTER TABLE %s SET WITHOUT CLUSTER', name) END
     ), returns_rows => false);
 END

@@ -9,7 +9,8 @@ CREATE OR REPLACE FUNCTION retention._is_large(partition oid)
 RETURNS boolean
 LANGUAGE sql
 AS $$
-    SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE FROM unnest(retention._partition_tree(partition)) AS t (rel)
+    SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE
+    FROM unnest(retention._partition_tree(partition)) AS t (rel)
 $$;
 
 -- Whether the rows that a sample measures are under `most_bytes`, and need less than a third of the table's space.
@@ -49,7 +50,8 @@ AS $$
     SELECT retention._ask('partitions.shrink_statements', jsonb_build_object(
             'facts', facts, 'copy', format('%I.%I', original #>> '{table,schema}', copy_name),
             'stored', original #> '{table,stored_columns}'))
-        || retention._ask('partitions.swap_statements', jsonb_build_object('original', original, 'copy_name', copy_name))
+        || retention._ask('partitions.swap_statements',
+            jsonb_build_object('original', original, 'copy_name', copy_name))
 $$;
 
 -- Copies the rows that stay, with no lock that a writer waits for. Returns `copied`, or `pinned` if it cannot pay.
@@ -61,7 +63,7 @@ AS $$
 DECLARE
     -- A new hold waits while the copy is frozen, and while each index is built.
     most_bytes constant bigint := 256 * 1024 * 1024;
-    span constant integer := 8192;
+    span constant bigint := 8192;
     moment constant timestamptz := clock_timestamp();
     context constant jsonb := retention._partition_context(policy);
     copy_name constant text := retention._copy_name(run, partition);
@@ -86,7 +88,7 @@ BEGIN
     FOR n IN 0..retention._total_blocks(partition) / span LOOP
         PERFORM retention._give_way(to_holds => retention._has_run_long(moment));
         PERFORM retention._execute(NULL::text, statements -> 'context', statements ->> 'copy',
-            jsonb_build_object('from', format('(%s,0)', n::bigint * span), 'to', format('(%s,0)', (n + 1::bigint) * span)),
+            jsonb_build_object('from', format('(%s,0)', n * span), 'to', format('(%s,0)', (n + 1) * span)),
             retention._held_ids_of(run, statements -> 'held'), returns_rows => false);
         PERFORM retention._abort_batch('@pinned@') WHERE pg_table_size(copy) > 2 * most_bytes;
     END LOOP;
@@ -198,7 +200,8 @@ BEGIN
     PERFORM retention._command(context, format('LOCK TABLE %s', original #>> '{table,name}'));
     -- A new index, grant or publication needs no lock that we held before.
     PERFORM retention._abort_batch('@pinned@')
-    WHERE retention._original(turn.partition, policy.author) <> original OR NOT retention._can_be_replaced(turn.partition);
+    WHERE retention._original(turn.partition, policy.author) <> original
+        OR NOT retention._can_be_replaced(turn.partition);
     PERFORM retention._command(context, statements ->> 'swap');
     PERFORM retention._abort_batch('@raced@') FROM pg_class WHERE oid = turn.partition;
     PERFORM retention._run_deferred(statements -> 'context');
@@ -245,8 +248,8 @@ BEGIN
             result := retention._copy_staying_rows(run, policy, turn.partition);
         ELSIF copy IS NOT NULL THEN
             affected := retention._swap_in_copy(run, policy, turn, copy);
-            SELECT jsonb_build_object('oid', copy::bigint, 'attachment', i.xmin), 'swapped' INTO STRICT successor, result
-            FROM pg_inherits AS i WHERE i.inhrelid = copy;
+            SELECT jsonb_build_object('oid', copy::bigint, 'attachment', i.xmin), 'swapped'
+            INTO STRICT successor, result FROM pg_inherits AS i WHERE i.inhrelid = copy;
         END IF;
     EXCEPTION WHEN OTHERS THEN
         affected := 0;
