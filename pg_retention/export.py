@@ -1,4 +1,4 @@
-"""Writes the rows of a plan to a folder, which gets its name only once it is whole."""
+"""Writes the rows of a plan or a subject to a folder, which gets its name only once it is whole."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
@@ -18,17 +18,19 @@ from pg_retention import __version__, output
 from pg_retention.errors import Failure
 from pg_retention.server import Row, Server
 
-_KEY = ("policy", "target", "action", "stored_in")
+# The columns that say which file a row goes to.
+_PLAN_KEY = ("policy", "target", "action", "stored_in")
+_SUBJECT_KEY = ("target", "stored_in")
 
 
 class _Part:
-    """One file: the rows that one policy takes from one table in one way."""
+    """One file: a subject's rows in one table, or those that one policy takes in one way."""
 
-    def __init__(self, number: int, key: tuple[bytes, ...]) -> None:
+    def __init__(self, number: int, names: Sequence[str], key: tuple[bytes, ...]) -> None:
         self.key = dict(
-            zip(_KEY, (field.decode(errors="backslashreplace") for field in key), strict=True)
+            zip(names, (field.decode(errors="backslashreplace") for field in key), strict=True)
         )
-        words = (self.key[name] for name in ("policy", "stored_in", "action"))
+        words = (self.key[name] for name in ("policy", "stored_in", "action") if name in names)
         safe = "-".join(re.sub(r"[^\w.]+", "_", word, flags=re.ASCII)[:70] for word in words)
         self.name = f"{number:03}-{safe}.jsonl"
         self.rows = self.bytes = 0
@@ -51,41 +53,55 @@ class _Part:
 def write(server: Server, folder: Path, scope: Row) -> Row:
     """Export the plan that `scope` (policies, keep, plan_id) names, and return the manifest."""
     with _folder_when_whole(folder) as partial, server.snapshot():
-        taken_at = server.value("SELECT now()")
         if scope["plan_id"] is None:
             named = {"policies": scope["policies"], "keep": scope["keep"]}
             scope = scope | {"plan_id": server.result("new_plan_id", **named)}
         plan = server.select("plan", **scope)
-        files = _write_rows(server, partial, scope)
+        arguments = scope["policies"], scope["keep"], scope["plan_id"]
+        files = _write_rows(server, partial, "export(%s, %s, %s)", arguments, _PLAN_KEY)
         _check_against(plan, files)
-        manifest = {
-            "format": 1,
-            "pg_retention": __version__,
-            "database": server.database,
-            "exported_by": server.value("SELECT session_user"),
-            "taken_at": taken_at,
-            **scope,
-            "exact": not any("estimate: " in (line["note"] or "") for line in plan),
-            "rows": sum(file["rows"] for file in files),
-            "files": files,
-            "plan": plan,
-        }
+        exact = not any("estimate: " in (line["note"] or "") for line in plan)
+        manifest = _manifest(server, scope | {"exact": exact}, files) | {"plan": plan}
         _write_manifest(partial, manifest)
     return manifest
 
 
-def _write_rows(server: Server, folder: Path, scope: Row) -> list[Row]:
+def write_subject(server: Server, folder: Path, kind: str, subject_id: str) -> Row:
+    """Export every row that a hold on the subject would cover, and return the manifest."""
+    with _folder_when_whole(folder) as partial, server.snapshot():
+        call = "export_subject(%s, %s)"
+        files = _write_rows(server, partial, call, (kind, subject_id), _SUBJECT_KEY)
+        manifest = _manifest(server, {"kind": kind, "subject_id": subject_id}, files)
+        _write_manifest(partial, manifest)
+    return manifest
+
+
+def _manifest(server: Server, scope: Row, files: list[Row]) -> Row:
+    return {
+        "format": 1,
+        "pg_retention": __version__,
+        "database": server.database,
+        "exported_by": server.value("SELECT session_user"),
+        "taken_at": server.value("SELECT now()"),
+        **scope,
+        "rows": sum(file["rows"] for file in files),
+        "files": files,
+    }
+
+
+def _write_rows(
+    server: Server, folder: Path, call: str, arguments: Sequence[object], names: Sequence[str]
+) -> list[Row]:
     parts: dict[tuple[bytes, ...], _Part] = {}
+    query = f"SELECT {', '.join(names)}, data FROM retention.{call}"
     with server.connection.cursor().copy(
-        f"COPY (SELECT {', '.join(_KEY)}, data FROM retention.export(%s, %s, %s))"
-        " TO STDOUT (FORMAT binary)".encode(),
-        (scope["policies"], scope["keep"], scope["plan_id"]),
+        f"COPY ({query}) TO STDOUT (FORMAT binary)".encode(), arguments
     ) as copy:
         # As bytes: a number that passed through Python could lose digits.
-        copy.set_types(["bytea"] * (len(_KEY) + 1))
+        copy.set_types(["bytea"] * (len(names) + 1))
         for key, rows in groupby(copy.rows(), itemgetter(slice(-1))):
             if key not in parts:
-                parts[key] = _Part(len(parts) + 1, key)
+                parts[key] = _Part(len(parts) + 1, names, key)
             parts[key].append(folder, map(itemgetter(-1), rows))
     return [part.entry() for part in parts.values()]
 

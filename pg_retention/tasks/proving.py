@@ -1,4 +1,4 @@
-"""Evidence: the rows that a purge would take, and a report for an auditor."""
+"""Evidence: the rows that a purge would take, a report for an auditor, and receipts."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ from invoke.context import Context
 from pg_retention import output
 from pg_retention.errors import Failure
 from pg_retention.server import connect
-from pg_retention.tasks.base import command
+from pg_retention.tasks.base import command, is_dry
 from pg_retention.tasks.periods import Overrides
 
 MAX_REPORT_DAYS = 36_500
@@ -19,6 +19,8 @@ MAX_REPORT_DAYS = 36_500
     changes=True,
     folder="A new folder for the rows and their manifest.",
     plan_id="Export the plan that had this id, with its cutoffs.",
+    kind="With --subject: the kind of subject, such as user.",
+    subject="Export every row of the subject with this id instead, for an access request.",
 )
 def export(
     context: Context,
@@ -28,11 +30,25 @@ def export(
     plan_id: str | None = None,
     dsn: str | None = None,
     json: bool = False,
+    kind: str | None = None,
+    subject: str | None = None,
     **days: str | None,
 ) -> None:
-    """Save the rows that a purge would remove or change, as JSON Lines."""
+    """Save the rows that a purge would take, or those of one subject, as JSON Lines."""
     from pg_retention.export import write
 
+    if kind is not None or subject is not None:
+        if kind is None or subject is None:
+            raise Failure(
+                "--kind and --subject go together", hint="Write --kind user --subject 42."
+            )
+        if policy or keep or plan_id or any(days.values()):
+            raise Failure(
+                "--subject takes no --policy, --keep, --NAME-days or --plan-id",
+                detail="It exports all rows of the subject, whatever their age.",
+            )
+        _export_subject(folder, kind, subject, dsn, json)
+        return
     overrides = Overrides(keep, days)
     with connect(dsn) as server:
         scope = {"policies": policy or None, "keep": overrides.periods(server), "plan_id": plan_id}
@@ -53,6 +69,20 @@ def export(
     output.say(f"plan_id: {manifest['plan_id']}")
 
 
+def _export_subject(folder: str, kind: str, subject: str, dsn: str | None, as_json: bool) -> None:
+    from pg_retention.export import write_subject
+
+    with connect(dsn) as server:
+        manifest = write_subject(server, Path(folder), kind, subject)
+    if as_json:
+        output.json_value(manifest)
+        return
+    if manifest["files"]:
+        output.table(manifest["files"], "target rows bytes file", spare="file bytes")
+        output.say()
+    output.say(f"Exported {output.count(manifest['rows'], 'row')} of {kind} {subject} to {folder}.")
+
+
 @command(
     changes=True,
     file="The HTML file to write, or - for standard output.",
@@ -65,18 +95,67 @@ def report(context: Context, file: str, days: int = 365, dsn: str | None = None)
 
     if not 1 <= days <= MAX_REPORT_DAYS:
         raise Failure(f"--days must be between 1 and {MAX_REPORT_DAYS}")
+    _check_place(file)
+    with connect(dsn) as server:
+        page = render(gather(server, days))
+    _save_page(page, file)
+
+
+@command(
+    kind="The kind of subject, such as user.",
+    id="The subject's id.",
+    html="Write a self-contained page to this file, or with - to standard output.",
+)
+def receipt(
+    context: Context,
+    kind: str,
+    id: str,
+    html: str | None = None,
+    dsn: str | None = None,
+    json: bool = False,
+) -> None:
+    """Show what went of one subject, what stays and why, and its holds."""
+    from pg_retention.receipt import page, sections
+
+    if html is not None and json:
+        raise Failure("--html and --json do not go together")
+    if html is not None:
+        _check_place(html)
+    with connect(dsn) as server, server.snapshot():
+        found = server.result("receipt", kind, id)
+    if json:
+        output.json_value(found)
+    elif html is None:
+        for line in (sections.title(found), sections.origin(found), sections.verdict(found)):
+            output.say(line)
+        for name, rows, empty in sections.sections(found, is_for_subject=False):
+            output.say()
+            output.say(f"{name}:")
+            output.show(rows, as_json=False, empty=empty, spare="first_at under")
+        for note in found["notes"]:
+            output.say()
+            output.say(note)
+    elif is_dry(context) and html != "-":
+        output.remark(f"--dry: {html} was not written.")
+    else:
+        _save_page(page.render(found), html)
+
+
+def _check_place(file: str) -> None:
     path = Path(file)
     if file != "-" and (not path.parent.is_dir() or (path.exists() and not path.is_file())):
         raise Failure(f'"{file}" is no place for a file', hint="Name a file in an existing folder.")
-    with connect(dsn) as server:
-        page = render(gather(server, days)).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _save_page(page: str, file: str) -> None:
+    page = page.encode("ascii", "xmlcharrefreplace").decode()
     if file == "-":
         print(page, end="", flush=True)
         return
-    # Private, as it names the subjects on hold. An older report stays until this one is whole.
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, "report")
+    # Private, as it names subjects. An older page stays until this one is whole.
+    with tempfile.TemporaryDirectory(dir=Path(file).parent) as scratch:
+        draft = Path(scratch, "page")
         draft.touch(0o600)
         draft.write_text(page, "ascii")
-        os.replace(draft, path)
+        os.replace(draft, file)
     output.say(f"Wrote {file}.")

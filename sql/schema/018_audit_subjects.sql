@@ -31,3 +31,10 @@ CREATE INDEX _audit_index_segment ON retention._audit_index (first_place);
 ALTER TABLE retention._audit_index
 ALTER COLUMN id_hashes SET STORAGE EXTERNAL,
 ALTER COLUMN numbers SET STORAGE EXTERNAL;
+
+-- Some rows of one table or partition.
+CREATE TYPE retention._places AS (rel oid, tids tid []);
+
+-- Of some rows, how many a hold covers, and how many a hold or a minimum does. Each of `minimums` has a name
+-- and an end.
+CREATE TYPE retention._kept_rows AS (total bigint, held bigint, kept bigint, minimums jsonb []);

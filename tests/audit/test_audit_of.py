@@ -215,7 +215,7 @@ def test_the_index_spares_the_search_of_other_records_and_misses_none(db):
         assert found(db, "user", 2) == found(db, "room", "r1") == {("mails", "delete"): 3}
         assert (found(db, "user", 1300), problems(db)) == ({("t", "delete"): 1}, {})
         db.execute("TRUNCATE retention._audit_index")
-    db.select("_index_audit")
+    db.call("maintain")
     assert db.value(searched) == 2
 
 

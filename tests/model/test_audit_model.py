@@ -85,9 +85,10 @@ def subjects_of(origin, rows, gone, keys, subjects):
         for key in (key for key in keys if key.child == table and row[key.column]):
             parent = key.parent, row[key.column]
             if key.action != "not_owning":
-                found |= {
-                    (kind, parent[1]) for kind, column in subjects[key.parent] if column == "id"
-                }
+                for kind in (kind for kind, column in subjects[key.parent] if column == "id"):
+                    only_refers = key.action == "unset" and (kind, "id") in subjects[table]
+                    if (table, id) == origin or not only_refers:
+                        found.add((kind, parent[1]))
             took_it = key.action == "not_owning" and parent in gone
             if (took_it or key.action in ("owning", "required")) and parent not in queue:
                 queue.append(parent)

@@ -185,7 +185,7 @@ class _Search:
         repeated = [self._whose.repeated_by(step) for step in by]
         known = set.intersection(*repeated) if repeated else set()
         for field, name in name_fields(self._scope, table).items():
-            if (name.kind, name.id.column) not in known:
+            if are_changed or (name.passes_on and (name.kind, name.id.column) not in known):
                 label = _Label(name, field, rows, is_recorded=are_changed and name.is_first)
                 self._labels.setdefault(name.kind, []).append(label)
 

@@ -13,7 +13,7 @@ from ..base.errors import Refusal
 from ..base.sql import TRUE
 from ..model.catalog import Subject, Table
 from ..model.expression import Expression
-from ..model.relations import Step, reachable, stored_in
+from ..model.relations import Graph, Step, reachable, stored_in
 from .hold_scope import packed_type
 from .removal_scope import RemovalScope
 
@@ -28,6 +28,23 @@ class Name(NamedTuple):
     id: Expression
     # Whether it is the subject that the view retention.audit shows.
     is_first: bool
+    # Whether what the row owns or takes along is this subject's too.
+    passes_on: bool
+
+
+def only_refers(graph: Graph, subject: Subject, table: Table) -> bool:
+    """Whether the table's rows are people themselves, and this subject is someone they point at.
+
+    An example is users.invited_by. A hold errs towards keeping, and passes on to all that such a
+    row owns. Proof must not: an invited user's orders are not those of whoever invited her.
+    """
+    is_person = any(
+        other.declared and other.kind == subject.kind and (other.id.column,) == table.primary_key
+        for other in graph.catalog.subjects_of(table)
+    )
+    owning = (edge for edge in graph.edges_into(table) if edge.owns)
+    is_owner = any(subject.id.column in edge.child.columns for edge in owning)
+    return is_person and not (subject.declared or is_owner)
 
 
 class Whose:
@@ -80,7 +97,8 @@ class Whose:
         # In other partitions the same column need not be an id of this kind.
         applies = stored_in("t", table, self._scope.catalog.oids_of(subject.table))
         sql = value.sql if applies == TRUE else f"CASE WHEN {applies} THEN {value.sql} END"
-        return Name(subject.kind, sql, packed_type(value.type), value, is_first)
+        passes_on = not only_refers(self._scope.graph, subject, table)
+        return Name(subject.kind, sql, packed_type(value.type), value, is_first, passes_on)
 
     def _find_telling_steps(self) -> dict[Table, list[Step]]:
         queue = list(self._scope.changed_tables)
@@ -113,7 +131,11 @@ class Whose:
 
     def _tells_more(self, step: Step) -> bool:
         repeated = self.repeated_by(step)
-        return any((s.kind, s.id.column) not in repeated for s in self._audited(step.target))
+        return any(
+            (subject.kind, subject.id.column) not in repeated
+            and not only_refers(self._scope.graph, subject, step.target)
+            for subject in self._audited(step.target)
+        )
 
     def repeated_by(self, step: Step) -> set[tuple[str, str | None]]:
         """The parent's subjects, as kind and column, that are the child's too through its key."""

@@ -85,9 +85,10 @@ $$;
 -- A record of 0.1.0 has neither `further` nor `names_all`, and so nothing is appended for it.
 CREATE OR REPLACE FUNCTION retention._digest(a retention._audit)
 RETURNS text
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT encode(sha256(retention._bytes(ARRAY[
+BEGIN
+    RETURN encode(sha256(retention._bytes(ARRAY[
         a.audit_id::text, a.run_id::text, a.policy, a.target, a.action, a.partition, a.affected::text,
         a.subject_kind, a.policy_ref, a.actor, a.approval, a.db_user::text,
         encode(timestamptz_send(a.cutoff), 'hex'), encode(timestamptz_send(a.purged_at), 'hex'),
@@ -97,7 +98,8 @@ AS $$
         SELECT ARRAY[
             f.kind, encode(sha256(array_send(f.uuid_ids)), 'hex'), encode(sha256(array_send(f.bigint_ids)), 'hex'),
             encode(sha256(retention._bytes(f.text_ids::text)), 'hex'), encode(sha256(array_send(f.counts)), 'hex')]
-        FROM unnest(a.further) AS f)::text END)), 'hex')
+        FROM unnest(a.further) AS f)::text END)), 'hex');
+END
 $$;
 
 -- Privileges alone would let a member of pg_write_all_data in.

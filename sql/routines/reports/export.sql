@@ -1,7 +1,7 @@
 -- The rows behind a plan. A definer says where they are; the caller reads them with her own rights.
 
--- A ctid means the same row only while nobody can rewrite its table.
-CREATE OR REPLACE FUNCTION retention._pin_tables(policies text[])
+-- A ctid means the same row only in one snapshot, and while nobody can rewrite its table.
+CREATE OR REPLACE FUNCTION retention._pin_tables(tables oid[])
 RETURNS void
 LANGUAGE plpgsql
 SET lock_timeout = 0
@@ -9,12 +9,15 @@ AS $$
 DECLARE
     pinned record;
 BEGIN
+    IF NOT retention._has_one_snapshot() THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = 'an export needs one snapshot for all its rows',
+            HINT = 'Call it after BEGIN ISOLATION LEVEL REPEATABLE READ, or run "pg-retention export".';
+    END IF;
     PERFORM retention._bound_lock_waits();
     FOR pinned IN
         SELECT c.oid::regclass AS name, c.relfilenode FROM pg_class AS c
-        WHERE c.relkind IN ('r', 'p') AND c.oid = ANY (ARRAY(
-            SELECT unnest(retention._tables_around(to_regclass(p.target))) FROM retention._policy AS p
-            WHERE (policies IS NULL OR p.name = ANY (policies)) AND to_regclass(p.target) IS NOT NULL))
+        WHERE c.relkind IN ('r', 'p') AND c.oid = ANY (tables)
     LOOP
         EXECUTE format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', pinned.name);
         -- An older snapshot would find a rewritten table empty.
@@ -81,12 +84,9 @@ DECLARE
     p record;
     listed text;
 BEGIN
-    IF NOT retention._has_one_snapshot() THEN
-        RAISE invalid_transaction_state USING
-            MESSAGE = 'an export needs one snapshot for all its rows',
-            HINT = 'Call it after BEGIN ISOLATION LEVEL REPEATABLE READ, or run "pg-retention export".';
-    END IF;
-    PERFORM retention._pin_tables(policies);
+    PERFORM retention._pin_tables(ARRAY(
+        SELECT unnest(retention._tables_around(to_regclass(named.target))) FROM retention._policy AS named
+        WHERE (policies IS NULL OR named.name = ANY (policies)) AND to_regclass(named.target) IS NOT NULL));
     FOR p IN
         SELECT (l.line).*, l.without_rels, l.without_tids FROM retention._plan_lines(params, policies, true) AS l
     LOOP

@@ -1,0 +1,1 @@
+"""One subject's receipt, for a terminal and as a page."""
