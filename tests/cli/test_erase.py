@@ -78,6 +78,14 @@ def test_ctrl_c_keeps_the_request_and_pending_finishes_it(events):
     assert (states(events), 3 in users(events)) == ([("3", "done")], False)
 
 
+def test_a_long_erasure_is_several_calls_that_add_up(events, monkeypatch):
+    monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
+    events.select("configure", max_rows_per_second=40)
+    done = run(events, *ERASE, "--batch-size", 2, "--json").json
+    assert len(done["run_ids"]) > 1
+    assert [change["affected"] for change in done["changes"]] == [10]
+
+
 def test_the_exit_status_is_0_only_for_a_subject_who_is_gone(events):
     hold = events.hold("user", 3)
     assert "1 blocked" in run(events, *ERASE, status=3).out
@@ -92,6 +100,7 @@ def test_the_exit_status_is_0_only_for_a_subject_who_is_gone(events):
 
 def test_an_eraser_requests_with_a_grace_lists_and_cancels(events):
     privacy = role(events, "eraser")
+    assert "10 rows" in run(role(events, "auditor"), "erase", "user", 3, "--dry-run").out
     run(privacy, *ERASE, "--grace", "7 days")
     assert (
         "may only request" in run(privacy, "erase", "user", 4, "--confirm", *SIGNED, status=3).err

@@ -103,6 +103,9 @@ def test_the_other_tasks_work_and_leave_the_backends_as_they_were(db, pooled, tm
     assert sum(row["affected"] for row in run(pooled, "audit", "--json").json) == 54
     assert run(pooled, "runs", "--json").json[0]["longest_batch"] > 0
     assert "LIT-7" in run(pooled, "report", "-").out
+    db.select("set_erasure_rule", "events", "user", "delete")
+    assert "1 done" in run(pooled, "erase", "user", "4", "--confirm", *SIGNED).out
+    run(pooled, "erasures", "--save", tmp_path / "erasures.json")
     for words in (["why", "events", "t.id = 1"], ["audit", "--verify"], ["doctor"], ["pause"]):
         run(pooled, *words)
     run(pooled, "release", hold["hold_id"], *SIGNED)

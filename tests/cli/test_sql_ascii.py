@@ -47,3 +47,8 @@ def test_a_stray_byte_is_kept_on_the_way_in_and_spelled_out_on_the_way_out(ascii
         json.dumps(run(db, task, "--json").json, ensure_ascii=False).encode()
     (tmp_path / "file").write_text(run(db, "policies", "--toml").out)
     assert "Nothing to change" in run(db, "apply", tmp_path / "file").out
+    db.select("set_erasure_rule", "notes", "user", "delete")
+    signed = ("--reason", "DSR-1", "--actor", "Zoë")
+    assert r"caf\xe9" in run(db, "erase", "user", LATIN_1, "--confirm", *signed, status=3).out
+    run(db, "erasures", "--save", tmp_path / "erasures.json")
+    assert "nothing to replay" in run(db, "erasures", "--replay", tmp_path / "erasures.json").out

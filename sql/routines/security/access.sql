@@ -28,9 +28,9 @@ AS $$
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, guards, _guards}'),
         ('{operator, holder, auditor, eraser}', '{subjects, _subjects}'),
-        ('{operator, eraser}', '{request_erasure, request_erasures, cancel_erasure, find_subjects}'),
+        ('{operator, eraser}', '{request_erasure, request_erasures, cancel_erasure}'),
         ('{operator, auditor, eraser}', '{
-            erasures, erasure_rules, plan_erasure, plan_erasures, unfit_ids, receipt
+            erasures, erasure_rules, plan_erasure, plan_erasures, unfit_ids, find_subjects, receipt
         }'),
         ('{operator, auditor}', '{
             policies, links, minimums, policy_history, settings, status, runs, run_policies, audit, partitions,
