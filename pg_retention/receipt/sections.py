@@ -81,7 +81,7 @@ def _change(target: str, line: Row) -> Row:
         "table": target,
         "rows": line["affected"],
         "what": _ACTIONS.get(line["action"], line["action"]),
-        "under": "erasure request" if is_erasure else f"policy {line['policy']}",
+        "under": "an erasure" if is_erasure else f"policy {line['policy']}",
         "first_at": _time(line["first_at"]),
         "last_at": _time(line["last_at"]),
     }
