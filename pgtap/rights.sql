@@ -72,6 +72,7 @@ INSERT INTO usage VALUES
 ('{operator, eraser}', $$SELECT retention.cancel_erasure(1, 'withdrawn', 'me')$$),
 ('{operator, eraser, auditor}', $$SELECT * FROM retention.plan_erasure('user', '1')$$),
 ('{operator, eraser, auditor}', $$SELECT * FROM retention.erasures$$),
+('{operator, eraser, auditor}', $$SELECT retention.receipt('user', '8')$$),
 ('{}', $$SELECT * FROM retention._erasure_key$$),
 ('{operator, holder, auditor}', $$SELECT * FROM retention.holds$$),
 ('{operator, holder, eraser, auditor}', $$SELECT * FROM retention.subjects$$),

@@ -26,6 +26,7 @@ _PLACEHOLDERS = {
     "every": "SECONDS",
     "from_": "FILE",
     "grace": "PERIOD",
+    "html": "FILE",
     "keep": "NAME=PERIOD",
     "max_duration": "PERIOD",
     "pg_config": "PATH",

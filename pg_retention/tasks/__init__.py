@@ -10,7 +10,7 @@ from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import completion, install
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
-from pg_retention.tasks.proving import export, report
+from pg_retention.tasks.proving import export, receipt, report
 from pg_retention.tasks.purging import plan, purge, rotate
 from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
 from pg_retention.tasks.suggesting import suggest
@@ -37,6 +37,7 @@ __all__ = [
     "plan",
     "policies",
     "purge",
+    "receipt",
     "release",
     "report",
     "restore",
@@ -68,7 +69,7 @@ GROUPS = {
     "Erasing": (erase, erasures),
     "Archives": (restore,),
     "Watching": (status, runs, doctor, inventory, partitions, why),
-    "Proving": (audit, export, report),
+    "Proving": (audit, export, receipt, report),
 }
 
 namespace = Collection(*(task for group in GROUPS.values() for task in group))

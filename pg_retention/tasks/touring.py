@@ -16,6 +16,7 @@ from pg_retention.tasks.erasing import erase
 from pg_retention.tasks.holding import hold, hold_table, release
 from pg_retention.tasks.looking import audit, partitions
 from pg_retention.tasks.monitoring import status
+from pg_retention.tasks.proving import receipt
 from pg_retention.tasks.purging import plan, purge
 
 
@@ -89,4 +90,5 @@ def _tour(context: Context, example: Example, dsn: str) -> None:
     step("The case is closed.", release, "2", reason="settled", actor="legal")
     comment = "The scheduler would now finish the erasure. This does it at once."
     step(comment, erase, pending=True, confirm=True, yes=True)
+    step("The receipt says what went, and what stays and why.", receipt, *erased)
     step("Is every policy keeping up?", status)
