@@ -61,7 +61,7 @@ EXCEPTION WHEN check_violation THEN
 END
 $$;
 
--- Whether a hold, a subject, a minimum or a link names one of these very tables.
+-- Whether a hold, a subject, a minimum, an erasure or a link names one of these very tables.
 CREATE OR REPLACE FUNCTION retention._is_declared_on(tables oid[])
 RETURNS boolean
 LANGUAGE sql STABLE
@@ -71,6 +71,7 @@ AS $$
             SELECT target, target_oid FROM retention._hold WHERE kind IS NULL AND released_at IS NULL
             UNION ALL SELECT target, target_oid FROM retention._subject
             UNION ALL SELECT target, target_oid FROM retention._minimum
+            UNION ALL SELECT target, target_oid FROM retention._erasure_rule
             UNION ALL SELECT parent, parent_oid FROM retention._link
             UNION ALL SELECT child, child_oid FROM retention._link
         ) AS named
@@ -117,7 +118,7 @@ BEGIN
     ELSIF retention._publications_of(source) IS NOT NULL THEN
         RETURN 'subscribers would get the DELETE and not the INSERT';
     ELSIF retention._is_declared_on(tree) THEN
-        RETURN 'a hold, subject, minimum or link names that partition, and would no longer reach them';
+        RETURN 'a hold, subject, minimum, erasure or link names that partition, and would no longer reach them';
     ELSIF EXISTS (
         SELECT FROM retention._keys() AS k WHERE k.child = ANY (tree) AND k.owns
     ) THEN

@@ -113,7 +113,8 @@ AS $$
 BEGIN
     IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
         PERFORM retention._abort_batch('@pinned@');
-    ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition)) THEN
+    ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition))
+        OR retention._must_be_copied(policy, partition) THEN
         PERFORM retention._abort_batch('@pinned@') WHERE retention._has_rows(policy, partition);
     END IF;
 END
@@ -173,15 +174,17 @@ BEGIN
     IF NOT parent_first THEN
         PERFORM retention._give_way(to_holds => false);
     END IF;
-    -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
-    PERFORM retention._command(retention._partition_context(policy), concat(
-        (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ',
-            retention._partition_name(retention._parent_of(partitions[1])), n.name), '')
-         FROM unnest(names) AS n (name) WHERE batches @? '$[*] ? (@.is_referenced == true)'),
-        'DROP TABLE ', array_to_string(names, ', ')));
-    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN
-        -- A schema was renamed under us, and a name meant another table.
-        PERFORM retention._abort_batch('@raced@');
+    IF NOT retention._archive_partitions(run, policy, partitions) THEN
+        -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
+        PERFORM retention._command(retention._partition_context(policy), concat(
+            (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ',
+                retention._partition_name(retention._parent_of(partitions[1])), n.name), '')
+             FROM unnest(names) AS n (name) WHERE batches @? '$[*] ? (@.is_referenced == true)'),
+            'DROP TABLE ', array_to_string(names, ', ')));
+        IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (partitions)) THEN
+            -- A schema was renamed under us, and a name meant another table.
+            PERFORM retention._abort_batch('@raced@');
+        END IF;
     END IF;
     PERFORM retention._run_deferred(batches -> 0 -> 'context');
     PERFORM retention._write_log(retention._log_path(moment), entries);

@@ -143,6 +143,7 @@ RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    PERFORM retention._prepare_archive(policy);
     IF turn.next_step = 'list_partitions' THEN
         turn := retention._as_turn(retention._ask('purge.with_queue', jsonb_build_object(
             'cursor', turn.cursor, 'tasks', retention._partition_queue(policy, run.terms))));

@@ -244,6 +244,8 @@ BEGIN
         IF turn.next_step = 'rewrite' THEN
             PERFORM retention._rewrite_partition(run, policy, turn.partition);
             result := 'done';
+        ELSIF retention._has_archive(policy) THEN
+            NULL; -- Only batches of deletes copy the rows that go.
         ELSIF turn.next_step = 'shrink' THEN
             result := retention._copy_staying_rows(run, policy, turn.partition);
         ELSIF copy IS NOT NULL THEN

@@ -46,7 +46,8 @@ BEGIN
     EXCEPTION WHEN SQLSTATE '@pinned@' THEN
         free_rows := NULL;
     END;
-    IF free_rows = 0 OR (free_rows > 0 AND NOT retention._has_delete_trigger(retention._partition_tree(partition))) THEN
+    IF free_rows = 0 OR (free_rows > 0 AND NOT retention._has_delete_trigger(retention._partition_tree(partition))
+        AND NOT retention._must_be_copied(policy, partition)) THEN
         RETURN;
     END IF;
     free_rows := NULL;
