@@ -89,3 +89,17 @@ def test_it_is_not_done_while_an_archive_has_lost_its_source(shop):
     shop.execute("DROP TABLE items")
     state, problem = erase(shop)
     assert state == "incomplete" and "archive.items" in problem
+
+
+def test_it_is_not_done_while_archived_ids_have_an_earlier_type(db):
+    db.execute("CREATE TABLE notes AS SELECT 'ann' AS who, timestamptz '2001-01-01' AS at")
+    db.select("set_subject", "notes", "user", "who")
+    db.select("set_delete_policy", "p", "notes", clock="at", keep="1 year")
+    db.select("set_archive", "p")
+    db.purge()
+    db.execute("ALTER TABLE notes ALTER who TYPE int USING 1")
+    db.select("set_erasure_rule", "notes", "user", "delete")
+    assert erase(db).state == "incomplete"
+    db.execute("UPDATE archive.notes SET who = 1; ALTER TABLE archive.notes DROP who_old")
+    assert erase(db) == ("done", None)
+    assert db.rows("TABLE archive.notes") == []

@@ -82,4 +82,16 @@ AS $$
     SELECT format('%s is the archive of %s, which is gone: drop it too, or create that table again',
         t.archive::regclass, (t.stored).source)
     FROM retention._archive_tables() AS t WHERE t.source IS NULL
+    UNION ALL
+    SELECT format('%s has ids of an earlier type in "%s": convert them into "%s", and drop that column',
+        t.archive::regclass, c.name, c.source)
+    FROM retention._archive_tables() AS t, retention._archive_columns(t.stored, t.source) AS c
+    WHERE c.is_retired AND EXISTS (SELECT FROM pg_attribute AS a WHERE a.attrelid = t.archive AND a.attname = c.name::name)
+        AND EXISTS (
+            SELECT FROM pg_constraint AS k
+            WHERE k.contype = 'f' AND ((k.conrelid = t.source AND c.number = ANY (k.conkey))
+                OR (k.confrelid = t.source AND c.number = ANY (k.confkey)))
+            UNION ALL
+            SELECT FROM retention._subject AS s
+            WHERE to_regclass(s.target) = t.source AND s.compiled -> 'columns' -> c.source IS NOT NULL)
 $$;

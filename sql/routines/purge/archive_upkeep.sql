@@ -123,20 +123,20 @@ BEGIN
 END
 $$;
 
--- Without an index on each key that joins two archives, every batch of their expiry would read one of them whole.
+-- What its expiry needs in order not to read it whole: indexes on the time, and on each key to another archive.
 CREATE OR REPLACE FUNCTION retention._archive_indexes(stored retention._archive_table, archive regclass)
 RETURNS text[]
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT DISTINCT format('CREATE INDEX ON %s (%I)', archive, a.attname)
-        FROM pg_constraint AS k
-        JOIN retention._archive_table AS parent ON parent.source_oid = retention._root(k.confrelid)
-        JOIN pg_attribute AS a ON a.attrelid = archive
-            AND a.attname = (retention._column_names(k.conrelid, k.conkey))[cardinality(k.conkey)]::name
-        WHERE k.conrelid = stored.source_oid AND k.contype = 'f' AND stored.action = 'delete'
-            AND (parent.policy, parent.action) = (stored.policy, 'delete')
+        SELECT format('CREATE INDEX ON %s (%I)', archive, a.attname) FROM pg_attribute AS a
+        WHERE a.attrelid = archive AND stored.keep IS NOT NULL
+            AND (a.attname = 'retention_archived_at' OR a.attname::text IN (
+                SELECT (retention._column_names(k.conrelid, k.conkey))[cardinality(k.conkey)] FROM pg_constraint AS k
+                JOIN retention._archive_table AS parent ON parent.source_oid = retention._root(k.confrelid)
+                WHERE k.conrelid = stored.source_oid AND k.contype = 'f' AND stored.action = 'delete'
+                    AND (parent.policy, parent.action) = (stored.policy, 'delete')))
             AND NOT EXISTS (SELECT FROM pg_index AS i WHERE i.indrelid = archive AND i.indkey[0] = a.attnum));
 END
 $$;
