@@ -172,8 +172,10 @@ def _show_subjects(
     periods: dict[str, str] | None,
     as_json: bool,
 ) -> None:
+    # Archived rows expire under a policy that has their table's name.
     policies = policies or server.value(
-        "SELECT ARRAY(SELECT name FROM retention.policies ORDER BY 1)"
+        "SELECT ARRAY(SELECT name FROM retention.policies"
+        " UNION SELECT archive FROM retention.archives WHERE keep IS NOT NULL ORDER BY 1)"
     )
     rows = server.stream(
         "SELECT s.* FROM unnest(%s::text[]) AS name, retention.plan_subjects(name, %s, %s) AS s",
