@@ -44,7 +44,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the forced isolation level",
-        sql("purge/run"),
+        sql("operate/work"),
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
         "",
         purge_race("delete-hold_on_row", "repeatable_read"),
@@ -165,7 +165,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a failed policy fails the call",
-        sql("purge/run"),
+        sql("operate/work"),
         "    IF failures IS NOT NULL THEN\n",
         "    IF false THEN\n",
         leak("raise_P0001"),
