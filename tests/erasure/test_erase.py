@@ -146,10 +146,14 @@ def test_rows_that_refer_to_each_other_go_together(shop):
 def test_a_cycle_takes_no_row_of_another_subject(shop):
     shop.execute("""
         ALTER TABLE users ADD last_order int REFERENCES orders;
-        UPDATE users SET last_order = 21""")
-    erase_as_planned(shop, 2)
-    assert states(shop) == ["incomplete"]
+        UPDATE users SET last_order = 21;
+        ALTER TABLE orders ADD packer bigint REFERENCES users;
+        UPDATE orders SET packer = 3 WHERE id = 11;
+        UPDATE users SET last_order = NULL WHERE id = 3""")
+    erase_as_planned(shop, 2, 3)
+    assert states(shop) == ["incomplete", "incomplete"]
     assert shop.column("SELECT id FROM users ORDER BY id") == [1, 2, 3]
+    assert shop.column("SELECT id FROM orders ORDER BY id") == [11, 12, 21]
 
 
 def test_it_passes_through_partitions_and_keyless_links_and_waits_for_no_policy(shop):

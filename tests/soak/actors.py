@@ -185,3 +185,24 @@ class Purger(Actor):
             " max_duration => %s)",
             [policies, batch_size, max_duration],
         )
+
+
+class Eraser(Actor):
+    """Asks for some members to be erased. Others are held, withdraw, or never ask."""
+
+    def act(self, db):
+        why = "reason => 'soak', actor => 'soak'"
+        for fate in ("asks", "asks", "is held", "withdraws", "stays"):
+            # One transaction, so that no erasure sees the request without its hold or its cancel.
+            with db.transaction():
+                member = str(db.execute("SELECT enrol()").fetchone()[0])
+                if fate == "is held":
+                    db.execute(f"SELECT retention.place_hold('member', %s, {why})", [member])
+                if fate != "stays":
+                    asking = f"SELECT retention.request_erasure('member', %s, {why})"
+                    (request,) = db.execute(asking, [member]).fetchone()
+                if fate == "withdraws":
+                    db.execute(f"SELECT retention.cancel_erasure(%s, {why})", [request])
+        batch_size = self.random.choice([None, 4])
+        db.execute("CALL retention.erase(confirm => true, batch_size => %s)", [batch_size])
+        self.dawdle(0.5)

@@ -9,6 +9,9 @@ _BY_USER = """(
     SELECT 'public.lines', 'delete', user_id::text, count(*) FROM supplied_lines AS s
     WHERE NOT EXISTS (SELECT FROM lines WHERE id = s.id) GROUP BY 3
     UNION ALL
+    SELECT target, CASE target WHEN 'public.posts' THEN 'clear' ELSE 'delete' END,
+        member_id::text, count(*) FROM erased GROUP BY 1, 2, 3
+    UNION ALL
     SELECT 'public.' || target, CASE target WHEN 'goods' THEN 'cascade' ELSE 'delete' END,
         user_id::text, sum(change)
     FROM (
@@ -43,6 +46,21 @@ _VIOLATIONS = {
         ) AS member USING (operation)
         WHERE member.id < r.tick AND member.xid IS DISTINCT FROM r.xid AND NOT EXISTS (
             SELECT FROM removed AS e WHERE e.id = member.id AND e.tick < r.tick)""",
+    "a member was erased who had not asked, had withdrawn or was held": """
+        SELECT * FROM erased WHERE member_id::text NOT IN (
+            SELECT subject_id FROM retention.erasures WHERE state <> 'cancelled'
+            EXCEPT SELECT subject_id FROM retention.holds WHERE kind = 'member')""",
+    "a row under a minimum was lost": (
+        "SELECT * FROM erased WHERE created_at > now() - interval '20 days'"
+    ),
+    "a post that was to be cleared was deleted": (
+        "SELECT id FROM enrolled WHERE target = 'public.posts' EXCEPT SELECT id FROM posts"
+    ),
+    "a request is in the wrong state": """
+        SELECT * FROM retention.erasures WHERE state <> 'cancelled' AND state <> CASE
+            WHEN subject_id IN (SELECT subject_id FROM retention.holds WHERE kind = 'member'
+                UNION SELECT member_id::text FROM bills) THEN 'blocked'
+            WHEN subject_id NOT IN (SELECT id::text FROM members) THEN 'done' ELSE 'neither' END""",
     "the audit differs from the rows gone": (
         f"({_BY_USER} EXCEPT {_BY_SUBJECT}) UNION ALL ({_BY_SUBJECT} EXCEPT {_BY_USER})"
     ),
@@ -55,7 +73,8 @@ _VIOLATIONS = {
         """SELECT * FROM retention.plan() WHERE affected IS DISTINCT FROM CASE policy
             WHEN 'ping' THEN (
                 SELECT count(*) FROM pings AS p, LATERAL (
-                    SELECT array_agg(subject_id::int) FROM retention.holds WHERE released_at IS NULL
+                    SELECT array_agg(subject_id::int) FROM retention.holds
+                    WHERE released_at IS NULL AND kind = 'user'
                 ) AS held (users)
                 WHERE created_at < now() - interval '30 days' AND user_id <> ALL (users)
                     AND p.id IN (SELECT ping_id FROM notes WHERE user_id = ANY (users)))
@@ -71,6 +90,7 @@ _COUNTS = {
     "rows saved by a writer": "SELECT count(*) FROM promised",
     "audit records": "SELECT count(DISTINCT audit_id) FROM retention.audit",
     "log lines of batches that never committed": "SELECT count(*) FROM retention.verify_audit()",
+    "rows erased": "SELECT count(*) FROM erased",
     "runs": "SELECT count(*) FROM retention.runs",
     "runs interrupted": "SELECT count(*) FROM retention.runs WHERE outcome = 'interrupted'",
 }

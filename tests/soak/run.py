@@ -7,9 +7,9 @@ from pathlib import Path
 from servers import Cluster
 
 from . import checks, faults
-from .actors import Holder, Purger, Writer
+from .actors import Eraser, Holder, Purger, Writer
 
-_CAST = (Writer, Writer, Holder, Holder, Purger, Purger)
+_CAST = (Writer, Writer, Holder, Holder, Purger, Purger, Eraser)
 
 
 def soak(most_faults, most_seconds, seed):
@@ -41,4 +41,5 @@ def soak(most_faults, most_seconds, seed):
         with faults.connect(cluster) as db:
             counts.update(checks.counts(db))
             db.execute("CALL retention.purge(confirm => true)")
+            db.execute("CALL retention.erase(confirm => true)")
             return counts, [*findings, *checks.findings(db, cluster)]

@@ -142,6 +142,47 @@ SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per 
 SELECT retention.set_partition_policy('line', 'lines', keep => '30 days', premake => 1);
 SELECT retention.place_hold('user', '0', reason => 'always', actor => 'soak');
 
+-- Members are erased on request. Their posts are cleared, and their bills are deleted once no minimum keeps them.
+CREATE TABLE members (id bigint PRIMARY KEY DEFAULT nextval('tick'));
+CREATE TABLE posts (
+    id bigint DEFAULT nextval('tick'),
+    member_id bigint REFERENCES members ON DELETE CASCADE,
+    body text DEFAULT 'payload'
+);
+CREATE TABLE bills (
+    id bigint DEFAULT nextval('tick'),
+    member_id bigint NOT NULL REFERENCES members,
+    created_at timestamptz DEFAULT some_time()
+);
+CREATE INDEX ON posts (member_id);
+CREATE INDEX ON bills (member_id);
+CREATE TABLE enrolled (target text, id bigint, member_id bigint, created_at timestamptz);
+CREATE FUNCTION enrol() RETURNS bigint LANGUAGE sql AS $$
+    WITH member AS (INSERT INTO members DEFAULT VALUES RETURNING *),
+    post AS (INSERT INTO posts (member_id) SELECT id FROM member, generate_series(1, 5) RETURNING *),
+    bill AS (INSERT INTO bills (member_id) SELECT id FROM member, generate_series(1, 3) RETURNING *)
+    INSERT INTO enrolled
+    SELECT 'public.members', id, id, NULL::timestamptz FROM member
+    UNION ALL SELECT 'public.posts', id, member_id, NULL FROM post
+    UNION ALL SELECT 'public.bills', id, member_id, created_at FROM bill
+    RETURNING member_id
+$$;
+CREATE VIEW erased AS
+SELECT e.* FROM enrolled AS e
+WHERE e.id NOT IN (
+    SELECT m.id FROM members AS m
+    UNION ALL
+    SELECT b.id FROM bills AS b
+    UNION ALL
+    SELECT p.id FROM posts AS p
+    WHERE p.body IS NOT null
+);
+SELECT retention.set_subject('members', 'member', 'id');
+SELECT retention.set_minimum('tax', 'bills', clock => 'created_at', keep => '20 days');
+SELECT retention.set_erasure_rule('members', 'member', 'delete');
+SELECT retention.set_erasure_rule('bills', 'member', 'delete');
+SELECT retention.set_erasure_rule('posts', 'member', 'clear', columns => '{member_id, body}');
+
 -- Widens the moment between a batch's log line and its commit, so that faults land there too.
 CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
