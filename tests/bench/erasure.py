@@ -68,7 +68,7 @@ def _loop(step):
 
 def _statements(step):
     ids = f"ARRAY(SELECT id FROM users WHERE id % {step} = 0)"
-    deletes = [f"DELETE FROM {table} WHERE user_id IN (SELECT unnest({ids}))" for table in _CHILDREN]
+    deletes = [f"DELETE FROM {name} WHERE user_id IN (SELECT unnest({ids}))" for name in _CHILDREN]
     return ";".join([*deletes, f"DELETE FROM users WHERE id % {step} = 0"])
 
 

@@ -218,3 +218,16 @@ def test_a_large_table_is_not_read_whole_for_each_request(db, is_indexed):
     assert set(states(db)) == {"done"}
     assert rows_scanned() - before <= (0 if is_indexed else 4 * 18000)
     assert db.value("SELECT count(*) FROM events") == 18000 - 40
+
+
+def test_many_subjects_are_walked_in_parts_and_none_is_missed(db):
+    db.execute("""
+        CREATE TABLE events (user_id int);
+        INSERT INTO events SELECT n % 600 FROM generate_series(1, 1800) AS n;
+        INSERT INTO events SELECT 250 FROM generate_series(1, 700);
+        SELECT retention.set_subject('events', 'user', 'user_id')""")
+    rule(db, "events", "delete")
+    db.select("request_erasures", "user", list(map(str, range(500))), reason="r", actor="a")
+    erase(db, batch_size=400)
+    assert set(states(db)) == {"done"}
+    assert db.rows("SELECT min(user_id), count(*) FROM events") == [(500, 300)]

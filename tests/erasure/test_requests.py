@@ -50,10 +50,10 @@ def test_a_late_request_fails_status_unless_it_is_blocked_or_done(shop):
     def late():
         return shop.rows("SELECT policy, state FROM retention.status")
 
-    request(shop, 1)
+    request(shop, 3)
     assert late() == []
-    shop.hold("user", 2)
-    request(shop, 2, requested_at="2020-01-01")
+    shop.hold("user", 1)
+    request(shop, 1, requested_at="2020-01-01")
     assert late() == [("erasures", "behind")]
     erase(shop)
     assert (states(shop), late()) == (["done", "blocked"], [])

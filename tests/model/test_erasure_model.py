@@ -111,7 +111,6 @@ def totals(case, lines):
 @pytest.fixture(scope="module")
 def shared(cluster):
 
-
     with Database.created(cluster, "erasure_model") as db:
         db.execute(WITNESS)
         yield db

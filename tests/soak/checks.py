@@ -22,6 +22,8 @@ _BY_USER = """(
 _BY_SUBJECT = """
     SELECT target, replace(action, 'drop_partition', 'delete'), subject_id, sum(affected)
     FROM retention.audit WHERE affected > 0 GROUP BY 1, 2, 3"""
+_REMOVED_ITEMS = """
+    SELECT (was -> 'id')::bigint FROM gone WHERE target = 'public.items' AND action = 'delete'"""
 
 _VIOLATIONS = {
     "a row that a writer had saved was lost": ("TABLE promised EXCEPT SELECT part, id FROM intact"),
@@ -61,6 +63,10 @@ _VIOLATIONS = {
             WHEN subject_id IN (SELECT subject_id FROM retention.holds WHERE kind = 'member'
                 UNION SELECT member_id::text FROM bills) THEN 'blocked'
             WHEN subject_id NOT IN (SELECT id::text FROM members) THEN 'done' ELSE 'neither' END""",
+    "a removed row is not in the archive exactly once": (
+        f"({_REMOVED_ITEMS} EXCEPT ALL SELECT id FROM archive.items)"
+        f" UNION ALL (SELECT id FROM archive.items EXCEPT ALL {_REMOVED_ITEMS})"
+    ),
     "the audit differs from the rows gone": (
         f"({_BY_USER} EXCEPT {_BY_SUBJECT}) UNION ALL ({_BY_SUBJECT} EXCEPT {_BY_USER})"
     ),

@@ -140,6 +140,7 @@ SELECT retention.set_delete_policy('basket', 'baskets', clock => 'created_at', k
 SELECT retention.set_delete_policy('event', 'events', 'created_at', '30 days', group_by => 'operation');
 SELECT retention.set_delete_policy('version', 'versions', keep_newest => 3, per => 'app', order_by => 'id');
 SELECT retention.set_partition_policy('line', 'lines', keep => '30 days', premake => 1);
+SELECT retention.set_archive('item');
 SELECT retention.place_hold('user', '0', reason => 'always', actor => 'soak');
 
 -- Members are erased on request. Their posts are cleared, and their bills are deleted once no minimum keeps them.
@@ -168,7 +169,11 @@ CREATE FUNCTION enrol() RETURNS bigint LANGUAGE sql AS $$
     RETURNING member_id
 $$;
 CREATE VIEW erased AS
-SELECT e.* FROM enrolled AS e
+SELECT
+    e.target,
+    e.member_id,
+    e.created_at
+FROM enrolled AS e
 WHERE e.id NOT IN (
     SELECT m.id FROM members AS m
     UNION ALL

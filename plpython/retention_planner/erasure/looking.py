@@ -79,9 +79,10 @@ def digest_queries(facts: Facts, kind: str) -> list[Query]:
             f"pg_catalog.sha256({key} || pg_catalog.sha256({key} || pg_catalog.convert_to("
             f"v.id, pg_catalog.getdatabaseencoding()))) = ANY ({digests})"
         )
+        is_stored = stored_in("t", route.table, route.oids)
         ids = (
             f'SELECT DISTINCT ({value.sql})::text COLLATE "default" AS id'
-            f" FROM {route.table.name} AS t WHERE {stored_in('t', route.table, route.oids)} OFFSET 0"
+            f" FROM {route.table.name} AS t WHERE {is_stored} OFFSET 0"
         )
         each = ", ".join(f"({spelling})" for spelling in spellings)
         statement = (

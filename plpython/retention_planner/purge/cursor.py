@@ -41,7 +41,7 @@ class Progress(NamedTuple):
     # Each run looks at the indexes once, before its first batch.
     is_surveyed: bool = False
     # How the table is walked: by `clock`, `key` or `blocks` from `start` on, along a `chain`,
-    # or by `lookup`, for which `start` counts the rows that were passed.
+    # or by `lookup` of an erasure's ids.
     walk: str | None = None
     start: str | None = None
     after_start: bool = False
@@ -50,6 +50,10 @@ class Progress(NamedTuple):
     last_block: int = 0
     # For a walk along chains: the rows that the last batch may have freed.
     chain_ends: Sequence[str] | None = None
+    # For a walk by lookup: which of the requested ids it is at, and the rows of theirs it has seen.
+    part: tuple[int, int] = (0, 0)
+    is_part_done: bool = True
+    rows_in_part: int = 0
     # True if the walk's own SET NULL may have moved rows to blocks that it will not visit.
     has_moved_rows: bool = False
     has_index: bool = False
@@ -89,7 +93,7 @@ class Progress(NamedTuple):
 
 
 class Task(TypedDict):
-    """What is to be done with one partition: `drop`, `shrink`, `swap`, `delete` or `drop_emptied`."""
+    """What to do with one partition: `drop`, `shrink`, `swap`, `delete` or `drop_emptied`."""
 
     task: str
     oid: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from . import lookups
 from .batch_size import Outcome, resized
 from .cursor import Progress
 from .window import Window
@@ -113,15 +114,7 @@ def off_the_chain(state: Progress) -> Progress:
 
 def past(state: Progress, window: Window) -> Progress:
     if state.walk == "lookup":
-        # The window's end is its number of rows. They count as staying unless a batch took them.
-        rows = int(window.end or 0)
-        return state._replace(
-            start=str(int(state.start or 0) + rows),
-            staying=state.staying + rows,
-            done=window.end is None,
-            skip_locked=False,
-            attempts=0,
-        )
+        return lookups.past(state, window.step, is_last=window.end is None)
     state = state._replace(staying=0, skipped_groups=[], skip_locked=False, attempts=0)
     if len(state.leaves) > 1:
         return state._replace(leaves=state.leaves[1:])

@@ -9,7 +9,7 @@ from ..base.sql import all_of, literal
 from ..model.facts import Needs, Query, RemovalFacts
 from ..model.relations import Graph
 from ..rules.removal_scope import RemovalScope
-from . import chains, leftovers
+from . import chains, leftovers, lookups
 from . import window as windows
 from .batch import Batch, statements, table_locks
 from .batch_size import first_size
@@ -84,6 +84,8 @@ def approach(
         state = state._replace(size=first_size(batch_size, surveyed["blocks_per_row"]))
     state = windows.begun(scope, state, surveyed, extent)
     state = state._replace(size=state.rows(most_rows))
+    if state.walk == "lookup":
+        state = lookups.with_part(state, batch_size)
     if state.walk == "chain":
         search: str | None = chains.search(scope, state, batch_size)
     else:

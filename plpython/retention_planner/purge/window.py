@@ -36,6 +36,7 @@ class Window(NamedTuple):
     chain_ends: Sequence[str] = ()
     # False if a later statement could find other rows in the place of some that have gone.
     is_fixed: bool = True
+    step: lookups.Step = (0, True)
 
 
 # A window's fields in order, as JSON carries it.
@@ -61,13 +62,17 @@ class Surveyed(TypedDict):
 
 
 class Found(TypedDict):
-    """What a search returns. Along a chain it fills the last two, and otherwise the others."""
+    """What a search returns. Each kind of walk fills its own fields."""
 
     value: str
     tie: bool
     is_empty: bool
+    # Along a chain.
     places: list[str]
     ends: list[str]
+    # By lookup.
+    rows: int
+    has_more_ids: bool
 
 
 def _ordering(scope: RemovalScope) -> tuple[Expression, str] | None:
@@ -224,10 +229,12 @@ def next_window(
     found: Found | None,
 ) -> Window:
     if progress.walk == "lookup" and found:
-        size, count = progress.rows(batch_size), int(found["value"])
+        size, count = progress.rows(batch_size), found["rows"]
         condition = lookups.condition(scope, progress, size, count)
         is_fixed = count <= size and not progress.staying
-        return Window(condition, str(size) if count > size else None, span=FALSE, is_fixed=is_fixed)
+        end = "more" if count > size or found["has_more_ids"] else None
+        step = min(count, size), count <= size
+        return Window(condition, end, span=FALSE, is_fixed=is_fixed, step=step)
     if progress.walk == "chain" and found:
         span = at_places(found["places"])
         return Window(_expired_in(scope, span), None, span=span, chain_ends=found["ends"])

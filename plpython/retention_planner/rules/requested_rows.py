@@ -14,6 +14,9 @@ from .routes import Route, Routes
 from .row_sets import GIVEN, MATCHED, Statement, among, fetched
 from .spreading import spread
 
+# Some of the requested ids, as the bounds of a slice.
+Part = tuple[int, int]
+
 
 class Lookup(Statement):
     """A statement that only finds rows, and does not ask what keeps them."""
@@ -55,12 +58,16 @@ class RequestedRows:
         listed = f"SELECT pg_catalog.unnest((SELECT {marks}))"
         return all_of(*(not_true(f"{mark(alias, n)} = ANY ({listed})") for n in sorted(names)))
 
-    def is_named(self, route: Route) -> str:
+    def typed_ids(self, route: Route, part: Part | None = None) -> str:
+        """The requested ids as an array of the subject's type."""
+        type_ = self.id_of(route).type
+        field = f"{packed_type(type_)}s"
+        ids = self.ids(type_, field) + (f"[{part[0] + 1}:{part[1]}]" if part else "")
+        return f"{ids}{'::text' if field == 'texts' else ''}::{type_}[]"
+
+    def is_named(self, route: Route, part: Part | None = None) -> str:
         """True for a row `t` of the route's top that has a requested id."""
-        subject, value = route.checked_subject, self.id_of(route)
-        field = f"{packed_type(value.type)}s"
-        ids = self.ids(value.type, field)
-        ids += f"{'::text' if field == 'texts' else ''}::{value.type}[]"
+        subject, value, ids = route.checked_subject, self.id_of(route), self.typed_ids(route, part)
         # PostgreSQL makes a join of this: by index if there is one, and else by hash.
         listed = f"SELECT pg_catalog.unnest((SELECT {ids}))"
         return all_of(
@@ -69,9 +76,9 @@ class RequestedRows:
             self.unmarked("t", value.columns),
         )
 
-    def found(self, route: Route) -> str:
+    def found(self, route: Route, part: Part | None = None) -> str:
         """True for a row `t` of the route's table that it leads to."""
-        test, lookup = self.is_named(route), Lookup(self.scope)
+        test, lookup = self.is_named(route, part), Lookup(self.scope)
         below = {step.source: step for step in route.steps}
         if len({step.target for step in route.steps}) == len(below) == len(route.steps):
             table = route.top
@@ -84,7 +91,7 @@ class RequestedRows:
             test = fetched(route.table, lookup.enclosed(owned[route.table]))
         return all_of(stored_in("t", route.table, route.oids), test)
 
-    def pending(self, route: Route) -> str:
+    def pending(self, route: Route, part: Part | None = None) -> str:
         """True for a row `t` that the route finds, and whose rule has yet to be carried out."""
         uncleared, policy = None, route.policy
         if policy and route.action == "clear":
@@ -99,7 +106,7 @@ class RequestedRows:
                 )
             )
         present = not_true(among(GIVEN)) if self.is_plan else None
-        return all_of(self.found(route), uncleared, not_true(self._excused(route)), present)
+        return all_of(self.found(route, part), uncleared, not_true(self._excused(route)), present)
 
     def _excused(self, route: Route) -> str:
         """True where a keep rule names the row by the very id that this route finds it by."""

@@ -71,21 +71,22 @@ AS $$
                 retention._rule_along(r), retention._family(to_regclass(r.target))) END AS can_veto
         FROM unnest(routes) AS r LEFT JOIN retention._stage AS s ON s.run_id = run.run_id AND s.policy = r.name
     )
-    SELECT l.request_id, v.state, v.problem, v.is_pressing
+    SELECT l.request_id, v.state, v.before || string_agg(DISTINCT r.target, ', ') || v.after, v.is_pressing
     FROM remainder AS l JOIN route AS r ON r.name = l.route, LATERAL (
         SELECT * FROM (VALUES
-            (1, l.cause = 'blocked', 'blocked', format('a hold or a minimum keeps rows of %s', r.target), false),
-            (2, l.cause = 'free' AND r.failure IS NOT NULL, 'incomplete', format('%s: %s', r.target, r.failure), true),
+            (1, l.cause = 'blocked', 'blocked', 'a hold or a minimum keeps rows of ', '', false),
+            (2, l.cause = 'free' AND r.failure IS NOT NULL, 'incomplete', '', ': ' || r.failure, true),
             (3, l.cause = 'free' AND r.has_held_triggers, 'blocked',
-                format('a trigger on %s would take rows that must stay', r.target), false),
-            (4, l.cause = 'free' AND r.can_veto, 'incomplete', format('a trigger keeps rows of %s', r.target), false),
-            (5, l.cause = 'free', 'waiting', format('rows of %s are still to go', r.target), true),
-            (6, r.waits_on && l.blocked, 'blocked', format('rows of %s wait for those that are kept', r.target), false),
-            (7, r.waits_on && l.free, 'waiting', format('rows of %s wait for others', r.target), false),
-            (8, r.action = 'none', 'incomplete', format('%s has rows and no rule (by %s)', r.target, r.id), false),
-            (9, true, 'incomplete', format('rows of %s are protected by a keep rule or by other rows', r.target), false)
-        ) AS rule (precedence, applies, state, problem, is_pressing)
+                'a trigger on ', ' would take rows that must stay', false),
+            (4, l.cause = 'free' AND r.can_veto, 'incomplete', 'a trigger keeps rows of ', '', false),
+            (5, l.cause = 'free', 'waiting', 'rows of ', ' are still to go', true),
+            (6, r.waits_on && l.blocked, 'blocked', 'rows of ', ' wait for those that are kept', false),
+            (7, r.waits_on && l.free, 'waiting', 'rows of ', ' wait for others', false),
+            (8, r.action = 'none', 'incomplete', '', format(' has rows and no rule (by %s)', r.id), false),
+            (9, true, 'incomplete', 'rows of ', ' are protected by a keep rule or by other rows', false)
+        ) AS rule (precedence, applies, state, before, after, is_pressing)
         WHERE rule.applies ORDER BY rule.precedence LIMIT 1) AS v
+    GROUP BY l.request_id, v.state, v.before, v.after, v.is_pressing, CASE v.before WHEN '' THEN r.target END
 $$;
 
 -- Gives the open requests of one kind in a run their new state.

@@ -29,6 +29,23 @@ AS $$
         'target_oid', coalesce(route.rule #>> '{table,declared_oid}', route.rule #>> '{table,oid}', '0')))
 $$;
 
+-- Lets the archives of a kind's tables follow a migration. If one is locked, its rule fails until the next run.
+CREATE OR REPLACE FUNCTION retention._refit_archives(subject_kind text)
+RETURNS void
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    tables constant oid[] := retention._tables_of_kind(subject_kind);
+BEGIN
+    PERFORM retention._bound_lock_waits();
+    PERFORM retention._keep_in_step(t.stored, is_inline => false) FROM retention._archive_tables() AS t
+    WHERE t.archive = ANY (tables);
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    RETURN;
+END
+$$;
+
 -- Gives a run a stage for each rule of a kind, after those that it has.
 CREATE OR REPLACE FUNCTION retention._add_rule_stages(run retention._run, subject_kind text)
 RETURNS void
@@ -39,6 +56,7 @@ DECLARE
     routes retention._route[];
     names text[];
 BEGIN
+    PERFORM retention._refit_archives(subject_kind) WHERE EXISTS (SELECT FROM retention._archive_table);
     routes := ARRAY(SELECT r FROM unnest(retention._routes(subject_kind, run.terms)) AS r WHERE r.rule IS NOT NULL);
     names := ARRAY(SELECT r.name FROM unnest(routes) AS r);
     INSERT INTO retention._stage (run_id, policy, position, follows, rule)

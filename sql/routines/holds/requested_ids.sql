@@ -26,13 +26,16 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH request AS (
-        SELECT e.request_id, e.subject_id, e.untrimmed_id FROM retention._erasure AS e
+        -- A cancelled one leaves a NULL, since a walk knows where it is by the places of the others.
+        SELECT e.request_id, CASE WHEN e.state <> 'cancelled' THEN e.subject_id END AS subject_id, e.untrimmed_id
+        FROM retention._erasure AS e
         WHERE e.request_id >= lower(wanted) AND e.request_id < upper(wanted) AND e.request_id <@ wanted
-            AND e.kind = subject_kind AND e.state <> 'cancelled' AND e.subject_id IS NOT NULL
+            AND e.kind = subject_kind
         UNION ALL
         SELECT * FROM jsonb_to_recordset(params -> 'given_ids') AS g (place bigint, subject_id text, untrimmed_id text)
     )
-    SELECT r.request_id, r.subject_id FROM request AS r WHERE retention._is_value_of(r.subject_id, type_name)
+    (SELECT r.request_id, r.subject_id FROM request AS r
+     WHERE r.subject_id IS NULL OR retention._is_value_of(r.subject_id, type_name) ORDER BY 1)
     UNION ALL
     SELECT r.request_id, r.untrimmed_id FROM request AS r WHERE is_text AND r.untrimmed_id IS NOT NULL
     UNION ALL

@@ -52,8 +52,8 @@ SAFEGUARDS = [
     Safeguard(
         "an erasure passes over a request that was cancelled meanwhile",
         sql("holds/requested_ids"),
-        " AND e.state <> 'cancelled'",
-        "",
+        "WHEN e.state <> 'cancelled' THEN",
+        "WHEN true THEN",
         _RACES,
     ),
     Safeguard(
