@@ -11,8 +11,7 @@ _MOST_LISTED = 20
 
 
 def show_plan(rows: list[Row], subjects: str) -> None:
-    # A count of None is one that could not be made.
-    rows = [row for row in rows if row["affected"] != 0 or row["held"] or row["protected"]]
+    rows = [row for row in rows if row["affected"] or row["held"] or row["protected"]]
     if not rows:
         output.say(f"No table has rows of {subjects}.")
         return
