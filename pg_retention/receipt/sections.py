@@ -77,10 +77,14 @@ def _request(request: Row) -> Row:
 
 def _change(target: str, line: Row) -> Row:
     is_erasure = line["policy"].startswith("erase ") and ": " in line["policy"]
+    what = _ACTIONS.get(line["action"], line["action"])
+    if line["archived"]:
+        is_edit = line["action"] in ("clear", "set_null")
+        what = f"{what}, with a copy in an archive" if is_edit else "moved to an archive"
     return {
         "table": target,
         "rows": line["affected"],
-        "what": _ACTIONS.get(line["action"], line["action"]),
+        "what": what,
         "under": "an erasure" if is_erasure else f"policy {line['policy']}",
         "first_at": _time(line["first_at"]),
         "last_at": _time(line["last_at"]),

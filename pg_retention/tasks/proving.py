@@ -1,7 +1,5 @@
 """Evidence: the rows that a purge would take, a report for an auditor, and receipts."""
 
-import os
-import tempfile
 from pathlib import Path
 
 from invoke.context import Context
@@ -11,6 +9,7 @@ from pg_retention.errors import Failure
 from pg_retention.server import connect
 from pg_retention.tasks.base import command, is_dry
 from pg_retention.tasks.periods import Overrides
+from pg_retention.text_file import write_private
 
 MAX_REPORT_DAYS = 36_500
 
@@ -95,7 +94,6 @@ def report(context: Context, file: str, days: int = 365, dsn: str | None = None)
 
     if not 1 <= days <= MAX_REPORT_DAYS:
         raise Failure(f"--days must be between 1 and {MAX_REPORT_DAYS}")
-    _check_place(file)
     with connect(dsn) as server:
         page = render(gather(server, days))
     _save_page(page, file)
@@ -119,8 +117,6 @@ def receipt(
 
     if html is not None and json:
         raise Failure("--html and --json do not go together")
-    if html is not None:
-        _check_place(html)
     with connect(dsn) as server, server.snapshot():
         found = server.result("receipt", kind, id)
     if json:
@@ -141,21 +137,10 @@ def receipt(
         _save_page(page.render(found), html)
 
 
-def _check_place(file: str) -> None:
-    path = Path(file)
-    if file != "-" and (not path.parent.is_dir() or (path.exists() and not path.is_file())):
-        raise Failure(f'"{file}" is no place for a file', hint="Name a file in an existing folder.")
-
-
 def _save_page(page: str, file: str) -> None:
     page = page.encode("ascii", "xmlcharrefreplace").decode()
     if file == "-":
         print(page, end="", flush=True)
         return
-    # Private, as it names subjects. An older page stays until this one is whole.
-    with tempfile.TemporaryDirectory(dir=Path(file).parent) as scratch:
-        draft = Path(scratch, "page")
-        draft.touch(0o600)
-        draft.write_text(page, "ascii")
-        os.replace(draft, file)
+    write_private(Path(file), page)
     output.say(f"Wrote {file}.")

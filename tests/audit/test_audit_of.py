@@ -192,6 +192,13 @@ def test_a_hold_on_any_subject_keeps_a_record_from_expiring(db, is_old):
     assert ("p", "public.mails", "delete") not in db.audited()
 
 
+def test_further_subjects_survive_their_text_form_as_in_a_dump(db):
+    db.execute(MAILS.format("") + """UPDATE mails SET room = ' "a\\b", {NULL} '""")
+    purge(db, "mails")
+    tamper(db, "UPDATE retention._audit SET further = further::text::retention._subject_ids[]")
+    assert (problems(db), found(db, "user", 2)) == ({}, {("mails", "delete"): 2})
+
+
 def indexed(db):
     """A real record among enough others, which name users from 1,000 on, to be worth an index."""
     db.execute(MAILS.format(""))

@@ -100,6 +100,22 @@ def test_a_subject_that_is_kept_out_of_the_audit_still_gets_a_receipt(db):
     assert "kept out of the audit" in together["notes"][0]
 
 
+def test_a_row_that_was_archived_is_not_said_to_be_gone(db):
+    db.execute(SHOP)
+    db.select("set_delete_policy", "p", "orders", clock="at", keep="7 years")
+    db.purge()
+    db.select("set_archive", "p", schema="archive")
+    db.purge(keep={"p": "1 year"}, approval="CHG-1")
+    found = receipt(db)
+    (orders,) = (table for table in found["tables"] if table["target"] == "public.orders")
+    assert [(line["archived"], line["affected"]) for line in orders["went"]] == [
+        (False, 1),
+        (True, 1),
+    ]
+    assert lines(found, "stays", "why")["archive.items", "not_requested"] == 1
+    assert "moved to an archive" in run(db, "receipt", "user", 2).out
+
+
 def test_the_eraser_level_reads_a_receipt_and_bad_input_is_refused(db):
     partly_erased(db)
     eraser = role(db, "eraser")

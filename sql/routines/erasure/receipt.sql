@@ -1,8 +1,21 @@
 -- A receipt may be sent to its subject, so nothing here may name or count anyone else.
 
+-- Whether the policy had an archive at that time, so that what it took was copied first.
+CREATE OR REPLACE FUNCTION retention._was_archived(policy text, action text, moment timestamptz)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT action <> 'restore' AND (
+        SELECT h.after IS NOT NULL FROM retention._history AS h
+        WHERE h.object = 'archive' AND h.name = policy AND h.changed_at <= moment ORDER BY h.change_id DESC LIMIT 1
+    ) IS TRUE
+$$;
+
 -- What the audit has of the subject. Where it may not keep the id, a run that erased nobody else still tells.
 CREATE OR REPLACE FUNCTION retention._receipt_changes(subject_kind text, id text)
-RETURNS TABLE (target text, action text, policy text, affected bigint, first_at timestamptz, last_at timestamptz)
+RETURNS TABLE (
+    target text, action text, policy text, archived boolean, affected bigint, first_at timestamptz, last_at timestamptz
+)
 LANGUAGE sql STABLE
 AS $$
     WITH named AS (
@@ -18,8 +31,9 @@ AS $$
         WHERE starts_with(a.policy, format('erase %s: ', _receipt_changes.subject_kind))
             AND a.action IN ('delete', 'clear', 'cascade') AND a.audit_id NOT IN (SELECT n.audit_id FROM named AS n)
     )
-    SELECT c.target, c.action, c.policy, sum(c.affected)::bigint, min(c.purged_at), max(c.purged_at)
-    FROM (SELECT * FROM named UNION ALL SELECT * FROM unnamed) AS c GROUP BY 1, 2, 3
+    SELECT c.target, c.action, c.policy, retention._was_archived(c.policy, c.action, c.purged_at),
+        sum(c.affected)::bigint, min(c.purged_at), max(c.purged_at)
+    FROM (SELECT * FROM named UNION ALL SELECT * FROM unnamed) AS c GROUP BY 1, 2, 3, 4
 $$;
 
 CREATE OR REPLACE FUNCTION retention._kept_of_subject(subject_kind text, id text, of_table oid, elsewhere oid[])
