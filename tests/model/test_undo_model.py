@@ -37,21 +37,34 @@ def archived_rows(db):
     return sum(db.value(f"SELECT count(*) FROM {table}") for table in tables)
 
 
+def covered(db, kind, who):
+    with db.connection.transaction(force_rollback=True):
+        rows = db.select("hold_coverage", db.hold(kind, who))
+    assert not [row.note for row in rows if "not counted" in (row.note or "")]
+    # A former partition is counted with its archive table too.
+    members = db.column("SELECT inhrelid::regclass::text FROM pg_inherits")
+    return sum(row.covered or 0 for row in rows if row.target not in members)
+
+
 @pytest.mark.parametrize("number", range(CASES))
 def test_a_purge_and_a_restore_change_nothing(db, number):
     case = restorable_case(number)
     script = ";\n".join(set_up(case))
     print(script)
     db.execute(script)
-    for name, kind in db.rows("SELECT name, type FROM retention.policies"):
-        if kind == "partition":
-            db.select("drop_policy", name, approval="test")
-        else:
-            db.select("set_archive", name, keep="7 days")
+    for name in db.column("SELECT name FROM retention.policies"):
+        db.select("set_archive", name, keep="7 days")
     before = state(db)
+    subjects = [(kind, 1) for kind in db.column("SELECT DISTINCT kind FROM retention.subjects")]
+    reach = [covered(db, *subject) for subject in subjects]
     db.purge(batch_size=case.batch_size)
     removed = sum(db.audited().values())
     assert archived_rows(db) == removed
+    if not {"clear", "set_null"} & {action for _, _, action in db.audited()}:
+        # More, where a subject or a key of one partition comes to apply to a whole archive.
+        assert all(
+            covered(db, *subject) >= rows for subject, rows in zip(subjects, reach, strict=True)
+        )
 
     with db.connection.transaction():
         age_archives(db)

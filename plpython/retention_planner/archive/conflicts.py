@@ -93,7 +93,8 @@ class Conflicts:
             archive.was_written("t", columns),
             *(f"NOT {_exists(self.given[copy], joined)}" for copy in copies),
         )
-        if edge.is_key:
+        # Whether a key of only some partitions applies to a row is left to PostgreSQL.
+        if edge.is_key and self._graph.catalog.has_all_rows(edge.child.oids, archive.source.family):
             is_set = [f"t.{identifier(name)} IS NOT NULL" for name in columns]
             is_gone = f"NOT {_exists(parent.name, joined)}"
             yield f"its parent is not in {parent.name}", all_of(needs_live, *is_set, is_gone)

@@ -20,12 +20,25 @@ def mirrored_rules(
         rule["name"]: rule
         for route in Routes(live, erasure).all
         for archive in archives
-        if route.oids & archive.source.family
+        if _is_about_all_rows(live, route, archive)
         for rule in _rules(route, archive, mirrored, ways, archives)
     }
     # A rule that was declared for an archive itself stands.
     declared = {rule["name"] for rule in erasure["rules"]}
     return [rule for name, rule in rules.items() if name not in declared]
+
+
+def _is_about_all_rows(live: Graph, route: Route, archive: Archive) -> bool:
+    """One partition's rule is not used, since an archived row does not say where it was."""
+    catalog = live.catalog
+    return bool(
+        route.subject
+        and route.oids & archive.source.family
+        and catalog.has_all_rows(route.oids, archive.source.family)
+        and catalog.has_all_rows(
+            catalog.oids_of(route.subject.table), catalog.tables[route.top.root].family
+        )
+    )
 
 
 def _rules(

@@ -94,7 +94,9 @@ def _keys(
         return
     parents = [a for a in archives if key["parent"] in a.source.family and a.action == "delete"]
     edge = of_key(catalog, key)
-    action = _FOLLOWED.get(edge.action, "ignore") if is_erasure else "ignore"
+    # An archived row no longer says which partition it was in.
+    is_whole = all(catalog.has_all_rows(e.oids, e.table.family) for e in (edge.parent, edge.child))
+    action = _FOLLOWED.get(edge.action, "ignore") if is_erasure and is_whole else "ignore"
     is_wanted = key["owns"] or action != "ignore"
     for child in archives:
         columns = child.present(key["child_columns"])
@@ -126,7 +128,7 @@ def _keys(
             if is_wanted:
                 yield within
             is_alike = (parent.policy, parent.action) == (child.policy, child.action)
-            if edge.action == "cascade" and is_alike and not is_erasure:
+            if edge.action == "cascade" and is_alike and is_whole and not is_erasure:
                 yield _leaving_together(within)
 
 

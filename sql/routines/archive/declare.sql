@@ -43,7 +43,6 @@ AS $$
 BEGIN
     DELETE FROM retention._archive AS a WHERE a.policy = archive.policy;
     INSERT INTO retention._archive VALUES (archive.*);
-    PERFORM retention._destination_facts(policy);
     UPDATE retention._archive_table AS t SET keep = archive.keep WHERE t.policy = archive.policy;
     PERFORM retention._prepare_archive(policy);
     PERFORM retention._check_policy(policy);

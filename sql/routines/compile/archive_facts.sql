@@ -11,10 +11,6 @@ BEGIN
     -- An erasure is never archived, whatever its rule is called.
     IF archive_schema IS NULL OR policy.compiled ->> 'erasure' IS NOT NULL THEN
         RETURN NULL;
-    ELSIF policy.type = 'partition' THEN
-        RAISE feature_not_supported USING
-            MESSAGE = format('policy "%s" drops partitions, and so cannot have an archive', policy.name),
-            HINT = 'Use a delete policy, which can archive the rows of a partitioned table, or do without the archive.';
     END IF;
     RETURN jsonb_build_object('schema', archive_schema, 'tables', ARRAY(
         SELECT jsonb_build_object(
