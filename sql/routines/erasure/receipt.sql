@@ -126,8 +126,9 @@ RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
     WITH spelling AS MATERIALIZED (
-        SELECT ARRAY[t.name] AS types, retention._plain_id(btrim(id), ARRAY[t.name]) AS plain
-        FROM unnest(retention._id_types(subject_kind)) AS t (name)
+        SELECT ARRAY[t.name] AS types, retention._plain_id(given.trimmed, ARRAY[t.name]) AS plain
+        -- As a constant, the id would be cast to every type when the query is planned.
+        FROM unnest(retention._id_types(subject_kind)) AS t (name), unnest(ARRAY[btrim(id)]) AS given (trimmed)
     )
     SELECT coalesce(jsonb_agg(jsonb_build_object(
         'hold_id', h.hold_id, 'target', h.target, 'category', h.category,

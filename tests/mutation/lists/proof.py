@@ -32,7 +32,7 @@ SAFEGUARDS = [
         sql("operate/audit_expiry"),
         "WHERE g.purged_at > after",
         "WHERE false AND g.purged_at > after",
-        AUDIT + "a_hold_on_any_subject_keeps_a_record_from_expiring",
+        AUDIT + "a_hold_on_any_subject_keeps_a_record_from_expiring[True]",
     ),
     Safeguard(
         "a receipt has no reason of a table's hold",
