@@ -2,6 +2,7 @@
 
 from . import tables
 from .model import CUTOFF, OURS, Contender, Fate, Ratio, Start, Workload, scaled
+from .partitions import _one_large
 from .rows import deleting
 
 
@@ -12,7 +13,7 @@ def _moving(which):
     )
 
 
-def workloads(scale):
+def _rows(scale):
     data, fates = deleting(scale).data, (Fate("events", held="false"),)
     check = f"SELECT count(*) = {scaled(2_000_000, scale) // 2} FROM archive.events"
     ours = Start(
@@ -23,15 +24,37 @@ def workloads(scale):
     )
     batch = _moving(f"id IN (SELECT id FROM events WHERE at < {CUTOFF} ORDER BY at LIMIT 5000)")
     loop = f"DO $$ BEGIN LOOP {batch}; EXIT WHEN NOT FOUND; COMMIT; END LOOP; END $$"
-    return [
-        Workload(
-            "archive",
-            "Move 1M of 2M rows to an archive",
-            (
-                Contender(OURS, ours, tables.PURGE),
-                Contender("one statement", by_hand, _moving(f"at < {CUTOFF}"), "blind"),
-                Contender("plain loop", by_hand, loop, "blind"),
-            ),
-            (Ratio(OURS, "one statement", at_most=1.25), Ratio("plain loop", OURS)),
-        )
-    ]
+    return Workload(
+        "archive",
+        "Move 1M of 2M rows to an archive",
+        (
+            Contender(OURS, ours, tables.PURGE),
+            Contender("one statement", by_hand, _moving(f"at < {CUTOFF}"), "blind"),
+            Contender("plain loop", by_hand, loop, "blind"),
+        ),
+        (Ratio(OURS, "one statement", at_most=1.25), Ratio("plain loop", OURS)),
+    )
+
+
+def _partition(scale):
+    rows = scaled(2_000_000, scale)
+    data, fates = _one_large(rows)[1], (Fate("events", held="false"),)
+    policy = (
+        "SELECT retention.set_subject('events', 'user', 'subject')",
+        "SELECT retention.set_partition_policy('events', 'events', keep => '90 days')",
+    )
+    check = f"SELECT count(*) = {rows} FROM archive.old"
+    archiving = Start(data, (*policy, "SELECT retention.set_archive('events')"), fates, check)
+    return Workload(
+        "archive-partition",
+        "Move a partition of 2M rows to an archive, against dropping it",
+        (
+            Contender(OURS, archiving, tables.PURGE),
+            Contender("dropping it", Start(data, policy, fates), tables.PURGE),
+        ),
+        (Ratio(OURS, "dropping it", at_most=1.2),),
+    )
+
+
+def workloads(scale):
+    return [_rows(scale), _partition(scale)]

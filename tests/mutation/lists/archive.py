@@ -3,6 +3,7 @@
 from ..safeguard import Safeguard, planner, sql
 
 _ARCHIVING = "archive/test_archiving.py::"
+_PARTITIONS = "archive/test_archived_partitions.py::"
 _RESTORE = "archive/test_restore.py::"
 
 SAFEGUARDS = [
@@ -25,7 +26,14 @@ SAFEGUARDS = [
         planner("archive/mirror"),
         'is_wanted = key["owns"] or action != "ignore"',
         'is_wanted = action != "ignore"',
-        _ARCHIVING + "test_archived_rows_expire_as_planned_unless_held",
+        _PARTITIONS + "test_holds_erasure_and_expiry_reach_a_moved_partition",
+    ),
+    Safeguard(
+        "a partition whose policy has an archive is not shrunk",
+        sql("purge/partition_shrink"),
+        "ELSIF retention._has_archive(policy) THEN",
+        "ELSIF false THEN",
+        _PARTITIONS + "test_a_pinned_partition_is_not_shrunk_past_its_archive",
     ),
     Safeguard(
         "an archive loses the privileges that its source does not give",
