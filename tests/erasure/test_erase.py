@@ -35,6 +35,7 @@ def test_a_hold_blocks_its_subject_alone_until_it_is_released(shop):
     assert [p.held for p in shop.select("plan_erasure", "user", "1") if "orders" in p.target] == [2]
     erase_as_planned(shop, 1, 3, batch_size=1)
     assert states(shop) == ["blocked", "done"]
+    assert "a hold keeps rows of" in shop.value("SELECT max(problem) FROM retention.erasures")
     assert shop.column("SELECT id FROM users ORDER BY id") == [1, 2]
     shop.release(hold)
     shop.select("configure", actor="cron", policy_ref="v1")
@@ -46,7 +47,11 @@ def test_a_minimum_keeps_its_rows_and_their_owner_and_the_rest_goes_now(shop):
     shop.select("set_minimum", "tax", "orders", clock="at", keep="7 years")
     erase_as_planned(shop, 2)
     assert states(shop) == ["blocked"]
-    assert "a hold or a minimum keeps rows of public.orders" in problem(shop)
+    assert problem(shop) == (
+        "a minimum keeps rows of public.orders; rows of public.users wait for those that are kept"
+    )
+    (line,) = [p for p in shop.select("plan_erasure", "user", "2") if p.target == "public.orders"]
+    assert (line.protected, line.note) == (1, 'by user_id; protected by minimum "tax"')
     assert shop.column("SELECT id FROM orders WHERE user_id = 2") == [21]
     assert shop.value("SELECT count(*) FROM sessions WHERE user_id = 2") == 0
     shop.execute("UPDATE orders SET at = at - interval '3 years'")
@@ -213,6 +218,8 @@ def test_a_large_table_is_not_read_whole_for_each_request(db, is_indexed):
         db.execute("SELECT pg_stat_force_next_flush()")
         return db.value("SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 'events'")
 
+    fixes = [f.fix for f in db.select("doctor") if "each erasure reads" in f.problem]
+    assert fixes == ["CREATE INDEX CONCURRENTLY ON public.events (user_id);"] * (not is_indexed)
     before = rows_scanned()
     erase(db)
     assert set(states(db)) == {"done"}

@@ -109,7 +109,7 @@ def test_a_restore_reminds_of_later_requests_and_they_can_be_replayed(shop):
         psql = [shop.cluster.bindir / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", restored.dsn]
         subprocess.run(psql, input=backup, capture_output=True, text=True, check=True)
         restored.select("resume")
-        assert any("until their requests are replayed" in notice for notice in restored.notices)
+        assert any("requests have been replayed" in notice for notice in restored.notices)
         request(restored, made.subject_id, requested_at=made.requested_at)
         erase(restored)
         assert users(restored) == [1, 3]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.sql import all_of, literal, not_true, operator
+from ..base.sql import FALSE, all_of, literal, not_true, operator
 from ..model.facts import Facts, Query, RemovalFacts
 from ..model.relations import Graph, stored_in
 from ..rules.hold_scope import HoldScope
@@ -37,16 +37,20 @@ def counting_query(rows: RequestedRows, route: Route) -> str:
 
 
 def causes_query(facts: RemovalFacts) -> Query:
-    """For each id, whether it has rows that are `blocked`, `protected` or `free`."""
+    """For each id, whether it has rows `held`, under a `minimum`, `protected` or `free`."""
     scope = RemovalScope(facts)
     rows, route = scope.erasing
     statement, table = scope.statement(), scope.table
     candidates = scope.selector.candidates(statement, scope.selector.everything)
     is_free = among(judge(statement, scope, candidates).going)
+    has_minimums = bool(scope.minimums)
     with scope.without_stays():
         is_blocked = held_again(statement, scope, candidates)
+    with scope.only_holds():
+        is_held = held_again(statement, scope, candidates) if has_minimums else is_blocked
     tests = {
-        "blocked": is_blocked,
+        "held": is_held,
+        "minimum": all_of(is_blocked, not_true(is_held)) if has_minimums else FALSE,
         "protected": all_of(not_true(is_blocked), not_true(is_free)),
         "free": is_free,
     }

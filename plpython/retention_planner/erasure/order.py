@@ -135,11 +135,16 @@ def _taking_along(
     rule: PolicyFact, route: Route, earlier: list[Route], before: dict[Route, list[Route]]
 ) -> PolicyFact:
     """Name the earlier rules that are in a cycle with this one, and so cannot finish alone."""
+    following: dict[Route, list[Route]] = {}
+    for later in reachable([route], before):
+        for other in before[later]:
+            following.setdefault(other, []).append(later)
+    cycle = reachable([route], following)
     names = [
         other.name
         for other in earlier
-        if other.action == "delete" and other.subject and not other.subject.id.reads
-        if other in reachable([route], before) and route in reachable([other], before)
+        if other in cycle and other.action == "delete"
+        if other.subject and not other.subject.id.reads
     ]
     compiled = rule["compiled"]
     return {

@@ -11,11 +11,15 @@ from ..rules.effects import Effect, by_table_and_action
 from ..rules.removal_scope import RemovalScope
 from ..rules.requested_rows import mark
 from ..rules.row_sets import IDENTITY, Statement, fetched
-from ..rules.verdict import HELD, PROTECTED, judge_for_report
+from ..rules.verdict import HELD, PROTECTED, judge_for_report, owner_steps
+
+_MOST_NAMED = 5
 
 
 class RulePlan(Query):
     triggered: list[str]
+    # All that could protect its rows.
+    protectors: str
     most_remembered: int
 
 
@@ -33,6 +37,29 @@ class _Marking(Cascade):
                 f"SELECT {mark('t', name)} {self.statement.scan(step.target, lose)}"
                 for name in step.edge.unsets
             )
+
+
+def _protectors(scope: RemovalScope) -> list[str]:
+    changed = scope.changed_tables
+    owners = [step.target for step in owner_steps(scope, changed)]
+    minimums = [m for table in changed for m in scope.minimums_of(table)]
+    minimums += [m for table in owners for m in scope.minimums_of(table) if m.children]
+    routes = {route.name: route for route in scope.erasing[0].routes.all}
+    changes = [(table, scope.written(table)) for table in scope.removed_from]
+    changes += [(step.target, step.edge.unsets) for step in scope.steps_that("set_null")]
+    awaited = [
+        routes[stay.name]
+        for stay in scope.stays
+        if any(stay.on.family & t.family and not stay.allows(written) for t, written in changes)
+    ]
+    names = [
+        *(f'minimum "{minimum.name}"' for minimum in minimums),
+        *(f"the keep rule of {r.table.name}" for r in awaited if r.action == "keep"),
+        *(f"rows of {step.target.name}" for step in scope.steps_that("protect")),
+        *(f"rows of {r.table.name}" for r in awaited if r.action != "keep"),
+    ]
+    names = list(dict.fromkeys(names))
+    return [*names[:_MOST_NAMED], *(["others"] if len(names) > _MOST_NAMED or not names else [])]
 
 
 def rule_plan(facts: RemovalFacts) -> RulePlan:
@@ -67,6 +94,7 @@ def rule_plan(facts: RemovalFacts) -> RulePlan:
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "triggered": [scope.name_of(t) for t in scope.changed_tables if t.has_triggers],
+        "protectors": " or ".join(_protectors(scope)),
         "most_remembered": MAX_REMEMBERED_ROWS,
         **scope.needs(),
     }

@@ -63,7 +63,7 @@ def needed_by(rows: RequestedRows, route: Route, acting: Route) -> Iterator[Stay
         test = partial(_leads_to_pending, rows, route, owner)
         yield stay(owner, test, is_left_behind, route.found_by(owner))
     reads = route.subject.id.reads if route.subject else ()
-    for table in rows.scope.catalog.tables.values():
+    for table in rows.scope.catalog.tables.values() if reads else ():
         if route.subject and table.name in reads and table.root != route.top.root:
             goes_along = route.action != "clear" and route.top in removed_with(
                 rows.scope.graph, table

@@ -20,19 +20,24 @@ END
 $$;
 
 -- The requests that still have rows along each route, other than rows that a rule keeps. With `with_causes`, a rule's
--- rows are `blocked`, `protected` or `free`. All others are `pending`.
+-- rows are `held`, kept by a `minimum`, `protected` or `free`. All others are `pending`.
 CREATE OR REPLACE FUNCTION retention._remainders(routes retention._route[], params jsonb, with_causes boolean)
 RETURNS SETOF retention._remainder
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    archives constant text[] := ARRAY(SELECT t.archive::regclass::text FROM retention._archive_tables() AS t);
     route retention._route;
     slots jsonb;
     ids retention._ids[];
     pending retention._remainder[];
     causes jsonb;
 BEGIN
-    FOREACH route IN ARRAY routes LOOP
+    -- A purge may move rows to an archive meanwhile, so archives are looked at after their sources.
+    FOR route IN
+        SELECT r.* FROM unnest(routes) AS r ORDER BY (
+            SELECT count(*) FROM unnest(archives) AS a (name) WHERE a.name = r.target OR starts_with(r.id, a.name || '.'))
+    LOOP
         IF route.query IS NULL THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = route.problem;
         END IF;
@@ -54,13 +59,20 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._first_few(names text[])
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT concat(array_to_string(names[:5], ', '), ' and ' || nullif(greatest(cardinality(names) - 5, 0), 0) || ' more')
+$$;
+
 -- What each remainder means for its request. `is_pressing` if trying again at once could help.
 CREATE OR REPLACE FUNCTION retention._judged_remainders(run retention._run, routes retention._route[], params jsonb)
 RETURNS TABLE (request_id bigint, state text, problem text, is_pressing boolean)
 LANGUAGE sql
 AS $$
     WITH remainder AS MATERIALIZED (
-        SELECT l.*, array_agg(l.route) FILTER (WHERE l.cause = 'blocked') OVER own AS blocked,
+        SELECT l.*, array_agg(l.route) FILTER (WHERE l.cause IN ('held', 'minimum')) OVER own AS blocked,
             array_agg(l.route) FILTER (WHERE l.cause = 'free') OVER own AS free
         FROM retention._remainders(routes, params, with_causes => true) AS l WINDOW own AS (PARTITION BY l.request_id)
     ), route AS MATERIALIZED (
@@ -71,10 +83,12 @@ AS $$
                 retention._rule_along(r), retention._family(to_regclass(r.target))) END AS can_veto
         FROM unnest(routes) AS r LEFT JOIN retention._stage AS s ON s.run_id = run.run_id AND s.policy = r.name
     )
-    SELECT l.request_id, v.state, v.before || string_agg(DISTINCT r.target, ', ') || v.after, v.is_pressing
+    SELECT l.request_id, v.state, v.before || retention._first_few(array_agg(DISTINCT r.target)) || v.after,
+        v.is_pressing
     FROM remainder AS l JOIN route AS r ON r.name = l.route, LATERAL (
         SELECT * FROM (VALUES
-            (1, l.cause = 'blocked', 'blocked', 'a hold or a minimum keeps rows of ', '', false),
+            (0, l.cause = 'held', 'blocked', 'a hold keeps rows of ', '', false),
+            (1, l.cause = 'minimum', 'blocked', 'a minimum keeps rows of ', '', false),
             (2, l.cause = 'free' AND r.failure IS NOT NULL, 'incomplete', '', ': ' || r.failure, true),
             (3, l.cause = 'free' AND r.has_held_triggers, 'blocked',
                 'a trigger on ', ' would take rows that must stay', false),
@@ -104,6 +118,8 @@ DECLARE
     verdicts jsonb;
 BEGIN
     BEGIN
+        -- With no subject left, finding nothing would prove nothing.
+        PERFORM retention._known_kind(subject_kind);
         SELECT jsonb_object_agg(v.request_id, v) INTO verdicts
         FROM (
             SELECT j.request_id, bool_or(j.is_pressing) AS is_pressing,

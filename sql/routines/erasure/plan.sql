@@ -3,7 +3,7 @@
 -- What one rule would do, with some rows gone and some `marks` overwritten. The rule's own table comes first.
 CREATE OR REPLACE FUNCTION retention._count_rule(
     route retention._route, params jsonb, rels oid[], tids tid[], marks bigint[],
-    OUT counts retention._erasure_count[], OUT triggered text[], OUT room bigint
+    OUT counts retention._erasure_count[], OUT triggered text[], OUT protectors text, OUT room bigint
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -16,6 +16,7 @@ BEGIN
         NULL::retention._erasure_count, query -> 'context', query ->> 'statement', NULL,
         retention._ids_with_marks(query -> 'held', params, marks), rels, tids) AS c);
     triggered := ARRAY(SELECT jsonb_array_elements_text(query -> 'triggered'));
+    protectors := query ->> 'protectors';
     room := query -> 'most_remembered';
 END
 $$;
@@ -65,7 +66,8 @@ BEGIN
                 lines := lines || jsonb_build_object(
                     'place', place, 'line', n, 'lap', lap, 'target', line.target, 'action', line.action,
                     'affected', line.affected, 'held', line.held, 'protected', line.protected,
-                    'has_triggers', line.target = ANY (counted.triggered), 'is_estimate', is_estimate);
+                    'has_triggers', line.target = ANY (counted.triggered), 'is_estimate', is_estimate,
+                    'protectors', counted.protectors);
                 total := total + line.affected;
                 CONTINUE WHEN total > counted.room;
                 rels := rels || line.rels;
@@ -123,16 +125,17 @@ BEGIN
         SELECT l.place, l.line, l.target, l.action, sum(l.affected)::bigint AS affected,
             (array_agg(l.held ORDER BY l.lap DESC))[1] AS held,
             (array_agg(l.protected ORDER BY l.lap DESC))[1] AS protected,
-            bool_or(l.has_triggers) AS has_triggers, bool_or(l.is_estimate) AS is_estimate
+            bool_or(l.has_triggers) AS has_triggers, bool_or(l.is_estimate) AS is_estimate,
+            min(l.protectors) AS protectors
         FROM jsonb_to_recordset(to_jsonb(planned.lines)) AS l (
             place integer, line integer, lap integer, target text, action text, affected bigint, held bigint,
-            protected bigint, has_triggers boolean, is_estimate boolean)
+            protected bigint, has_triggers boolean, is_estimate boolean, protectors text)
         GROUP BY l.place, l.line, l.target, l.action
     )
     SELECT l.target, l.action, l.affected, l.held, l.protected, concat_ws('; ',
         CASE WHEN l.line > 1 THEN 'with the rows of ' || r.target
             ELSE 'by ' || r.id || coalesce(', as its key to ' || r.implied_by || ' says', '') END,
-        CASE WHEN l.protected > 0 THEN 'a minimum, a keep rule or other rows protect some' END,
+        CASE WHEN l.protected > 0 THEN 'protected by ' || l.protectors END,
         CASE WHEN l.has_triggers AND l.affected > 0 THEN 'its triggers are not foreseen' END,
         CASE WHEN l.is_estimate THEN 'an estimate, after so many rows' END)
     FROM line AS l, unnest(routes[l.place:l.place]) AS r

@@ -13,6 +13,22 @@ AS $$
         (3, '-- ', $a$'keep', reason => 'REASON'$a$)) AS c (place, lead, action)
 $$;
 
+-- A finding if a large table has no index that starts with the subject's column.
+CREATE OR REPLACE FUNCTION retention._unindexed_route(route retention._route)
+RETURNS SETOF retention.finding
+LANGUAGE sql STABLE
+AS $$
+    SELECT 'warning', route.target,
+        format('no index finds its rows by %s, so each erasure reads the whole table, as does each look for new rows',
+            route.id),
+        format('CREATE INDEX %sON %s (%I);', CASE WHEN count(*) = 1 AND min(c.oid) = to_regclass(route.target)
+            THEN 'CONCURRENTLY ' END, route.target, route.id)
+    FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attname::text = route.id
+    WHERE c.oid = ANY (retention._family(to_regclass(route.target))) AND c.relkind = 'r' AND NOT EXISTS (
+        SELECT FROM pg_index AS i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indkey[0] = a.attnum)
+    HAVING sum(c.relpages) > 1000
+$$;
+
 CREATE OR REPLACE FUNCTION retention._examine_kind(subject_kind text, params jsonb)
 RETURNS SETOF retention.finding
 LANGUAGE plpgsql
@@ -33,6 +49,9 @@ BEGIN
                     CASE WHEN route.is_reached THEN 'only those go that a cascade reaches'
                         ELSE 'a request with rows there stays incomplete' END),
                 retention._rule_choices(subject_kind, route))::retention.finding;
+        END IF;
+        IF route.action <> 'keep' THEN
+            RETURN QUERY SELECT * FROM retention._unindexed_route(route);
         END IF;
     END LOOP;
 EXCEPTION WHEN OTHERS THEN

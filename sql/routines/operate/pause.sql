@@ -32,11 +32,12 @@ AS $$
 BEGIN
     IF EXISTS (SELECT FROM retention._erasure_key) THEN
         RAISE WARNING USING
-            MESSAGE = 'subjects who were erased after this copy was made are back, until their requests are replayed',
+            MESSAGE = 'subjects who were erased after this copy was made are back, '
+                'unless their requests have been replayed',
             DETAIL = coalesce('The latest request here was made at ' || (
                 SELECT max(e.requested_at) FROM retention._erasure AS e) || '.', 'There is no request here.'),
-            HINT = 'Repeat each later one with retention.request_erasure(..., requested_at => ITS_TIME), '
-                'and cancel those that were cancelled since.';
+            HINT = 'Run "pg-retention erasures --replay FILE". Or repeat each later one with '
+                'retention.request_erasure(..., requested_at => ITS_TIME), and cancel those cancelled since.';
     END IF;
 END
 $$;
