@@ -2,8 +2,8 @@
 
 from ..safeguard import Safeguard, planner, sql
 
-_ERASE = "erasure/test_erase.py::"
-_REQUESTS = "erasure/test_requests.py::"
+_ERASE = "erasure/test_erasure_rules.py::"
+_REQUESTS = "erasure/test_erasure_states.py::"
 _RACES = "concurrency/test_erasure_races.py::test_a_rival_that_arrives_in_the_middle_wins"
 
 SAFEGUARDS = [
