@@ -105,7 +105,9 @@ POLICY = Section(
     "policy",
     "named",
     "set_{type}_policy",
-    "SELECT name, type, target, arguments FROM retention.policies ORDER BY name",
+    # The policy that expires an archive's rows belongs to the archive, and no file declares it.
+    "SELECT name, type, target, arguments FROM retention.policies"
+    " WHERE NOT EXISTS (SELECT FROM retention.archives WHERE archive = name) ORDER BY name",
     dropper="drop_policy",
     tables=("target",),
     identity=("name",),

@@ -446,6 +446,7 @@ def test_archives_and_exact_are_declared_printed_and_dropped(db, tmp_path):
     (file := tmp_path / "retention.toml").write_text(ARCHIVED)
     run(db, "apply", file, "--confirm", "--count-seconds", 0)
     assert db.column(active) == ["old_site_a", "old_site_b"]
+    run(db, "apply", file, "--check")
     file.write_text(printed := run(db, "policies", "--toml").out)
     assert printed.count("archive = ") == printed.count("exact = true") == 1
     run(db, "apply", file, "--check")
