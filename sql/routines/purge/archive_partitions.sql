@@ -18,17 +18,6 @@ AS $$
     WHERE (t.policy, t.source, t.action) = (policy_name, retention._root(rel), 'delete')
 $$;
 
--- A subject or a minimum of one partition reaches that partition's archived rows only while it exists.
-CREATE OR REPLACE FUNCTION retention._is_declared_on(partition oid)
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT retention._partition_tree(partition) && ARRAY(
-        SELECT s.target_oid FROM retention._subject AS s
-        UNION ALL SELECT m.target_oid FROM retention._minimum AS m
-        UNION ALL SELECT r.target_oid FROM retention._erasure_rule AS r)
-$$;
-
 -- Whether a partition differs so from its archive that its rows have to go there in batches.
 CREATE OR REPLACE FUNCTION retention._must_be_copied(policy retention._policy, partition oid)
 RETURNS boolean
@@ -38,7 +27,7 @@ BEGIN
     IF NOT retention._has_archive(policy) THEN
         RETURN false;
     END IF;
-    RETURN retention._is_declared_on(partition) OR EXISTS (
+    RETURN retention._is_declared_on(retention._partition_tree(partition)) OR EXISTS (
         SELECT FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         LEFT JOIN pg_attribute AS k ON k.attrelid = retention._archive_of(policy.name, partition)
             AND (k.attname, k.atttypid) = (a.attname, a.atttypid)
@@ -138,7 +127,8 @@ BEGIN
         WHERE t.archive = retention._archive_of((_archive_partitions.policy).name, partitions[1])
             AND retention._columns_are_in_step(t.stored, t.archive, t.source));
     FOREACH rel IN ARRAY partitions LOOP
-        PERFORM retention._abort_batch('@pinned@') WHERE retention._is_declared_on(rel);
+        -- A subject or a minimum of one partition reaches its archived rows only while the partition exists.
+        PERFORM retention._abort_batch('@pinned@') WHERE retention._is_declared_on(retention._partition_tree(rel));
         parent := retention._parent_of(rel);
         DELETE FROM retention._archived_partition AS p WHERE p.name = rel::text;
         INSERT INTO retention._archived_partition
