@@ -29,13 +29,17 @@ $$;
 -- One spelling for ids that all these types take for the same, such as 7 and +007.
 CREATE OR REPLACE FUNCTION retention._plain_id(id text, types text[])
 RETURNS text
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT CASE
-        WHEN types <@ '{smallint, integer, bigint}' AND retention._is_value_of(id, 'bigint') THEN id::bigint::text
-        WHEN types = '{uuid}' AND retention._is_value_of(id, 'uuid') THEN id::uuid::text
-        WHEN cardinality(types) = 1 AND types[1] LIKE '%citext' THEN lower(id)
-        ELSE id END
+BEGIN
+    -- In a CASE, PostgreSQL could try each cast while it plans.
+    IF types <@ '{smallint, integer, bigint}' AND retention._is_value_of(id, 'bigint') THEN
+        RETURN id::bigint::text;
+    ELSIF types = '{uuid}' AND retention._is_value_of(id, 'uuid') THEN
+        RETURN id::uuid::text;
+    END IF;
+    RETURN CASE WHEN cardinality(types) = 1 AND types[1] LIKE '%citext' THEN lower(id) ELSE id END;
+END
 $$;
 
 -- The ids in their order and in their plain spelling. It raises for the first that no subject of the kind could have.

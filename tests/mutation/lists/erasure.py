@@ -12,7 +12,7 @@ SAFEGUARDS = [
         planner("rules/erasing"),
         "scope.stays += kept_by_rules(rows)",
         "",
-        _ERASE + "test_no_key_takes_or_changes_a_row_that_a_rule_keeps",
+        _ERASE + "test_no_key_takes_or_changes_a_row_that_a_rule_keeps[CASCADE]",
     ),
     Safeguard(
         "an erasure's triggers leave what a keep rule names",
@@ -54,7 +54,7 @@ SAFEGUARDS = [
         sql("holds/requested_ids"),
         "WHEN e.state <> 'cancelled' THEN",
         "WHEN true THEN",
-        _RACES,
+        _RACES + "[cancel]",
     ),
     Safeguard(
         "an erasure waits for the grace",
