@@ -175,7 +175,11 @@ def check_case(db, case):
     order = list(dict.fromkeys(row.policy for row in plan))
     policies = sorted(case.rules.policies, key=lambda policy: order.index(policy.name))
     assert policies == sorted(policies, key=lambda policy: bool(policy.clears))
-    assert batches == sorted(batches, key=lambda batch: order.index(batch.policy.name))
+    # After each policy has had its turn, the run returns to those whose rows were freed meanwhile.
+    places = [order.index(batch.policy.name) for batch in batches]
+    first_return = next((n for n in range(1, len(places)) if places[n] < places[n - 1]), None)
+    batches, later = batches[:first_return], batches[first_return:] if first_return else []
+    estimated = {row.policy for row in plan if "estimate" in (row.note or "")}
     state, seen = case.state, set()
     for policy in policies:
         start, own = state, [batch for batch in batches if batch.policy is policy]
@@ -187,12 +191,17 @@ def check_case(db, case):
         missed = {n for n in free[0] & free[1] if start[n] == state[n]}
         assert not missed, f"{policy.name} left rows that were free all along"
         rows = [row for row in plan if row.policy == policy.name]
-        if any("estimate" in (row.note or "") for row in rows):
+        if policy.name in estimated:
             seen.add("an estimate")
         else:
             check_plan(case, policy, start, rows, own)
         seen |= {row.action for row in rows if row.affected}
         seen |= {why for why in ("held", "protected") for row in rows if getattr(row, why)}
+    for batch in later:
+        assert batch.policy.name in estimated, f"the plan of {batch.policy.name} showed too little"
+        check_batch(case, state, batch)
+        state = batch.state
+        seen.add("a later lap")
     assert read_state(case, db.value("SELECT current_state()")) == state
     assert all(state.get(n) == case.state[n] for n in Judge(case.rules, case.state).covered)
     return seen

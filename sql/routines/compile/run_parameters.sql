@@ -95,6 +95,23 @@ AS $$
     SELECT (params -> 'cutoffs' ->> policy_name)::timestamptz
 $$;
 
+-- A SET NULL or SET DEFAULT key protects its parent where a column of it is required, or is referred to in turn.
+CREATE OR REPLACE FUNCTION retention._keys_that_cannot_unset()
+RETURNS TABLE (parent oid, child oid)
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._root(k.confrelid), retention._root(k.conrelid) FROM pg_constraint AS k
+    WHERE k.contype = 'f' AND k.conparentid = 0 AND CASE WHEN k.confdeltype IN ('n', 'd') THEN EXISTS (
+        SELECT FROM unnest(retention._column_names(k.conrelid, coalesce(k.confdelsetcols, k.conkey))) AS c (name),
+            unnest(retention._family(k.conrelid)) AS t (oid), LATERAL (
+                SELECT * FROM pg_attribute AS a WHERE a.attrelid = t.oid AND a.attname = c.name::name OFFSET 0) AS a
+        WHERE (a.attnotnull AND NOT (k.confdeltype = 'd' AND a.atthasdef)) OR EXISTS (
+            SELECT FROM pg_depend AS d JOIN pg_constraint AS f ON f.oid = d.objid
+            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = t.oid AND d.refobjsubid = a.attnum
+                AND d.classid = 'pg_constraint'::regclass AND f.confrelid = t.oid AND a.attnum = ANY (f.confkey))
+    ) END
+$$;
+
 -- `follows` are the earlier policies that touch the same tables; `followed` says that a later one does.
 -- `freed_by` is a later policy that removes rows which protect this one's.
 CREATE OR REPLACE FUNCTION retention._in_order(policies text[])
@@ -111,6 +128,10 @@ AS $$
         'relations', ARRAY(
             SELECT jsonb_build_object(
                 'parent', r.parent::bigint, 'child', r.child::bigint, 'removes', r.removes, 'protects', r.protects)
-            FROM retention._relations() AS r)))) AS (policy text, follows text[], followed boolean, freed_by text))
+            FROM (
+                SELECT x.parent, x.child, x.removes, x.protects FROM retention._relations() AS x
+                UNION ALL
+                SELECT k.parent, k.child, false, true FROM retention._keys_that_cannot_unset() AS k
+            ) AS r)))) AS (policy text, follows text[], followed boolean, freed_by text))
         WITH ORDINALITY
 $$;
