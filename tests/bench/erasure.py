@@ -1,6 +1,7 @@
 """Erasing many subjects, beside a transaction for each."""
 
 import time
+from dataclasses import replace
 
 from .model import OURS, Contender, Ratio, Start, Workload, scaled
 from .tables import FREEZE
@@ -37,23 +38,20 @@ def _start(users, step, is_indexed):
     )
 
 
-def _verify(db, step, every=1):
+def _erased(start, step):
+    """The same start, with a check that nothing is left of every so many users."""
     left = " + ".join(
-        f"(SELECT count(*) FROM {table} WHERE {column} % {step * every} = 0)"
+        f"(SELECT count(*) FROM {table} WHERE {column} % {step} = 0)"
         for table, column in [("users", "id"), *((child, "user_id") for child in _CHILDREN)]
     )
-    assert db.value(f"SELECT {left}") == 0
+    return replace(start, check=f"SELECT {left} = 0")
 
 
-def _timed(statement, step, every=1):
-    """The time of the work alone, scaled up if only every so many subjects were erased."""
-
+def _scaled_up(statement, every):
     def work(db):
         began = time.perf_counter()
         db.execute(statement)
-        seconds = time.perf_counter() - began
-        _verify(db, step, every)
-        return {"erasing": seconds * every}
+        return {"all subjects": (time.perf_counter() - began) * every}
 
     return work
 
@@ -77,19 +75,16 @@ def workloads(scale):
 
     def workload(name, title, is_indexed, goal):
         start, every = _start(users, step, is_indexed), 1 if is_indexed else _SAMPLED
-        works = {
-            OURS: _timed("CALL retention.erase(confirm => true)", step),
-            _LOOP: _timed(_loop(step * every), step, every),
-            "four statements": _timed(_statements(step), step),
-        }
+        whole, sampled = _erased(start, step), _erased(start, step * every)
         return Workload(
             name,
             title,
-            tuple(Contender(who, start, work, "blind") for who, work in works.items()),
             (
-                Ratio(f"{_LOOP}/erasing", f"{OURS}/erasing", goal),
-                Ratio(f"{OURS}/erasing", "four statements/erasing"),
+                Contender(OURS, whole, "CALL retention.erase(confirm => true)", "blind"),
+                Contender(_LOOP, sampled, _scaled_up(_loop(step * every), every), "blind"),
+                Contender("four statements", whole, _statements(step), "blind"),
             ),
+            (Ratio(f"{_LOOP}/all subjects", OURS, goal), Ratio(OURS, "four statements")),
         )
 
     return [
