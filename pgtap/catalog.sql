@@ -61,9 +61,10 @@ SELECT is_empty(
 );
 SELECT is_empty(
     $$SELECT relname FROM relation
-      WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$' AND relname <> '_own_statement'
+      WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$'
+          AND relname NOT IN ('_own_statement', '_audit_index')
           AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
-    'pg_dump keeps every logged table and sequence but the gates and the marks of running statements'
+    'pg_dump keeps every logged table and sequence but the gates, the marks of running statements and the audit''s index'
 );
 SELECT is_empty(
     $$SELECT relname FROM relation

@@ -11,7 +11,8 @@ SELECT
     p.approval,
     p.author::text AS author,
     p.changed_at
-FROM retention._policy AS p;
+FROM retention._policy AS p
+WHERE p.name NOT IN (SELECT t.name FROM retention._archive_table AS t);
 COMMENT ON VIEW retention.policies IS 'Each policy, with all its arguments as they were written.';
 
 CREATE OR REPLACE VIEW retention.subjects AS

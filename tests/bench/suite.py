@@ -8,7 +8,19 @@ from servers import Cluster
 from pg_retention.errors import Failure
 from pg_retention.installer import Installation
 
-from . import calls, growth, partitions, rows, shapes
+from . import (
+    archive,
+    audit,
+    calls,
+    convert,
+    erasure,
+    growth,
+    guards,
+    partitions,
+    rows,
+    shapes,
+    suggest,
+)
 from .harness import SERVER_SETTINGS, Harness
 from .results import Result, markdown
 
@@ -19,6 +31,8 @@ _BASELINES = (
     "pg_partman",
     "bare DDL",
     "reading the bounds",
+    "a transaction for each subject",
+    "four statements",
 )
 say = functools.partial(print, flush=True)
 
@@ -30,6 +44,12 @@ def groups(scale, call_rows, with_partman):
         "growth": growth.workloads(scale),
         "jobs": rows.jobs(scale),
         "shapes": shapes.workloads(scale),
+        "guards": guards.workloads(scale),
+        "erasure": erasure.workloads(scale),
+        "audit": audit.workloads(scale),
+        "archive": archive.workloads(scale),
+        "convert": convert.workloads(scale, with_partman),
+        "suggest": suggest.workloads(scale),
         "calls": calls.workloads(scale, call_rows),
     }
 

@@ -226,7 +226,8 @@ def test_the_inventory_lists_each_table_once_with_what_reaches_it(events):
     events.select("grant_access", role, "auditor")
     lines, own, notes = events.session(role).rows("SELECT * FROM retention.inventory")
     size = events.value("SELECT pg_total_relation_size('lines_1')")
-    assert lines == ("public.lines", 5000, size, 1, None, None, None, "createdAt", False, None)
+    assert lines[:8] == ("public.lines", 5000, size, 1, None, None, None, "createdAt")
+    assert lines[8:] == (False, None, 0, None)
     assert (own.policies, own.subjects, own.likely_clock) == (["event"], ["user"], "at")
     assert (notes.policies, notes.cascades_from, notes.likely_clock) == (None, ["event"], None)
 

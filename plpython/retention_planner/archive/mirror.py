@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ..model.catalog import Binding, Catalog, Table
 from ..model.destination import ARCHIVED_AT
-from ..model.edges import of_key, of_match
+from ..model.edges import of_key
 from ..model.facts import BindingFact, Facts, KeyFact, LinkFact, StoredExpression, SubjectFact
 from ..model.relations import Graph
 from .erasure_rules import mirrored_rules
@@ -56,14 +56,6 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
             table["unsupported"] = (
                 f"is the archive of {gone}, which is gone, so no hold finds its rows"
             )
-    for link in facts["links"]:
-        if (
-            link["action"] == "own"
-            and link["match"]
-            and not of_match(catalog, link, link["match"]).owns
-        ):
-            owned = next(t for t in facts["tables"] if t["oid"] == link["child"]["oid"])
-            owned["unsupported"] = "is owned through a link, which no hold follows into an archive"
     if erasure:
         rules = mirrored_rules(Graph(live), Graph(facts), erasure, known)
         facts["erasure"] = {**erasure, "rules": erasure["rules"] + rules}

@@ -4,7 +4,8 @@ A routine writes one as its name in lower case between at signs, and the builder
 """
 
 # A block was rolled back on purpose. The second has the block's answer as its message.
-ROLLED_BACK = "RT000"
+# No code may end in 000: a handler of such a code catches its whole class, and so every signal here.
+ROLLED_BACK = "RT099"
 ANSWERED = "RT007"
 
 # A batch is taken back, and tried again in another way.

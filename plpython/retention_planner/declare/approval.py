@@ -34,6 +34,8 @@ def removes_more(name: str, new: StoredPolicy, policies: Mapping[str, StoredPoli
         reasons.append("keep_newest is lower")
     if new.get("min_newest", 0) < old.get("min_newest", 0):
         reasons.append("min_newest is lower")
+    if new.get("exact") and not old.get("exact"):
+        reasons.append("exact removes rows before their partition expires")
 
     def differs(argument: str) -> bool:
         return _differ(old.get(argument), new.get(argument))

@@ -19,7 +19,7 @@ LATEST = datetime(2500, 1, 1, tzinfo=timezone.utc)
 TIMESTAMPTZ = "timestamp with time zone"
 TIMESTAMP = "timestamp without time zone"
 NUMBERS = ("integer", "bigint", "numeric", "double precision")
-TEXTS = ("text", "character varying", "character")
+TEXTS = ("text", "character varying", "character", "bpchar")
 
 _TIME_KINDS = {TIMESTAMPTZ: "timestamptz", TIMESTAMP: "timestamp", "date": "date"}
 _UNITS = {

@@ -15,7 +15,8 @@ from .facts import KeyFact, LinkFact, StoredExpression, UnsetColumn
 _CONSTANT = r"""(?:[-+ ().0-9]|'[^'\\]*'|::[a-z_][a-z0-9_ .]*(?![a-z0-9_ .])|::"[^"]*")+"""
 # By pg_constraint.confdeltype, and by a link's action.
 _ACTIONS = {"c": "cascade", "n": "set_null", "d": "set_null", "a": "protect", "r": "protect"}
-_LINK_ACTIONS = {"delete": "cascade"}
+# No user declares "own", which ties an archived row to its owner.
+_LINK_ACTIONS = {"delete": "cascade", "own": "ignore"}
 
 
 class End(NamedTuple):
@@ -99,7 +100,7 @@ def of_match(catalog: Catalog, link: LinkFact, stored: StoredExpression) -> Edge
         parent=parent,
         child=child,
         action=action,
-        owns=action == "cascade" and link["holds"],
+        owns=link["action"] in ("delete", "own") and link["holds"],
         waits=False,
         condition=match.sql,
         operator=None,

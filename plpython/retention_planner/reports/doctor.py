@@ -11,7 +11,7 @@ from ..model.catalog import Table
 from ..model.facts import RemovalFacts
 from ..model.policy import Policy
 from ..partitions.facts import LayoutFacts
-from ..partitions.layout import read_layout
+from ..partitions.layout import range_tables, read_layout
 from ..purge import window as windows
 from ..rules.removal_scope import RemovalScope
 from .details import PlanNode, TableDetail, TriggerDetail
@@ -152,7 +152,16 @@ def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
 
 
 def partition_gaps(table: LayoutFacts, now: int) -> PartitionGaps:
-    """The times that no partition takes, and the default partition if there is one."""
+    """The times that no partition takes, and the first default partition if there is one."""
+    each = [_gaps_of(ranged, now) for ranged in range_tables(table)]
+    return {
+        "findings": [found for gaps in each for found in gaps["findings"]],
+        "default_partition": next(filter(None, (gaps["default_partition"] for gaps in each)), None),
+        "lacks_partitions": any(gaps["lacks_partitions"] for gaps in each),
+    }
+
+
+def _gaps_of(table: LayoutFacts, now: int) -> PartitionGaps:
     layout = read_layout(table)
     key, found = layout.key, []
     otherwise = "go to the default partition" if layout.default else "cannot be inserted"

@@ -40,6 +40,7 @@ DECLARE
     version bigint;
     parents text[];
 BEGIN
+    PERFORM retention._refuse_expiry_policy(name);
     LOOP
         version := retention._declarations_version();
         old := retention._named_policy(name);

@@ -148,6 +148,7 @@ DECLARE
     detail text;
     hint text;
 BEGIN
+    PERFORM retention._refuse_expiry_policy(policy_name);
     new := ROW(
         retention._required(policy_name, 'name', 'Give the policy a name.'), policy_type,
         retention._checked_table(target), target,

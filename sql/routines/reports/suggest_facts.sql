@@ -90,6 +90,7 @@ DECLARE
         SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
             AND NOT EXISTS (SELECT FROM pg_inherits AS i WHERE i.inhrelid = c.oid)
+            AND c.oid NOT IN (SELECT t.archive FROM retention._archive_tables() AS t)
             AND NOT EXISTS (
                 SELECT FROM pg_depend AS d WHERE d.classid = c.tableoid AND d.objid = c.oid AND d.deptype = 'e'));
 BEGIN
