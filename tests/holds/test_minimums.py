@@ -212,3 +212,21 @@ def test_it_outlives_a_dump_and_restore(books):
         copy.select("resume")
         copy.purge()
         assert ids(copy, "lines") == [2, 3]
+
+
+@pytest.mark.parametrize("change", ["drop", "protect", "other match"])
+def test_cutting_a_link_that_it_reaches_through_needs_an_approval(books, change):
+    books.execute(f"CREATE TABLE scans AS SELECT id, {ago(100)} AS at FROM invoices")
+    books.select("set_link", "invoices", "scans", "delete", match="c.id = p.id")
+    keep(books)
+    expire(books, "scans")
+    call, arguments = {
+        "drop": (("drop_link", "invoices", "scans"), {}),
+        "protect": (("set_link", "invoices", "scans", "protect"), {"match": "c.id = p.id"}),
+        "other match": (("set_link", "invoices", "scans", "delete"), {"match": "c.id = -p.id"}),
+    }[change]
+    with refused("needs an approval: it would remove 2 more rows now"):
+        books.select(*call, **arguments)
+    books.select(*call, **arguments, approval="CHG-9")
+    purge_as_planned(books)
+    assert ids(books, "scans") == []

@@ -38,3 +38,15 @@ def hold_routes(facts: Facts, table: int | None) -> list[str]:
         # Nothing can run through a stale declaration, and dropping it must stay possible.
         return []
     return routes + [f"{s.kind} {s.id.sql}" for s in subjects if s.kind in catalog.held_kinds]
+
+
+def minimum_routes(facts: Facts, table: int | None) -> list[str]:
+    """Each relation along which a minimum reaches the table."""
+    around = HoldScope(Graph({**facts, "held_kinds": [], "held_tables": []}), "")
+    if table not in around.catalog.tables:
+        return []
+    try:
+        steps = around.covering_owners(around.catalog.tables[table])
+    except Refusal:
+        return []
+    return [f"{step.target.name} {step.edge.condition}" for step in steps]

@@ -6,15 +6,24 @@ AS $$
 DECLARE
     total_before bigint;
     undercuts text[];
+    routes jsonb;
 BEGIN
     IF coalesce(btrim(approval), '') <> '' OR to_regclass(named.child) IS NULL THEN
         RETURN;
-    ELSIF named.action = 'protect' THEN
+    END IF;
+    routes := retention._minimum_routes(to_regclass(named.child));
+    IF routes <> '[]' THEN
+        policies := ARRAY(SELECT DISTINCT unnest(policies || retention._policies_reaching(to_regclass(named.child))));
+    END IF;
+    IF named.action = 'protect' OR routes <> '[]' THEN
         total_before := retention._total_unless_approved(policies, approval);
     END IF;
     PERFORM retention._begin_rehearsal();
     undercuts := retention._undercuts(to_regclass(named.child));
     DELETE FROM retention._link AS l WHERE (l.parent, l.child) = (named.parent, named.child);
+    PERFORM retention._refuse_unapproved('dropping this link', reasons,
+        (SELECT retention._planned_total(policies) - total_before WHERE total_before IS NOT NULL))
+    FROM retention._stops_minimums(named, routes) AS reasons WHERE reasons IS NOT NULL;
     PERFORM retention._assert_frees_nothing('dropping this link', policies, total_before);
     PERFORM retention._refuse_unapproved('dropping this link', reasons, 0)
     FROM retention._new_undercuts(to_regclass(named.child), undercuts) AS reasons WHERE reasons IS NOT NULL;

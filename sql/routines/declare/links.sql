@@ -16,6 +16,25 @@ AS $$
         jsonb_build_object('facts', retention._facts_around(child, NULL), 'table', child::bigint))
 $$;
 
+-- The same for minimums. NULL where there is no minimum, so that other declarations pay nothing.
+CREATE OR REPLACE FUNCTION retention._minimum_routes(child oid)
+RETURNS jsonb
+LANGUAGE sql
+AS $$
+    SELECT retention._ask('links.minimum_routes',
+        jsonb_build_object('facts', retention._facts_around(child, NULL), 'table', child::bigint))
+    WHERE EXISTS (SELECT FROM retention._minimum)
+$$;
+
+-- Why a change to a link needs an approval, if it has taken one of those routes away. Otherwise NULL.
+CREATE OR REPLACE FUNCTION retention._stops_minimums(link retention._link, routes_before jsonb)
+RETURNS text[]
+LANGUAGE sql
+AS $$
+    SELECT ARRAY[format('a minimum no longer keeps the same rows of %s along with %s', link.child, link.parent)]
+    WHERE routes_before <> '[]' AND NOT retention._minimum_routes(to_regclass(link.child)) @> routes_before
+$$;
+
 CREATE OR REPLACE FUNCTION retention._assert_holds_still_reach(link retention._link, routes_before jsonb)
 RETURNS void
 LANGUAGE plpgsql
@@ -125,6 +144,8 @@ AS $$
 DECLARE
     neighbours jsonb;
     undercuts text[];
+    routes jsonb;
+    counted text[];
     total_before bigint;
 BEGIN
     PERFORM retention._begin_rehearsal(new.author);
@@ -141,8 +162,13 @@ BEGIN
         END IF;
         IF policies IS NOT NULL AND (new.action IN ('delete', 'set_null') OR old.action = 'protect') THEN
             reasons := ARRAY[format('policy "%s" reaches %s', policies[1], new.parent)];
-            total_before := retention._total_unless_approved(policies, approval);
+            counted := policies;
         END IF;
+        routes := retention._minimum_routes(new.child_oid);
+        IF routes <> '[]' THEN
+            counted := ARRAY(SELECT DISTINCT unnest(counted || retention._policies_reaching(new.child_oid)));
+        END IF;
+        total_before := retention._total_unless_approved(counted, approval);
         IF NOT new.holds AND old.holds IS NOT FALSE THEN
             reasons := reasons || retention._stops_holds(new, approval);
         END IF;
@@ -151,11 +177,12 @@ BEGIN
             'facts', retention._facts_around(new.parent_oid, NULL), 'parent', new.parent_oid::bigint,
             'match', compiled));
         PERFORM retention._assert_neighbours_work(new.parent_oid, new.author, neighbours);
-        reasons := reasons || retention._new_undercuts(new.parent_oid, undercuts);
+        reasons := reasons || retention._new_undercuts(new.parent_oid, undercuts)
+            || retention._stops_minimums(new, routes);
     END IF;
     IF reasons IS NOT NULL AND coalesce(btrim(approval), '') = '' THEN
         PERFORM retention._refuse_unapproved('this link', reasons,
-            (SELECT retention._planned_total(policies) - total_before WHERE total_before IS NOT NULL));
+            (SELECT retention._planned_total(counted) - total_before WHERE total_before IS NOT NULL));
     END IF;
     RAISE SQLSTATE '@rolled_back@';
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN

@@ -88,10 +88,11 @@ DECLARE
     known_kind constant text := (
         SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(subject_kind)) LIMIT 1);
 BEGIN
-    IF (SELECT h.kind = known_kind AND h.placed_at >= now() FROM retention._hold AS h ORDER BY h.hold_id DESC LIMIT 1)
-    THEN
+    -- Not read from the holds: under SERIALIZABLE, two calls that both read and add holds can fail each other.
+    IF current_setting('pg_retention.last_held_kind', true) = known_kind THEN
         RETURN NULL;
     END IF;
+    PERFORM set_config('pg_retention.last_held_kind', known_kind, true);
     RETURN ARRAY(SELECT p.name FROM retention._policies_outside(retention._tables_of_kind(known_kind)) AS p ORDER BY 1);
 END
 $$;
