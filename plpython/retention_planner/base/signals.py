@@ -4,7 +4,7 @@ A routine writes one as its name in lower case between at signs, and the builder
 """
 
 # A block was rolled back on purpose. The second has the block's answer as its message.
-# No code may end in 000: a handler of such a code catches its whole class, and so every signal here.
+# No code may end in 000: a handler of such a code catches its whole class, so all of these.
 ROLLED_BACK = "RT099"
 ANSWERED = "RT007"
 

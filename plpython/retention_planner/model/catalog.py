@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..base.errors import NOT_SUPPORTED, UNDEFINED_COLUMN, WRONG_STATE, Refusal
 from ..base.sql import identifier
 from .expression import Expression
 from .facts import Facts, SubjectFact, TableFact
-
-Json = Mapping[str, Any]
 
 
 class Column(NamedTuple):

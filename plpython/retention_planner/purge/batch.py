@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
@@ -130,7 +130,7 @@ def statements(
     needs_children = scope.steps and not (progress.reads_ahead and children_need_no_lock(scope))
     row_decides = not (needs_children or scope.covering_owners(table) or policy.keep_newest)
     skip_locked = progress.skip_locked and scope.can_lock
-    batch: dict[str, Any] = {}
+    pick = lock = None
     statement = scope.statement(is_batch=True)
     change = Change(statement, scope, reads_ahead=progress.reads_ahead)
     subjects_from = None
@@ -142,13 +142,13 @@ def statements(
             retest = scope.may_go
             where = all_of(fetched(table, going), retest)
     else:
-        batch["pick"] = pick_candidates(
+        pick = pick_candidates(
             scope, window, narrowed, progress.rows(batch_size), progress, skip_locked
         )
         also = subject_field(scope, table) if loses_subject else ()
         verdict = judge(statement, scope, scope.selector.among_given(statement, also))
         if verdict.relied_on:
-            batch["lock"] = lock_related(scope)
+            lock = lock_related(scope)
             change.abort_if(f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED)
         where = fetched(table, verdict.going)
         subjects_from = verdict.going if loses_subject else None
@@ -159,7 +159,7 @@ def statements(
     else:
         change.delete(where)
     most_rows = _most_rows(scope, window, progress, batch_size) if limited else None
-    batch |= change.statement(most_rows=most_rows, sum_subjects=progress.sum_subjects)
+    changing = change.statement(most_rows=most_rows, sum_subjects=progress.sum_subjects)
     # No key makes the writer of such a child wait for our lock on its parent.
     keyless = {oid for step in scope.steps if not step.edge.is_key for oid in step.target.family}
     # Nor does one stop a new parent from sharing it.
@@ -167,13 +167,13 @@ def statements(
     keyless.update(oid for parent in sharing for oid in parent.family)
     return {
         "lock_tables": table_locks(scope),
-        "pick": batch.get("pick"),
-        "lock": batch.get("lock"),
-        "listing": batch.get("listing"),
-        "change": batch["change"],
+        "pick": pick,
+        "lock": lock,
+        "listing": changing.listing,
+        "change": changing.change,
         "remnants": _remnants(scope) if policy.group_by else None,
-        "row_count_is": batch.get("row_count_is"),
-        "left_to_keys": batch.get("left_to_keys"),
+        "row_count_is": changing.row_count_is,
+        "left_to_keys": changing.left_to_keys,
         "beside_user_code": _beside_user_code(scope),
         "keyless_children": sorted(keyless),
         "group_tables": sorted(table.family) if policy.group_by else [],

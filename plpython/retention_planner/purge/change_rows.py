@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from ..base.signals import NEVER_CLEARED, RACED, TABLE_BUSY, TOO_MANY_ROWS
 from ..base.sql import TRUE, all_of, columns, identifier, is_true, literal
@@ -27,6 +27,15 @@ from .delete_rows import Deletion
 _SETTLED = "age(t.xmin) > (SELECT age(($1 ->> 'settled')::xid8::xid))"
 _SAME_PLACE = "t.ctid = s.ctid AND t.tableoid = s.tableoid"
 _UNSAFE = '"#unsafe"'
+
+
+class ChangeStatements(NamedTuple):
+    """The fields of a `Batch` that say how rows are changed and reported."""
+
+    change: str
+    listing: str | None = None
+    row_count_is: dict[str, str] | None = None
+    left_to_keys: dict[str, list[int]] | None = None
 
 
 class Change:
@@ -121,22 +130,22 @@ class Change:
                 self._copies.command or f"DELETE FROM {scope.table.name} AS t WHERE {where}"
             )
 
-    def statement(self, *, most_rows: int | None, sum_subjects: bool) -> dict[str, Any]:
+    def statement(self, *, most_rows: int | None, sum_subjects: bool) -> ChangeStatements:
         name_of = self._scope.name_of
         if self._copies.lacks_a_table:
             self.abort_if(TRUE, TABLE_BUSY)
-        if self._is_listed:
-            return {"listing": self._reporting(most_rows, sum_subjects), "change": self._bare}
+        if self._is_listed and self._bare:
+            return ChangeStatements(self._bare, listing=self._reporting(most_rows, sum_subjects))
         if self._bare and not (most_rows or self._aborts):
             counts = {"target": name_of(self._effects[0].table), "action": self._effects[0].action}
             change = self._statement.text(
                 self._bare, in_place_of=self._copies.name or self._effects[0].rows
             )
-            return {"change": change, "row_count_is": counts}
-        return {
-            "change": self._reporting(most_rows, sum_subjects),
-            "left_to_keys": {name_of(t): sorted(t.family) for t in self._left_to_keys},
-        }
+            return ChangeStatements(change, row_count_is=counts)
+        return ChangeStatements(
+            self._reporting(most_rows, sum_subjects),
+            left_to_keys={name_of(t): sorted(t.family) for t in self._left_to_keys},
+        )
 
     def _reporting(self, most_rows: int | None, sum_subjects: bool) -> str:
         """Return rows of retention._change, unless more than `most_rows` would change."""

@@ -7,11 +7,16 @@ never a subject's id.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..base.sql import FALSE, all_of, is_true
-from ..model.catalog import Json
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import fetched
 from .cursor import Progress
+
+# A node of EXPLAIN's answer, whose keys are PostgreSQL's to choose.
+PlanNode = Mapping[str, Any]
 
 # Each window passes again over the earlier ones of its part. After so many rows, and this
 # share of the table, one sweep over the table costs less.
@@ -27,11 +32,11 @@ FEWEST_IDS, MOST_IDS = 100, 100_000
 Step = tuple[int, bool]
 
 
-def is_served(scope: RemovalScope, plan: Json) -> bool:
+def is_served(scope: RemovalScope, plan: PlanNode) -> bool:
     """Whether the plan finds the rows without reading much of their table."""
     names = {scope.catalog.tables[oid].name for oid in scope.table.family}
 
-    def scan_cost(node: Json) -> float:
+    def scan_cost(node: PlanNode) -> float:
         name = node.get("Relation Name", "")
         spellings = (f".{name}", '."' + name.replace('"', '""') + '"')
         is_own = any(own.endswith(spellings) for own in names)

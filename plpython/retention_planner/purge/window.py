@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
-from ..model.catalog import Json
 from ..model.expression import Expression
 from ..rules.removal_scope import RemovalScope
 from ..rules.selectors import ByRank
@@ -55,7 +54,7 @@ class Extent(TypedDict):
 class Surveyed(TypedDict):
     """What retention._survey() returns."""
 
-    plan: Json | None
+    plan: lookups.PlanNode | None
     index_is_partial: bool
     blocks_per_row: int
     slow_rows: list[RowVersion]
@@ -94,7 +93,7 @@ def ordered_scan(scope: RemovalScope) -> str | None:
     return f"SELECT FROM {scope.table.name} AS t WHERE {visited} ORDER BY {key.sql}"
 
 
-def needs_sort(plan: Json) -> bool:
+def needs_sort(plan: lookups.PlanNode) -> bool:
     return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
 
 

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import json
+from typing import TypedDict
 
 from ..base.sql import TRUE, literal
-from ..model.catalog import Json
 from ..model.clock import microseconds
 from ..model.cutoffs import periods_in_force
+from ..model.facts import StoredPolicy
 from ..model.policy import own_period
+from ..partitions.facts import LayoutFacts
 from ..partitions.layout import range_tables, read_layout
 from ..rules.removal_scope import RemovalScope
 
 _NO_TIME = "NULL::timestamptz"
 
 
+class ExpiryFacts(TypedDict):
+    """What retention._expiry_facts() returns."""
+
+    policies: dict[str, StoredPolicy]
+    keep: dict[str, str | int]
+    layout: LayoutFacts | None
+
+
 class Timing:
-    def __init__(self, scope: RemovalScope, given: Json) -> None:
-        """`given` is what retention._expiry_facts() returns."""
+    def __init__(self, scope: RemovalScope, given: ExpiryFacts) -> None:
         self._policy = policy = scope.policy
         self._periods = periods_in_force(policy.name, given["policies"], given["keep"])
         # For each table in a partition: when the partition ends.

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from ..base.sql import all_of, literal
-from ..model.catalog import Json
 from ..model.facts import Query, RemovalFacts
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import among
 from ..rules.selectors import group_key
 from ..rules.verdict import judge
-from .expiry_time import Timing
+from .expiry_time import ExpiryFacts, Timing
 
 
-def subjects_query(facts: RemovalFacts, timing: Json) -> Query:
+def subjects_query(facts: RemovalFacts, timing: ExpiryFacts) -> Query:
     """Return a query for rows of retention._candidate."""
     scope = RemovalScope(facts)
     table, times, statement = scope.table, Timing(scope, timing), scope.statement()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, is_true, literal, operator
-from ..model.catalog import Json, Table
+from ..model.catalog import Table
 from ..model.facts import Needs, PolicyFact, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step
@@ -20,7 +20,7 @@ from ..rules.selectors import RANK, ByRank, known
 from ..rules.spreading import spread
 from ..rules.together import with_referrers
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
-from .expiry_time import Timing
+from .expiry_time import ExpiryFacts, Timing
 
 # Of the rows whose removal would take one row with it, the oldest this many are judged.
 MAX_OWNERS = 20
@@ -32,7 +32,7 @@ class Queries(Needs):
     action: str
 
 
-def why_queries(facts: RemovalFacts, timing: Json, table: int) -> Queries | None:
+def why_queries(facts: RemovalFacts, timing: ExpiryFacts, table: int) -> Queries | None:
     """Two queries about the row in $3 and $4; None if the policy cannot reach `table`."""
     scope = RemovalScope(facts)
     asked = scope.catalog.tables.get(table)

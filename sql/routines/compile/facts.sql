@@ -35,13 +35,13 @@ AS $$
         'declared', declared, 'problem', problem)
 $$;
 
--- With "any_hold" in `params`, every kind counts as held.
+-- Where "any_hold" is true in `params`, every kind counts as held.
 CREATE OR REPLACE FUNCTION retention._is_held_kind(subject_kind text, params jsonb)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    RETURN (params ? 'any_hold') IS TRUE
+    RETURN (params -> 'any_hold' = 'true') IS TRUE
         OR EXISTS (SELECT FROM retention._binding_holds(params) AS h WHERE h.kind = subject_kind);
 END
 $$;
