@@ -21,7 +21,7 @@ class Relation(TypedDict):
     protects: bool
 
 
-class Turn(TypedDict):
+class Slot(TypedDict):
     policy: str
     follows: list[str]
     followed: bool
@@ -29,10 +29,10 @@ class Turn(TypedDict):
     freed_by: str | None
 
 
-def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Turn]:
+def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Slot]:
     """Deletes come before clears, a parent before what it takes along, and after what protects it.
 
-    A turn `follows` the earlier ones that touch its tables, and is `followed` by any later one.
+    A slot `follows` the earlier ones that touch its tables, and is `followed` by any later one.
     """
     children: dict[int, list[int]] = {}
     removes: dict[int, list[int]] = {}
@@ -63,22 +63,22 @@ def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Tu
         kind, table = policy["type"], policy["table"]
         return kind == "clear", rank[table], depth[table], kind != "partition", policy["name"]
 
-    turns: dict[str, Turn] = {}
+    slots: dict[str, Slot] = {}
     touching: dict[int, list[str]] = {}
     earlier: dict[int, list[str]] = {}
     for policy in sorted(policies, key=precedence):
         name, mine = policy["name"], touched(policy)
         follows = sorted({other for table in mine for other in touching.get(table, ())})
         for other in follows:
-            turns[other]["followed"] = True
+            slots[other]["followed"] = True
         for table in mine:
             touching.setdefault(table, []).append(name)
-        turns[name] = {"policy": name, "follows": follows, "followed": False, "freed_by": None}
+        slots[name] = {"policy": name, "follows": follows, "followed": False, "freed_by": None}
         if policy["type"] != "clear":
             for other in (o for t in frees.get(policy["table"], ()) for o in earlier.get(t, ())):
-                turns[other]["freed_by"] = name
+                slots[other]["freed_by"] = name
             earlier.setdefault(policy["table"], []).append(name)
-    return list(turns.values())
+    return list(slots.values())
 
 
 def _frees(
