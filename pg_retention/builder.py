@@ -70,13 +70,18 @@ def _planner_loader(sources: Path) -> str:
     }
     # Compiling takes a fifth of a short call, so a server with this Python is spared it.
     packed = {
-        name: (_packed(source.encode()), _packed(marshal.dumps(compile(source, name, "exec"))))
+        name: (_packed(source.encode()), _packed(_bytecode(source, name)))
         for name, source in named.items()
     }
     # Bytecode changes only between minor versions, and between their pre-releases.
     is_final = sys.version_info.releaselevel == "final"
     python = (sys.implementation.cache_tag, "final") if is_final else None
     return _LOADER.format(modules=packed, python=python, package=package)
+
+
+def _bytecode(source: str, name: str) -> bytes:
+    # Later formats record which objects the building process shares, so two builds would differ.
+    return marshal.dumps(compile(source, name, "exec"), 2)
 
 
 def _packed(content: bytes) -> str:

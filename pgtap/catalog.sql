@@ -83,7 +83,9 @@ SELECT is_empty(
     $$SELECT relname, attname FROM relation JOIN pg_attribute ON attrelid = oid AND attnum > 0
       WHERE atttypid = 'oid'::regtype AND oid IN (SELECT retention._dumped_relations()) AND NOT EXISTS (
           SELECT FROM pg_proc WHERE proname IN ('_bind_by_name', '_renumber_names', '_restored_oid')
-              AND prosrc ~ ('retention\.' || relname || '\M'))$$,
+              AND prosrc ~ ('retention\.' || relname || '\M'))
+          -- Its rows say in which database their OIDs are valid.
+          AND relname <> '_archive_table'$$,
     'every table that stores OIDs is bound again after a restore or a cutover'
 );
 
