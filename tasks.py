@@ -49,7 +49,9 @@ def lint(context: Context) -> None:
 )
 def test(context: Context, pg_config: str = "", server_only: bool = False) -> None:
     """Run the linters, then pytest, which also drives pg_prove and plpgsql_check."""
-    pytest = ("pytest", "--quiet", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
+    # One more than there are cores, since tests of races and timeouts mostly wait.
+    workers = min((os.cpu_count() or 1) + 1, 8)
+    pytest = ("pytest", "--quiet", f"--numprocesses={workers}", "--dist=worksteal")
     if server_only:
         _run_all((*pytest, "-m", "not packaging"), PG_CONFIG=pg_config)
     else:
