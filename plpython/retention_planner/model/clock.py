@@ -16,6 +16,12 @@ EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 EARLIEST = datetime(1990, 1, 1, tzinfo=timezone.utc)
 LATEST = datetime(2500, 1, 1, tzinfo=timezone.utc)
 
+# Programs write -infinity, or a day from year 1 to 1900-01-01, for "not set".
+_UNSET_UNTIL = "'1900-01-02'"
+# Zero in any zone falls here, and so does an epoch that was divided once too often.
+_ZERO_FROM, _ZERO_UNTIL = "'1969-12-31'", "'1970-02-01'"
+_NEVER_FROM = "'10000-01-02'"
+
 TIMESTAMPTZ = "timestamp with time zone"
 TIMESTAMP = "timestamp without time zone"
 NUMBERS = ("integer", "bigint", "numeric", "double precision")
@@ -103,7 +109,15 @@ class Clock(NamedTuple):
         """True where the clock is NULL, a placeholder, or anything else that is no time."""
         if self.value.is_costly:
             return self._once(self.read_from(_COMPUTED).missing)
-        return not_true(self._is_time())
+        if self.unit:
+            return not_true(self._is_time())
+        # The opposite of `_is_time`, as ranges, so that the clock's index finds these few rows.
+        clock = self.value.sql
+        return (
+            f"({clock} IS NULL OR {clock} <= {_UNSET_UNTIL}"
+            f" OR {clock} >= {_ZERO_FROM} AND {clock} < {_ZERO_UNTIL}"
+            f" OR {clock} >= {_NEVER_FROM} AND {clock} < 'infinity')"
+        )
 
     @property
     def as_time(self) -> str:
@@ -142,11 +156,9 @@ class Clock(NamedTuple):
         clock = self.value.sql
         if not self.unit:
             return all_of(
-                # Programs write -infinity, or a day from year 1 to 1900-01-01, for "not set".
-                f"{clock} > '1900-01-02'",
-                # Zero in any zone falls here, and so does an epoch that was divided once too often.
-                f"({clock} >= '1970-02-01' OR {clock} < '1969-12-31')",
-                None if below_latest else f"({clock} < '10000-01-02' OR {clock} = 'infinity')",
+                f"{clock} > {_UNSET_UNTIL}",
+                f"({clock} >= {_ZERO_UNTIL} OR {clock} < {_ZERO_FROM})",
+                None if below_latest else f"({clock} < {_NEVER_FROM} OR {clock} = 'infinity')",
             )
         if self.unit == "yyyymmdd":
             return self._matches(_DATE.replace("~", ""))
