@@ -64,7 +64,7 @@ SELECT is_empty(
       WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$'
           AND relname NOT IN ('_own_statement', '_audit_index')
           AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
-    'pg_dump keeps every logged table and sequence but the gates, the marks of running statements and the audit''s index'
+    'pg_dump keeps every logged table and sequence but the gates, the marks of statements and the audit''s index'
 );
 SELECT is_empty(
     $$SELECT relname FROM relation

@@ -32,21 +32,31 @@ SELECT retention.set_delete_policy('event', 'events', clock => 'sent_at', keep =
 SELECT throws_like($$SELECT hold('usr', '7')$$, 'no table has a subject of kind "usr"', 'a mistyped kind is refused');
 SELECT throws_like($$SELECT hold('user', 'seven')$$, '%cannot be the id%', 'so is an id that no row could have');
 SELECT throws_like($$SELECT hold('user', ' ')$$, 'id is missing%', 'and an empty one');
-SELECT throws_like($$SELECT retention.place_hold('user', '7', '', 'legal')$$, 'reason is missing%', 'a hold needs a reason');
+SELECT
+    throws_like(
+        $$SELECT retention.place_hold('user', '7', '', 'legal')$$, 'reason is missing%', 'a hold needs a reason'
+    );
 SELECT throws_like($$SELECT retention.place_hold('user', '7', 'LIT-7')$$, 'actor is missing%', 'and an actor');
-SELECT throws_like($$SELECT retention.place_hold('user', '7', 'LIT-7', 'legal', 'gdpr')$$, '%no hold category%',
-    'and a category from the list');
+SELECT throws_like(
+    $$SELECT retention.place_hold('user', '7', 'LIT-7', 'legal', 'gdpr')$$, '%no hold category%',
+    'and a category from the list'
+);
 SELECT is_empty('SELECT FROM retention.holds', 'none of those left a hold');
 
 SELECT hold('user', '7');
 SELECT hold('user', '7');
 SELECT is(held('events'), '{1}', 'a hold keeps the rows of its subject');
-SELECT results_eq($$SELECT affected::int, held::int FROM retention.plan()$$, 'VALUES (2, 1)', 'the plan counts them apart');
+SELECT
+    results_eq(
+        $$SELECT affected::int, held::int FROM retention.plan()$$, 'VALUES (2, 1)', 'the plan counts them apart'
+    );
 
 SELECT retention.set_subject('events', 'user', 'recipient');
 SELECT is(held('events'), '{1, 2}', 'it covers every column of its kind, even one that is declared later');
-SELECT throws_like($$SELECT retention.drop_subject('events', 'user', 'recipient')$$, 'active holds%',
-    'a subject that it relies on cannot be dropped');
+SELECT throws_like(
+    $$SELECT retention.drop_subject('events', 'user', 'recipient')$$, 'active holds%',
+    'a subject that it relies on cannot be dropped'
+);
 
 SELECT release(1);
 SELECT is(held('events'), '{1, 2}', 'two holds on one id are independent');
@@ -54,8 +64,10 @@ SELECT throws_like('SELECT release(1)', '%already released', 'a hold is released
 SELECT throws_like('SELECT release(999)', '%does not exist', 'and only if it exists');
 SELECT release(2);
 SELECT is(held('events'), '{}', 'the rows are free once the last is released');
-SELECT results_eq('SELECT placed_by, released_by, active FROM retention.holds',
-    $$VALUES ('legal', 'legal', false), ('legal', 'legal', false)$$, 'released holds stay on record');
+SELECT results_eq(
+    'SELECT placed_by, released_by, active FROM retention.holds',
+    $$VALUES ('legal', 'legal', false), ('legal', 'legal', false)$$, 'released holds stay on record'
+);
 SELECT lives_ok($$SELECT retention.drop_subject('events', 'user', 'recipient')$$, 'now the subject can be dropped');
 
 -- One kind can have ids of several types. A hold reaches those that its id fits.
@@ -82,7 +94,8 @@ END
 $$;
 
 SELECT id_matches(spelling.id_type, spelling.stored_id, spelling.typed_id)
-FROM (VALUES
+FROM (
+    VALUES
     ('bigint', '7', '007'),
     ('integer', '-7', '-07'),
     ('uuid', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'),

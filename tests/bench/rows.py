@@ -41,7 +41,7 @@ def _delete(scale):
         "delete",
         "Delete 1M of 2M rows, a UUID subject each, 2,000 holds",
         (*purge_and_plan(start), one_statement(start), plain_loop(start), audited_loop(start)),
-        (Ratio("audited loop", OURS, 6), Ratio(OURS, "one statement", at_most=2), PLAN_GOAL),
+        (Ratio("audited loop", OURS, 8), Ratio(OURS, "one statement", at_most=1.7), PLAN_GOAL),
     )
 
 
