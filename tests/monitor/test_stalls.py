@@ -210,9 +210,21 @@ def test_a_policy_on_one_partition_does_not_cover_its_table(db):
     db.select("set_partition_policy", "one", "one", keep="30 days")
     coverage = "SELECT covered, uncovered FROM retention.inventory"
     assert db.rows(coverage) == [(False, ["public.two"])]
+    db.execute(stall(db, "no policy covers public.two", policy="one"))
+    assert db.rows(coverage) == [(True, None)]
+    assert "behind" not in states(db).values()
+
+
+def test_a_row_policy_on_one_partition_leaves_the_others_a_warning(db):
+    db.execute("""
+        CREATE TABLE jobs (done bool, at timestamptz) PARTITION BY LIST (done);
+        CREATE TABLE finished PARTITION OF jobs FOR VALUES IN (true);
+        CREATE TABLE running PARTITION OF jobs FOR VALUES IN (false)""")
+    db.select("set_delete_policy", "finished", "finished", clock="at", keep="30 days")
+    db.purge()
     (found,) = [row for row in db.select("doctor") if "no policy covers" in row.problem]
-    db.execute(found.fix)
-    assert (found.target, db.rows(coverage)) == ("public.two", [(True, None)])
+    assert (found.severity, found.target) == ("warning", "public.running")
+    assert states(db) == {"finished": "ok"}
 
 
 def test_a_partition_without_an_end(db):

@@ -17,24 +17,6 @@ AS $$
         OR (to_regclass(d.target) <> d.target_oid AND (SELECT retention._oids_are_ours()))
 $$;
 
--- A statement that gives a partition the policy of one beside it.
-CREATE OR REPLACE FUNCTION retention._like_its_sibling(rel oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT format('SELECT retention.set_%s_policy(%L, %L, %s);', p.type, own.relname, rel::regclass, (
-        SELECT string_agg(format('%I => %L', a.key, CASE jsonb_typeof(a.value)
-            WHEN 'array' THEN ARRAY(SELECT jsonb_array_elements_text(a.value))::text ELSE a.value #>> '{}' END), ', ')
-        FROM jsonb_each(p.arguments) AS a))
-    FROM pg_class AS own
-    JOIN pg_inherits AS mine ON mine.inhrelid = own.oid
-    JOIN pg_inherits AS theirs ON theirs.inhparent = mine.inhparent
-    JOIN retention._policy AS p ON to_regclass(p.target) = theirs.inhrelid
-    WHERE own.oid = rel AND (p.type <> 'partition' OR own.relkind = 'p')
-        AND NOT EXISTS (SELECT FROM retention._policy AS x WHERE x.name = own.relname::text)
-    ORDER BY p.type = 'clear', p.name LIMIT 1
-$$;
-
 -- Data that the policies seem to cover, and do not.
 CREATE OR REPLACE FUNCTION retention._examine_coverage()
 RETURNS SETOF retention.finding
@@ -44,6 +26,7 @@ AS $$
         format('no policy covers this partition of %s, though others have one', u.root::regclass),
         retention._like_its_sibling(u.rel)
     FROM retention._uncovered_partitions() AS u
+    WHERE u.rel::regclass::text NOT IN (SELECT (t.stall).target FROM retention._unrotated_tenants() AS t)
     UNION ALL
     SELECT 'warning', (c.stall).target, (c.stall).problem, (c.stall).fix FROM retention._large_object_columns() AS c
 $$;

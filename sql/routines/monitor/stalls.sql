@@ -114,6 +114,42 @@ AS $$
     WHERE s.stuck > 0
 $$;
 
+-- A statement that gives a partition the policy of one beside it.
+CREATE OR REPLACE FUNCTION retention._like_its_sibling(rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('SELECT retention.set_%s_policy(%L, %L, %s);', p.type, own.relname, rel::regclass, (
+        SELECT string_agg(format('%I => %L', a.key, CASE jsonb_typeof(a.value)
+            WHEN 'array' THEN ARRAY(SELECT jsonb_array_elements_text(a.value))::text ELSE a.value #>> '{}' END), ', ')
+        FROM jsonb_each(p.arguments) AS a))
+    FROM pg_class AS own
+    JOIN pg_inherits AS mine ON mine.inhrelid = own.oid
+    JOIN pg_inherits AS theirs ON theirs.inhparent = mine.inhparent
+    JOIN retention._policy AS p ON to_regclass(p.target) = theirs.inhrelid
+    WHERE own.oid = rel AND (p.type <> 'partition' OR own.relkind = 'p')
+        AND NOT EXISTS (SELECT FROM retention._policy AS x WHERE x.name = own.relname::text)
+    ORDER BY p.type = 'clear', p.name LIMIT 1
+$$;
+
+-- Tenants that are partitioned by time like one that a policy rotates, and that no policy rotates. Other partitions
+-- with no policy get only a warning, since a table that is divided by state, say, often keeps some on purpose.
+CREATE OR REPLACE FUNCTION retention._unrotated_tenants()
+RETURNS TABLE (policy text, stall retention.finding)
+LANGUAGE sql STABLE
+AS $$
+    SELECT DISTINCT ON (u.rel) p.name, ROW('error', u.rel::regclass::text,
+        format('no policy covers %s, though policy "%s" rotates the partition beside it', u.rel::regclass, p.name),
+        retention._like_its_sibling(u.rel))::retention.finding
+    FROM retention._uncovered_partitions() AS u
+    JOIN pg_partitioned_table AS key ON key.partrelid = u.rel AND key.partstrat = 'r'
+    JOIN pg_inherits AS mine ON mine.inhrelid = u.rel
+    JOIN pg_inherits AS theirs ON theirs.inhparent = mine.inhparent
+    JOIN retention._policy AS p ON to_regclass(p.target) = theirs.inhrelid AND p.type = 'partition'
+    WHERE EXISTS (SELECT FROM retention._policy AS x WHERE x.type = 'partition')
+    ORDER BY u.rel, p.name
+$$;
+
 CREATE OR REPLACE FUNCTION retention._known_stalls()
 RETURNS TABLE (policy text, stall retention.finding)
 LANGUAGE sql
@@ -121,6 +157,7 @@ AS $$
     SELECT * FROM retention._stuck_rows()
     UNION ALL SELECT * FROM retention._half_detached_partitions()
     UNION ALL SELECT * FROM retention._leaked_large_objects()
+    UNION ALL SELECT * FROM retention._unrotated_tenants()
 $$;
 
 -- Why the job that schedule() made no longer reaches this database; NULL if it does, or if there was none.
