@@ -231,7 +231,8 @@ def test_writers_and_readers_go_on_beside_a_shrink(pinned):
         db.purge()
     finally:
         stop.set()
-    assert users_left(db) == [1] * HELD + [500] * working.result()
+    written = working.result()
+    assert users_left(db) == [1] * HELD + [500] * written
     assert oid(db) != before
 
 
