@@ -39,6 +39,17 @@ def hold_lines_through_a_link(db):
     db.hold("user", 1)
 
 
+def test_a_hold_passes_down_through_a_link_and_then_a_key(db):
+    hold_lines_through_a_link(db)
+    db.execute(f"""
+        CREATE TABLE notes (id int, line int NOT NULL, at timestamptz);
+        INSERT INTO notes VALUES (1, 1, {OLD}), (2, 2, {OLD});
+        SELECT retention.set_link('lines', 'notes', 'delete', 'c.line = p.id', approval => 'A')""")
+    expire(db, "notes")
+    db.purge()
+    assert (ids(db, "lines"), ids(db, "notes")) == ([1], [1])
+
+
 def test_a_stale_link_far_above_a_table_stops_its_policy(db):
     hold_lines_through_a_link(db)
     db.execute("ALTER TABLE accounts RENAME TO customers")

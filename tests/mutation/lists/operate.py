@@ -25,7 +25,7 @@ SAFEGUARDS = [
         "the log check",
         planner("logfile/write"),
         'with refusing("write", path),',
-        "with suppress(OSError),",
+        "with __import__('contextlib').suppress(OSError),",
         "concurrency/test_contention.py::test_nothing_goes_unless_it_is_recorded[log-delete]",
     ),
     Safeguard(

@@ -51,10 +51,10 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a trim reads the latest catalog",
-        sql("purge/batch"),
-        "retention._latest_facts(",
-        "retention._facts(",
-        trim_race("cascading_key_added"),
+        sql("compile/latest_facts"),
+        "RETURN CASE WHEN retention._has_one_snapshot()",
+        "RETURN CASE WHEN false",
+        trim_race("owning_key_added"),
     ),
     Safeguard(
         "a trim on an old snapshot trusts no unlocked row",
@@ -68,7 +68,7 @@ SAFEGUARDS = [
         sql("purge/batch"),
         "IS DISTINCT FROM facts THEN",
         "IS NULL THEN",
-        purge_race("delete-cascading_key_added"),
+        purge_race("delete-owning_key_added"),
     ),
     Safeguard(
         "a changed policy stops its run",

@@ -47,11 +47,11 @@ SAFEGUARDS = [
         "[open during the plan-delete]",
     ),
     Safeguard(
-        "a stale link is noticed at any height",
+        "a hold passes down from an owner at any height",
         planner("rules/hold_scope"),
         "above[step.target] = self.graph.owners(step.target)",
         "above[step.target] = []",
-        "holds/test_hold_reach.py::test_a_stale_link_far_above_a_table_stops_its_policy",
+        "holds/test_hold_reach.py::test_a_hold_passes_down_through_a_link_and_then_a_key",
     ),
     Safeguard(
         "a half-detached partition stops what its keys reach",
