@@ -204,7 +204,7 @@ def _seen(
 
 
 def _out_of_range(clock: Clock) -> str:
-    """Unlike `missing`, an index serves this. It has all those rows, if `_is_ranged`."""
+    """An index serves this for any unit. It has all the `missing` rows, if `_is_ranged`."""
     value, low, high = clock.value.sql, clock.constant(EARLIEST), clock.constant(LATEST)
     return f"({value} IS NULL OR {value} < {low} OR {value} >= {high})"
 
