@@ -21,7 +21,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 SET_UP = CHECKOUT / "tests" / "docs"
-PAGES = [*CHECKOUT.glob("README.md"), *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [*CHECKOUT.glob("README.md"), *sorted(CHECKOUT.glob("docs/**/*.md"))]
 BLOCK = re.compile(
     r"^(?: *<!-- *(?P<mark>[^:\n]*?) *(?:: *(?P<argument>.*?) *)?-->\n)?"
     r" *```(?P<language>\w*)\n(?P<code>(?:.*\n)*?) *```$",

@@ -1,4 +1,4 @@
-"""The text of docs/recipes.md, on the schemas that procrastinate and Django themselves install."""
+"""The text of docs/guides/recipes.md, on the schemas that procrastinate and Django themselves install."""
 
 import re
 import subprocess
@@ -15,7 +15,9 @@ from test_docs import BLOCK, CHECKOUT, SET_UP
 
 RECIPES = {
     section.partition("\n")[0]: "".join(block["code"] for block in BLOCK.finditer(section))
-    for section in re.split(r"^## ", (CHECKOUT / "docs/recipes.md").read_text(), flags=re.M)[1:]
+    for section in re.split(r"^## ", (CHECKOUT / "docs/guides/recipes.md").read_text(), flags=re.M)[
+        1:
+    ]
 }
 APPLICATIONS = ("procrastinate", "Django", "Erasing a Django user")
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-REFERENCE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/sql.md").read_text()
 PUBLIC = "'retention'::regnamespace AND left({}, 1) <> '_'"
 
 

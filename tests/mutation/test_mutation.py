@@ -14,7 +14,9 @@ def test_each_safeguard_and_its_test_are_still_where_invoke_mutate_looks(safegua
 
 
 def test_the_guarantees_page_names_only_tests_that_exist():
-    named = set(re.findall(r"`(test_\w+)`", (CHECKOUT / "docs" / "guarantees.md").read_text()))
+    named = set(
+        re.findall(r"`(test_\w+)`", (CHECKOUT / "docs/reference/guarantees.md").read_text())
+    )
     sources = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
     assert named
     assert named - set(re.findall(r"def (test_\w+)", sources)) == set()

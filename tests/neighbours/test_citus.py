@@ -1,4 +1,4 @@
-"""Beside the real Citus, on a coordinator and a worker. docs/testing.md has the command."""
+"""Beside the real Citus, on a coordinator and a worker. The testing page has the command."""
 
 from contextlib import suppress
 

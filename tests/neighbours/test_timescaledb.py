@@ -1,4 +1,4 @@
-"""Beside the real TimescaleDB. docs/testing.md has the command."""
+"""Beside the real TimescaleDB. docs/contributing/testing.md has the command."""
 
 import pytest
 from database import Database
