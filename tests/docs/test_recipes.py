@@ -1,4 +1,4 @@
-"""The text of docs/guides/recipes.md, on the schemas that procrastinate and Django themselves install."""
+"""The text of the recipes page, on the schemas that procrastinate and Django themselves install."""
 
 import re
 import subprocess
