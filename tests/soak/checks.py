@@ -67,9 +67,6 @@ _VIOLATIONS = {
         f"({_REMOVED_ITEMS} EXCEPT ALL SELECT id FROM archive.items)"
         f" UNION ALL (SELECT id FROM archive.items EXCEPT ALL {_REMOVED_ITEMS})"
     ),
-    "the audit differs from the rows gone": (
-        f"({_BY_USER} EXCEPT {_BY_SUBJECT}) UNION ALL ({_BY_SUBJECT} EXCEPT {_BY_USER})"
-    ),
     "the log does not bear out the audit": (
         "SELECT * FROM retention.verify_audit() WHERE problem <> 'orphan'"
     ),
@@ -102,8 +99,18 @@ _COUNTS = {
 }
 
 
-def findings(db, cluster):
-    for violation, query in _VIOLATIONS.items():
+def _violations(parts):
+    gone = " UNION ALL ".join([_BY_USER, *(f"({part.gone})" for part in parts if part.gone)])
+    yield (
+        "the audit differs from the rows gone",
+        f"(({gone}) EXCEPT {_BY_SUBJECT}) UNION ALL ({_BY_SUBJECT} EXCEPT ({gone}))",
+    )
+    for violations in (_VIOLATIONS, *(part.violations for part in parts)):
+        yield from violations.items()
+
+
+def findings(db, cluster, parts):
+    for violation, query in _violations(parts):
         if rows := db.execute(query).fetchall():
             yield f"{violation} ({len(rows)} times): {rows[:3]}"
     # Read without verify_audit, which is under test too.
@@ -113,5 +120,6 @@ def findings(db, cluster):
         yield f"{len(unlogged)} committed audit records are not in the log"
 
 
-def counts(db):
-    return {name: db.execute(query).fetchone()[0] or 0 for name, query in _COUNTS.items()}
+def counts(db, parts):
+    queries = _COUNTS | {name: query for part in parts for name, query in part.counts.items()}
+    return {name: db.execute(query).fetchone()[0] or 0 for name, query in queries.items()}

@@ -39,10 +39,10 @@ def _victim(db, role):
         time.sleep(0.005)
 
 
-def strike(cluster, kind, random):
+def strike(cluster, kind, role, random):
     """Deal one fault, and return once the server takes connections again."""
     with connect(cluster) as db:
-        pid = _victim(db, random.choice(["purger"] * 4 + ["holder", "writer"]))
+        pid = _victim(db, role)
         time.sleep(random.uniform(0, 0.02))
         if kind == "crash":
             cluster.crash_and_recover()
