@@ -87,7 +87,7 @@ INSERT INTO usage VALUES
 ('{}', $$SELECT * FROM retention._audit$$),
 ('{}', $$DELETE FROM retention.holds$$),
 ('{}', $$DELETE FROM retention._hold$$),
-('{}', $$SELECT retention._python('log.find_logs', '{"paths": []}')$$);
+('{}', $$SELECT retention._python('verify.find_logs', '{"paths": []}')$$);
 
 SELECT
     is_empty(

@@ -6,12 +6,12 @@ DECLARE
     path text;
     chunk jsonb;
 BEGIN
-    FOR path IN SELECT jsonb_array_elements_text(retention._ask('log.find_logs', jsonb_build_object(
+    FOR path IN SELECT jsonb_array_elements_text(retention._ask('verify.find_logs', jsonb_build_object(
         'paths', paths, 'first_month', CASE WHEN since > 'epoch' THEN left(retention._utc_text(since), 7) END)))
     LOOP
         chunk := '{"position": 0}';
         WHILE chunk ->> 'position' IS NOT NULL LOOP
-            chunk := retention._ask('log.read_entries',
+            chunk := retention._ask('verify.read_entries',
                 jsonb_build_object('path', path, 'position', chunk -> 'position'));
             RETURN QUERY SELECT * FROM jsonb_to_recordset(chunk -> 'entries')
                 AS entry (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz);
