@@ -1,5 +1,6 @@
 """Assemble the extension's files from sql/ and plpython/. Standard library only, for `make`."""
 
+import ast
 import base64
 import hashlib
 import json
@@ -8,38 +9,46 @@ import re
 import runpy
 import sys
 import zlib
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the sources inside the package; a checkout has them beside it.
 SOURCES = _PACKAGE / "extension" if (_PACKAGE / "extension").is_dir() else _PACKAGE.parent
 
+# Later formats record which objects the building process shares, so two builds would differ.
+_MARSHAL_FORMAT = 2
+
 _LOADER = """\
 planner = SD.get("planner")
 if planner is None:
     import binascii, importlib.machinery, marshal, sys, zlib
 
+    is_compiled = (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}
+    form = "bytecode" if is_compiled else "source"
+    packed = plpy.execute(f"SELECT retention._planner_{{form}}() AS packed")[0]["packed"]
+
     class Finder:
-        modules = {modules}
+        package, modules = marshal.loads(binascii.a2b_base64(packed))
+        load = staticmethod(
+            (lambda code, name: marshal.loads(code)) if is_compiled
+            else (lambda code, name: compile(code, name, "exec")))
 
         def find_spec(self, name, path=None, target=None):
             if name in self.modules:
-                is_package = any(other.startswith(name + ".") for other in self.modules)
+                is_package, _ = self.modules[name]
                 return importlib.machinery.ModuleSpec(name, self, is_package=is_package)
 
         def create_module(self, spec):
             return None
 
         def exec_module(self, module):
-            source, bytecode = map(binascii.a2b_base64, self.modules[module.__name__])
-            if (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}:
-                code = marshal.loads(zlib.decompress(bytecode))
-            else:
-                code = compile(zlib.decompress(source), module.__name__, "exec")
-            exec(code, vars(module))
+            _, code = self.modules[module.__name__]
+            exec(self.load(zlib.decompress(code), module.__name__), vars(module))
 
-    sys.meta_path.append(Finder())
-    planner = SD["planner"] = importlib.import_module("{package}.api")"""
+    sys.meta_path.insert(0, Finder())
+    planner = SD["planner"] = importlib.import_module(Finder.package + ".api")"""
 
 
 # SET clauses are stored as they would be printed, and the routines compare them.
@@ -56,7 +65,7 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def _planner_loader(sources: Path) -> str:
+def _with_planner(definitions: str, sources: Path) -> str:
     """Embed the planner, under a name that changes with it so that open sessions see an update."""
     root = sources / "plpython" / "retention_planner"
     modules = {
@@ -64,29 +73,49 @@ def _planner_loader(sources: Path) -> str:
         for path in sorted(root.rglob("*.py"))
     }
     package = "retention_planner_" + _digest(repr(modules))[:16]
-    named = {
-        ".".join((package, *parts)).removesuffix(".__init__"): source
-        for parts, source in modules.items()
-    }
-    # Compiling takes a fifth of a short call, so a server with this Python is spared it.
-    packed = {
-        name: (_packed(source.encode()), _packed(_bytecode(source, name)))
-        for name, source in named.items()
-    }
+
+    def packed(content_of: Callable[[str, str], bytes]) -> str:
+        contents = {}
+        for parts, source in modules.items():
+            name = ".".join((package, *parts)).removesuffix(".__init__")
+            contents[name] = (parts[-1] == "__init__", zlib.compress(content_of(source, name)))
+        # Encoded, because CREATE EXTENSION rewrites the text that it gets.
+        return base64.b64encode(marshal.dumps((package, contents), _MARSHAL_FORMAT)).decode()
+
     # Bytecode changes only between minor versions, and between their pre-releases.
     is_final = sys.version_info.releaselevel == "final"
     python = (sys.implementation.cache_tag, "final") if is_final else None
-    return _LOADER.format(modules=packed, python=python, package=package)
+    return (
+        definitions.replace("#include planner", _LOADER.format(python=python))
+        .replace("#include source", packed(lambda source, _: source.encode()))
+        .replace("#include bytecode", packed(_bytecode))
+    )
 
 
+@cache
 def _bytecode(source: str, name: str) -> bytes:
-    # Later formats record which objects the building process shares, so two builds would differ.
-    return marshal.dumps(compile(source, name, "exec"), 2)
+    """Compile without annotations and docstrings, which every new connection would pay to load."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.expr, ast.stmt)):
+            # Tracebacks keep their lines. Columns would be a quarter of the whole.
+            node.col_offset = node.end_col_offset = 0
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.AnnAssign):
+            # A named tuple finds its fields by their annotations, so one must stay.
+            node.annotation = ast.copy_location(ast.Name("object", ast.Load()), node)
+        if isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)):
+            node.body = [part for part in node.body if not _is_for_readers(part)] or node.body
+    return marshal.dumps(compile(tree, name, "exec"), _MARSHAL_FORMAT)
 
 
-def _packed(content: bytes) -> str:
-    """Encode it, because PL/Python and CREATE EXTENSION both rewrite the text that they get."""
-    return base64.b64encode(zlib.compress(content)).decode()
+def _is_for_readers(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.ImportFrom):
+        return statement.module == "__future__"
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def version(sources: Path = SOURCES) -> str:
@@ -155,7 +184,8 @@ def extension_files(sources: Path = SOURCES) -> dict[str, str]:
     schema = _sql_files(sql / "schema")
     definitions = "\n".join(
         [*_sql_files(sql / "routines").values(), *_sql_files(sql / "views").values()]
-    ).replace("#include planner", _planner_loader(sources))
+    )
+    definitions = _with_planner(definitions, sources)
     privileges = _read(sql / "privileges.sql")
 
     preamble = _PREAMBLE.format(command="CREATE EXTENSION pg_retention CASCADE")
