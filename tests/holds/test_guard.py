@@ -149,7 +149,6 @@ def test_guarding_again_changes_nothing_and_unguard_leaves_what_others_need(shop
         shop.select("unguard", "orders")
     shop.select("unguard", "notes")
     assert shop.value("SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'pg_retention%'") == 0
-    assert shop.value("SELECT count(*) FROM pg_event_trigger WHERE evtname ~ 'guard'") == 0
 
 
 def test_an_operator_needs_the_trigger_privilege(shop):

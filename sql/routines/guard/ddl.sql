@@ -1,30 +1,15 @@
 -- The event triggers through which guards follow the application's migrations.
 
--- The event triggers exist while any guard does.
-CREATE OR REPLACE FUNCTION retention._watch_ddl()
-RETURNS void
-LANGUAGE plpgsql
+-- Whether a change can concern a guard. An old snapshot may miss the first guard.
+CREATE OR REPLACE FUNCTION retention._may_have_guards()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
 AS $$
-DECLARE
-    tags constant text :=
-        '''CREATE TABLE'', ''ALTER TABLE'', ''DROP TABLE'', ''CREATE SCHEMA'', ''ALTER SCHEMA'', ''DROP SCHEMA'', '
-        '''ALTER TYPE'', ''DROP TYPE'', ''ALTER DOMAIN'', ''DROP DOMAIN'', ''ALTER EXTENSION'', ''DROP OWNED''';
-    watch record;
 BEGIN
-    FOR watch IN
-        SELECT * FROM (VALUES
-            ('pg_retention_guard_before', 'ddl_command_start', 'retention._before_ddl'),
-            ('pg_retention_guard', 'ddl_command_end', 'retention._extend_guards')
-        ) AS w (name, event, routine)
-        WHERE NOT EXISTS (SELECT FROM pg_event_trigger AS e WHERE e.evtname = w.name AND e.evtenabled = 'A')
-    LOOP
-        IF EXISTS (SELECT FROM pg_event_trigger AS e WHERE e.evtname = watch.name) THEN
-            EXECUTE format('DROP EVENT TRIGGER %I', watch.name);
-        END IF;
-        EXECUTE format('CREATE EVENT TRIGGER %I ON %s WHEN TAG IN (%s) EXECUTE FUNCTION %s()',
-            watch.name, watch.event, tags, watch.routine);
-        EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', watch.name);
-    END LOOP;
+    -- The event triggers also fire while an install or an update has yet to define the other routines.
+    RETURN to_regproc('retention._tell_guards_of_hold') IS NOT NULL AND (retention._has_one_snapshot() OR EXISTS (
+        SELECT FROM pg_depend AS d
+        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = to_regproc('retention._guard')));
 END
 $$;
 
@@ -35,7 +20,11 @@ SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
 BEGIN
-    IF EXISTS (SELECT FROM retention._guard_name AS n WHERE n.home <> (SELECT retention._database_identity())) THEN
+    IF NOT retention._may_have_guards() THEN
+        RETURN;
+    END IF;
+    IF NOT retention._is_restoring()
+        AND EXISTS (SELECT FROM retention._guard_name AS n WHERE n.home <> (SELECT retention._database_identity())) THEN
         PERFORM retention._renumber_names();
     END IF;
     IF TG_TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED') THEN
@@ -56,25 +45,40 @@ DECLARE
     altered constant oid[] := ARRAY(
         SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c
         WHERE c.classid = 'pg_class'::regclass AND c.schema_name NOT IN ('pg_temp', 'retention'));
+BEGIN
+    IF retention._may_have_guards() THEN
+        PERFORM retention._follow_ddl(TG_TAG, altered);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._follow_ddl(tag text, altered oid[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
     touched constant oid[] := altered
         || ARRAY(SELECT i.inhparent FROM pg_inherits AS i WHERE i.inhrelid = ANY (altered))
         || ARRAY(SELECT k.confrelid FROM pg_constraint AS k WHERE k.conrelid = ANY (altered) AND k.contype = 'f');
     concerned oid[];
 BEGIN
-    IF TG_TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED') THEN
+    IF tag IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED') THEN
         PERFORM retention._refuse_loss_by_ddl();
     END IF;
-    IF altered = '{}' AND TG_TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') THEN
+    IF altered = '{}' AND tag IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') THEN
+        RETURN;
+    ELSIF retention._is_restoring() THEN
+        PERFORM retention._outdate_checks(ARRAY[0::oid]);
         RETURN;
     END IF;
     concerned := ARRAY(
         SELECT g.rel FROM retention._guarded_tables() AS g
         WHERE NOT EXISTS (
             SELECT FROM retention._guard_check AS c
-            WHERE c.rel = g.rel AND CASE TG_TAG
+            WHERE c.rel = g.rel AND CASE tag
                 WHEN 'DROP TABLE'
                     THEN cardinality(c.tables) = (SELECT count(*) FROM pg_class WHERE oid = ANY (c.tables))
-                ELSE TG_TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') AND NOT c.tables && touched END
+                ELSE tag IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') AND NOT c.tables && touched END
                 AND c.changes = retention._guard_changes(g.rel)));
     -- A table that has just taken a declared name is new to every check.
     IF EXISTS (SELECT FROM retention._guard_name AS n WHERE to_regclass(n.declared_table) = ANY (altered)
@@ -90,5 +94,28 @@ BEGIN
             PERFORM retention._complete_guards(concerned);
         END IF;
     END IF;
+END
+$$;
+
+-- They belong to the extension, so no dump has them. Event triggers have no CREATE OR REPLACE.
+DO $$
+DECLARE
+    watch record;
+BEGIN
+    FOR watch IN
+        SELECT * FROM (VALUES
+            ('pg_retention_before_ddl', 'ddl_command_start', 'retention._before_ddl'),
+            ('pg_retention_after_ddl', 'ddl_command_end', 'retention._extend_guards')
+        ) AS w (name, event, routine)
+        WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_event_trigger AS e WHERE e.evtname = w.name)
+    LOOP
+        EXECUTE format($ddl$
+            CREATE EVENT TRIGGER %1$I ON %2$s WHEN TAG IN (
+                'CREATE TABLE', 'ALTER TABLE', 'DROP TABLE', 'CREATE SCHEMA', 'ALTER SCHEMA', 'DROP SCHEMA',
+                'ALTER TYPE', 'DROP TYPE', 'ALTER DOMAIN', 'DROP DOMAIN', 'ALTER EXTENSION', 'DROP OWNED')
+            EXECUTE FUNCTION %3$s();
+            ALTER EVENT TRIGGER %1$I ENABLE ALWAYS
+        $ddl$, watch.name, watch.event, watch.routine);
+    END LOOP;
 END
 $$;

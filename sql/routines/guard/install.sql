@@ -70,7 +70,6 @@ BEGIN
     FROM retention._guard_needs(asked) AS n LEFT JOIN retention._guard_triggers() AS g USING (rel, name),
         LATERAL (SELECT g.is_asked IS TRUE OR (n.rel = asked AND n.name = 'pg_retention_guard_delete')) AS w (is_asked)
     WHERE (g.is_enabled, g.author, g.is_asked) IS DISTINCT FROM (true, _place_guard.author::name, w.is_asked);
-    PERFORM retention._watch_ddl();
     PERFORM retention._outdate_checks(tables::oid[]);
     FOR planned IN SELECT c.* FROM unnest(tables) AS t (rel), retention._renew_check(t.rel, author) AS c LOOP
         IF planned.problem IS NOT NULL THEN
@@ -137,8 +136,6 @@ BEGIN
         EXECUTE format('DROP TRIGGER %I ON %s', spare.name, spare.rel);
     END LOOP;
     IF NOT EXISTS (SELECT FROM retention._guard_triggers()) THEN
-        DROP EVENT TRIGGER IF EXISTS pg_retention_guard;
-        DROP EVENT TRIGGER IF EXISTS pg_retention_guard_before;
         DELETE FROM retention._guard_name;
         DELETE FROM retention._guard_role;
     END IF;

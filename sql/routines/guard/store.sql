@@ -74,10 +74,13 @@ LANGUAGE plpgsql
 SET lock_timeout = '50ms'
 AS $$
 BEGIN
-    PERFORM retention._watch_ddl();
+    -- Whatever we stored now could be in the way of a row or a function that the dump has yet to bring.
+    IF retention._is_restoring() THEN
+        RETURN false;
+    END IF;
     PERFORM retention._follow_names();
     RETURN true;
-EXCEPTION WHEN lock_not_available OR transaction_rollback OR unique_violation OR duplicate_object THEN
+EXCEPTION WHEN lock_not_available OR transaction_rollback OR unique_violation THEN
     RETURN false;
 END
 $$;

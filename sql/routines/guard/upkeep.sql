@@ -47,7 +47,7 @@ AS $$
 DECLARE
     guarded record;
 BEGIN
-    IF retention._queued_behind_another() THEN
+    IF retention._queued_behind_another() OR retention._is_restoring() THEN
         RETURN;
     END IF;
     PERFORM retention._bound_lock_waits();
@@ -98,7 +98,7 @@ END
 $$;
 
 -- For an update of the extension and for a restored database. The planning is left to the COMMIT, so that the
--- functions and event triggers that it makes do not become members of the extension.
+-- functions that it makes do not become members of the extension.
 CREATE OR REPLACE FUNCTION retention._review_guards()
 RETURNS void
 LANGUAGE plpgsql
@@ -106,23 +106,15 @@ AS $$
 DECLARE
     guarded constant oid[] := ARRAY(SELECT g.rel FROM retention._guarded_tables() AS g);
 BEGIN
+    -- 0.1.0 made this one beside the extension, and its dumps bring it along.
+    IF EXISTS (SELECT FROM pg_event_trigger AS e WHERE e.evtname = 'pg_retention_guard') THEN
+        DROP EVENT TRIGGER pg_retention_guard;
+    END IF;
     IF guarded <> '{}' THEN
         PERFORM retention._follow_names();
         PERFORM retention._complete_guards(guarded);
         PERFORM retention._outdate_checks(guarded);
     END IF;
-END
-$$;
-
--- Whether a change to holds or declarations can concern a guard. An old snapshot may miss the first guard.
-CREATE OR REPLACE FUNCTION retention._may_have_guards()
-RETURNS boolean
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    RETURN retention._has_one_snapshot() OR EXISTS (
-        SELECT FROM pg_depend AS d
-        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'retention._guard'::regproc);
 END
 $$;
 
@@ -139,8 +131,9 @@ BEGIN
     IF current_setting('pg_retention.is_copying', true) = 'on' OR NOT retention._may_have_guards() THEN
         RETURN NULL;
     END IF;
-    IF retention._queued_behind_another() OR retention._subscription() IS NOT NULL THEN
-        -- An old snapshot cannot see every guard, and a publisher's OIDs mean nothing here.
+    IF retention._queued_behind_another() OR retention._subscription() IS NOT NULL OR retention._is_restoring() THEN
+        -- An old snapshot cannot see every guard, a publisher's OIDs mean nothing here, and a restore brings the
+        -- triggers itself.
         PERFORM retention._outdate_checks(ARRAY[0::oid]);
     ELSIF EXISTS (SELECT FROM retention._guarded_tables()) THEN
         named := ARRAY(

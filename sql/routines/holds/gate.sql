@@ -43,7 +43,8 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = local;
     END IF;
-    IF NOT EXISTS (SELECT FROM retention._home) THEN
+    -- Only the first declaration or pause makes a home. Rows that a restore loads close the third part alone.
+    IF gate <> 'retention._guard_gate'::regclass AND NOT EXISTS (SELECT FROM retention._home) THEN
         BEGIN
             INSERT INTO retention._home (database_identity, timeline)
             VALUES (retention._database_identity(), retention._timeline());
