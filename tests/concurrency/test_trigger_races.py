@@ -2,6 +2,7 @@
 
 import pytest
 from arena import HELD, LEVELS, OWNERS, PATHS
+from retention_planner.purge.cursor import Progress
 
 NOTES = (
     OWNERS
@@ -51,7 +52,5 @@ def test_a_row_that_becomes_covered_just_before_a_trigger_takes_it_stays(arena, 
 def test_other_work_beside_a_watched_batch_does_not_take_it_back(arena):
     race(arena, f"INSERT INTO notes VALUES (77, {HELD})")
     assert (arena.intact(), arena.db.column("SELECT item_id FROM notes")) == (set(), [77])
-    assert (
-        arena.db.value("SELECT (progress #>> '{rows,setbacks}')::int FROM retention._policy_state")
-        == 0
-    )
+    walk = arena.db.value("SELECT progress -> 'rows' FROM retention._policy_state")
+    assert Progress(**walk).setbacks == 0

@@ -3,6 +3,7 @@
 import pytest
 from outcomes import ago, ids
 from partitioned import make_lines, rotate_lines
+from retention_planner.purge.cursor import Cursor
 
 
 def expire(db, *tables, **more):
@@ -43,7 +44,7 @@ def test_a_long_chain_goes_in_a_few_laps(db, order):
     expire(db, "s")
     db.purge(batch_size=100)
     assert ids(db, "s") == []
-    assert db.value("SELECT (progress ->> 'laps')::int FROM retention._policy_state") <= 3
+    assert Cursor.of(db.value("SELECT progress FROM retention._policy_state")).laps <= 3
 
 
 @pytest.mark.parametrize("fresh_rows", [0, 70_000])

@@ -10,10 +10,12 @@ from __future__ import annotations
 import importlib.util
 import json
 from collections.abc import Callable
+from functools import cache
 
 from ..base.errors import UNDEFINED_OBJECT, Refusal
 
 
+@cache
 def entry_named(entry: str) -> Callable[..., object]:
     group, _, name = entry.partition(".")
     is_group = group.isalpha() and importlib.util.find_spec(f".{group}", __name__)

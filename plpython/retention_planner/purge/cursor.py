@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NewType, TypedDict
 
 FIRST_SIZE = 1000
-# A cursor that was stored in another format is dropped, and its pass starts again.
+# A cursor that was stored in another format is dropped, and its pass starts again. Raise this when
+# a field is removed or renamed, or its default changes.
 FORMAT = 2
 
 StoredCursor = NewType("StoredCursor", Mapping[str, Any])
@@ -154,17 +155,29 @@ class Cursor(NamedTuple):
     problem: str | None = None
 
     def stored(self) -> StoredCursor:
-        parts = {"rows": self.rows._asdict(), "stayed": self.stayed._asdict()}
-        return StoredCursor({**self._asdict(), **parts, "format": FORMAT})
+        """Fields that have their default are left out, since each step sends this many times."""
+        parts = {"rows": _changed(self.rows), "stayed": _changed(self.stayed)}
+        return StoredCursor({**_changed(self), **parts, "format": FORMAT})
 
     @classmethod
     def of(cls, stored: StoredCursor) -> Cursor:
-        parts = {"rows": Progress(**stored["rows"]), "stayed": Stayed(**stored["stayed"])}
-        return cls(**{name: parts.get(name, stored[name]) for name in cls._fields})
+        fields = {
+            **stored,
+            "rows": Progress(**stored["rows"]),
+            "stayed": Stayed(**stored["stayed"]),
+        }
+        del fields["format"]
+        return cls(**fields)
 
     @classmethod
     def if_readable(cls, stored: StoredCursor | None) -> Cursor | None:
         return cls.of(stored) if stored and stored.get("format") == FORMAT else None
+
+
+def _changed(record: Cursor | Progress | Stayed) -> dict[str, object]:
+    defaults = record._field_defaults
+    fields = zip(record._fields, record)
+    return {name: value for name, value in fields if value != defaults.get(name, ...)}
 
 
 class Turn(TypedDict):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+from ..base.errors import Refusal
+from ..base.signals import RACED
 from ..base.sql import all_of, literal
 from ..model.facts import Needs, Query, RemovalFacts
 from ..model.relations import Graph
@@ -17,14 +20,29 @@ from .cursor import Cursor, Progress, StoredCursor, Watched
 from .isolate import suspects_query
 from .window import Extent, Found, StoredWindow, Surveyed, Window
 
-# A batch asks twice about the same facts, and the next batch usually has them too.
+
+class _Approached(NamedTuple):
+    """All that a batch is planned from, but for the end of its window."""
+
+    scope: RemovalScope
+    state: Progress
+    extent: Extent
+    batch_size: int | None
+
+
+# By ticket, the batches whose search SQL is running. Only a search that fails leaves one behind.
+_searching: dict[str, _Approached] = {}
+_MOST_SEARCHING = 64
+
+# The next batch usually has the same facts.
 _last_read: list[tuple[RemovalFacts, Graph]] = []
 
 
 def _scope(facts: RemovalFacts) -> RemovalScope:
-    if not _last_read or _last_read[0][0] != facts:
-        _last_read[:] = [(facts, Graph(facts))]
-    return RemovalScope(*_last_read[0])
+    # The command can plan for several connections at once, so the list is read only once.
+    graph = next((graph for known, graph in _last_read[:] if known == facts), None) or Graph(facts)
+    _last_read[:] = [(facts, graph)]
+    return RemovalScope(facts, graph)
 
 
 class Referring(TypedDict):
@@ -38,18 +56,21 @@ class Survey(Needs):
     referring: list[Referring]
 
 
-class Approach(Needs):
-    cursor: StoredCursor
-    lock_tables: str
-    search: str | None
-    # True once a row lock has been waited for in vain.
-    skips_locked: bool
-
-
 class WindowBatch(TypedDict):
     window: Window
     batch: Batch
     watched: Sequence[Watched]
+
+
+class Approach(Needs):
+    cursor: StoredCursor
+    lock_tables: str
+    # True once a row lock has been waited for in vain.
+    skips_locked: bool
+    # Either the batch, or a search whose result goes to `for_window` with the ticket.
+    planned: WindowBatch | None
+    search: str | None
+    ticket: str | None
 
 
 def survey(facts: RemovalFacts) -> Survey:
@@ -75,7 +96,7 @@ def approach(
     batch_size: int | None,
     most_rows: int | None,
 ) -> Approach:
-    """How to lock the tables and find the end of the next window."""
+    """How to lock the tables, and the next batch or the search for the end of its window."""
     scope, before = _scope(facts), Cursor.of(cursor)
     state = before.rows
     if state.walk == "chain" and not chains.links(scope):
@@ -90,23 +111,36 @@ def approach(
         search: str | None = chains.search(scope, state, batch_size)
     else:
         search = windows.search(scope, state, batch_size, extent)
+    approached = _Approached(scope, state, extent, batch_size)
     return {
+        **scope.needs(),
         "cursor": before._replace(rows=state).stored(),
         "lock_tables": table_locks(scope),
-        "search": search,
         "skips_locked": state.skip_locked,
-        **scope.needs(),
+        "planned": None if search else _planned(approached, None),
+        "search": search,
+        "ticket": _ticket_for(approached) if search else None,
     }
 
 
-def for_window(
-    facts: RemovalFacts,
-    cursor: StoredCursor,
-    extent: Extent,
-    batch_size: int | None,
-    found: Found | None,
-) -> WindowBatch:
-    scope, state = _scope(facts), Cursor.of(cursor).rows
+def _ticket_for(approached: _Approached) -> str:
+    for forsaken in list(_searching)[:-_MOST_SEARCHING]:
+        _searching.pop(forsaken, None)
+    ticket = os.urandom(8).hex()
+    _searching[ticket] = approached
+    return ticket
+
+
+def for_window(ticket: str, found: Found | None) -> WindowBatch:
+    """The ticket spares reading the facts again. If it is lost, the batch starts anew."""
+    approached = _searching.pop(ticket, None)
+    if not approached:
+        raise Refusal("the planner no longer has this batch", sqlstate=RACED)
+    return _planned(approached, found)
+
+
+def _planned(approached: _Approached, found: Found | None) -> WindowBatch:
+    scope, state, extent, batch_size = approached
     window = windows.next_window(scope, state, batch_size, extent, found)
     unset = (step.target for step in scope.steps_that("set_null"))
     window = window._replace(

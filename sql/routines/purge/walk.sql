@@ -85,8 +85,8 @@ SET lock_timeout = 0
 AS $$
 DECLARE
     began constant timestamptz := clock_timestamp();
-    given constant jsonb := jsonb_build_object('facts', facts, 'extent', extent, 'batch_size', run.batch_size);
-    approach constant jsonb := retention._ask('purge.approach', given || jsonb_build_object(
+    approach constant jsonb := retention._ask('purge.approach', jsonb_build_object(
+        'facts', facts, 'extent', extent, 'batch_size', run.batch_size,
         'cursor', turn.cursor, 'surveyed', surveyed, 'most_rows', retention._rows_per_throttled_batch()));
     cursor constant jsonb := approach -> 'cursor';
     planned jsonb;
@@ -96,13 +96,17 @@ DECLARE
 BEGIN
     PERFORM retention._bound_lock_waits();
     PERFORM retention._command(approach -> 'context', approach ->> 'lock_tables');
-    planned := retention._ask('purge.for_window', given || jsonb_build_object('cursor', cursor, 'found', (
-        SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search', NULL,
-            retention._held_ids_of(run, approach -> 'held'))
-        WHERE approach ->> 'search' IS NOT NULL)));
+    planned := nullif(approach -> 'planned', 'null');
+    IF planned IS NULL THEN
+        planned := retention._ask('purge.for_window', jsonb_build_object('ticket', approach -> 'ticket', 'found', (
+            SELECT retention._query(NULL::jsonb, approach -> 'context', approach ->> 'search', NULL,
+                retention._held_ids_of(run, approach -> 'held')))));
+    END IF;
     batch := jsonb_populate_record(batch, planned -> 'batch');
-    -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
-    PERFORM retention._bound_lock_waits('20 milliseconds') WHERE (approach -> 'skips_locked')::boolean;
+    IF (approach -> 'skips_locked')::boolean THEN
+        -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
+        PERFORM retention._bound_lock_waits('20 milliseconds');
+    END IF;
     applied := retention._apply_watching(run, batch, planned -> 'watched');
     IF applied.torn IS NOT NULL THEN
         RAISE SQLSTATE '@torn_group@';
