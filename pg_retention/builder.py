@@ -1,4 +1,7 @@
-"""Assemble the extension's files from sql/ and plpython/. Standard library only, for `make`."""
+"""Assemble the extension's files, and the managed form's scripts, from sql/ and plpython/.
+
+Standard library only, for `make`.
+"""
 
 import ast
 import base64
@@ -9,7 +12,7 @@ import re
 import runpy
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +58,17 @@ if planner is None:
 _PREAMBLE = """\\echo Use "{command}" to load this file. \\quit
 SET LOCAL quote_all_identifiers = off;
 """
+
+# The settings under which PostgreSQL runs an extension's script.
+_MANAGED_PREAMBLE = """SET LOCAL search_path = retention, pg_temp;
+SET LOCAL check_function_bodies = off;
+SET LOCAL client_min_messages = warning;
+SET LOCAL standard_conforming_strings = on;
+SET LOCAL quote_all_identifiers = off;
+"""
+# The schema files of a release are frozen, so the managed form leaves these statements out of them.
+_CONFIG_DUMP = re.compile(r"(?m)^SELECT pg_catalog.pg_extension_config_dump\('([\w.]+)', ''\);$")
+_SUPERUSER_CHECK = re.compile(r"(?s)\ADO \$\$\nBEGIN\n +-- Whoever owns the schema .*?\$\$;")
 
 
 class BuildError(Exception):
@@ -178,15 +192,18 @@ def _replace_definitions(sources: Path, definitions: str, schema: dict[str, str]
     return template.replace("#include definitions", definitions)
 
 
+def _definitions(sources: Path, form: str) -> str:
+    """Return the routines and views, with those that differ between the two forms."""
+    folders = (sources / "sql" / name for name in ("routines", f"forms/{form}", "views"))
+    return "\n".join(text for folder in folders for text in _sql_files(folder).values())
+
+
 def extension_files(sources: Path = SOURCES) -> dict[str, str]:
     """Return the content of each file that belongs in the server's extension directory."""
     sql, current = sources / "sql", version(sources)
     schema = _sql_files(sql / "schema")
-    definitions = "\n".join(
-        [*_sql_files(sql / "routines").values(), *_sql_files(sql / "views").values()]
-    )
-    definitions = _with_planner(definitions, sources)
-    privileges = _read(sql / "privileges.sql")
+    definitions = _with_planner(_definitions(sources, "extension"), sources)
+    privileges = _read(sql / "privileges.sql") + review_script(sources)
 
     preamble = _PREAMBLE.format(command="CREATE EXTENSION pg_retention CASCADE")
     files = {
@@ -208,6 +225,34 @@ def extension_files(sources: Path = SOURCES) -> dict[str, str]:
                 "HINT: Raise default_version in sql/pg_retention.control."
             )
     return {name: _with_signals(text, sources) for name, text in files.items()}
+
+
+def review_script(sources: Path = SOURCES) -> str:
+    """Return the end of an install or an update, which needs the planner."""
+    return _read(sources / "sql" / "review.sql")
+
+
+def managed_script(has_run: Collection[str] | None, sources: Path = SOURCES) -> str:
+    """Return the managed form's install, or its update given the schema files that have run."""
+    schema = _sql_files(sources / "sql" / "schema")
+    dumped = _CONFIG_DUMP.findall("\n".join(schema.values()))
+    installed = json.dumps({"version": version(sources), "schema": list(schema)})
+    definitions = (
+        _definitions(sources, "managed")
+        .replace("#include dumped", ",".join(dumped))
+        .replace("#include installed", installed)
+    )
+    added = [
+        _SUPERUSER_CHECK.sub("", _CONFIG_DUMP.sub("", text))
+        for name, text in schema.items()
+        if name not in (has_run or ())
+    ]
+    if has_run is None:
+        parts = ["CREATE SCHEMA retention;", *added, definitions]
+    else:
+        parts = [*added, _replace_definitions(sources, definitions, schema)]
+    privileges = _read(sources / "sql" / "privileges.sql")
+    return _with_signals("\n".join([_MANAGED_PREAMBLE, *parts, privileges]), sources)
 
 
 def freeze(sources: Path = SOURCES) -> None:

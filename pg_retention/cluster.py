@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
+import psycopg
 from psycopg.conninfo import make_conninfo
 
 from pg_retention import builder
@@ -31,6 +32,13 @@ read -r verdict
 rm -rf "$2"
 """
 
+_SERVICE_OWNER = """
+DROP ROLE renamer;
+CREATE ROLE postgres LOGIN CREATEDB CREATEROLE REPLICATION IN ROLE pg_monitor, pg_signal_backend;
+ALTER DATABASE postgres OWNER TO postgres;
+ALTER DATABASE template1 OWNER TO postgres
+"""
+
 
 class Cluster:
     """A context manager: the server runs inside it, and is gone afterwards unless kept.
@@ -40,6 +48,7 @@ class Cluster:
     """
 
     root: Path
+    superuser = "postgres"
     _programs: tuple[str, ...] = ("postgres", "initdb", "pg_ctl")
 
     def __init__(
@@ -88,6 +97,16 @@ class Cluster:
         return make_conninfo(
             host=str(self.root), hostaddr="", port=PORT, dbname=database, user=user
         )
+
+    def imitate_service(self) -> None:
+        """Leave the role "postgres" only what a managed service gives its customer."""
+        with psycopg.connect(self.dsn(), autocommit=True) as first:
+            first.execute("CREATE ROLE renamer LOGIN SUPERUSER")
+        with psycopg.connect(self.dsn(user="renamer"), autocommit=True) as renamer:
+            renamer.execute("ALTER ROLE postgres RENAME TO provider")
+        self.superuser = "provider"
+        with psycopg.connect(self.dsn(user="provider"), autocommit=True) as provider:
+            provider.execute(_SERVICE_OWNER)
 
     def keep(self) -> None:
         """Leave the server running after the context ends; `removal_command` ends it."""

@@ -1,4 +1,4 @@
-"""A connection to a database that has the extension. psycopg is imported on first use.
+"""A connection to a database that has pg_retention. psycopg is imported on first use.
 
 Nothing here relies on a session: behind a pooler, each transaction may meet another backend.
 """
@@ -17,6 +17,8 @@ from pg_retention.errors import Failure, NoExtension
 if TYPE_CHECKING:
     import psycopg
     from psycopg.errors import Diagnostic
+
+    from pg_retention.managed.answering import Answerer
 
 Row = dict[str, Any]
 
@@ -38,6 +40,23 @@ class Server:
         self.database = self.connection.pgconn.db.decode(errors="surrogateescape")
         self._in_transaction = False
         self._may_cancel = threading.Lock()
+        self._answerer: Answerer | None = None
+
+    @property
+    def is_managed(self) -> bool:
+        return self._answerer is not None
+
+    def lend_planner(self) -> None:
+        """Answer the questions that the managed form asks on this connection."""
+        from pg_retention.managed.answering import Answerer
+
+        self._answerer = self._answerer or Answerer(self.connection)
+
+    def close(self) -> None:
+        with self.uncancelled():
+            self.connection.close()
+        if self._answerer:
+            self._answerer.close()
 
     @contextmanager
     def transaction(self, mode: str = "", *, commit: bool = True) -> Iterator[None]:
@@ -158,8 +177,7 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
     except psycopg.Error as error:
         raise as_failure(error) from error
     finally:
-        with server.uncancelled():
-            server.connection.close()
+        server.close()
 
 
 def as_failure(error: psycopg.Error) -> Failure:
@@ -184,7 +202,10 @@ def _privilege_hint(message: str, is_nested: bool) -> str:
         return ""
     # The command's own statements name only the extension's objects, and the schemas of tables.
     if denied[1] == "schema retention" or not (is_nested or denied[1].startswith("schema ")):
-        return "A superuser gives a role its rights with retention.grant_access(role, level)."
+        return (
+            "A superuser gives a role its rights with retention.grant_access(role, level)."
+            " In the managed form, the owner does."
+        )
     return (
         f"The owner of {denied[1]} gives that privilege with GRANT."
         " A policy runs with the rights of the role that declared it."
@@ -192,19 +213,23 @@ def _privilege_hint(message: str, is_nested: bool) -> str:
 
 
 def _check_extension(server: Server) -> None:
-    installed = server.value(
-        "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_retention'"
-    )
+    from pg_retention.managed.installed import installed_in
+
+    installed = installed_in(server.connection)
     if installed is None:
         raise NoExtension(
             f'database "{server.database}" does not have the extension pg_retention',
             hint='Run "pg-retention install" on the server, '
-            'then "CREATE EXTENSION pg_retention CASCADE" as a superuser.',
+            'then "CREATE EXTENSION pg_retention CASCADE" as a superuser. '
+            'On a managed service, run "pg-retention install --managed".',
         )
-    if installed != __version__:
+    if installed.is_managed:
+        installed.require_same_version()
+        server.lend_planner()
+    elif installed.version != __version__:
         output.warn(
             f"this command is version {__version__}, "
-            f'but the extension in "{server.database}" is version {installed}',
-            hint=f"Install pg-retention {installed}, or bring the extension level with "
+            f'but the extension in "{server.database}" is version {installed.version}',
+            hint=f"Install pg-retention {installed.version}, or bring the extension level with "
             '"pg-retention install" and "ALTER EXTENSION pg_retention UPDATE".',
         )

@@ -3,6 +3,7 @@
 # The extension's own, as base/signals.py in the planner has them.
 PROGRESS = "RT001"
 SUMMARY = "RT101"
+QUESTION = "RT102"
 
 # PostgreSQL's.
 INSUFFICIENT_PRIVILEGE = "42501"

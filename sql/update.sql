@@ -25,9 +25,11 @@ AS $$
              FROM pg_attribute AS a WHERE a.attrelid = c.oid)
         FROM pg_class AS c WHERE c.relkind = 'v'
     ) AS o (classid, objid, namespace, bare_name, name, shape)
-    JOIN pg_depend AS member USING (classid, objid)
-    WHERE member.deptype = 'e'
-        AND member.refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_retention')
+    LEFT JOIN pg_extension AS e ON e.extname = 'pg_retention'
+    LEFT JOIN pg_depend AS member
+        ON (member.classid, member.objid, member.refobjid, member.deptype) = (o.classid, o.objid, e.oid, 'e')
+    -- In the managed form, the whole schema is ours.
+    WHERE (e.oid IS NULL OR member.objid IS NOT NULL)
         AND o.namespace = 'retention'::regnamespace
         -- Made by sql/schema, which does not run again.
         AND o.bare_name <> ALL ('{#include names}')

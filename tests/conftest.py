@@ -3,7 +3,7 @@
 import itertools
 import os
 
-import psycopg
+import forms
 import pytest
 from arena import Arena
 from database import Database
@@ -30,9 +30,16 @@ def pytest_addoption(parser):
         choices=OPTIONAL_EXTENSIONS,
         help="Run only the tests that need this extension, and fail if it is not installed.",
     )
+    parser.addoption(
+        "--form",
+        default="extension",
+        choices=("extension", "managed"),
+        help="With managed, tests run as the owner of an imitated service, who is no superuser.",
+    )
 
 
 def pytest_configure(config):
+    forms.chosen = config.option.form
     for name in OPTIONAL_EXTENSIONS:
         config.addinivalue_line("markers", f"{name}: needs the {name} extension")
     required = set(config.option.extension)
@@ -48,29 +55,45 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     missing = _missing_extensions()
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
+    left_out += forms.left_out(items)
     if left_out:
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_terminal_summary(terminalreporter):
+    if forms.is_managed():
+        terminalreporter.write_line(f"NOT RUN: the tests named in {forms.LEFT_OUT}", yellow=True)
     for name in _missing_extensions():
         terminalreporter.write_line(
             f"NOT RUN: the tests marked {name}, which this PostgreSQL lacks", yellow=True
         )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _log_folder(tmp_path_factory):
+    """Where the managed form's system log goes, in place of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PG_RETENTION_LOG_DIR", str(tmp_path_factory.mktemp("system_log")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _log_folder_of_one_test(monkeypatch):
+    """A test may choose another folder."""
+    monkeypatch.setenv("PG_RETENTION_LOG_DIR", os.environ["PG_RETENTION_LOG_DIR"])
+
+
 @pytest.fixture(scope="session")
 def cluster():
     with Cluster(settings={"fsync": "off"}) as cluster:
-        with psycopg.connect(cluster.dsn("template1"), autocommit=True) as template:
-            template.execute("CREATE EXTENSION pg_retention CASCADE")
+        forms.install(cluster, "template1")
         yield cluster
 
 
 @pytest.fixture
 def db(cluster):
-    """A new database that has the extension and nothing else."""
+    """A new database that has pg_retention and nothing else."""
     with Database.created(cluster, f"test_{next(_numbers)}") as database:
         yield database
 
@@ -89,7 +112,7 @@ def own_db():
     Use it to crash the server, to change its settings or to give it a standby.
     """
     with Cluster(settings={"fsync": "off"}) as cluster:
+        forms.install(cluster, "postgres")
         database = Database(cluster, "postgres")
-        database.execute("CREATE EXTENSION pg_retention CASCADE")
         yield database
         database.close()

@@ -1,11 +1,10 @@
 """Periods in options: --keep, --NAME-days and --max-duration."""
 
 import re
-import sys
 from datetime import UTC, datetime
 
-from pg_retention import builder
 from pg_retention.errors import Failure, suggestion
+from pg_retention.managed import planner
 from pg_retention.server import Server
 
 
@@ -35,8 +34,7 @@ class Overrides:
 
 def seconds_in(period: str, option: str) -> float:
     """Read a period by the planner's own rules, which ship with the command."""
-    if (planner := str(builder.SOURCES / "plpython")) not in sys.path:
-        sys.path.append(planner)
+    planner.make_importable()
     from retention_planner.base.errors import Refusal
     from retention_planner.model.period import parse_period
 

@@ -3,17 +3,22 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 
+import forms
 import psycopg
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import Jsonb
 
+import pg_retention
+
 
 class Database:
-    def __init__(self, cluster, name, user="postgres"):
-        self.cluster, self.name = cluster, name
-        self.dsn = cluster.dsn(name, user)
-        self.connection = psycopg.connect(self.dsn, autocommit=True, row_factory=namedtuple_row)
+    def __init__(self, cluster, name, user="postgres", with_planner=True):
+        self.cluster, self.name, self.user = cluster, name, user
+        self.dsn = cluster.dsn(name, self.user)
+        connect = pg_retention.connect if with_planner else psycopg.connect
+        self.connection = connect(self.dsn, autocommit=True, row_factory=namedtuple_row)
         self.pid = self.connection.info.backend_pid
         self.is_18 = self.connection.info.server_version >= 180000
         self.notices = []
@@ -30,7 +35,7 @@ class Database:
             yield database
         finally:
             database.close()
-            with psycopg.connect(cluster.dsn(), autocommit=True) as admin:
+            with forms.superuser_of(cluster) as admin:
                 admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
     def close(self):
@@ -38,10 +43,20 @@ class Database:
             other.close()
         self.connection.close()
 
-    def session(self, user="postgres"):
+    def session(self, user="postgres", with_planner=True):
         """Another connection, closed with this one."""
-        self._others.append(Database(self.cluster, self.name, user))
+        self._others.append(Database(self.cluster, self.name, user, with_planner))
         return self._others[-1]
+
+    def plain_session(self, user="postgres"):
+        """A connection like the application's, which in the managed form has no planner."""
+        return self.session(user, with_planner=False)
+
+    @cached_property
+    def superuser(self):
+        """For set-up that only a superuser can do. Under the extension, this very session."""
+        name = forms.superuser_name(self.cluster)
+        return self if self.user == name else self.session(name)
 
     def execute(self, statement, *parameters):
         return self.connection.execute(statement, parameters or None)

@@ -29,3 +29,6 @@ CURSOR_LEFT_OPEN = "RT011"
 RUN_FAILED = "RT100"
 PROGRESS = "RT001"
 SUMMARY = "RT101"
+
+# In the managed form, a message that asks the planner in the client.
+QUESTION = "RT102"

@@ -26,11 +26,11 @@ def find_logs(paths: list[str], first_month: str | None) -> list[str]:
     """Return the files at `paths`, those of other months, and what logrotate made of them."""
     patterns = {re.sub(r"-\d{4}-\d\d\.jsonl$", "-????-??.jsonl", glob.escape(p)) for p in paths}
     names = (name for p in patterns for suffix in ("", "[.-]*") for name in glob.glob(p + suffix))
-    wanted = (name for name in names if not _is_before(name, first_month))
+    wanted = (name for name in names if not is_before(name, first_month))
     return sorted({os.path.realpath(name) for name in wanted if os.path.isfile(name)})
 
 
-def _is_before(name: str, month: str | None) -> bool:
+def is_before(name: str, month: str | None) -> bool:
     monthly = re.match(r"pg_retention-(\d{4}-\d\d)\.jsonl", os.path.basename(name))
     return bool(month and monthly and monthly[1] < month)
 

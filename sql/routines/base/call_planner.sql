@@ -1,11 +1,3 @@
-CREATE OR REPLACE FUNCTION retention._python(entry text, arguments jsonb)
-RETURNS jsonb
-LANGUAGE plpython3u
-AS $$
-#include planner
-return planner.dispatch(entry, arguments)
-$$;
-
 -- Calls one of the entries in the planner's api folder with keyword arguments. Refusals come back as
 -- data, since an error raised in Python would carry a traceback.
 CREATE OR REPLACE FUNCTION retention._ask(entry text, arguments jsonb)

@@ -31,14 +31,6 @@ BEGIN
 END
 $$;
 
--- The tables and sequences of ours whose contents go with the database, into a dump or to a subscriber.
-CREATE OR REPLACE FUNCTION retention._dumped_relations()
-RETURNS SETOF regclass
-LANGUAGE sql STABLE
-AS $$
-    SELECT unnest(e.extconfig)::regclass FROM pg_extension AS e WHERE e.extname = 'pg_retention'
-$$;
-
 -- Every script of pg_dump, and every session of pg_restore, begins by switching these two off.
 CREATE OR REPLACE FUNCTION retention._is_restoring()
 RETURNS boolean

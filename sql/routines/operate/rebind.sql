@@ -10,6 +10,7 @@ DECLARE
 BEGIN
     -- After a failover the OIDs still hold, and a table that was replaced must stay noticed.
     IF NOT retention._oids_are_ours() THEN
+        PERFORM retention._forget_undumped();
         PERFORM retention._bind_by_name();
         PERFORM retention._renew_runners();
         PERFORM retention._make_missing_runners();
@@ -67,22 +68,16 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    runner regprocedure;
     author name;
 BEGIN
-    FOR runner, author IN
-        SELECT p.oid, pg_get_userbyid(p.proowner) FROM pg_proc AS p
+    FOR author IN
+        SELECT r.rolname FROM pg_roles AS r
+        JOIN pg_proc AS p ON 'retention_runner.' || p.proname = retention._runner_name(r.rolname)
         WHERE p.pronamespace = 'retention_runner'::regnamespace
-            AND 'retention_runner.' || p.proname = retention._runner_name(pg_get_userbyid(p.proowner))
+            AND pg_get_userbyid(p.proowner) = retention._acting_role(r.rolname)
     LOOP
-        EXECUTE format('DROP FUNCTION %s', runner);
+        EXECUTE format('DROP FUNCTION %s', retention._runner_name(author));
         PERFORM retention._make_runner(author);
-        runner := retention._runner_name(author)::regproc;
-        -- What an update creates becomes a member, and pg_dump would leave it out.
-        IF EXISTS (SELECT FROM pg_depend AS d WHERE (d.classid, d.objid, d.deptype) = ('pg_proc'::regclass, runner, 'e'))
-        THEN
-            EXECUTE format('ALTER EXTENSION pg_retention DROP FUNCTION %s', runner);
-        END IF;
     END LOOP;
 END
 $$;

@@ -17,7 +17,8 @@ AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM pg_proc AS p JOIN pg_roles AS r ON r.oid = p.proowner
-        WHERE p.oid = to_regproc(retention._runner_name(author)) AND p.prosecdef AND r.rolname = author);
+        WHERE p.oid = to_regproc(retention._runner_name(author)) AND p.prosecdef
+            AND r.rolname = retention._acting_role(author));
 END
 $$;
 
@@ -52,10 +53,9 @@ BEGIN
             END IF;
         END
         $body$;
-        REVOKE ALL ON FUNCTION %1$s FROM PUBLIC;
-        ALTER FUNCTION %1$s OWNER TO %2$I;
-        ALTER FUNCTION %1$s DEPENDS ON EXTENSION pg_retention
-    $ddl$, runner, author);
+        REVOKE ALL ON FUNCTION %1$s FROM PUBLIC
+    $ddl$, runner);
+    PERFORM retention._give_function(runner, author);
 EXCEPTION WHEN unique_violation THEN
     -- Another declaration of hers has just committed it.
     RETURN;
@@ -69,6 +69,22 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     RETURN ARRAY(SELECT c::text FROM pg_cursors AS c WHERE c.is_holdable);
+END
+$$;
+
+-- A replica session would skip SET NULL, and every check of a key, yet audit them. The extension switches
+-- that off around those who call this, which takes a superuser.
+CREATE OR REPLACE FUNCTION retention._refuse_replica_session()
+RETURNS void
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF current_setting('session_replication_role') = 'replica' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'pg_retention cannot work while session_replication_role is "replica"',
+            DETAIL = 'Foreign keys are not enforced in such a session.',
+            HINT = 'RESET session_replication_role.';
+    END IF;
 END
 $$;
 
@@ -87,8 +103,6 @@ SET intervalstyle = 'postgres'
 SET extra_float_digits = 1
 -- A hidden row could be a held one, so row security must fail rather than filter.
 SET row_security = off
--- A replica session would skip SET NULL, and every check of a key, yet audit them.
-SET session_replication_role = origin
 SET jit = off
 SET plan_cache_mode = auto
 AS $$
@@ -96,6 +110,7 @@ DECLARE
     author constant name := context ->> 'role';
     cursors constant text[] := retention._held_cursors();
 BEGIN
+    PERFORM retention._refuse_replica_session();
     IF NOT retention._has_runner(author) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('statements can no longer run as role "%s", their author', author),

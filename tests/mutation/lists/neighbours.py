@@ -34,7 +34,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "neighbours: DROP OWNED cannot take the watcher",
-        sql("holds/drop_protection"),
+        "sql/forms/extension/drop_protection.sql",
         "10::regrole",
         "current_user",
         "neighbours/test_dump_and_drop.py::"
@@ -42,7 +42,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "neighbours: a drop waits for the first hold",
-        sql("holds/drop_protection"),
+        "sql/forms/extension/drop_protection.sql",
         "LOCK TABLE retention._hold IN SHARE MODE;",
         "",
         "neighbours/test_dump_and_drop.py::"

@@ -32,18 +32,18 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "keys and triggers are on",
-        sql("security/run_as_author"),
-        "SET session_replication_role = origin",
+        "sql/forms/extension/rights.sql",
+        "ALTER FUNCTION retention._as_author SET session_replication_role = origin;",
         "",
         "concurrency/test_contention.py::test_keys_and_triggers_act_even_in_a_replica_session[set_null]",
     ),
     Safeguard(
         "statements run as their author",
         sql("security/run_as_author"),
-        "ALTER FUNCTION %1$s OWNER TO %2$I;",
+        "PERFORM retention._give_function(runner, author);",
         "",
         "security/test_access.py::test_a_policy_keeps_its_authors_rights_when_a_superuser_runs_it",
-        self_check=" AND r.rolname = author",
+        self_check="AND r.rolname = retention._acting_role(author)",
     ),
     Safeguard(
         "a plan cannot write",

@@ -75,3 +75,16 @@ BEGIN
     END IF;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION retention._check_log_change(caller name)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF NOT retention._is_superuser(caller) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'only a superuser may change system_log',
+            DETAIL = 'The server writes that file with its own rights.';
+    END IF;
+END
+$$;

@@ -1,0 +1,47 @@
+"""The planner, as it runs in the command. It ships in the package, beside the SQL."""
+
+import json
+import sys
+import threading
+from pathlib import Path
+
+from pg_retention import builder
+
+# The planner was written for one connection, and keeps caches.
+_one_at_a_time = threading.Lock()
+
+
+def make_importable() -> None:
+    if (folder := str(builder.SOURCES / "plpython")) not in sys.path:
+        sys.path.append(folder)
+
+
+def reply_to(question: bytes, log_folder: Path | None) -> bytes:
+    """Answer a question, which is an entry's name and its arguments as JSON.
+
+    Whatever goes wrong becomes a refusal, since the server is waiting with its locks held.
+    """
+    make_importable()
+    from retention_planner import api
+    from retention_planner.base.errors import Refusal
+
+    from pg_retention.managed.system_log import SystemLog, touches_the_disk
+
+    entry = ""
+    try:
+        entry, _, arguments = question.decode().partition(" ")
+        if touches_the_disk(api.entry_named(entry)):
+            result = SystemLog(log_folder).answer(entry, json.loads(arguments))
+            return json.dumps({"result": result, "refusal": None}, ensure_ascii=False).encode()
+        with _one_at_a_time:
+            return api.dispatch(entry, arguments).encode()
+    except Refusal as refused:
+        refusal = refused
+    except Exception as error:
+        refusal = Refusal(
+            f'the planner failed in "{entry}": {type(error).__name__}: {error}',
+            hint="Check that the command and the database have the same version of pg_retention.",
+            sqlstate="XX000",
+        )
+    reply = json.dumps({"result": None, "refusal": refusal.as_json()}, ensure_ascii=False)
+    return reply.encode(errors="replace")
