@@ -19,11 +19,11 @@ RETURNS jsonb
 LANGUAGE plpgsql
 -- Under SERIALIZABLE, a scan of the whole table would make concurrent callers conflict.
 SET enable_seqscan = off
-SET session_replication_role = origin
 AS $$
 DECLARE
     place tid;
 BEGIN
+    PERFORM retention._refuse_replica_session();
     PERFORM set_config('pg_retention.question', question::text, true);
     INSERT INTO retention._lookout VALUES (pg_backend_pid()) RETURNING ctid INTO place;
     DELETE FROM retention._lookout WHERE ctid = place;

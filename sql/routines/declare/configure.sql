@@ -77,10 +77,8 @@ BEGIN
         PERFORM retention._zone_name(split_part(new, ' ', 2), 'purge_window''s time zone');
     ELSIF setting = 'ignored_replicas' THEN
         PERFORM new::text[];
-    ELSIF setting = 'system_log' AND NOT retention._is_superuser(caller) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = 'only a superuser may change system_log',
-            DETAIL = 'The server writes that file with its own rights.';
+    ELSIF setting = 'system_log' THEN
+        PERFORM retention._check_log_change(caller);
     END IF;
 END
 $$;

@@ -21,7 +21,8 @@ BEGIN
         EXECUTE format('GRANT EXECUTE ON FUNCTION retention._held_like TO %I', role_name);
     END IF;
     IF NOT EXISTS (
-        SELECT FROM pg_proc AS p WHERE p.oid = to_regproc(routine) AND pg_get_userbyid(p.proowner) = role_name
+        SELECT FROM pg_proc AS p
+        WHERE p.oid = to_regproc(routine) AND pg_get_userbyid(p.proowner) = retention._acting_role(role_name)
     ) THEN
         EXECUTE format($ddl$
             CREATE OR REPLACE FUNCTION %1$s(jsonb, boolean) RETURNS boolean LANGUAGE plpgsql %4$s SECURITY DEFINER
@@ -30,10 +31,9 @@ BEGIN
             SET plan_cache_mode = force_generic_plan
             SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
             AS %2$L;
-            REVOKE ALL ON FUNCTION %1$s FROM PUBLIC;
-            ALTER FUNCTION %1$s OWNER TO %3$I;
-            ALTER FUNCTION %1$s DEPENDS ON EXTENSION pg_retention
+            REVOKE ALL ON FUNCTION %1$s FROM PUBLIC
         $ddl$, routine, body, role_name, volatility);
+        PERFORM retention._give_function(routine, role_name);
     END IF;
     RETURN routine;
 END

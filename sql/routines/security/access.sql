@@ -25,6 +25,7 @@ AS $$
             set_archive, drop_archive, _declare_archive, restore, _restore_batches, _restore_batch, _dry_restore,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
+        ('{operator}', retention._form_access()),
         ('{operator, holder}', '{place_hold, place_table_hold, release_hold}'),
         ('{operator, holder, auditor}', '{holds, hold_coverage, guards, _guards}'),
         ('{operator, holder, auditor, eraser}', '{subjects, _subjects}'),
@@ -53,7 +54,7 @@ AS $$
     FROM pg_proc WHERE pronamespace = 'retention'::regnamespace
     UNION ALL
     SELECT relname, 'TABLE ' || oid::regclass, 'SELECT', relowner, relacl
-    FROM pg_class WHERE relnamespace = 'retention'::regnamespace AND relkind IN ('r', 'v', 'S')
+    FROM pg_class WHERE relnamespace = 'retention'::regnamespace AND relkind IN ('r', 'v', 'm', 'S')
     UNION ALL
     SELECT typname, 'TYPE ' || oid::regtype, 'USAGE', typowner, coalesce(typacl, acldefault('T', typowner))
     FROM pg_type WHERE typnamespace = 'retention'::regnamespace AND typname LIKE '\_level\_%'
@@ -134,29 +135,6 @@ BEGIN
 END
 $$;
 
--- When an extension's script grants anything on an object, PostgreSQL records all of the object's privileges
--- as initial ones, which pg_dump leaves out. After an update that would include the levels.
-CREATE OR REPLACE FUNCTION retention._keep_levels_in_dumps()
-RETURNS void
-LANGUAGE sql
-AS $$
-    WITH ours (classid, objid, owner) AS (
-        SELECT tableoid, oid, proowner FROM pg_proc WHERE pronamespace = 'retention'::regnamespace
-        UNION ALL SELECT tableoid, oid, relowner FROM pg_class WHERE relnamespace = 'retention'::regnamespace
-        UNION ALL SELECT tableoid, oid, typowner FROM pg_type WHERE typnamespace = 'retention'::regnamespace
-        UNION ALL SELECT tableoid, oid, nspowner FROM pg_namespace WHERE nspname = 'retention'
-    ), forgotten AS (
-        -- From PostgreSQL 17 on, an initial privilege also depends on its role.
-        DELETE FROM pg_shdepend AS d USING ours AS o
-        WHERE d.dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-            AND (d.classid, d.objid, d.deptype) = (o.classid, o.objid, 'i') AND d.refobjid <> o.owner
-    )
-    UPDATE pg_init_privs AS p SET initprivs = ARRAY(
-        SELECT item FROM unnest(p.initprivs) AS item, aclexplode(ARRAY[item]) WITH ORDINALITY AS x
-        WHERE x.ordinality = 1 AND x.grantee IN (0, o.owner, 'pg_database_owner'::regrole))
-    FROM ours AS o WHERE (p.classoid, p.objoid, p.objsubid) = (o.classid, o.objid, 0)
-$$;
-
 CREATE OR REPLACE FUNCTION retention._check_access_arguments(role_name text, level text)
 RETURNS oid
 LANGUAGE plpgsql STABLE
@@ -197,7 +175,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION retention.grant_access IS
-'Gives a role one of the levels operator, holder, eraser, auditor and trimmer. For superusers.';
+'Gives a role one of the levels operator, holder, eraser, auditor and trimmer. For pg_retention''s owner.';
 
 CREATE OR REPLACE FUNCTION retention.revoke_access(role text, level text)
 RETURNS void
@@ -225,4 +203,4 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION retention.revoke_access IS 'Takes one level away from a role. For superusers.';
+COMMENT ON FUNCTION retention.revoke_access IS 'Takes one level away from a role. For pg_retention''s owner.';

@@ -9,7 +9,8 @@ BEGIN
     -- The functions and temporary views that we make belong to this node. Citus would send them to its workers.
     FOR routine IN
         SELECT p.oid FROM pg_proc AS p
-        WHERE p.pronamespace = 'retention'::regnamespace AND p.prosrc ~ 'DEPENDS[ ]ON EXTENSION|DROP[ ]VIEW pg_temp'
+        WHERE p.pronamespace = 'retention'::regnamespace
+            AND p.prosrc ~ 'DEPENDS[ ]ON EXTENSION|_give[_]function[(]|DROP[ ]VIEW pg_temp'
     LOOP
         EXECUTE format('ALTER FUNCTION %s SET citus.enable_ddl_propagation = off', routine);
     END LOOP;
