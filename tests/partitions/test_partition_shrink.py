@@ -213,6 +213,95 @@ def test_a_change_after_the_copy_is_not_lost(pinned, change, query, expected):
     assert (db.value(f"SELECT {query} FROM lines"), copies(db)) == (expected, 0)
 
 
+def test_a_copied_row_whose_block_is_gone_does_not_come_back(pinned):
+    db = pinned
+    _, purging = purge_up_to_the_swap(db)
+    # As a vacuum leaves it after a delete. A real one would be held back by the waiting purge.
+    copy = db.value("SELECT name FROM retention._copies()")
+    db.execute(f"INSERT INTO {copy} SELECT 9999, 1, {month(-3)}, '', '(9999,1)', '3'")
+    go_on(db, purging)
+    assert (users_left(db), copies(db)) == ([1] * HELD, 0)
+
+
+def test_a_partition_of_many_ranges_is_counted_exactly(db):
+    """It is large enough for parallel workers, and for ranges that grow."""
+    make_lines(db)
+    add_month(db, -3, suffix="WITH (fillfactor = 10)")
+    add_month(db, -4, suffix="WITH (fillfactor = 10)")
+    for offset, users in ((-3, "nullif(n % 7, 0)"), (-4, "10 + n % 2")):
+        db.execute(
+            f"INSERT INTO lines (user_id, at, body) SELECT {users}, {month(offset)},"
+            " repeat('x', 700) FROM generate_series(1, 2100) AS n"
+        )
+    rotate_lines(db)
+    db.hold("user", 1)
+    db.execute("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0")
+    before = oid(db)
+    db.purge()
+    assert (oid(db) != before, users_left(db)) == (True, [1] * 300)
+    assert dict(db.rows("SELECT subject_id, affected FROM retention.audit")) == {
+        **dict.fromkeys((None, *"23456"), 300),
+        **dict.fromkeys(("10", "11"), 1050),
+    }
+
+
+def test_no_hold_waits_while_the_copy_is_built(pinned):
+    db, before = pinned, oid(pinned)
+    db.execute(f"""
+        CREATE FUNCTION slow(bigint) RETURNS bigint LANGUAGE plpgsql IMMUTABLE SET lock_timeout = 0
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(8); RETURN $1; END';
+        CREATE INDEX ON {OLD} (slow(id))
+    """)
+    db.execute("SELECT pg_advisory_lock(8)")
+    purger = db.session()
+    purging = in_background(purger.purge)
+    db.wait_until_blocked(purger)
+    db.hold("user", 500)
+    db.execute("SELECT pg_advisory_unlock(8)")
+    purging.result()
+    assert (oid(db) != before, users_left(db)) == (True, [1] * HELD)
+
+
+def test_more_than_a_small_copy_may_stay_of_a_much_larger_partition(pinned):
+    db, before = pinned, oid(pinned)
+    db.execute(
+        "CREATE OR REPLACE FUNCTION retention._small_copy_bytes() RETURNS bigint"
+        " LANGUAGE sql RETURN 1"
+    )
+    db.purge()
+    assert (oid(db) != before, users_left(db)) == (True, [1] * HELD)
+
+
+def test_no_role_reads_a_copy_that_was_left_and_an_erasure_drops_it(db):
+    author = operator(db)
+    author.execute(
+        "CREATE TABLE lines (user_id int, at timestamptz, body text) PARTITION BY RANGE (at)"
+    )
+    add_month(author, -3)
+    fill(author, month(-3))
+    rotate_lines(author)
+    hold = db.hold("user", 1)
+    purger, purging = purge_up_to_the_swap(db)
+    db.execute(f"SELECT pg_terminate_backend({purger.pid})")
+    assert purging.exception()
+    db.execute("SELECT pg_advisory_unlock(7)")
+    copy = db.value("SELECT name FROM retention._copies()")
+    assert (len(users_left(db, copy)), users_left(author, copy)) == (HELD, [])
+    db.release(hold)
+    author.select("set_erasure_rule", "lines", "user", "delete")
+    db.select("request_erasure", "user", "1", reason="DSR-1", actor="privacy")
+    db.wait_until(f"NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {purger.pid})")
+    db.call("erase", confirm=True, actor="dba", policy_ref="v1")
+    assert (db.value("SELECT state FROM retention.erasures"), copies(db)) == ("done", 0)
+
+
+def test_a_table_that_is_named_like_a_copy_is_left_alone(pinned):
+    db = pinned
+    db.execute(f"CREATE TABLE pg_retention_copy_{oid(db)}_0 AS TABLE lines")
+    db.purge()
+    assert (users_left(db), copies(db)) == ([1] * HELD, 1)
+
+
 def test_writers_and_readers_go_on_beside_a_shrink(pinned):
     db, before, stop = pinned, oid(pinned), threading.Event()
 

@@ -11,11 +11,9 @@ from ..partitions.create import (
 )
 from ..partitions.expiry import creation_note, describe_partitions, due_partitions, name_some
 from ..partitions.swap import swap_statements
-from ..purge.drop_queue import after_shrink
 from ..purge.shrink_partition import fill_query, shrink_statements
 
 __all__ = [
-    "after_shrink",
     "check_partitioning",
     "create_statements",
     "creation_note",

@@ -13,10 +13,9 @@ from .facts import PLAIN, Index, Original
 class SwapStatements(TypedDict):
     # Makes the empty copy, which nobody else may read.
     create: str
-    index_places: str
     freeze: str
-    # These run one by one, before the partition is locked.
-    build: list[str]
+    # Gives the frozen copy its indexes, before the partition is locked.
+    build: str
     # Makes the copy look like the partition. It locks the tables that foreign keys refer to.
     dress: str
     # This runs while the parent is locked, and reads no row of the copy.
@@ -30,14 +29,8 @@ def swap_statements(original: Original, copy_name: str) -> SwapStatements:
     indexes = {f"{copy_name}_{n}": index for n, index in enumerate(original["indexes"])}
     return {
         "create": "; ".join(_create(original, copy)),
-        "index_places": f'CREATE INDEX {places} ON {copy} ("#place")',
-        "freeze": f"CLUSTER {copy} USING {places}",
-        "build": [
-            *("; ".join(_index(index, name, schema, copy)) for name, index in indexes.items()),
-            # With this, ATTACH need not read the rows.
-            f'ALTER TABLE {copy} ADD CONSTRAINT "#bounds" CHECK ({original["condition"]})',
-            f"ANALYZE {copy}",
-        ],
+        "freeze": f'CREATE INDEX {places} ON {copy} ("#place"); CLUSTER {copy} USING {places}',
+        "build": "; ".join(_build(original, copy, indexes)),
         "dress": "; ".join(_dress(original, copy)),
         "swap": "; ".join(_swap(original, copy, indexes)),
     }
@@ -52,6 +45,14 @@ def _create(original: Original, copy: str) -> Iterator[str]:
     )
     yield from ddl.without_default_grants(table, copy)
     yield f"ALTER TABLE {copy} ENABLE ROW LEVEL SECURITY"
+
+
+def _build(original: Original, copy: str, indexes: dict[str, Index]) -> Iterator[str]:
+    for name, index in indexes.items():
+        yield from _index(index, name, identifier(original["table"]["schema"]), copy)
+    yield f"ANALYZE {copy}"
+    # With this, ATTACH need not read the rows.
+    yield f'ALTER TABLE {copy} ADD CONSTRAINT "#bounds" CHECK ({original["condition"]})'
 
 
 def _index(index: Index, name: str, schema: str, copy: str) -> Iterator[str]:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 from ..base.signals import PINNED, RACED
-from ..base.sql import FALSE, TRUE, all_of, any_of, not_true
+from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, literal, not_true
 from ..model.facts import Needs, Query, RemovalFacts
 from ..model.relations import Graph
 from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
 from ..rules.verdict import HELD, judge
-from .audit_records import audit_records
+from ..rules.whose import Name, whose_in
+from .audit_records import audit_records, change_row
 from .lock_rows import checksum
 
 IN_BLOCKS = "t.ctid >= ($1 ->> 'from')::tid AND t.ctid < ($1 ->> 'to')::tid"
+# PostgreSQL scans a range of blocks in one process, but gives each branch of a UNION ALL to any
+# worker that is free. Six are shared evenly by two or three.
+PARTS = 6
+_ROWS = '"#rows"'
+# Values of these types that are equal are also held alike, and audited alike.
+_PLAIN_IDS = ("uuid", "smallint", "integer", "bigint", "text", "character varying")
 
 
 class Tally(Needs):
     """The statements for one range of blocks."""
 
+    action: str
+    # For a shrink: true if every copied row is still in the partition, unchanged.
+    is_unchanged: str | None
     # Locks the rows' owners, where a hold could reach the rows through them.
     lock: str | None
     # Returns a retention._change, or fails if the partition is not free.
@@ -34,17 +44,35 @@ class Count(Needs):
     is_held: bool
 
 
-def tallies(facts: RemovalFacts, partitions: list[int | None]) -> list[Tally]:
+def tallies(
+    facts: RemovalFacts, partitions: list[int | None], is_large: bool = False
+) -> list[Tally]:
     graph = Graph(facts)
     scopes = (RemovalScope({**facts, "relation": oid}, graph) for oid in partitions)
-    return [tally_of(scope, "drop_partition") for scope in scopes]
+    return [tally_of(scope, is_large) for scope in scopes]
 
 
-def tally_of(scope: RemovalScope, action: str, stays: str = FALSE) -> Tally:
-    """The rows that meet `stays` are neither judged nor counted."""
+def block_ranges(scope: RemovalScope, is_large: bool) -> list[str]:
+    """Conditions that together are IN_BLOCKS."""
+    if not is_large or len(scope.table.family) > 1 or scope.covering_owners(scope.table):
+        return [IN_BLOCKS]
+    cuts = [f"($1 -> 'cuts' ->> {n})::tid" for n in range(PARTS + 1)]
+    return [f"t.ctid >= {start} AND t.ctid < {end}" for start, end in zip(cuts, cuts[1:])]
+
+
+def tally_of(scope: RemovalScope, is_large: bool, copied: str | None = None) -> Tally:
+    """`copied` are the rows of the range that a shrink keeps. They are not judged or counted."""
     statement, lock = scope.statement(), None
-    fields = subject_field(scope, scope.table)
-    rows, checks = _free_rows(statement, scope, IN_BLOCKS, fields, stays)
+    action = "delete" if copied else "drop_partition"
+    stays = f't.ctid IN (SELECT c."#place" FROM {copied} AS c)' if copied else FALSE
+    ranges = block_ranges(scope, is_large)
+    if name := _only_subject(scope):
+        rows = _free_rows(statement, scope, ranges, (name.sql,), stays, by_age_alone=True)
+        report = _by_subject(scope, action, name, rows, copied)
+    else:
+        rows = _free_rows(statement, scope, ranges, subject_field(scope, scope.table), stays)
+        (report,) = audit_records(scope, {(scope.table, action): [rows]}, sum_subjects=True)
+    checks = _obstacles(statement, scope, all_of(IN_BLOCKS, not_true(stays)))
     if scope.covering_owners(scope.table):
         # The lock on the partition does not stop an owner from passing to a held subject.
         locking, going = scope.statement(), all_of(IN_BLOCKS, not_true(stays))
@@ -52,10 +80,11 @@ def tally_of(scope: RemovalScope, action: str, stays: str = FALSE) -> Tally:
         lock = locking.text(f"SELECT {checksum(locked)}")
         verdict = judge(statement, scope, scope.selector.candidates(statement, going))
         checks.append((f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED))
-    (report,) = audit_records(scope, {(scope.table, action): [rows]}, sum_subjects=True)
     # DETACH checks the foreign keys once more. A link without one has only this lock.
     keyless = {s.target.name for s in scope.steps if s.source is scope.table and not s.edge.is_key}
     return {
+        "action": action,
+        "is_unchanged": None,
         "lock": lock,
         "tally": statement.text(f"SELECT * FROM ({report}) AS tally WHERE {_passed(checks)}"),
         "keyless_children": ", ".join(sorted(keyless)) or None,
@@ -70,7 +99,7 @@ def count_partition(facts: RemovalFacts, after_others: bool) -> Count:
     """The plan's form of the tally: the whole partition, and no subjects."""
     scope = RemovalScope(facts)
     statement = scope.statement(without_given=after_others)
-    rows, checks = _free_rows(statement, scope, TRUE, ())
+    rows, checks = _free_rows(statement, scope, [TRUE], ()), _obstacles(statement, scope, TRUE)
     return {
         "count": statement.text(f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"),
         "is_held": is_held(scope),
@@ -82,26 +111,72 @@ def check_partition(facts: RemovalFacts) -> Query:
     """A query with all of the tally's expressions, which reads no partition."""
     scope = RemovalScope(facts)
     statement = scope.statement()
-    rows, _ = _free_rows(statement, scope, "NULL", subject_field(scope, scope.table))
+    rows = _free_rows(statement, scope, ["NULL"], subject_field(scope, scope.table))
+    # This notes the rights that the tests across tables need.
+    _obstacles(statement, scope, "NULL")
     return {"statement": statement.text(f"SELECT * FROM {rows}"), **scope.needs()}
+
+
+def _only_subject(scope: RemovalScope) -> Name | None:
+    """The subject, where one column tells both whether a row is held and whose it is."""
+    table, whose = scope.table, whose_in(scope)
+    if len(table.family) > 1 or scope.keeps_alone(table) or whose.has_further(table):
+        return None
+    name = next(iter(whose.names(table)), None)
+    columns = {subject.id.column for subject in scope.catalog.subjects_of(table)}
+    if name and name.id.column and columns == {name.id.column} and name.id.type in _PLAIN_IDS:
+        return name
+    return None
+
+
+def _by_subject(scope: RemovalScope, action: str, name: Name, rows: str, copied: str | None) -> str:
+    """As audit_records, and it looks for a hold once for each subject instead of each row."""
+    counts = f"SELECT {name.sql}, count(*) AS {_ROWS} FROM {rows} AS t GROUP BY 1"
+    if copied:
+        # Every copied row that has expired was counted above.
+        expired = is_true(scope.selector.row_test)
+        kept = f"SELECT {name.sql}, -count(*) FROM {copied} AS t WHERE {expired} GROUP BY 1"
+        both = f"({counts} UNION ALL {kept}) AS t"
+        counts = f"SELECT {name.sql}, sum({_ROWS})::bigint AS {_ROWS} FROM {both} GROUP BY 1"
+    abort = f"retention._abort_at_pinned_row({_ROWS})"
+    is_free = f"CASE WHEN {_ROWS} = 0 THEN false WHEN {scope.not_kept} THEN true ELSE {abort} END"
+    arrays = {
+        name.element: f"pg_catalog.array_agg({name.sql}::{name.element})",
+        "counts": f"pg_catalog.array_agg({_ROWS})",
+    }
+    target, kind = literal(scope.name_of(scope.table)), literal(name.kind)
+    fields = change_row(target, literal(action), f"sum({_ROWS})", kind, arrays)
+    return f"{fields} FROM ({counts}) AS t WHERE {is_free} HAVING count(*) > 0"
 
 
 def _free_rows(
     statement: Statement,
     scope: RemovalScope,
-    narrowed: str,
+    ranges: list[str],
     fields: tuple[str, ...],
     stays: str = FALSE,
-) -> tuple[str, list[tuple[str, str]]]:
-    """The rows, as a set that fails at one that must stay, and the tests across tables."""
-    table = scope.table
+    *,
+    by_age_alone: bool = False,
+) -> str:
+    """The rows, as a set that leaves out those that meet `stays` and fails at one that cannot go.
+
+    With `by_age_alone` it has every expired row, and the caller has to look for holds.
+    """
     passed_over = "" if stays == FALSE else f"WHEN {stays} THEN false "
-    abort = "retention._abort_at_pinned_row(t.ctid)"
-    or_abort = f"CASE {passed_over}WHEN {scope.may_go} THEN true ELSE {abort} END"
-    rows = statement.add(
-        "free", f"SELECT {', '.join(fields)} {statement.scan(table, narrowed, or_abort)}"
+    if by_age_alone:
+        cases = f"WHEN {scope.selector.row_test} THEN true {passed_over}"
+    else:
+        cases = f"{passed_over}WHEN {scope.may_go} THEN true "
+    or_abort = f"CASE {cases}ELSE retention._abort_at_pinned_row(t.ctid) END"
+    scans = (statement.scan(scope.table, narrowed, or_abort) for narrowed in ranges)
+    return statement.add(
+        "free", " UNION ALL ".join(f"SELECT {', '.join(fields)} {s}" for s in scans)
     )
-    narrowed = all_of(narrowed, not_true(stays))
+
+
+def _obstacles(statement: Statement, scope: RemovalScope, narrowed: str) -> list[tuple[str, str]]:
+    """The tests across tables, each with the signal that it raises."""
+    table = scope.table
     obstacles = [
         f"EXISTS (SELECT {statement.scan(table, narrowed, statement.has_related(step))})"
         for step in scope.steps
@@ -110,7 +185,7 @@ def _free_rows(
     if scope.covering_owners(table):
         judged = judge(statement, scope, scope.selector.candidates(statement, narrowed)).judged
         obstacles.append(f"EXISTS (SELECT FROM {judged} WHERE {HELD})")
-    return rows, [(any_of(*obstacles), PINNED)]
+    return [(any_of(*obstacles), PINNED)]
 
 
 def _passed(checks: list[tuple[str, str]]) -> str:

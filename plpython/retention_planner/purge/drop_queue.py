@@ -20,6 +20,8 @@ from .retry import back_off
 
 # A standby reports its snapshots every ten seconds, so a swap waits for that and a little more.
 _STANDBY_POLLS, _STANDBY_POLL_SECONDS = 24, 0.5
+# What follows a task that cannot be done.
+_INSTEAD = {"drop": "delete", "shrink": "delete", "swap": "delete"}
 
 
 class Successor(TypedDict):
@@ -55,63 +57,61 @@ def after_walk(cursor: Cursor) -> Cursor:
     return next_task(cursor, None if cursor.queue[0]["is_default"] else "drop_emptied")
 
 
-def after_drop(cursor: StoredCursor, result: str, tried: int, affected: int, name: str) -> Turn:
-    """`result` is `gone`, `pinned`, `locked`, `raced` or, of several partitions, `failed`.
+def after_drop(
+    cursor: StoredCursor,
+    result: str,
+    tried: int,
+    affected: int,
+    name: str,
+    successor: Successor | None,
+) -> Turn:
+    """Move on after any task but `delete`, which was tried on the first `tried` partitions.
 
-    It is `pinned_large` where enough disk is at stake to try to get it back.
+    The task worked if `result` is `gone`, `copied`, `swapped` or `rewritten`. It cannot work if
+    that is `pinned`, or `pinned_large` where enough disk is at stake to try to get it back. It may
+    work later after `locked`, `raced`, `old_snapshot` or `standby_behind`.
     """
     state = Cursor.of(cursor)
-    assert state.queue
-    is_whole_drop = state.queue[0]["task"] == "drop"
+    first, *rest = state.queue or ()
+    task = first["task"]
     if result == "gone":
         for _ in range(tried):
             state = next_task(state)
         return _after_removing(state, affected)
-    if tried > 1:
-        # One at a time shows which of them is in the way.
-        return turn_of(state._replace(singly=tried))
-    if result == "pinned_large":
-        return turn_of(next_task(state, "shrink" if is_whole_drop else "rewrite"))
-    if result == "pinned":
-        return turn_of(next_task(state, "delete" if is_whole_drop else None))
-    if (wait := back_off(state.drop_attempts + 1)) is not None:
-        return turn_of(state._replace(drop_attempts=state.drop_attempts + 1), wait_seconds=wait)
-    if result == "raced" and is_whole_drop:
-        # The application keeps needing this partition, and batches of deletes are not in its way.
-        return turn_of(next_task(state, "delete"))
-    if state.has_deferred_drop:
-        # Every try holds the application up, and the remaining partitions would fare no better.
-        first, *rest = state.queue or ()
-        deletes = (task for task in _without_swaps(rest) if task["task"] == "delete")
-        state = state._replace(queue=[first, *deletes])
-    deferred = state.deferred or f"a lock needed to drop {name} was not available"
-    return turn_of(next_task(state)._replace(has_deferred_drop=True, deferred=deferred))
-
-
-def after_shrink(
-    cursor: StoredCursor, result: str, affected: int, successor: Successor | None
-) -> Turn:
-    """After a `shrink`, a `swap` or a `rewrite`. None is deferred, since `delete` does without.
-
-    `result` is `copied`, `swapped`, `done`, `pinned`, `raced`, `old_snapshot` or `standby_behind`.
-    """
-    state = Cursor.of(cursor)
-    first, *rest = state.queue or ()
-    if result == "copied":
-        return turn_of(next_task(state, "swap"))
     if successor:
         state = state._replace(queue=[{**first, **successor}, *rest])
         return _after_removing(next_task(state, "delete"), affected)
-    attempts, is_swap = state.drop_attempts + 1, first["task"] == "swap"
-    wait = None if result in ("done", "pinned") else back_off(attempts)
-    if result == "standby_behind" and is_swap and attempts < _STANDBY_POLLS:
-        wait = _STANDBY_POLL_SECONDS
-    if wait is not None:
+    if tried > 1:
+        # One at a time shows which of them is in the way.
+        return turn_of(state._replace(singly=tried))
+    if result == "copied":
+        return turn_of(next_task(state, "swap"))
+    if result == "pinned_large":
+        return turn_of(next_task(state, "shrink" if task == "drop" else "rewrite"))
+    if result in ("pinned", "rewritten"):
+        return turn_of(next_task(state, _INSTEAD.get(task)))
+    attempts = state.drop_attempts + 1
+    is_polling = (result, task) == ("standby_behind", "swap") and attempts < _STANDBY_POLLS
+    if (wait := _STANDBY_POLL_SECONDS if is_polling else back_off(attempts)) is not None:
         return turn_of(state._replace(drop_attempts=attempts), wait_seconds=wait)
+    return turn_of(_given_up(state, result, name))
+
+
+def _given_up(state: Cursor, result: str, name: str) -> Cursor:
+    first, *rest = state.queue or ()
+    task = first["task"]
     if result in ("old_snapshot", "standby_behind"):
         # The same snapshot would be in the way of the others.
         state = state._replace(queue=[first, *_without_swaps(rest)])
-    return turn_of(next_task(state, None if first["task"] == "rewrite" else "delete"))
+    # Only a drop is worth deferring, and batches of deletes are in nobody's way.
+    if task not in ("drop", "drop_emptied") or (result, task) == ("raced", "drop"):
+        return next_task(state, _INSTEAD.get(task))
+    if state.has_deferred_drop:
+        # Every try holds the application up, and the remaining partitions would fare no better.
+        deletes = (task for task in _without_swaps(rest) if task["task"] == "delete")
+        state = state._replace(queue=[first, *deletes])
+    deferred = state.deferred or f"a lock needed to drop {name} was not available"
+    return next_task(state)._replace(has_deferred_drop=True, deferred=deferred)
 
 
 def _after_removing(state: Cursor, affected: int) -> Turn:

@@ -8,7 +8,7 @@ from ..model.facts import Needs, RemovalFacts
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, among, fetched
 from ..rules.verdict import HELD, judge
-from .drop_partition import IN_BLOCKS, Tally, is_held, tally_of
+from .drop_partition import IN_BLOCKS, Tally, block_ranges, is_held, tally_of
 
 # A row's header and its line pointer.
 _ROW_OVERHEAD = 28
@@ -19,10 +19,10 @@ class RowStatements(Needs):
     can_swap: bool
     # The bytes of the rows that stay, in $1.percent of the blocks.
     sample: str
-    # Copies the rows that stay from one range of blocks.
+    # The places of the rows that stay, in one range of blocks.
+    find: str
+    # Copies the rows at the places in $4.
     copy: str
-    # True if every copied row is still in the partition, unchanged.
-    is_unchanged: str
     # Counts the rows that were not copied, and fails at one that must stay.
     rest: Tally
 
@@ -40,21 +40,19 @@ def fill_query(facts: RemovalFacts) -> Fill:
 
 
 def shrink_statements(facts: RemovalFacts, copy: str, stored: list[str]) -> RowStatements:
-    """The table `copy` has the partition's columns, and each row's "#place" and "#xmin" there.
-
-    `stored` are the quoted names of the columns that are not computed from others.
-    """
+    """The table `copy` has the partition's columns, and each row's "#place" and "#xmin" there."""
     scope = RemovalScope(facts)
     table = scope.table
     in_range = IN_BLOCKS.replace("t.ctid", 'c."#place"')
-    was_copied = f't.ctid IN (SELECT c."#place" FROM {copy} AS c WHERE {in_range})'
-    rest = tally_of(scope, "delete", was_copied)
+    copied = f"(SELECT * FROM {copy} AS c WHERE {in_range})"
+    rest = tally_of(scope, is_large=True, copied=copied)
+    rest["is_unchanged"] = _is_unchanged(table, copied)
     has_effects = rest["is_referenced"] or any(step.source is table for step in scope.steps)
     return {
         "can_swap": not (has_effects or rest["is_held"] or rest["context"]["may_write"]),
         "sample": _sample_staying(scope),
-        "copy": _copy(scope, copy, stored),
-        "is_unchanged": _is_unchanged(table, copy),
+        "find": _find(scope),
+        "copy": _copy(table, copy, stored),
         "rest": rest,
         **scope.needs(),
     }
@@ -87,12 +85,21 @@ def _sample_staying(scope: RemovalScope) -> str:
     return statement.text(f"SELECT {_bytes(table)} {rows}")
 
 
-def _copy(scope: RemovalScope, copy: str, stored: list[str]) -> str:
+def _find(scope: RemovalScope) -> str:
     statement = scope.statement()
-    rows = _staying(statement, scope, IN_BLOCKS)
-    return statement.text(
+    rows = " UNION ALL ".join(
+        f"SELECT t.ctid AS place {_staying(statement, scope, blocks)}"
+        for blocks in block_ranges(scope, is_large=True)
+    )
+    return statement.text(f"SELECT pg_catalog.array_agg(place) FROM ({rows}) AS t")
+
+
+def _copy(table: Table, copy: str, stored: list[str]) -> str:
+    """`stored` are the quoted names of the columns that are not computed from others."""
+    return (
         f'INSERT INTO {copy} ({", ".join(stored)}, "#place", "#xmin")'
-        f" SELECT {', '.join(f't.{name}' for name in stored)}, t.ctid, t.xmin {rows}"
+        f" SELECT {', '.join(f't.{name}' for name in stored)}, t.ctid, t.xmin"
+        f" FROM {table.name} AS t WHERE t.ctid = ANY ($4)"
     )
 
 

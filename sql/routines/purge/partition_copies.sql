@@ -1,26 +1,58 @@
--- The copy that is to replace a partition exists from one transaction of a run to the next. Meanwhile it is a
--- member of the extension, so that no dump has it, and so that it is never confused with a table of the user's.
+-- The copy that is to replace a partition. PostgreSQL can freeze only committed rows, so the copy has to exist from
+-- one transaction of a run to the next, and a crash can leave it behind. It is therefore sealed between the two.
 
 CREATE OR REPLACE FUNCTION retention._copy_name(run retention._run, partition oid)
 RETURNS text
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT format('pg_retention_copy_%s_%s', partition, run.run_id) $$;
 
+-- After a restore, only its name tells a copy.
 CREATE OR REPLACE FUNCTION retention._copies()
 RETURNS TABLE (copy oid, name text, partition oid, run_id bigint)
 LANGUAGE plpgsql STABLE
-SET enable_seqscan = off
 SET jit = off
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT c.oid, c.relname::text, part[1]::oid, part[2]::bigint
-    FROM pg_class AS c, regexp_match(c.relname, '^pg_retention_copy_([0-9]+)_([0-9]+)$') AS part
-    WHERE c.relname LIKE 'pg\_retention\_copy\_%' AND c.relkind = 'r' AND EXISTS (
-        SELECT FROM pg_depend AS d JOIN pg_extension AS e ON e.oid = d.refobjid
-        WHERE (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e') AND e.extname = 'pg_retention' OFFSET 0);
+    SELECT c.oid, c.relname::text, s.partition, s.run_id
+    FROM retention._shrink AS s, LATERAL (SELECT * FROM pg_class WHERE relname = s.copy_name OFFSET 0) AS c
+    WHERE c.oid = s.copy OR NOT retention._oids_are_ours();
 END
 $$;
+
+-- pg_dump leaves out the members of an extension, and nothing else. Returns whether it will leave out this copy.
+CREATE OR REPLACE FUNCTION retention._keep_from_dumps(copy regclass, should boolean)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_retention') THEN
+        RETURN false;
+    ELSIF should <> EXISTS (
+        SELECT FROM pg_depend AS d WHERE (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, copy, 'e')
+    ) THEN
+        EXECUTE format('ALTER EXTENSION pg_retention %s TABLE %s', CASE WHEN should THEN 'ADD' ELSE 'DROP' END, copy);
+    END IF;
+    RETURN should;
+END
+$$;
+
+-- A copy has no grants, and row security with no policy. Forcing that shuts its owner out too, but would fail a dump
+-- that included the copy.
+CREATE OR REPLACE FUNCTION retention._seal_copy(copy regclass, should boolean)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE %s %s ROW LEVEL SECURITY', copy,
+        CASE WHEN retention._keep_from_dumps(copy, should) THEN 'FORCE' ELSE 'NO FORCE' END);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._forget_copy(gone oid)
+RETURNS void
+LANGUAGE sql
+AS $$ UPDATE retention._shrink SET copy = NULL, copy_name = NULL WHERE copy = gone $$;
 
 -- One that is locked is left for the next time.
 CREATE OR REPLACE FUNCTION retention._drop_copy(copy oid)
@@ -34,7 +66,9 @@ BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     EXECUTE format('LOCK TABLE %s', name);
     IF to_regclass(name) = copy THEN
-        EXECUTE format('ALTER EXTENSION pg_retention DROP TABLE %1$s; DROP TABLE %1$s', name);
+        PERFORM retention._keep_from_dumps(copy, false);
+        EXECUTE format('DROP TABLE %s', name);
+        PERFORM retention._forget_copy(copy);
     END IF;
 EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
     RETURN;
@@ -43,13 +77,27 @@ WHEN dependent_objects_still_exist THEN
 END
 $$;
 
+-- A large copy is costly to throw away, so it is not tried again sooner than this.
+CREATE OR REPLACE FUNCTION retention._shrink_rest_period()
+RETURNS interval
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT interval '20 hours' $$;
+
 -- Drops what a cancel, a termination or a crash has left.
 CREATE OR REPLACE FUNCTION retention._drop_abandoned_copies()
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF NOT EXISTS (SELECT FROM retention._shrink) THEN
+        RETURN;
+    END IF;
     PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c
     WHERE (SELECT retention._is_alive(r) FROM retention._run AS r WHERE r.run_id = c.run_id) IS NOT TRUE;
+    DELETE FROM retention._shrink AS s WHERE s.partition IN (
+        SELECT x.partition FROM retention._shrink AS x
+        WHERE x.tried_at < clock_timestamp() - retention._shrink_rest_period()
+            AND x.partition NOT IN (SELECT c.partition FROM retention._copies() AS c)
+        FOR UPDATE SKIP LOCKED);
 END
 $$;

@@ -7,6 +7,41 @@ RETURNS bigint
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT 1024::bigint $$;
 
+-- The inputs of a statement that reads a range of blocks. The "cuts" divide it among parallel workers, into as many
+-- parts as PARTS in the planner's drop_partition.py.
+CREATE OR REPLACE FUNCTION retention._block_range(first_block bigint, span bigint, last_block bigint)
+RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+DECLARE
+    parts constant integer := 6;
+    cuts text[];
+BEGIN
+    FOR n IN 0..parts LOOP
+        cuts := cuts || format('(%s,0)', first_block + least(span, last_block - first_block) * n / parts);
+    END LOOP;
+    RETURN jsonb_build_object('from', cuts[1], 'to', cuts[parts + 1], 'cuts', cuts);
+END
+$$;
+
+-- How many blocks to read next, given when the last range began and how many values it returned. Workers pay only in
+-- a long range, while the application may be waiting for its end.
+CREATE OR REPLACE FUNCTION retention._next_span(span bigint, began timestamptz, returned bigint)
+RETURNS bigint
+LANGUAGE sql
+AS $$
+    SELECT greatest(1, least(
+        16 * retention._blocks_per_tally(), span * 16, span * 400000 / nullif(returned, 0),
+        greatest(least(span, retention._blocks_per_tally()),
+            span * extract(epoch FROM retention._setting('batch_target')::interval)
+                / nullif(extract(epoch FROM clock_timestamp() - began), 0))))::bigint
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_run_long(began timestamptz)
+RETURNS boolean
+LANGUAGE sql
+AS $$ SELECT clock_timestamp() - began > retention._setting('batch_target')::interval $$;
+
 -- Fails if anyone waits for a table or a row that we have locked. Were we to wait for the parent in
 -- turn, theirs could be the transaction that PostgreSQL cancels as a deadlock.
 CREATE OR REPLACE FUNCTION retention._give_way(to_holds boolean)
@@ -59,6 +94,17 @@ BEGIN
 END
 $$;
 
+-- Fails if a row that a shrink copied from this range of blocks has since been changed or deleted.
+CREATE OR REPLACE FUNCTION retention._assert_unchanged(batch jsonb, blocks jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._abort_batch('@pinned@')
+    WHERE (SELECT retention._query(NULL::boolean, batch -> 'context', batch ->> 'is_unchanged', blocks)) IS NOT TRUE;
+END
+$$;
+
 -- Writes the audit of a locked partition and returns the entries for the log, or fails if it is not free.
 CREATE OR REPLACE FUNCTION retention._audit_partition(
     run retention._run, policy retention._policy, partition_name text, batch jsonb, blocks bigint[], moment timestamptz
@@ -68,12 +114,16 @@ LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
 DECLARE
-    span constant bigint := greatest(retention._blocks_per_tally() / greatest(cardinality(blocks), 1), 1);
+    tables constant integer := greatest(cardinality(blocks), 1);
     last_block constant bigint := coalesce((SELECT max(b) FROM unnest(blocks) AS b), 0);
     most_subjects constant integer := 200000;
     held constant retention._ids[] := retention._held_ids_of(run, batch -> 'held');
     cutoff constant timestamptz := retention._cutoff(policy.name, run.terms);
     first_block bigint := 0;
+    -- In each of the partition's tables.
+    span bigint := greatest(retention._blocks_per_tally() / tables, 1);
+    began timestamptz;
+    returned integer;
     inputs jsonb;
     change retention._change;
     pending retention._change[] := '{}';
@@ -86,12 +136,14 @@ BEGIN
     END IF;
     WHILE first_block < last_block LOOP
         IF first_block > 0 THEN
-            PERFORM retention._give_way(
-                to_holds => clock_timestamp() - moment > retention._setting('batch_target')::interval);
+            PERFORM retention._give_way(to_holds => retention._has_run_long(moment));
+            span := greatest(retention._next_span(span * tables, began, returned) / tables, 1);
         END IF;
-        inputs := jsonb_build_object(
-            'from', format('(%s,0)', first_block), 'to', format('(%s,0)', first_block + span));
+        began := clock_timestamp();
+        returned := 0;
+        inputs := retention._block_range(first_block, span, last_block);
         first_block := first_block + span;
+        PERFORM retention._assert_unchanged(batch, inputs) WHERE batch ->> 'is_unchanged' IS NOT NULL;
         IF batch ->> 'lock' IS NOT NULL THEN
             inputs['checksum'] := to_jsonb(
                 retention._execute(NULL::numeric, batch -> 'context', batch ->> 'lock', inputs, held));
@@ -100,8 +152,9 @@ BEGIN
             SELECT * FROM retention._execute(change, batch -> 'context', batch ->> 'tally', inputs, held)
         LOOP
             pending := pending || change;
-            subjects := subjects + coalesce(cardinality(change.counts), 0);
+            returned := returned + coalesce(cardinality(change.counts), 0);
         END LOOP;
+        subjects := subjects + returned;
         CONTINUE WHEN subjects < most_subjects;
         pending := retention._merge_changes(pending);
         subjects := (SELECT sum(cardinality(c.counts)) FROM unnest(pending) AS c);
@@ -111,7 +164,8 @@ BEGIN
         pending := '{}';
         subjects := 0;
     END LOOP;
-    IF cardinality(pending) = 0 AND entries <> '[]' THEN
+    -- A drop is recorded even if the partition is empty. A swap that removes no row only returns free space.
+    IF cardinality(pending) = 0 AND (entries <> '[]' OR batch ->> 'action' <> 'drop_partition') THEN
         RETURN entries;
     ELSIF cardinality(pending) = 0 THEN
         pending := ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];

@@ -3,14 +3,14 @@
 -- The rows are judged and counted under a lock on the old partitions alone. The parent is locked
 -- last and briefly, so writers of other partitions never wait for a count.
 
--- As _abort_batch. A query that calls a volatile function stores its rows before it counts them, which takes half
--- as long again. The argument keeps PostgreSQL from calling this one while it plans.
-CREATE OR REPLACE FUNCTION retention._abort_at_pinned_row(place tid)
+-- As _abort_batch. A query that calls a volatile function has no parallel workers, and stores its rows before it
+-- counts them. The argument is any value of the row, and keeps PostgreSQL from calling this one while it plans.
+CREATE OR REPLACE FUNCTION retention._abort_at_pinned_row(witness anyelement)
 RETURNS boolean
-LANGUAGE plpgsql STABLE STRICT
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
 AS $$
 BEGIN
-    RAISE SQLSTATE '@pinned@' USING MESSAGE = format('the row at %s must stay', place);
+    RAISE SQLSTATE '@pinned@' USING MESSAGE = format('a row must stay (%s)', witness);
 END
 $$;
 
@@ -125,6 +125,20 @@ RETURNS bigint
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT sum(e.affected)::bigint FROM jsonb_to_recordset(entries) AS e (affected bigint) $$;
 
+-- The end of a drop or a swap, whose audit has these entries. Returns how many rows went.
+CREATE OR REPLACE FUNCTION retention._finish_drop(context jsonb, entries jsonb, moment timestamptz)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    PERFORM retention._run_deferred(context);
+    IF entries <> '[]' THEN
+        PERFORM retention._write_log(retention._log_path(moment), entries);
+    END IF;
+    RETURN coalesce(retention._rows_in(entries), 0);
+END
+$$;
+
 -- Drops the partitions of all these tasks, or fails. Returns how many rows they had.
 CREATE OR REPLACE FUNCTION retention._drop_partitions(run retention._run, policy retention._policy, tasks jsonb)
 RETURNS bigint
@@ -143,7 +157,6 @@ DECLARE
     batches jsonb;
     entries jsonb := '[]'::jsonb;
     written retention._writes[];
-    dropped bigint;
 BEGIN
     IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
         PERFORM retention._lock_parent(policy, partitions[1], only_probe => true);
@@ -151,8 +164,8 @@ BEGIN
     names := retention._lock_partitions(policy, tasks, parent_first);
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     facts := retention._facts(policy, run.terms, partitions[1], partitions[2:]);
-    batches := retention._ask('purge.tallies',
-        jsonb_build_object('facts', facts, 'partitions', partitions::bigint[]));
+    batches := retention._ask('purge.tallies', jsonb_build_object(
+        'facts', facts, 'partitions', partitions::bigint[], 'is_large', blocks > retention._blocks_per_tally()));
     IF (batches #> '{0,context,may_write}')::boolean AND NOT parent_first THEN
         written := retention._writes_so_far();
     END IF;
@@ -165,9 +178,8 @@ BEGIN
     IF written IS NOT NULL AND EXISTS (SELECT FROM retention._writes_since(written)) THEN
         PERFORM retention._abort_batch('@pinned@');
     END IF;
-    dropped := retention._rows_in(entries);
     -- Our lock holds the partitions' own keys still, but not those between the tables around them.
-    IF dropped > 0 AND batches @? '$[*] ? (@.is_related == true)'
+    IF batches @? '$[*] ? (@.is_related == true)' AND retention._rows_in(entries) > 0
         AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN
         PERFORM retention._abort_batch('@raced@');
     END IF;
@@ -186,9 +198,7 @@ BEGIN
             PERFORM retention._abort_batch('@raced@');
         END IF;
     END IF;
-    PERFORM retention._run_deferred(batches -> 0 -> 'context');
-    PERFORM retention._write_log(retention._log_path(moment), entries);
-    RETURN dropped;
+    RETURN retention._finish_drop(batches -> 0 -> 'context', entries, moment);
 END
 $$;
 

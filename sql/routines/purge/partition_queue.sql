@@ -74,14 +74,19 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._after_drop(
-    turn retention._turn, result text, tried integer DEFAULT 1, affected bigint DEFAULT 0
+    turn retention._turn, result text, tried integer DEFAULT 1, affected bigint DEFAULT 0, successor oid DEFAULT null
 )
 RETURNS retention._turn
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    SELECT retention._as_turn(retention._ask('purge.after_drop', jsonb_build_object(
+BEGIN
+    RETURN retention._as_turn(retention._ask('purge.after_drop', jsonb_build_object(
         'cursor', turn.cursor, 'result', result, 'tried', tried, 'affected', affected,
-        'name', CASE WHEN result <> 'gone' THEN retention._partition_name(turn.partition) END)))
+        'name', CASE WHEN result <> 'gone' THEN retention._partition_name(turn.partition) END,
+        'successor', (
+            SELECT jsonb_build_object('oid', i.inhrelid::bigint, 'attachment', i.xmin)
+            FROM pg_inherits AS i WHERE i.inhrelid = successor))));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._pinned(partition oid)
@@ -89,35 +94,76 @@ RETURNS text
 LANGUAGE sql
 AS $$ SELECT CASE WHEN retention._is_large(partition) THEN 'pinned_large' ELSE 'pinned' END $$;
 
-CREATE OR REPLACE FUNCTION retention._try_drop(run retention._run, policy retention._policy, turn retention._turn)
+-- What an error means for a task, as a result for the planner's after_drop. NULL if the policy has to fail.
+CREATE OR REPLACE FUNCTION retention._partition_setback(
+    policy retention._policy, task text, partition oid, code text, message text
+)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF code IN ('55P03', '40P01') THEN
+        RETURN 'locked';
+    ELSIF code IN ('@raced@', '@gave_way@', '40001') THEN
+        RETURN 'raced';
+    ELSIF task IN ('drop', 'drop_emptied') THEN
+        RETURN CASE
+            -- It found a new row, dependant or name.
+            WHEN code IN ('23503', '2BP01', '42P01') THEN 'raced'
+            -- Batches of deletes can go round a row that cannot be judged.
+            WHEN code = '@pinned@' OR (task = 'drop' AND retention._may_be_one_row(code, message))
+                THEN retention._pinned(partition) END;
+    ELSIF code = '72000' THEN
+        RETURN CASE WHEN EXISTS (SELECT FROM pg_stat_replication WHERE backend_xmin IS NOT NULL
+            UNION ALL SELECT FROM pg_replication_slots WHERE active AND xmin IS NOT NULL)
+            AND NOT retention._has_long_snapshot() THEN 'standby_behind' ELSE 'old_snapshot' END;
+    ELSIF code <> '@pinned@' THEN
+        -- Only disk space is at stake, since batches of deletes remove the same rows.
+        RAISE NOTICE '%: partition % was not shrunk: %', policy.name, retention._partition_name(partition), message;
+    END IF;
+    RETURN 'pinned';
+END
+$$;
+
+-- Any task but `delete`.
+CREATE OR REPLACE FUNCTION retention._try_task(run retention._run, policy retention._policy, turn retention._turn)
 RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
 DECLARE
     most_tables constant integer := 20;
-    tasks jsonb := turn.drops;
+    tasks jsonb;
+    copy oid;
     result text;
 BEGIN
-    IF turn.next_step = 'drop_emptied' AND retention._stays_after_emptying(policy, turn.partition) THEN
+    IF turn.next_step IN ('shrink', 'swap') AND retention._has_archive(policy) THEN
+        -- Only batches of deletes give an archive the rows that go.
+        PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c WHERE c.partition = turn.partition;
+        RETURN retention._after_drop(turn, 'pinned');
+    ELSIF turn.next_step = 'shrink' THEN
+        PERFORM retention._copy_staying_rows(run, policy, turn.partition);
+        RETURN retention._after_drop(turn, 'copied');
+    ELSIF turn.next_step = 'swap' THEN
+        copy := (SELECT c.copy FROM retention._copies() AS c WHERE c.partition = turn.partition);
+        RETURN retention._after_drop(turn, 'swapped', 1, retention._swap_in_copy(run, policy, turn, copy), copy);
+    ELSIF turn.next_step = 'rewrite' THEN
+        PERFORM retention._rewrite_partition(run, policy, turn.partition);
+        RETURN retention._after_drop(turn, 'rewritten');
+    ELSIF turn.next_step = 'drop_emptied' AND retention._stays_after_emptying(policy, turn.partition) THEN
         RETURN retention._after_drop(turn, retention._pinned(turn.partition));
     END IF;
     tasks := retention._next_drops(turn.drops, most_tables);
     RETURN retention._after_drop(turn, 'gone', jsonb_array_length(tasks),
         retention._drop_partitions(run, policy, tasks));
 EXCEPTION WHEN OTHERS THEN
-    result := CASE
-        WHEN jsonb_array_length(tasks) > 1 THEN 'failed'
-        WHEN SQLSTATE IN ('55P03', '40P01') THEN 'locked'
-        -- It lost a race, gave way, or found a new row, dependant or name.
-        WHEN SQLSTATE IN ('@raced@', '@gave_way@', '40001', '23503', '2BP01', '42P01') THEN 'raced'
-        -- Batches of deletes can go round a row that cannot be judged.
-        WHEN SQLSTATE = '@pinned@' OR (turn.next_step = 'drop' AND retention._may_be_one_row(SQLSTATE, SQLERRM))
-            THEN retention._pinned(turn.partition)
-    END;
+    result := CASE WHEN jsonb_array_length(tasks) > 1 THEN 'failed'
+        ELSE retention._partition_setback(policy, turn.next_step, turn.partition, SQLSTATE, SQLERRM) END;
     IF result IS NULL THEN
         RAISE;
     END IF;
-    RETURN retention._after_drop(turn, result, jsonb_array_length(tasks));
+    turn := retention._after_drop(turn, result, coalesce(jsonb_array_length(tasks), 1));
+    PERFORM retention._drop_copy(copy) WHERE copy IS NOT NULL AND turn.next_step IS DISTINCT FROM 'swap';
+    RETURN turn;
 END
 $$;
 
@@ -155,10 +201,8 @@ BEGIN
     ELSIF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
         PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c WHERE c.partition = turn.partition;
         RETURN retention._after_drop(turn, 'gone');
-    ELSIF turn.next_step IN ('shrink', 'swap', 'rewrite') THEN
-        RETURN retention._try_shrink(run, policy, turn);
-    ELSIF turn.next_step IN ('drop', 'drop_emptied') THEN
-        RETURN retention._try_drop(run, policy, turn);
+    ELSIF turn.next_step IN ('drop', 'shrink', 'swap', 'drop_emptied', 'rewrite') THEN
+        RETURN retention._try_task(run, policy, turn);
     END IF;
     RETURN retention._delete_around(run, policy, turn);
 END

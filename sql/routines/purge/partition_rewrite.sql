@@ -13,13 +13,7 @@ DECLARE
         WHERE a.partition = name AND a.run_id = ANY (ARRAY(
             SELECT s.run_id FROM retention._stage AS s WHERE s.policy = rule.name ORDER BY s.run_id DESC LIMIT 10)));
 BEGIN
-    RETURN EXISTS (
-        SELECT FROM (
-            SELECT unnest(ARRAY[a.backend_xmin, a.backend_xid]) FROM pg_stat_activity AS a
-            WHERE (a.datname IS NULL OR a.datname = current_database()) AND a.backend_type <> 'autovacuum worker'
-            UNION ALL SELECT s.xmin FROM pg_replication_slots AS s
-            UNION ALL SELECT p.transaction FROM pg_prepared_xacts AS p) AS horizon (xid)
-        WHERE age(horizon.xid) >= last_batch);
+    RETURN retention._has_snapshot_before(last_batch);
 END
 $$;
 
