@@ -113,6 +113,7 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(1919251558, hashtext(stage.policy));
+    PERFORM retention._build_copies(stage);
     PERFORM retention._pass_gate();
     IF retention._paused_because(NULL) IS NOT NULL THEN
         PERFORM retention._stop(run, 'paused: ' || retention._paused_because(NULL));

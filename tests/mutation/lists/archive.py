@@ -30,9 +30,9 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a partition whose policy has an archive is not shrunk",
-        sql("purge/partition_shrink"),
-        "ELSIF retention._has_archive(policy) THEN",
-        "ELSIF false THEN",
+        sql("purge/partition_queue"),
+        "AND retention._has_archive(policy) THEN",
+        "AND false THEN",
         _PARTITIONS + "test_a_pinned_partition_is_not_shrunk_past_its_archive",
     ),
     Safeguard(
