@@ -104,6 +104,60 @@ def test_a_child_that_keeps_rows_of_a_large_table_or_of_a_partition(db):
     assert stall(db, 'never go by policy "line"', "line")
 
 
+def test_one_kept_row_in_a_large_table_with_no_index_until_a_purge_has_taken_it(db):
+    db.execute("""
+        CREATE TABLE events (id int PRIMARY KEY, at timestamptz) WITH (fillfactor = 10);
+        INSERT INTO events SELECT i, now() FROM generate_series(1, 25000) AS i;
+        CREATE TABLE bills (event_id int REFERENCES events)""")
+    db.select("set_delete_policy", "events", "events", clock="at", keep="30 days")
+    # Any of these is likely to be outside both samples.
+    for row in (7, 9000, 20000):
+        db.execute(f"UPDATE events SET at = '2020-01-01' WHERE id = {row}")
+        db.execute(f"INSERT INTO bills VALUES ({row})")
+        db.purge()
+        assert stall(db, "never go")
+        db.execute("DELETE FROM bills")
+        assert states(db) == {"events": "behind"}
+        db.purge()
+        assert states(db) == {"events": "ok"}
+
+
+def test_a_kept_row_shows_when_it_becomes_late_and_not_before(db):
+    with_children(db, "REFERENCES events", None)
+    db.execute("UPDATE events SET at = now() - interval '30 days 30 hours'")
+    db.purge()
+    db.execute("DELETE FROM tokens")
+    assert states(db) == {"events": "ok"}
+    db.execute("UPDATE retention._found_stall SET late_at = late_at - interval '12 hours'")
+    assert states(db) == {"events": "behind"}
+
+
+@pytest.mark.parametrize("key", ["REFERENCES events", "REFERENCES events ON DELETE CASCADE"])
+def test_children_with_no_clock(db, key):
+    with_children(db, key, {"clock": "at", "keep": "1 day"})
+    db.execute("UPDATE tokens SET at = NULL WHERE event_id = 1")
+    db.purge()
+    assert stall(db, "have no clock")
+
+
+@pytest.mark.parametrize("only_if", ["is_set(revoked)", "revoked OR false"])
+def test_children_whose_filter_has_another_author_or_calls_a_function(db, only_if):
+    first, second = operator(db), operator(db)
+    with_children(first, "REFERENCES events", None)
+    first.execute(
+        f"GRANT ALL ON tokens TO {second.role};"
+        "CREATE FUNCTION is_set(bool) RETURNS bool RETURN $1;"
+        "UPDATE tokens SET revoked = true"
+    )
+    author = first if "is_set" in only_if else second
+    author.select("set_delete_policy", "t", "tokens", clock="at", keep="1 year", only_if=only_if)
+    db.purge()
+    assert states(db)["events"] == "ok"
+    db.execute("UPDATE tokens SET revoked = false WHERE event_id = 11")
+    db.purge()
+    assert stall(db, "fail its only_if")
+
+
 @pytest.mark.parametrize(
     ("column", "clock", "good", "bad"),
     [

@@ -1,6 +1,10 @@
 """A year in the life of a database, on a real server whose clock is set forward.
 
-The simulation keeps its own account of which rows are removable, and status must agree with it.
+After every step, and straight after each trouble is mended, a policy must be unhealthy if its table
+has a row that expired more than two intervals ago. Only a hold within that time excuses a
+row: a child, a trigger, a pause or an unreadable clock does not, nor does their end. From three
+days after a mend until the next trouble, no row may be overdue and no policy unhealthy.
+
 YEAR_SEEDS=1,2,3 runs those seeds, each for a whole year. Without it, one seed runs for five weeks.
 """
 
@@ -74,14 +78,12 @@ TROUBLES = {
         "UPDATE beats SET ms = ms * 1000 WHERE ms < 1e11",
     ),
 }
-# The end of these makes rows removable that were not, as the release of a hold does.
-FREES = {"new child": "events", "child's filter": "events", "other unit": "beats"}
 
 
 class Year:
     def __init__(self, db, seed):
         self.db, self.random = db, random.Random(seed)
-        self.trouble, self.holds, self.released, self.freed = None, {}, {}, {}
+        self.trouble, self.holds, self.released = None, {}, {}
         db.execute(SCHEMA)
         db.execute(DECLARE)
 
@@ -105,6 +107,7 @@ class Year:
             self.deploy()
         if self.random.random() < 0.1 and self.trouble != "renamed":
             self.change_hold(user)
+        return self.check()
 
     def deploy(self):
         self.db.select("set_enabled", False)
@@ -121,10 +124,8 @@ class Year:
             self.holds[user] = self.db.hold("user", user)
 
     def is_overdue(self, policy):
-        """Whether a row has been expired, and free to go, for two intervals."""
+        """Whether a row expired over two intervals ago, and has had no hold in that time."""
         lately = self.db.cluster.ahead - timedelta(days=2)
-        if self.freed.get(policy, lately) > lately:
-            return False
         excused = [*self.holds, *(user for user, at in self.released.items() if at > lately)]
         return self.db.value(
             f"SELECT count(*) > 0 FROM {self.table(policy)}"
@@ -140,13 +141,16 @@ class Year:
             )
         )
 
+    def check(self):
+        overdue, unhealthy = set(filter(self.is_overdue, EXPIRES)), self.unhealthy()
+        assert overdue <= set(unhealthy), (self.trouble, self.db.cluster.ahead)
+        return overdue, unhealthy
+
     def live(self, days, must_be_healthy=False):
         """Return whether some row was overdue."""
         seen = False
         for _ in range(days * 24 // HOURS_A_STEP):
-            self.step()
-            overdue, unhealthy = set(filter(self.is_overdue, EXPIRES)), self.unhealthy()
-            assert overdue <= set(unhealthy), (self.trouble, self.db.cluster.ahead)
+            overdue, unhealthy = self.step()
             assert not (must_be_healthy and (overdue or unhealthy)), (overdue, unhealthy)
             seen |= bool(overdue)
         return seen
@@ -164,7 +168,8 @@ def test_status_fails_whenever_a_row_is_overdue_and_not_when_all_is_well(seed):
             db.execute(begin)
             stalled += year.live(year.random.randint(4, 12))
             db.execute(end)
-            year.freed[FREES.get(year.trouble)], year.trouble = cluster.ahead, None
+            year.trouble = None
+            year.check()
             year.live(3)
             year.live(year.random.randint(1, 4), must_be_healthy=True)
         assert stalled

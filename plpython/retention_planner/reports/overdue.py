@@ -14,7 +14,7 @@ from ..purge.batch import statements
 from ..purge.cursor import Progress
 from ..purge.window import Window, needs_sort
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, fetched
+from ..rules.row_sets import Sets, Statement, fetched
 from ..rules.spreading import spread
 from ..rules.verdict import HELD, PROTECTED, judge
 from .details import PlanNode
@@ -43,7 +43,6 @@ class Target(TypedDict):
     plan: PlanNode | None
     # How long ago the last whole pass ended, and what it found.
     unpurged_seconds: float
-    had_protected: bool
     had_no_clock: bool
 
 
@@ -136,9 +135,9 @@ def _sample(
     unpurged = timedelta(seconds=target["unpurged_seconds"])
     keepers = list(everlasting_children(scope, ERROR))
     if blocks > BLOCKS_READ and (policy.keep_newest or not (policy.clock and policy.cutoff)):
-        # Rows cannot be ranked from a sample, so the last purge has to tell.
+        # Rows cannot be ranked from a sample, so the search after each purge has to tell.
         overdue = "NULL::interval"
-        tests = [TRUE if target["had_protected"] else FALSE for _ in keepers]
+        tests = [FALSE for _ in keepers]
     else:
         narrowed = scope.selector.everything
         if blocks > BLOCKS_READ:
@@ -156,7 +155,7 @@ def _sample(
             overdue = f"SELECT coalesce(max({_WAIT}), '0') FROM {verdict.going}"
         else:
             overdue = _longest_wait(scope, verdict.going, wait, only_missed)
-        is_late = TRUE if policy.keep_newest else f"{wait} > {_interval(late)}"
+        is_late = waited_for(scope, late)
         tests = _keep_late_rows(statement, scope, verdict.judged, is_late, keepers)
     stalls = [keeper.finding for keeper in keepers]
     if (unreadable := unreadable_clock(scope, target["had_no_clock"])) != FALSE:
@@ -212,6 +211,13 @@ def _wait(scope: RemovalScope, unpurged: timedelta) -> str:
     return f"least({', '.join(waits)})"
 
 
+def waited_for(scope: RemovalScope, period: timedelta) -> str:
+    """True for an expired row `t` that has been so for longer, or that cannot say since when."""
+    if scope.policy.keep_newest:
+        return TRUE
+    return f"{_wait(scope, timedelta(0))} > {_interval(period)}"
+
+
 def _longest_wait(scope: RemovalScope, going: str, wait: str, only_missed: bool) -> str:
     counted = fetched(scope.table, going)
     if only_missed:
@@ -236,15 +242,20 @@ def _is_freed_unseen(scope: RemovalScope) -> bool:
     )
 
 
+def late_rows_below(statement: Statement, scope: RemovalScope, judged: str, is_late: str) -> Sets:
+    """The late rows that are protected and not held, with all that they would take along."""
+    kept = f"SELECT * FROM {judged} AS t WHERE t.{PROTECTED} AND {not_true(f't.{HELD}')}"
+    late = statement.select(scope.table, fetched(scope.table, statement.add("kept", kept)), is_late)
+    return spread(statement, "stalled", {scope.table: [late]}, scope.steps_that("cascade"))
+
+
 def _keep_late_rows(
     statement: Statement, scope: RemovalScope, judged: str, is_late: str, keepers: list[Keeper]
 ) -> list[str]:
     """For each keeper, whether it is in the way of a row that is late and not held."""
     if not keepers:
         return []
-    kept = f"SELECT * FROM {judged} AS t WHERE t.{PROTECTED} AND {not_true(f't.{HELD}')}"
-    late = statement.select(scope.table, fetched(scope.table, statement.add("kept", kept)), is_late)
-    reach = spread(statement, "stalled", {scope.table: [late]}, scope.steps_that("cascade"))
+    reach = late_rows_below(statement, scope, judged, is_late)
     return [
         f"EXISTS (SELECT FROM {reach[step.source]} AS t WHERE {statement.has_related(step, test)})"
         for step, test, _ in keepers

@@ -29,23 +29,34 @@ class Keeper(NamedTuple):
     finding: Finding
 
 
-def everlasting_children(scope: RemovalScope, severity: str) -> Iterator[Keeper]:
+def keeping_steps(scope: RemovalScope) -> Iterator[tuple[Step, list[Policy]]]:
+    """The relations whose children can keep their parents, each with the children's policies."""
     for step in scope.steps:
         policies = scope.policies_removing(step.target)
         can_keep = step.edge.action == "protect" or (step.edge.waits and policies)
-        if not can_keep or _has_another_way_to_go(scope, step, bool(policies)):
-            continue
+        if can_keep and not _has_another_way_to_go(scope, step, bool(policies)):
+            yield step, policies
+
+
+def everlasting_children(scope: RemovalScope, severity: str) -> Iterator[Keeper]:
+    """Those that the declarations alone point to. keepers.py searches more widely."""
+    for step, policies in keeping_steps(scope):
         condition = all_of(*(_never_taken(scope, step, policy) for policy in policies))
         if step.edge.waits:
             condition = all_of(condition, scope.still_kept(step))
-        if condition == FALSE:
-            continue
-        problem = (
-            f"{_what_stays(step.target, policies)}, so the rows of {scope.name_of(step.source)}"
-            f" that they refer to through {label(step.edge)} never go"
-            f' by policy "{scope.policy.name}"'
-        )
-        yield Keeper(step, condition, finding(severity, step.target.name, problem, _link(step)))
+        if condition != FALSE:
+            yield Keeper(step, condition, keeper_finding(scope, step, policies, severity))
+
+
+def keeper_finding(
+    scope: RemovalScope, step: Step, policies: list[Policy], severity: str
+) -> Finding:
+    problem = (
+        f"{_what_stays(step.target, policies)}, so the rows of {scope.name_of(step.source)}"
+        f" that they refer to through {label(step.edge)} never go"
+        f' by policy "{scope.policy.name}"'
+    )
+    return finding(severity, step.target.name, problem, _link(step))
 
 
 def _has_another_way_to_go(scope: RemovalScope, step: Step, has_policy: bool) -> bool:
@@ -83,7 +94,8 @@ def _what_stays(child: Table, policies: list[Policy]) -> str:
         return f"no policy removes the rows of {child.name}"
     if policies[0].keep_newest:
         return f'policy "{policies[0].name}" always keeps the newest rows of {child.name}'
-    return f'policy "{policies[0].name}" leaves the rows of {child.name} that fail its only_if'
+    fails = "fail its only_if or " if policies[0].only_if else ""
+    return f'policy "{policies[0].name}" leaves the rows of {child.name} that {fails}have no clock'
 
 
 def _link(step: Step) -> str:

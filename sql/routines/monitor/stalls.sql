@@ -114,6 +114,17 @@ AS $$
     WHERE s.stuck > 0
 $$;
 
+-- What the search after each policy's last finished purge found, unless the policy has been changed since.
+CREATE OR REPLACE FUNCTION retention._stalls_of_last_purge()
+RETURNS TABLE (policy text, stall retention.finding)
+LANGUAGE sql STABLE
+AS $$
+    SELECT f.policy, ROW('error', f.target, f.problem, f.fix)::retention.finding
+    FROM retention._found_stall AS f JOIN retention._policy AS p ON p.name = f.policy
+    WHERE f.late_at <= statement_timestamp()
+        AND f.found_at >= coalesce(retention._unless_future(p.changed_at), '-infinity')
+$$;
+
 -- A statement that gives a partition the policy of one beside it.
 CREATE OR REPLACE FUNCTION retention._like_its_sibling(rel oid)
 RETURNS text
@@ -155,6 +166,7 @@ RETURNS TABLE (policy text, stall retention.finding)
 LANGUAGE sql
 AS $$
     SELECT * FROM retention._stuck_rows()
+    UNION ALL SELECT * FROM retention._stalls_of_last_purge()
     UNION ALL SELECT * FROM retention._half_detached_partitions()
     UNION ALL SELECT * FROM retention._leaked_large_objects()
     UNION ALL SELECT * FROM retention._unrotated_tenants()

@@ -12,11 +12,10 @@ SET lock_timeout = 0
 SET jit = off
 AS $$
 DECLARE
-    params constant jsonb := retention._run_parameters();
+    moment constant timestamptz := greatest(now(), statement_timestamp());
     purge_interval constant interval := retention._setting('purge_interval');
-    late_after constant interval := retention._late_after();
-    late_before constant timestamptz := (params ->> 'as_of')::timestamptz - late_after;
-    long_paused_before constant timestamptz := (params ->> 'as_of')::timestamptz - retention._longest_pause();
+    late_before constant timestamptz := moment - retention._late_after();
+    long_paused_before constant timestamptz := moment - retention._longest_pause();
     ticked constant timestamptz := (SELECT retention._unless_future(s.last_tick) FROM retention._scheduler AS s);
     all_paused constant text := retention._paused_because(NULL);
     all_paused_at constant timestamptz := (SELECT x.paused_at FROM retention._pause AS x WHERE x.policy IS NULL);
@@ -31,17 +30,19 @@ BEGIN
     SELECT p.name, verdict.state, f.succeeded, e.overdue_by, verdict.problem, p.type, p.target,
         retention._unless_future(s.last_attempt), CASE WHEN f.paused IS NULL THEN f.due_at END, e.covered_until, ticked,
         s.held, s.protected, s.no_clock
-    FROM retention._probe_all(params) AS e
-    JOIN retention._policy AS p ON p.name = e.policy
+    FROM retention._probes() AS l
+    CROSS JOIN LATERAL (SELECT (l.probe).*) AS e
+    JOIN retention._policy AS p ON p.name = l.policy
     JOIN retention._policy_state AS s ON s.policy = p.name
     LEFT JOIN retention._pause AS x ON x.policy = p.name
     LEFT JOIN known ON known.policy = p.name,
         LATERAL (
             SELECT coalesce(all_paused, x.reason) AS paused, retention._due_at(s, purge_interval) AS due_at,
                 retention._unless_future(s.last_success) AS succeeded,
-                -- A sample that finds nothing proves nothing.
+                -- A sample that finds nothing proves nothing, and nor does a probe from some ticks ago.
                 retention._unpurged_since(s) < late_before
-                    AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE) AS is_late,
+                    AND (e.overdue_by > '0' OR e.is_exact IS NOT TRUE OR l.probed_at < moment - interval '5 minutes')
+                    AS is_late,
                 (SELECT string_agg(DISTINCT k.problem, '; ') FROM unnest(known.stalls || e.stalls) AS k) AS stall
             OFFSET 0
         ) AS f,
@@ -53,7 +54,8 @@ BEGIN
                 (4, f.paused IS NULL AND ticked >= f.due_at AND lacks_attribution,
                     'failing', 'actor or policy_ref is not configured'),
                 -- A pause does not excuse this: inserts are about to fail.
-                (5, e.running_out, 'behind', 'partitions are about to run out'),
+                (5, e.running_out OR (l.probed_at < e.covered_until AND e.covered_until < moment),
+                    'behind', 'partitions are about to run out'),
                 (6, f.paused IS NOT NULL AND least(all_paused_at, x.paused_at,
                     CASE WHEN f.is_late THEN retention._unpurged_since(s) END) < long_paused_before,
                     'behind', 'purging is paused, and overdue: ' || f.paused),
@@ -65,11 +67,11 @@ BEGIN
                     WHEN f.due_at > now() THEN ', and waits for next_purge after a change or a pause'
                     WHEN (ticked >= f.due_at) IS NOT TRUE THEN ', and maintain() has not run since it was due'
                     ELSE coalesce(': ' || s.problem, '; see retention.runs') END),
-                (11, CASE WHEN e.overdue_by > late_after AND f.succeeded >= late_before AND f.stall IS NULL
-                    THEN retention._has_left_rows(p, params) END,
-                    'behind', 'the last purge finished, but left rows that it should have removed'),
-                (12, f.succeeded >= s.waits_from, 'ok', s.problem),
-                (13, true, 'waiting', s.problem)
+                (11, l.has_left_rows, 'behind', 'the last purge finished, but left rows that it should have removed'),
+                (12, l.probed_at < long_paused_before,
+                    'behind', 'no tick has looked at its tables for too long; run "pg-retention maintain"'),
+                (13, f.succeeded >= s.waits_from, 'ok', s.problem),
+                (14, true, 'waiting', s.problem)
             ) AS rule (precedence, applies, state, problem)
             WHERE rule.applies ORDER BY rule.precedence LIMIT 1
         ) AS verdict

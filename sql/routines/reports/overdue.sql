@@ -51,7 +51,7 @@ BEGIN
             FROM pg_class AS c WHERE c.oid = coalesce(relation, t.rel)), 0),
         'plan', NULL,
         'unpurged_seconds', greatest(extract(epoch FROM moment - retention._unpurged_since(s)), 0),
-        'had_protected', s.protected > 0 IS TRUE, 'had_no_clock', s.no_clock > 0 IS TRUE)
+        'had_no_clock', s.no_clock > 0 IS TRUE)
     FROM unnest(policies) AS p,
         LATERAL (SELECT to_regrole(quote_ident(p.author)), to_regclass(p.target) OFFSET 0) AS t (author, rel),
         LATERAL (SELECT * FROM retention._policy_state AS x WHERE x.policy = p.name OFFSET 0) AS s;

@@ -126,3 +126,59 @@ EXCEPTION WHEN SQLSTATE '@rolled_back@' OR lock_not_available THEN
     RETURN has_left IS TRUE;
 END
 $$;
+
+-- All that status needs the planner for.
+CREATE OR REPLACE FUNCTION retention._fresh_probes()
+RETURNS SETOF retention._last_probe
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    params constant jsonb := retention._run_parameters();
+    moment constant timestamptz := params ->> 'as_of';
+    late_after constant interval := retention._late_after();
+BEGIN
+    RETURN QUERY
+    SELECT e.policy, e, CASE WHEN e.overdue_by > late_after AND e.stalls = '{}' THEN (
+            SELECT retention._has_left_rows(p, params)
+            FROM retention._policy AS p JOIN retention._policy_state AS s ON s.policy = p.name
+            WHERE p.name = e.policy AND retention._unless_future(s.last_success) >= moment - late_after
+        ) END IS TRUE, moment
+    FROM retention._probe_all(params) AS e;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._store_probes()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    probes constant retention._last_probe[] := ARRAY(SELECT p FROM retention._fresh_probes() AS p ORDER BY p.policy);
+BEGIN
+    INSERT INTO retention._last_probe AS l SELECT * FROM unnest(probes)
+    ON CONFLICT (policy) DO UPDATE SET (probe, has_left_rows, probed_at)
+        = (excluded.probe, excluded.has_left_rows, excluded.probed_at);
+    DELETE FROM retention._last_probe AS l WHERE l.policy NOT IN (SELECT p.policy FROM unnest(probes) AS p);
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    -- Another tick is storing the same.
+    RETURN;
+END
+$$;
+
+-- Without the planner, what the last tick or purge stored. A policy that has been declared or changed since has an
+-- empty probe, which is as old as that declaration.
+CREATE OR REPLACE FUNCTION retention._probes()
+RETURNS SETOF retention._last_probe
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._has_planner() THEN
+        RETURN QUERY SELECT * FROM retention._fresh_probes();
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT p.name, l.probe, l.has_left_rows IS TRUE, coalesce(l.probed_at, least(p.changed_at, statement_timestamp()))
+    FROM retention._policy AS p
+    LEFT JOIN retention._last_probe AS l ON l.policy = p.name AND l.probed_at BETWEEN p.changed_at AND clock_timestamp()
+    WHERE NOT retention._is_of_dropped_tenant(p.target, p.target_oid);
+END
+$$;

@@ -1,0 +1,116 @@
+"""A search of a whole table for late rows whose children will never let them go."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TypedDict
+
+from ..base.errors import Refusal
+from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, is_true, not_true
+from ..model.catalog import Table
+from ..model.facts import Query, RemovalFacts
+from ..model.policy import Policy
+from ..model.relations import Step, stored_in
+from ..rules.hold_scope import HoldScope
+from ..rules.removal_scope import RemovalScope
+from ..rules.row_sets import GIVEN, among
+from ..rules.verdict import judge
+from .findings import ERROR, Finding
+from .overdue import late_rows_below, waited_for
+from .stalls import keeper_finding, keeping_steps
+
+# So many children of one relation are passed on to a statement of their own policy's author.
+MOST_CHILDREN = 1_000_000
+
+_PLACES = "pg_catalog.array_agg(t.tableoid), pg_catalog.array_agg(t.ctid)"
+
+
+class Suspect(TypedDict):
+    """A relation whose children may stay for ever."""
+
+    finding: Finding
+    # Each returns, as a retention._keeping, the given children that one policy never takes.
+    sieves: list[Query]
+
+
+class Search(Query):
+    """Its statement returns a retention._keeping for each suspect that has children."""
+
+    suspects: list[Suspect]
+
+
+def keeper_search(facts: RemovalFacts, late_seconds: float) -> Search | None:
+    """None if no child of this policy's rows can stay for ever."""
+    scope = RemovalScope(facts)
+    suspects: list[Suspect] = []
+    conditions: list[tuple[Step, str]] = []
+    for step, policies in keeping_steps(scope):
+        condition, sieves = _never_taken(scope, step, policies)
+        if condition != FALSE:
+            conditions.append(
+                (step, all_of(condition, scope.still_kept(step) if step.edge.waits else TRUE))
+            )
+            finding = keeper_finding(scope, step, policies, ERROR)
+            suspects.append({"finding": finding, "sieves": sieves})
+    if not suspects:
+        return None
+    statement, late = scope.statement(), timedelta(seconds=late_seconds)
+    rows = scope.selector.candidates(statement, scope.selector.everything)
+    judged = judge(statement, scope, rows).judged
+    reach = late_rows_below(statement, scope, judged, waited_for(scope, late))
+    selects = []
+    for place, (step, condition) in enumerate(conditions):
+        scan = statement.scan(step.target, statement.related(step, reach[step.source]), condition)
+        children = statement.add("keeping", f"SELECT t.tableoid, t.ctid {scan}")
+        most = MOST_CHILDREN if suspects[place]["sieves"] else 1
+        first = f"SELECT * FROM {children} LIMIT {most}"
+        selects.append(f"SELECT {place}, {_PLACES} FROM ({first}) AS t HAVING count(*) > 0")
+    text = statement.text(" UNION ALL ".join(selects))
+    return {"statement": text, "suspects": suspects, **scope.needs()}
+
+
+def _never_taken(
+    scope: RemovalScope, step: Step, policies: list[Policy]
+) -> tuple[str, list[Query]]:
+    """A test of a child `t`, and a sieve for each policy whose test needs its author's rights."""
+    tests, sieves = [], []
+    for policy in policies:
+        try:
+            policy.check_fits(step.target)
+        except Refusal:
+            # That policy is broken, which shows by itself.
+            return FALSE, []
+        leaves = _leaves(policy, step.target)
+        is_foreign = policy.author != scope.policy.author
+        if leaves not in (TRUE, FALSE) and any(
+            e.calls or (is_foreign and not e.column) for e in policy.expressions
+        ):
+            sieves.append(_sieve(scope, policy, leaves))
+        else:
+            is_its_row = stored_in("t", step.target, scope.catalog.oids_of(policy.table))
+            tests.append(any_of(leaves, not_true(is_its_row)))
+    return all_of(*tests), sieves
+
+
+def _leaves(policy: Policy, table: Table) -> str:
+    """True for a row `t` that the policy leaves, however old it grows."""
+    if policy.keep_newest:
+        return TRUE
+    tests = [not_true(policy.only_if.sql)] if policy.only_if else []
+    tests += [f"t.{identifier(n)} IS NULL" for n in policy.group_by if not table.column(n).not_null]
+    clock = policy.clock
+    if clock and policy.type != "partition":
+        tests.append(is_true(clock.missing))
+    return any_of(*tests)
+
+
+def _sieve(scope: RemovalScope, policy: Policy, leaves: str) -> Query:
+    theirs = HoldScope(scope.graph, policy.author)
+    for expression in policy.expressions:
+        theirs.sql(expression, policy.author, policy.search_path)
+    taken = (
+        f"(SELECT t.tableoid, t.ctid FROM {policy.table.name} AS t"
+        f" WHERE t.ctid = ANY ($4) AND {not_true(leaves)})"
+    )
+    statement = f"SELECT 0, {_PLACES} FROM {GIVEN} AS t WHERE {not_true(among(taken))}"
+    return {"statement": statement, **theirs.needs()}
