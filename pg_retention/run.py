@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Autovacuum learns of dead rows only when the CALL that made them ends, so a purge is many calls.
 SECONDS_A_CALL = 60.0
+_CONFIRM: Row = {"confirm": True}
 
 
 def purge(
@@ -26,21 +27,31 @@ def purge(
 ) -> Result:
     """Purge on every connection at once, for at most this long."""
     deadline = _deadline(seconds)
-    return _perform(servers, planned, lambda job: job.repeat("purge", arguments, deadline))
+    return _perform(
+        servers, planned, lambda job: job.repeat("purge", _CONFIRM | arguments, deadline)
+    )
 
 
 def erase(server: Server, arguments: Row, seconds: float | None) -> Result:
     """Carry out erasure requests, for at most this long."""
     deadline = _deadline(seconds)
-    return _perform([server], {}, lambda job: job.repeat("erase", arguments, deadline))
+    return _perform([server], {}, lambda job: job.repeat("erase", _CONFIRM | arguments, deadline))
 
 
 def _deadline(seconds: float | None) -> float:
     return time.monotonic() + (seconds or float("inf"))
 
 
-def maintain(server: Server) -> Result:
-    return _perform([server], {}, lambda job: job.call("maintain", {}))
+def maintain(server: Server, comes_again: bool) -> Result:
+    """Tick for at most maintain_duration, or for one call if the next tick `comes_again` soon."""
+    (setting,) = server.rows(
+        "SELECT extract(epoch FROM value::interval)::float8 AS seconds"
+        " FROM retention.settings WHERE name = 'maintain_duration'"
+    )
+    deadline = _deadline(
+        min(setting["seconds"], SECONDS_A_CALL) if comes_again else setting["seconds"]
+    )
+    return _perform([server], {}, lambda job: job.repeat("maintain", {}, deadline))
 
 
 def _perform(
@@ -66,7 +77,7 @@ class _Job:
         while True:
             left = deadline - time.monotonic()
             limit = {"max_duration": f"{max(round(min(length, left) * 1000), 1)} ms"}
-            run = self.call(procedure, {"confirm": True} | arguments | limit, earlier is not None)
+            run = self.call(procedure, arguments | limit, earlier is not None)
             if run and earlier:
                 self._result.continued.add(earlier["run_id"])
             ran_out = run and (run["stop_reason"] or "").startswith("max_duration")

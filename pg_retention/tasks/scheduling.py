@@ -101,7 +101,7 @@ def maintain(
         raise Failure("--every must be at least 1 second")
 
     def tick(server: Server, _: str) -> None:
-        result = run.maintain(server)
+        result = run.maintain(server, comes_again=loop and every <= run.SECONDS_A_CALL)
         run_result.report(result, json)
         if not (loop or json or result.runs or result.exit_status):
             output.say("No purge was started.")

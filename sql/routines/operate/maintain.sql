@@ -1,4 +1,4 @@
-CREATE OR REPLACE PROCEDURE retention.maintain(call_id uuid DEFAULT null)
+CREATE OR REPLACE PROCEDURE retention.maintain(call_id uuid DEFAULT null, max_duration text DEFAULT null)
 LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -47,9 +47,12 @@ BEGIN
     END LOOP;
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    run_id := retention._begin_due_run(call_id);
+    run_id := retention._begin_due_run(call_id, max_duration);
     IF run_id IS NOT NULL THEN
         CALL retention._work(run_id);
+    ELSE
+        PERFORM retention._look_back(NULL);
+        COMMIT;
     END IF;
     IF pg_catalog.cardinality(problems) > 0 THEN
         RAISE object_not_in_prerequisite_state USING
@@ -86,6 +89,7 @@ BEGIN
     PERFORM retention._drop_abandoned_copies();
     PERFORM retention._forget_future_times();
     PERFORM retention._note_renames();
+    PERFORM retention._renew_digests(only_missing => true);
     PERFORM retention._sample_sizes();
     INSERT INTO retention._scheduler (only_row)
     SELECT true WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
@@ -110,13 +114,16 @@ DECLARE
             SELECT r.finished_at FROM retention._run AS r
             WHERE r.started_by = 'maintain' AND r.finished_at <= s.last_tick ORDER BY r.run_id DESC LIMIT 1))
         FROM retention._scheduler AS s);
+    -- The first tick after an outage has the most to do, and only its job tells that the next is near.
+    is_every_minute constant boolean := current_setting('application_name') = 'pg_cron'
+        AND (retention._last_schedule()).after ->> 'cron' = '* * * * *';
 BEGIN
-    RETURN CASE WHEN idle < '90 seconds' AND allowed::interval > short::interval THEN short ELSE allowed END;
+    RETURN CASE WHEN (idle < '90 seconds' OR is_every_minute) AND allowed::interval > short::interval THEN short ELSE allowed END;
 END
 $$;
 
 -- NULL if no policy and no request is due.
-CREATE OR REPLACE FUNCTION retention._begin_due_run(call_id uuid)
+CREATE OR REPLACE FUNCTION retention._begin_due_run(call_id uuid, max_duration text)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -149,7 +156,7 @@ BEGIN
     ELSIF has_work THEN
         PERFORM retention._assert_own_job(may_connect => true);
         run_id := retention._begin_run('maintain', due, NULL, NULL, NULL, NULL, NULL, NULL,
-            retention._tick_duration(), call_id);
+            coalesce(max_duration, retention._tick_duration()), call_id);
         PERFORM retention._add_erasure_stages(run_id, requests);
     END IF;
     RETURN run_id;

@@ -72,7 +72,7 @@ BEGIN
     IF (run_as = caller OR retention._is_superuser(caller)) IS NOT TRUE THEN
         RAISE insufficient_privilege USING MESSAGE = 'only a superuser may schedule for another role';
     END IF;
-    IF NOT has_function_privilege(run_as, 'retention.maintain(uuid)', 'EXECUTE') THEN
+    IF NOT has_function_privilege(run_as, 'retention.maintain(uuid, text)', 'EXECUTE') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role "%s" may not call retention.maintain()', run_as),
             HINT = format('Call retention.grant_access(%L, ''operator'').', run_as);
