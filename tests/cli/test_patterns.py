@@ -69,6 +69,13 @@ def apply(db, tmp_path):
     return apply
 
 
+def test_a_tenants_hold_warns_only_of_its_own_and_of_shared_policies(db, apply):
+    apply(FILE + LINES, "--confirm")
+    db.select("set_delete_policy", "shared", "tenantxc.jobs", clock="at", keep="1 day")
+    db.hold("tenant_a_user", 1)
+    assert db.notices[-1] == 'hold 1 does not reach policies "shared", "tenant_a_lines"'
+
+
 def test_a_hold_stays_within_its_tenant(db, apply):
     apply(FILE, "--confirm")
     run(db, "hold", "tenant_a_user", "1", *SIGNED)

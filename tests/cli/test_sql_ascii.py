@@ -34,6 +34,8 @@ def test_a_stray_byte_is_kept_on_the_way_in_and_spelled_out_on_the_way_out(ascii
     assert (hold["subject_id"], hold["placed_by"]) == (r"caf\xe9", "Zoë")
     assert r"M\xfcller" in run(db, "plan", "--subjects").out
     assert "größe" in run(db, "why", "notes", "t.id = 2").out
+    (held,) = run(db, "why", "notes", "t.id = 1", "--json").json
+    assert (held["state"], r"caf\xe9" in held["reason"]) == ("held", True)
     (file,) = run(db, "export", tmp_path / "rows", "--json").json["files"]
     assert b'"M\xfcller"' in (tmp_path / "rows" / file["file"]).read_bytes()
     ran = run(db, "purge", "--confirm", "--policy", "größe", "--keep", "größe=2 days", "--json")

@@ -18,21 +18,26 @@ AFFECTED = {
     "text_to_date": {"clock": "written::date", "time_zone": "UTC"},
     "instant_to_date": {"clock": "at::date", **ZONE},
     "in_a_function": {"clock": "at", "only_if": "is_past(written)"},
+    "in_a_view": {"clock": "at", "only_if": "NOT EXISTS (SELECT FROM due)"},
+    "two_functions_down": {"clock": "at", "only_if": "is_over(written)"},
+    "year_first": {"clock": "at", "only_if": "at > '01/02/03'"},
     "in_a_condition": {"clock": "at", "only_if": "written::date < '2030-01-01'"},
 }
 UNAFFECTED = {
     "plain": {"clock": "at", "only_if": "id::text <> '0' AND at < '2030-01-01'"},
     "with_a_format": {"clock": "to_date(written, 'YYYY-MM-DD')", **ZONE},
     "other_function": {"clock": "at", "only_if": "is_filled(written)"},
+    "plain_view": {"clock": "at", "only_if": "NOT EXISTS (SELECT FROM early)"},
+    "text_literal": {"clock": "at", "only_if": "written <> '01/02/03'"},
     "utc_date": {"clock": "at::date", "time_zone": "UTC"},
     "arithmetic": {"clock": "at + interval '1 day'"},
 }
 RELATED = ("by_subject", "by_link")
 
 
-def declare(db, name):
+def declare(db, name, **more):
     arguments = {**AFFECTED, **UNAFFECTED}.get(name, {"clock": "at"})
-    db.select("set_delete_policy", name, name, keep="1 day", **arguments)
+    db.select("set_delete_policy", name, name, keep="1 day", **arguments, **more)
     if name == "by_subject":
         db.select("set_subject", name, "day", "written::date")
     if name == "by_link":
@@ -49,6 +54,10 @@ def old(tmp_path_factory):
             db.execute("""
                 CREATE TABLE children (written text);
                 CREATE FUNCTION is_past(text) RETURNS boolean RETURN $1::date < '2030-01-01';
+                CREATE FUNCTION as_day(text) RETURNS bool LANGUAGE sql AS 'SELECT date($1) < now()';
+                CREATE FUNCTION is_over(text) RETURNS bool LANGUAGE sql AS 'SELECT as_day($1)';
+                CREATE VIEW due AS SELECT FROM children WHERE written::date < now();
+                CREATE VIEW early AS SELECT FROM children WHERE now() < '2020-01-01';
                 CREATE FUNCTION is_filled(text) RETURNS boolean RETURN $1 <> ''""")
             for name in (*AFFECTED, *UNAFFECTED, *RELATED):
                 db.execute(
@@ -82,9 +91,16 @@ def test_only_what_a_cast_affects_stops_until_it_is_declared_again(new):
     names = (*AFFECTED, *UNAFFECTED, *RELATED)
     assert {name for name in names if ids(new, name)} == {*AFFECTED, *RELATED}
 
+    # What 0.1.0 declared is watched from the first purge on.
+    with new.connection.transaction(force_rollback=True):
+        new.execute("CREATE OR REPLACE FUNCTION is_filled(text) RETURNS boolean RETURN true")
+        problem = "SELECT problem FROM retention.status WHERE policy = 'other_function'"
+        assert "was replaced" in new.value(problem)
+
     new.select("set_subject", "by_subject", "day", "written::date")
     new.select("set_link", "by_link", "children", "protect", "c.written::date = p.at")
     for name in names:
-        declare(new, name)
+        # The literal now reads month first, which is a change.
+        declare(new, name, approval="CHG-1" if name == "year_first" else None)
     new.purge()
     assert not any(ids(new, name) for name in names)

@@ -47,7 +47,7 @@ def test_a_cutoff_in_the_repeated_hour_takes_the_earlier_reading():
 
 def test_a_number_is_a_time_only_from_1990_to_2500():
     assert clock("bigint", "s").missing == (
-        "((t.at >= 631152000 AND t.at < 16725225600)) IS NOT TRUE"
+        "(t.at IS NULL OR t.at < 631152000 OR t.at >= 16725225600)"
     )
 
 

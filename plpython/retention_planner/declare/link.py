@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..base.errors import Refusal
+from ..model.doubts import without_doubts
 from ..model.expression import columns_of
 from ..model.facts import Facts, StoredExpression
 from ..model.relations import Graph
@@ -18,13 +19,14 @@ def check_link(facts: Facts, parent: int, match: StoredExpression | None) -> Non
                 detail="Every child would belong to every parent.",
                 hint="Compare columns of p and c, as in 'c.event_id = p.id'.",
             )
-    graph = Graph(facts)
+    # Two links that use one replaced function must be declared again one at a time.
+    graph = Graph(without_doubts(facts))
     graph.children(graph.catalog.tables[parent])
 
 
 def hold_routes(facts: Facts, table: int | None) -> list[str]:
     """Each way by which an active hold reaches the table along a relation."""
-    around = HoldScope(Graph({**facts, "minimums": []}), "")
+    around = HoldScope(Graph({**without_doubts(facts), "minimums": []}), "")
     catalog = around.catalog
     if table not in catalog.tables:
         return []
@@ -42,7 +44,7 @@ def hold_routes(facts: Facts, table: int | None) -> list[str]:
 
 def minimum_routes(facts: Facts, table: int | None) -> list[str]:
     """Each relation along which a minimum reaches the table."""
-    around = HoldScope(Graph({**facts, "held_kinds": [], "held_tables": []}), "")
+    around = HoldScope(Graph({**without_doubts(facts), "held_kinds": [], "held_tables": []}), "")
     if table not in around.catalog.tables:
         return []
     try:

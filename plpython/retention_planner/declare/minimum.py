@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..base.errors import Refusal
 from ..model.catalog import tables_of
+from ..model.doubts import without_doubts
 from ..model.facts import Facts, Query, StoredMinimum, StoredPolicy, TableFact
 from ..model.period import parse_period
 from ..model.relations import Graph
@@ -48,7 +49,7 @@ def keeps_less(old: StoredMinimum, new: StoredMinimum) -> list[str]:
 
 def sample_query(facts: Facts, reader: str, table: int) -> Query:
     """A query with the table's minimums, which its author must be able to plan."""
-    scope = HoldScope(Graph({**facts, "held_kinds": []}), reader)
+    scope = HoldScope(Graph({**without_doubts(facts), "held_kinds": []}), reader)
     target = scope.catalog.tables[table]
     scope.catalog.check_storage(target)
     test = scope.kept_by_minimum(target, scope.minimums_of(target))

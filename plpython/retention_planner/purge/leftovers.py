@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, not_true
-from ..model.clock import EARLIEST, LATEST, Clock
+from ..model.clock import Clock
 from ..model.facts import Needs
 from ..model.policy import Policy
 from ..model.time_key import TICKS_PER_SECOND
@@ -199,14 +199,8 @@ def _seen(
         )
     # ORDER BY holds PostgreSQL to the index, though its statistics still count the deleted rows.
     old = f"{policy.old_enough if with_expired else FALSE} ORDER BY {policy.clock.value.sql}"
-    parts = (select(has_expired, FALSE, old), select(FALSE, no_clock, _out_of_range(policy.clock)))
+    parts = (select(has_expired, FALSE, old), select(FALSE, no_clock, policy.clock.missing))
     return statement.add("seen", " UNION ALL ".join(f"({p} LIMIT {source.most})" for p in parts))
-
-
-def _out_of_range(clock: Clock) -> str:
-    """An index serves this for any unit. It has all the `missing` rows, if `_is_ranged`."""
-    value, low, high = clock.value.sql, clock.constant(EARLIEST), clock.constant(LATEST)
-    return f"({value} IS NULL OR {value} < {low} OR {value} >= {high})"
 
 
 def _answer(source: _Source, seen: str, counts: dict[str, str], rows: str, only_if: str) -> str:

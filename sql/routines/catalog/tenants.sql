@@ -92,3 +92,14 @@ BEGIN
     END IF;
 END
 $$;
+
+-- Where a pattern gives each tenant a kind of subject of its own, the tenants that this kind does not belong to.
+CREATE OR REPLACE FUNCTION retention._other_tenants(subject_kind text)
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT ARRAY(
+        SELECT unnest(array_remove(p.schemas, own.name)) FROM retention._pattern AS p, unnest(p.schemas) AS own (name)
+        WHERE p.object = 'subject' AND strpos(p.template ->> 'kind', '{schema}') > 0
+            AND lower(replace(p.template ->> 'kind', '{schema}', own.name)) = lower(subject_kind))
+$$;

@@ -43,7 +43,6 @@ DECLARE
     most_strays constant integer := 100;
     problem text;
 BEGIN
-    PERFORM retention._assert_functions_have_settings(policy);
     IF survey ->> 'implausible' IS NULL THEN
         RETURN;
     ELSIF pg_get_serial_sequence(policy.target, column_name) IS NOT NULL THEN
@@ -75,8 +74,6 @@ BEGIN
     IF policy.compiled ->> 'clock_unit' IS NOT NULL AND relation IS NULL THEN
         PERFORM retention._assert_plausible(policy,
             retention._ask('purge.survey', jsonb_build_object('facts', retention._facts(policy, params))));
-    ELSE
-        PERFORM retention._assert_functions_have_settings(policy);
     END IF;
 END
 $$;
@@ -106,7 +103,6 @@ DECLARE
     sample record;
 BEGIN
     PERFORM retention._bound_lock_waits();
-    PERFORM retention._assert_functions_have_settings(policy);
     params := coalesce(params, retention._run_parameters()) || '{"any_hold": true}';
     IF policy.type = 'partition' AND retention._checked_as_unrelated(policy, params) THEN
         RETURN;

@@ -44,6 +44,23 @@ BEGIN
 END
 $$;
 
+-- A function's source, with that of its overloads and of the functions that they name. NULL for one that is built in.
+CREATE OR REPLACE FUNCTION retention._function_source(called oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    WITH RECURSIVE named (oid, source) AS (
+        SELECT f.oid, concat(f.prosrc, pg_get_function_sqlbody(f.oid))
+        FROM pg_proc AS given JOIN pg_proc AS f USING (proname, pronamespace)
+        WHERE given.oid = called AND given.oid >= 16384
+        UNION
+        SELECT f.oid, concat(f.prosrc, pg_get_function_sqlbody(f.oid))
+        FROM named, regexp_matches(named.source, '(\w+)"?\s*\(', 'g') AS m (word)
+        JOIN pg_proc AS f ON f.proname IN (m.word[1]::name, lower(m.word[1])::name) AND f.oid >= 16384
+    )
+    SELECT string_agg(source, ' ') FROM named
+$$;
+
 -- What the planner needs to know of the view in which an expression over `target` was parsed.
 CREATE OR REPLACE FUNCTION retention._parsed_view(parsed regclass, target regclass)
 RETURNS jsonb
@@ -132,6 +149,10 @@ BEGIN
         'settings', context -> 'settings'));
     compiled['reads'] := to_jsonb(
         retention._through_views(ARRAY(SELECT jsonb_array_elements_text(compiled -> 'reads'))));
+    IF compiled -> 'calls' = 'true' THEN
+        compiled['relies_on'] := to_jsonb(ARRAY(SELECT retention._defined_now(d) FROM retention._relied_on(
+            to_regclass('pg_temp.pg_retention_expression'), NULL, context ->> 'search_path') AS d));
+    END IF;
     PERFORM retention._command(context, 'DROP VIEW pg_temp.pg_retention_expression');
     RETURN coalesce(retention._column_expression(target, compiled ->> 'column'), compiled);
 END
@@ -146,8 +167,9 @@ RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- What a function does with times under no stored settings is not a meaning to keep.
-    is_unsettled constant boolean := earlier -> 'calls' = 'true' AND earlier -> 'declared_under' IS NULL;
+    -- What a function or a literal made of times under no stored settings is not a meaning to keep.
+    is_unsettled constant boolean := earlier -> 'declared_under' IS NULL
+        AND (earlier -> 'calls' = 'true' OR source ~ retention._ambiguous_date());
     settings constant jsonb := (context -> 'settings') || CASE WHEN earlier IS NULL OR is_unsettled THEN '{}'
         ELSE retention._ask('declare.earlier_settings', jsonb_build_object('stored', earlier, 'zone', zone)) END;
     compiled constant jsonb := retention._compile(
@@ -162,6 +184,11 @@ BEGIN
             MESSAGE = format('%s keeps the meaning that it was declared with, under %s', argument, kept),
             HINT = 'To read it under the settings of this session, pass a new approval for a policy, '
                 'or drop a subject or a link first.';
+    END IF;
+    -- Digests from before a restore are as good as new ones, and the declaration then counts as unchanged.
+    IF jsonb_path_query_array(earlier, '$.relies_on[*].portable') = jsonb_path_query_array(compiled, '$.relies_on[*].portable')
+        AND earlier -> 'relies_on' IS NOT NULL AND retention._replacements(earlier) IS NULL THEN
+        RETURN compiled || jsonb_build_object('relies_on', earlier -> 'relies_on');
     END IF;
     RETURN compiled;
 END

@@ -157,7 +157,8 @@ BEGIN
         undercuts := retention._undercuts(new.parent_oid);
         IF (old.action, old.compiled -> 'sql', old.is_recursive)
             IS DISTINCT FROM (new.action, new.compiled -> 'sql', new.is_recursive)
-            OR old.compiled -> 'declared_under' <> new.compiled -> 'declared_under' THEN
+            OR old.compiled -> 'declared_under' <> new.compiled -> 'declared_under'
+            OR retention._replacements(old.compiled) IS NOT NULL THEN
             policies := retention._policies_affected_by(new);
         END IF;
         IF policies IS NOT NULL AND (new.action IN ('delete', 'set_null') OR old.action = 'protect') THEN
@@ -178,7 +179,7 @@ BEGIN
             'match', compiled));
         PERFORM retention._assert_neighbours_work(new.parent_oid, new.author, neighbours);
         reasons := reasons || retention._new_undercuts(new.parent_oid, undercuts)
-            || retention._stops_minimums(new, routes);
+            || retention._stops_minimums(new, routes) || retention._replacements(old.compiled);
     END IF;
     IF reasons IS NOT NULL AND coalesce(btrim(approval), '') = '' THEN
         PERFORM retention._refuse_unapproved('this link', reasons,

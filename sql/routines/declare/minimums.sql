@@ -41,7 +41,8 @@ BEGIN
         WHEN old.name IS NULL THEN NULL
         WHEN old.target <> new.target AND old.target_oid <> new.target_oid THEN '{"its table has changed"}'
         ELSE nullif(ARRAY(SELECT jsonb_array_elements_text(retention._ask(
-            'minimums.keeps_less', jsonb_build_object('old', old.compiled, 'new', compiled)))), '{}') END;
+            'minimums.keeps_less', jsonb_build_object('old', old.compiled, 'new', compiled))))
+            || retention._replacements(old.compiled), '{}') END;
     IF reasons IS NOT NULL AND new.approval IS NULL THEN
         PERFORM retention._refuse_weaker_minimum(old, new, reasons);
     END IF;

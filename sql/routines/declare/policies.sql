@@ -15,6 +15,7 @@ BEGIN
         ELSE ARRAY(SELECT jsonb_array_elements_text(retention._ask('declare.removes_more', jsonb_build_object(
             'name', new.name, 'new', new.compiled,
             'policies', retention._compiled_policies() || jsonb_build_object(old.name, old.compiled)))))
+            || retention._replacements(old.compiled)
     END;
 END
 $$;

@@ -28,12 +28,15 @@ END
 $$;
 
 -- Stores a compiled subject, in place of the same one if that is there. False if nothing has changed.
-CREATE OR REPLACE FUNCTION retention._store_subject(new retention._subject, is_rehearsal boolean)
+CREATE OR REPLACE FUNCTION retention._store_subject(
+    new retention._subject, is_rehearsal boolean, approval text DEFAULT null
+)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
     old retention._subject;
+    reasons text[];
 BEGIN
     -- One kind has one spelling, so that a hold reaches all its tables.
     new.kind := coalesce((
@@ -60,20 +63,28 @@ BEGIN
         WHERE s.position = old.position AND (s.id, s.search_path) <> (new.id, new.search_path);
         RETURN false;
     END IF;
+    reasons := retention._replacements(old.compiled);
+    IF reasons IS NOT NULL AND coalesce(btrim(approval), '') = '' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('this declaration of subject "%s" of %s needs an approval', new.kind, new.target),
+            DETAIL = format('Holds and erasures may find other rows than before, because %s.', reasons[1]),
+            HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
+    END IF;
     -- A rehearsal uses up no number.
     new.position := coalesce(old.position,
         CASE WHEN is_rehearsal THEN 1e15 + pg_backend_pid() ELSE nextval('retention._subject_position_seq') END);
     INSERT INTO retention._subject OVERRIDING SYSTEM VALUE VALUES (new.*)
     ON CONFLICT ("position") DO UPDATE SET (target, target_oid, id, compiled, audit, author, search_path)
         = (new.target, new.target_oid, new.id, new.compiled, new.audit, new.author, new.search_path);
-    PERFORM retention._note_change('subject', new.target, retention._subject_record(old), retention._subject_record(new))
+    PERFORM retention._note_change('subject', new.target, retention._subject_record(old), retention._subject_record(new),
+        approval, reasons)
     WHERE NOT is_rehearsal;
     RETURN true;
 END
 $$;
 
 -- Returns `new` compiled, or raises if it cannot be declared.
-CREATE OR REPLACE FUNCTION retention._rehearse_subject(new retention._subject, context jsonb)
+CREATE OR REPLACE FUNCTION retention._rehearse_subject(new retention._subject, approval text, context jsonb)
 RETURNS retention._subject
 LANGUAGE plpgsql
 AS $$
@@ -86,7 +97,7 @@ BEGIN
         WHERE s.target = new.target AND lower(s.kind) = lower(new.kind) AND s.id = new.id LIMIT 1));
     PERFORM retention._check_subject(new, context);
     neighbours := retention._neighbours(new.target_oid, new.author);
-    IF retention._store_subject(new, is_rehearsal => true) THEN
+    IF retention._store_subject(new, is_rehearsal => true, approval => approval) THEN
         PERFORM retention._assert_neighbours_work(new.target_oid, new.author, neighbours);
     END IF;
     RAISE SQLSTATE '@rolled_back@';
@@ -96,7 +107,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._declare_subject(
-    target regclass, kind text, id text, audit boolean, path name[], author retention._caller
+    target regclass, kind text, id text, audit boolean, approval text, path name[], author retention._caller
 )
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -113,18 +124,20 @@ BEGIN
     PERFORM retention._required(id, 'id', 'Give the column or expression that has the subject''s id.');
     LOOP
         version := retention._declarations_version();
-        rehearsed := retention._rehearse_subject(given, context);
+        rehearsed := retention._rehearse_subject(given, approval, context);
         EXIT WHEN retention._close_gate_if_unchanged(version, author);
     END LOOP;
-    PERFORM retention._store_subject(rehearsed, is_rehearsal => false);
+    PERFORM retention._store_subject(rehearsed, is_rehearsal => false, approval => approval);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention.set_subject(target regclass, kind text, id text, audit boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION retention.set_subject(
+    target regclass, kind text, id text, audit boolean DEFAULT true, approval text DEFAULT null
+)
 RETURNS void
 LANGUAGE sql
 AS $$
-    SELECT retention._declare_subject(target, kind, id, audit, pg_catalog.current_schemas(false), current_user)
+    SELECT retention._declare_subject(target, kind, id, audit, approval, pg_catalog.current_schemas(false), current_user)
 $$;
 COMMENT ON FUNCTION retention.set_subject IS
 'Says whom the rows of a table belong to, by a column or an expression, for holds and for the audit.';

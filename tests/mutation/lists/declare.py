@@ -30,7 +30,7 @@ SAFEGUARDS = [
     Safeguard(
         "a cast with no stored settings stops",
         planner("model/expression"),
-        "if self.lacks_settings(zone):",
+        "if self.misread or self.lacks_settings(zone):",
         "if False:",
         f"{SETTINGS}test_a_cast_whose_settings_are_not_stored_removes_nothing",
     ),
