@@ -109,10 +109,13 @@ class Clock(NamedTuple):
         """True where the clock is NULL, a placeholder, or anything else that is no time."""
         if self.value.is_costly:
             return self._once(self.read_from(_COMPUTED).missing)
-        if self.unit:
+        if self.unit and self.unit not in TICKS_PER_SECOND:
             return not_true(self._is_time())
         # The opposite of `_is_time`, as ranges, so that the clock's index finds these few rows.
         clock = self.value.sql
+        if self.unit:
+            low, high = self.constant(EARLIEST), self.constant(LATEST)
+            return f"({clock} IS NULL OR {clock} < {low} OR {clock} >= {high})"
         return (
             f"({clock} IS NULL OR {clock} <= {_UNSET_UNTIL}"
             f" OR {clock} >= {_ZERO_FROM} AND {clock} < {_ZERO_UNTIL}"

@@ -51,6 +51,9 @@ class Expression(NamedTuple):
     switches: bool = False
     # Whether it is known under which settings it was declared.
     has_settings: bool = False
+    # A function or view that has changed since, or something in it that 0.1.0 may have misread.
+    replaced: str | None = None
+    misread: str | None = None
 
     @property
     def may_vary(self) -> bool:
@@ -79,6 +82,8 @@ class Expression(NamedTuple):
             is_volatile=stored.get("is_volatile", False),
             switches=bool(switches),
             has_settings="declared_under" in stored,
+            replaced=stored.get("replaced"),
+            misread=stored.get("misread"),
         )
 
     def lacks_settings(self, zone: str | None = None) -> bool:
@@ -88,10 +93,18 @@ class Expression(NamedTuple):
         )
 
     def check_meaning(self, owner: str, zone: str | None = None) -> None:
-        if self.lacks_settings(zone):
+        if self.replaced:
+            raise Refusal(
+                f"the {owner} must be declared again: {self.replaced} was replaced or dropped",
+                detail="The new definition could remove rows that the old one kept.",
+                hint=f"Declare the {owner} again with an approval, or restore the old definition.",
+                sqlstate=WRONG_STATE,
+            )
+        if self.misread or self.lacks_settings(zone):
             raise Refusal(
                 f"the {owner} converts a time, and must be declared again",
-                detail=f"Version 0.1.0 did not store the DateStyle and TimeZone for {self.sql}.",
+                detail=f"Version 0.1.0 did not store the DateStyle and TimeZone for"
+                f" {self.misread or self.sql}.",
                 hint=f"Declare the {owner} again, from a session in which the expression gives"
                 " the right times.",
                 sqlstate=WRONG_STATE,

@@ -32,6 +32,11 @@ class StoredExpression(_ParsedExpression, total=False):
     unaffected: list[str]
     # For a subject's id: the text that declared it.
     written: str
+    # The functions and views that it uses, as rows of retention._definition. Only SQL reads them.
+    relies_on: list[object]
+    # Never stored. SQL adds these to name what has changed its meaning; see doubts.sql.
+    replaced: str
+    misread: str
 
 
 class StoredErasure(TypedDict):

@@ -57,6 +57,8 @@ class Minimum(NamedTuple):
             raise self.table.refusal(f'Declare minimum "{self.name}" again, or drop it.')
         for expression in self.expressions:
             table.check_fits(expression, f'minimum "{self.name}"')
+            if expression.replaced:
+                expression.check_meaning(f'minimum "{self.name}"')
 
     def allows(self, written: Collection[str] | None) -> bool:
         """Whether a change to these columns leaves a row whole enough. None is a delete."""

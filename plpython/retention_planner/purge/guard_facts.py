@@ -12,6 +12,7 @@ from typing import TypedDict
 
 from ..base.sql import identifier
 from ..model.catalog import Table, tables_of
+from ..model.doubts import without_doubts
 from ..model.expression import Expression, columns_of, with_aliases
 from ..model.facts import BindingFact, Facts, LinkFact, MinimumFact, StoredExpression, SubjectFact
 from ..model.relations import Graph
@@ -84,7 +85,9 @@ def _usable(expression: StoredExpression, role: str | None) -> StoredExpression 
     if role is None or Expression.of(expression).lacks_settings():
         return None
     # SQL has tried it on the columns' present types, and its meaning has just been checked.
-    return {**expression, "columns": {}, "declared_under": expression.get("declared_under", {})}
+    # A replaced function stops the policies, but must not stop the application.
+    present = without_doubts(expression)
+    return {**present, "columns": {}, "declared_under": expression.get("declared_under", {})}
 
 
 def _fitted_subjects(

@@ -15,7 +15,8 @@ RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_build_object(
-        'name', policy.name, 'type', policy.type, 'compiled', policy.compiled,
+        'name', policy.name, 'type', policy.type,
+        'compiled', retention._with_doubts(policy.compiled, policy.arguments, policy.search_path),
         'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
         'author', policy.author, 'search_path', policy.search_path,
         'as_of', params -> 'as_of', 'cutoff', params -> 'cutoffs' -> policy.name,
@@ -30,7 +31,8 @@ LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_build_object(
         'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
-        'id', subject.compiled || jsonb_build_object('written', subject.id),
+        'id', retention._with_doubts(subject.compiled, to_jsonb(subject.id), subject.search_path)
+            || jsonb_build_object('written', subject.id),
         'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path,
         'declared', declared, 'problem', problem)
 $$;
@@ -103,7 +105,8 @@ BEGIN
                 SELECT jsonb_build_object(
                     'parent', retention._binding(l.parent, l.parent_oid, ours),
                     'child', retention._binding(l.child, l.child_oid, ours),
-                    'action', l.action, 'foreign_key', l.foreign_key, 'match', l.compiled, 'holds', l.holds,
+                    'action', l.action, 'foreign_key', l.foreign_key, 'holds', l.holds,
+                    'match', retention._with_doubts(l.compiled, to_jsonb(l.match), l.search_path),
                     'author', l.author, 'search_path', l.search_path)
                 FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
             -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
@@ -114,7 +117,8 @@ BEGIN
                 FROM policy AS p ORDER BY p.name),
             'minimums', ARRAY(
                 SELECT jsonb_build_object(
-                    'name', m.name, 'compiled', m.compiled, 'table', retention._binding(m.target, m.target_oid, ours),
+                    'name', m.name, 'compiled', retention._with_doubts(m.compiled, m.arguments, m.search_path),
+                    'table', retention._binding(m.target, m.target_oid, ours),
                     'author', m.author, 'search_path', m.search_path, 'as_of', params -> 'as_of')
                 FROM minimum AS m ORDER BY m.name),
             'erasure', erasure,

@@ -80,6 +80,8 @@ BEGIN
             WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tables)
             UNION ALL
             SELECT concat('i', i.ctid, i.xmin) FROM pg_inherits AS i WHERE i.inhrelid = ANY (tables)
+            UNION ALL
+            SELECT retention._definition_versions(facts)
         ) AS r (version));
 END
 $$;

@@ -93,7 +93,9 @@ BEGIN
         RETURN NULL;
     END IF;
     PERFORM set_config('pg_retention.last_held_kind', known_kind, true);
-    RETURN ARRAY(SELECT p.name FROM retention._policies_outside(retention._tables_of_kind(known_kind)) AS p ORDER BY 1);
+    RETURN ARRAY(
+        SELECT p.name FROM retention._policies_outside(retention._tables_of_kind(known_kind)) AS p
+        WHERE (parse_ident(p.target))[1] NOT IN (SELECT unnest(retention._other_tenants(known_kind))) ORDER BY 1);
 END
 $$;
 
