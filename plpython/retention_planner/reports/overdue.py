@@ -119,12 +119,15 @@ def _batch_statements(scope: RemovalScope) -> list[Query]:
     return [{"statement": step, **scope.needs()} for step in steps if step]
 
 
+def _is_judged_alone(scope: RemovalScope) -> bool:
+    """Whether no other row has a say in whether a row goes."""
+    return scope.selector.is_by_row and not (scope.steps or scope.covering_owners(scope.table))
+
+
 def _is_one_delete(scope: RemovalScope) -> bool:
     """Whether the purge has no test that the sample lacks."""
-    policy, table = scope.policy, scope.table
-    is_by_row = policy.type == "delete" and not (policy.group_by or policy.keep_newest)
-    is_alone = not (scope.steps or scope.covering_owners(table) or table.has_triggers)
-    return is_by_row and is_alone and len(table.family) == 1
+    is_plain = len(scope.table.family) == 1 and not scope.table.has_triggers
+    return scope.policy.type == "delete" and is_plain and _is_judged_alone(scope)
 
 
 def _sample(
@@ -138,6 +141,10 @@ def _sample(
         # Rows cannot be ranked from a sample, so the search after each purge has to tell.
         overdue = "NULL::interval"
         tests = [FALSE for _ in keepers]
+    elif blocks <= BLOCKS_READ and not only_missed and _is_judged_alone(scope):
+        # Without a verdict across tables, this is far quicker both to write and to plan.
+        longest = f"coalesce(max({_wait(scope, unpurged)}), '0')"
+        overdue, tests = f"SELECT {longest} {statement.scan(scope.table, scope.may_go)}", []
     else:
         narrowed = scope.selector.everything
         if blocks > BLOCKS_READ:
