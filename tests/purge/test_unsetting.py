@@ -89,8 +89,7 @@ def test_a_sweep_also_takes_the_rows_that_its_own_unsetting_has_moved(db):
             pad char(7000), at timestamptz DEFAULT {ago(40)});
         ALTER TABLE tries ALTER pad SET STORAGE PLAIN; CREATE INDEX ON tries (retry_of);
         INSERT INTO tries (id) SELECT generate_series(1, 2000);
-        INSERT INTO tries SELECT 2000 + n, n, '' FROM generate_series(1, 300) AS n;
-        ANALYZE tries""")
+        INSERT INTO tries SELECT 2000 + n, n, '' FROM generate_series(1, 300) AS n""")
     db.select("set_delete_policy", "try", "tries", clock="at", keep="30 days")
     db.purge(batch_size=1000)
     assert ids(db, "tries") == []

@@ -29,7 +29,10 @@ def count_children(
     """`limit` ends a count that has passed what a batch may take."""
     fields = parent_fields(scope, step) if whose_in(scope).above(step.target) else ()
     names = ", ".join(f"s.{name}" for name in fields)
-    joined = f"{step.target.name} AS t, {parents} AS s WHERE {scope.on(step)}"
+    children = step.target.name
+    if scope.is_underestimated(step.target):
+        children = statement.joinable(step.target, step.edge.child.columns)
+    joined = f"{children} AS t, {statement.leading(step, parents)} AS s WHERE {scope.on(step)}"
     rows = f"(SELECT {names} FROM {joined}{limit}) AS s"
     if not fields:
         return Counted(step, statement.add("owned", f"SELECT count(*) AS n FROM {rows}"), None)

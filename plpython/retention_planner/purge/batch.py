@@ -12,7 +12,7 @@ from ..base.sql import FALSE, all_of, identifier, literal, operator
 from ..model.facts import Needs, RemovalFacts
 from ..rules.effects import audited_columns, subject_field
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import fetched, in_groups
+from ..rules.row_sets import fetched
 from ..rules.selectors import group_key
 from ..rules.verdict import judge
 from .change_rows import Change
@@ -223,7 +223,7 @@ def _in_keyed_groups(scope: RemovalScope, group_keys: str) -> str:
     parts = ["k"] if len(group) == 1 else [f"(k::text[])[{n + 1}]" for n in range(len(group))]
     fields = [f"{part}::{c.type} AS {identifier(c.name)}" for part, c in zip(parts, group)]
     keys = f"(SELECT {', '.join(fields)} FROM pg_catalog.unnest({group_keys}) AS k)"
-    return in_groups(scope.table, scope.policy.group_by, keys)
+    return scope.statement().members(scope.table, scope.policy.group_by, keys)
 
 
 def _remnants(scope: RemovalScope) -> str:

@@ -42,7 +42,11 @@ class Deletion(Cascade):
         if self._reads_ahead and can_leave_to_key(self.scope, step):
             self.left_to_keys[step.target] = (step, parents)
             return None
-        return self._delete(step.target, f"USING {parents} AS s WHERE {self.scope.on(step)}", ())
+        statement, table = self.statement, step.target
+        if step.edge.operator and self.scope.is_underestimated(table):
+            return self._delete(table, f"WHERE {statement.partnered(step, parents)}", ())
+        source = statement.leading(step, parents)
+        return self._delete(table, f"USING {source} AS s WHERE {self.scope.on(step)}", ())
 
     def _delete(self, table: Table, which: str, also: Sequence[str]) -> str:
         statement, scope = self.statement, self.scope

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..base.sql import FALSE, TRUE, all_of, columns, is_true, not_true
 from ..model.relations import Step, stored_in
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import MATCHED, Statement, among_groups, fetched
+from ..rules.row_sets import MATCHED, Statement, among, among_groups, fetched, padded
 from ..rules.selectors import RANK, ByRank
 from ..rules.together import may_be_candidate, may_be_taken_along
 from ..rules.verdict import Verdict, judge
@@ -33,7 +33,7 @@ def pick_candidates(
     else:
         # Rows that plainly stay are left unlocked, since the application may be using them.
         referenced = [
-            f"NOT {statement.has_related(step, _cannot_go(scope, step))}"
+            _is_not_referred_to(statement, scope, step, narrowed)
             for step in scope.steps_that("protect")
             if step.source is table and not may_be_taken_along(scope, step)
         ]
@@ -50,6 +50,15 @@ def pick_candidates(
         "SELECT pg_catalog.array_agg(tableoid), pg_catalog.array_agg(ctid),"
         f" ({skipped})::bigint, {surplus}::bigint FROM ({' UNION ALL '.join(locks)}) AS t"
     )
+
+
+def _is_not_referred_to(statement: Statement, scope: RemovalScope, step: Step, window: str) -> str:
+    is_referred_to = statement.has_related(step, _cannot_go(scope, step))
+    if statement.is_looked_up(step):
+        return f"NOT {is_referred_to}"
+    rows = padded(statement.joinable(scope.table, step.edge.parent.columns, window))
+    referred = f"SELECT t.tableoid, t.ctid FROM {rows} AS t WHERE {is_referred_to}"
+    return not_true(among(statement.add("referred", referred)))
 
 
 def _cannot_go(scope: RemovalScope, step: Step) -> str:

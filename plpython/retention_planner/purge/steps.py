@@ -18,7 +18,7 @@ from .batch import Batch, statements, table_locks
 from .batch_size import first_size
 from .cursor import Cursor, Progress, StoredCursor, Watched
 from .isolate import suspects_query
-from .window import Extent, Found, StoredWindow, Surveyed, Window
+from .window import Extent, Found, Sizes, StoredWindow, Surveyed, Window
 
 
 class _Approached(NamedTuple):
@@ -38,11 +38,11 @@ _MOST_SEARCHING = 64
 _last_read: list[tuple[RemovalFacts, Graph]] = []
 
 
-def _scope(facts: RemovalFacts) -> RemovalScope:
+def _scope(facts: RemovalFacts, underestimated: Sequence[int] = ()) -> RemovalScope:
     # The command can plan for several connections at once, so the list is read only once.
     graph = next((graph for known, graph in _last_read[:] if known == facts), None) or Graph(facts)
     _last_read[:] = [(facts, graph)]
-    return RemovalScope(facts, graph)
+    return RemovalScope(facts, graph, underestimated)
 
 
 class Referring(TypedDict):
@@ -92,12 +92,12 @@ def approach(
     facts: RemovalFacts,
     cursor: StoredCursor,
     surveyed: Surveyed | None,
-    extent: Extent,
+    extent: Sizes,
     batch_size: int | None,
     most_rows: int | None,
 ) -> Approach:
     """How to lock the tables, and the next batch or the search for the end of its window."""
-    scope, before = _scope(facts), Cursor.of(cursor)
+    scope, before = _scope(facts, extent["underestimated"]), Cursor.of(cursor)
     state = before.rows
     if state.walk == "chain" and not chains.links(scope):
         state = state._replace(walk=None)
@@ -172,6 +172,7 @@ def suspects(
 
 
 def counting(
-    facts: RemovalFacts, cursor: StoredCursor, extent: Extent, can_veto: bool, has_isolated: bool
+    facts: RemovalFacts, cursor: StoredCursor, extent: Sizes, can_veto: bool, has_isolated: bool
 ) -> leftovers.Counting:
-    return leftovers.counting(_scope(facts), Cursor.of(cursor), extent, can_veto, has_isolated)
+    scope = _scope(facts, extent["underestimated"])
+    return leftovers.counting(scope, Cursor.of(cursor), extent, can_veto, has_isolated)

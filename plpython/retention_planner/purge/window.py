@@ -51,6 +51,12 @@ class Extent(TypedDict):
     rows_per_block: float
 
 
+class Sizes(Extent):
+    """The extent of the table that is walked, and what retention._underestimated() returns."""
+
+    underestimated: list[int]
+
+
 class Surveyed(TypedDict):
     """What retention._survey() returns."""
 

@@ -60,12 +60,14 @@ class PlanQuery(Query):
     reads: list[str]
 
 
-def plan_query(facts: RemovalFacts, after_others: bool, remember: bool) -> PlanQuery:
+def plan_query(
+    facts: RemovalFacts, underestimated: list[int], after_others: bool, remember: bool
+) -> PlanQuery:
     """Return a query for rows of retention._count.
 
     `after_others` leaves out the rows in $3 and $4; `remember` returns the rows that would go.
     """
-    scope = RemovalScope(facts)
+    scope = RemovalScope(facts, underestimated=underestimated)
     policy, table = scope.policy, scope.table
     statement = scope.statement(without_given=after_others)
     sizes = [

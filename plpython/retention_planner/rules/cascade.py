@@ -9,7 +9,7 @@ from ..model.catalog import Table
 from ..model.relations import Step, by_target, components, steps_within
 from .effects import OWN_TURN, Effect, in_own_turn, own_action, subject_field, subject_names
 from .removal_scope import RemovalScope
-from .row_sets import Statement, among, among_any, fetched, union
+from .row_sets import Statement, among, among_any, fetched, padded, union
 from .spreading import close_cycle, ways_in
 
 
@@ -123,7 +123,17 @@ class Cascade:
     def _goes_with_last_parent(self, step: Step) -> str:
         """Without a key, several parents can match one child."""
         survivors = self._surviving_parents(step.target, self.removed)
-        return all_of(self._arrives(step), *(f"NOT {survivor}" for survivor in survivors))
+        if len(step.target.family) > 1:
+            # Fetching by place would read every partition.
+            return all_of(self._arrives(step), *(f"NOT {survivor}" for survivor in survivors))
+        # One join at a time, since PostgreSQL often expects a single row to have no parent.
+        rows = self.statement.add(
+            "arriving", self.statement.select(step.target, self._arrives(step))
+        )
+        for survivor in survivors:
+            orphans = self.statement.subset(step.target, padded(rows), f"NOT {survivor}")
+            rows = self.statement.add("orphans", orphans)
+        return fetched(step.target, rows)
 
     def _surviving_parents(self, table: Table, going: Sequence[tuple[Table, str]]) -> list[str]:
         return [

@@ -38,6 +38,12 @@ class HoldScope:
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
+        # What retention._underestimated() returns. It changes plans, and never a result.
+        self.underestimated: frozenset[int] = frozenset()
+
+    def is_underestimated(self, table: Table) -> bool:
+        """Whether PostgreSQL may take the table for nearly empty, though it is not."""
+        return len(table.family) == 1 and table.oid in self.underestimated
 
     def sql(self, expression: Expression, author: str, search_path: str) -> str:
         if not expression.column:

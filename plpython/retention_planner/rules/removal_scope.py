@@ -24,10 +24,13 @@ MAX_RELATIONS = 2000
 
 
 class RemovalScope(HoldScope):
-    def __init__(self, facts: RemovalFacts, graph: Graph | None = None) -> None:
+    def __init__(
+        self, facts: RemovalFacts, graph: Graph | None = None, underestimated: Collection[int] = ()
+    ) -> None:
         """`graph` saves reading the same facts again."""
         self.policy = policy = Policy.of(facts["policy"])
         super().__init__(graph or Graph(facts), policy.author)
+        self.underestimated = frozenset(underestimated)
         policy.check_bound()
         if not facts["policy"]["is_operator"]:
             raise Refusal(

@@ -20,7 +20,19 @@ _PASSED_ON = '"#passed_on"'
 # The rows that the caller passes in $3 and $4.
 GIVEN = "(SELECT pg_catalog.unnest($3) AS tableoid, pg_catalog.unnest($4) AS ctid)"
 
+# No rows, of which PostgreSQL expects a hundred.
+_PADDING = "pg_catalog.json_array_elements('[]') AS padding"
+
 Sets = Mapping[Table, str]
+
+
+def padded(rows: str) -> str:
+    """The same rows, for a join that no index may serve.
+
+    Where PostgreSQL expects one row on either side, it compares every row with every other. With
+    a hundred it hashes one side, so wrong statistics cannot make the time quadratic.
+    """
+    return f"(SELECT s.* FROM {rows} AS s FULL JOIN {_PADDING} ON false OFFSET 0)"
 
 
 def among(
@@ -113,7 +125,8 @@ class Statement:
         for name, body in reversed(self._parts.items()):
             if name in used:
                 used.update(re.findall(r"\w+", body))
-                parts.append(f"{name} AS ({body})")
+                # A reader's conditions would lower the padded estimate again.
+                parts.append(f"{name} AS {'MATERIALIZED ' if _PADDING in body else ''}({body})")
         return "WITH RECURSIVE\n" + ",\n".join(reversed(parts)) + "\n" + final if parts else final
 
     def key_fields(self, table: Table) -> str:
@@ -152,12 +165,45 @@ class Statement:
 
     def related(self, step: Step, rows: str) -> str:
         """True where `step` leads to the row `t` from one of `rows`."""
+        if step.edge.operator and self.scope.is_underestimated(step.target):
+            return self.partnered(step, rows)
+        joined = self._exists(step, self.leading(step, rows))
+        return self._in_table(step.target, step.ends[1].columns, joined)
+
+    def _exists(self, step: Step, rows: str) -> str:
         return f"EXISTS (SELECT FROM {rows} AS s WHERE {self.scope.on(step)})"
+
+    def is_looked_up(self, step: Step) -> bool:
+        """Whether PostgreSQL can be relied on to find the step's targets by an index."""
+        has_index = step.edge.is_indexed if step.down else step.edge.is_key
+        return has_index and not self.scope.is_underestimated(step.target)
+
+    def leading(self, step: Step, rows: str) -> str:
+        """A set from which `step` is to be followed by a join."""
+        return rows if self.is_looked_up(step) else padded(rows)
+
+    def joinable(self, table: Table, names: Sequence[str], condition: str = TRUE) -> str:
+        """Some columns of a table's rows, to be joined with a `leading` set."""
+        fields = columns("t", dict.fromkeys([*IDENTITY, *names]))
+        rows = f"(SELECT {fields} {self.scan(table, condition)})"
+        return padded(rows) if self.scope.is_underestimated(table) else rows
+
+    def members(self, table: Table, names: Sequence[str], keys: str) -> str:
+        """As `in_groups`, for a scan of the table itself."""
+        keys = padded(keys) if self.scope.is_underestimated(table) else keys
+        return self._in_table(table, names, in_groups(table, names, keys))
+
+    def _in_table(self, table: Table, names: Sequence[str], joined: str) -> str:
+        """`joined` is a join on these columns of `t`. Return it for a scan of the table itself."""
+        if not self.scope.is_underestimated(table):
+            return joined
+        rows = f"(SELECT t.tableoid, t.ctid FROM {self.joinable(table, names)} AS t WHERE {joined})"
+        return fetched(table, rows)
 
     def partnered(self, step: Step, rows: str) -> str:
         """As `related`, for a place where it cannot become a join. It is hashed if it can be."""
         if not step.edge.operator:
-            return self.related(step, rows)
+            return self._exists(step, rows)
         self.scope.rely_on(step.edge)
         source, target = step.ends
         where = stored_in("s", step.source, source.oids)
@@ -168,8 +214,13 @@ class Statement:
         """True where `step` leads from the row `t` to a row that meets `condition`."""
         if condition == FALSE:
             return FALSE
-        fields = columns("t", dict.fromkeys([*IDENTITY, *step.ends[1].columns]))
-        return self.related(step.back, f"(SELECT {fields} {self.scan(step.target, condition)})")
+        return self._exists(step.back, self.joinable(step.target, step.ends[1].columns, condition))
+
+    def having_related(self, step: Step, rows: str, condition: str) -> str:
+        """A query for the set's rows from which `step` leads to one that meets `condition`."""
+        # COALESCE hides the condition from statistics by which no row may meet it.
+        hidden = condition if condition == TRUE else f"coalesce({condition}, false)"
+        return self.subset(step.source, self.leading(step, rows), self.has_related(step, hidden))
 
     def places(self, table: Table, conditions: Sequence[str], sets: Sequence[str] = ()) -> str:
         """A set with the place of each row that meets a condition or is in a set. Rows may repeat.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ..base.sql import TRUE, all_of, columns, identifier, is_true, not_true
 from ..model.catalog import Table
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
-from .row_sets import GIVEN, IDENTITY, Statement, among_groups, fetched, in_groups
+from .row_sets import GIVEN, IDENTITY, Statement, among_groups, fetched
 
 RANK = '"#rank"'
 _EXPIRED = '"#expired"'
@@ -78,7 +78,7 @@ class ByGroup(Selector):
             )
             keys = f"SELECT {lists} FROM (SELECT DISTINCT * FROM ({keys}) AS s) AS s"
         may_go = all_of(is_true(self.row_test), UNWRITTEN_SINCE_PLAN)
-        is_member = in_groups(table, names, f"({keys})")
+        is_member = statement.members(table, names, f"({keys})")
         members = statement.add(
             "member", statement.select(table, is_member, also=[f"{may_go} AS {_EXPIRED}"])
         )

@@ -138,7 +138,7 @@ def judge(
             held.add_parents(step, statement.add("edited", edited))
     together = Together(statement, scope, candidates, reach)
     for step in scope.steps:
-        protected.add(step.source, statement.has_related(step, together.stays_behind(step)))
+        protected.add_referred_to(step, together.stays_behind(step))
         if step.edge.action == "set_null":
             referenced = stored_in("t", step.source, step.edge.parent.oids)
             protected.add(step.source, all_of(referenced, step.edge.is_fallback))
@@ -197,12 +197,17 @@ class _Obstacles:
         if condition == FALSE:
             return
         is_led_to = any(step.edge.action == "cascade" for step in self._scope.steps_into(table))
-        # EXISTS is kept out of the select list, where it could not become a join.
-        if not is_led_to and not condition.startswith("EXISTS"):
+        if not is_led_to:
             self._own.append(condition)
         else:
             rows = self._statement.subset(table, self._reach[table], condition)
             self._seeds.setdefault(table, []).append(rows)
+
+    def add_referred_to(self, step: Step, keeps: str) -> None:
+        """The rows with a child that meets `keeps`."""
+        if keeps != FALSE:
+            rows = self._statement.having_related(step, self._reach[step.source], keeps)
+            self._seeds.setdefault(step.source, []).append(rows)
 
     def add_parents(self, step: Step, children: str) -> None:
         parents = self._statement.select(step.source, self._statement.related(step.back, children))

@@ -160,7 +160,7 @@ BEGIN
     IF turn.next_step = 'batch' AND turn.needs_survey THEN
         surveyed := retention._survey(policy, facts, walked);
     END IF;
-    extent := retention._extent(walked);
+    extent := retention._extent(walked) || jsonb_build_object('underestimated', retention._underestimated(facts));
     IF turn.next_step = 'batch' THEN
         turn := retention._next_batch(run, policy, turn, relation, facts, fingerprint, extent, surveyed);
     END IF;

@@ -11,7 +11,8 @@ AS $$
 DECLARE
     facts constant jsonb := retention._facts(policy, params, relation);
     query constant jsonb := retention._ask('reports.plan_query', jsonb_build_object(
-        'facts', facts, 'after_others', rels IS NOT NULL, 'remember', remember));
+        'facts', facts, 'underestimated', retention._underestimated(facts),
+        'after_others', rels IS NOT NULL, 'remember', remember));
 BEGIN
     PERFORM retention._assert_unit_fits(policy, params, relation);
     SELECT array_agg(c) INTO counts FROM retention._query(
