@@ -187,3 +187,13 @@ def test_a_partition_with_held_rows_cannot_be_detached_concurrently_or_dropped(d
         db.execute("DROP TABLE line")
     db.execute("ALTER TABLE lines DETACH PARTITION line_2 CONCURRENTLY")
     assert db.column("SELECT who FROM lines") == [1]
+
+
+def test_the_only_guarded_table_cannot_be_dropped(db):
+    db.execute("""
+        CREATE TABLE cases AS SELECT 1 AS who;
+        SELECT retention.set_subject('cases', 'user', 'who'), retention.guard('cases')""")
+    db.hold("user", 1)
+    for statement in ("DROP TABLE cases", "DROP SCHEMA public CASCADE"):
+        with refused():
+            db.execute(statement)

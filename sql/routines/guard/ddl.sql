@@ -20,6 +20,7 @@ SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
 BEGIN
+    PERFORM set_config('pg_retention.tables_at_risk', '', true);
     IF NOT retention._may_have_guards() THEN
         RETURN;
     END IF;
@@ -46,7 +47,8 @@ DECLARE
         SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c
         WHERE c.classid = 'pg_class'::regclass AND c.schema_name NOT IN ('pg_temp', 'retention'));
 BEGIN
-    IF retention._may_have_guards() THEN
+    -- The command may have dropped the last guard along with its table.
+    IF current_setting('pg_retention.tables_at_risk', true) <> '' OR retention._may_have_guards() THEN
         PERFORM retention._follow_ddl(TG_TAG, altered);
     END IF;
 END
