@@ -232,6 +232,10 @@ def review_script(sources: Path = SOURCES) -> str:
     return _read(sources / "sql" / "review.sql")
 
 
+def form_change_script(sources: Path = SOURCES) -> str:
+    return _read(sources / "sql" / "forms" / "change.sql")
+
+
 def managed_script(has_run: Collection[str] | None, sources: Path = SOURCES) -> str:
     """Return the managed form's install, or its update given the schema files that have run."""
     schema = _sql_files(sources / "sql" / "schema")

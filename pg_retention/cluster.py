@@ -56,9 +56,11 @@ class Cluster:
         pg_config: str | None = None,
         settings: Mapping[str, str] | None = None,
         sources: Path = builder.SOURCES,
+        needs_plpython: bool = True,
     ) -> None:
         self.installation = Installation.find(pg_config)
         self.bindir = self.installation.bindir
+        self._needs_plpython = needs_plpython
         self._settings = dict(settings or {})
         self._sources = sources
         self._kept = False
@@ -175,7 +177,8 @@ class Cluster:
                 hint=f"Install postgresql-{self.installation.major_version},"
                 " or name another pg_config with --pg-config or PG_CONFIG.",
             )
-        self.installation.require_plpython()
+        if self._needs_plpython:
+            self.installation.require_plpython()
         if self._owner is None:
             return
         for needed in (self.installation.sharedir, Path(tempfile.gettempdir())):

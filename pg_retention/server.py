@@ -28,6 +28,8 @@ _SETTINGS = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;"
     " SET LOCAL client_min_messages = notice"
 )
+# A command that hangs must not keep its locks. Only one that reads may wait, as for a pager.
+_IDLE_LIMIT = "; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 
 
 class Server:
@@ -59,13 +61,16 @@ class Server:
             self._answerer.close()
 
     @contextmanager
-    def transaction(self, mode: str = "", *, commit: bool = True) -> Iterator[None]:
+    def transaction(
+        self, mode: str = "", *, commit: bool = True, may_idle: bool = False
+    ) -> Iterator[None]:
         """Run the block in a transaction, or within one in a savepoint."""
         is_inner = self._in_transaction
         with self.connection.transaction(force_rollback=not commit):
             if not is_inner:
+                limit = _IDLE_LIMIT if self.is_managed and not may_idle else ""
                 self.connection.execute(
-                    f"{mode and f'SET TRANSACTION {mode};'}{_SETTINGS}".encode()
+                    f"{mode and f'SET TRANSACTION {mode};'}{_SETTINGS}{limit}".encode()
                 )
             self._in_transaction = True
             try:
@@ -76,7 +81,7 @@ class Server:
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         """Make every query in the block read the same moment."""
-        with self.transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY"):
+        with self.transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY", may_idle=True):
             yield
 
     def execute(self, statement: str, *parameters: object) -> psycopg.Cursor[Row]:
@@ -93,7 +98,7 @@ class Server:
 
     def stream(self, query: str, *parameters: object) -> Iterator[Row]:
         """Yield the rows of a query of any size, in flat memory."""
-        with self.transaction(), self.connection.cursor("stream") as cursor:
+        with self.transaction(may_idle=True), self.connection.cursor("stream") as cursor:
             cursor.itersize = 2000
             yield from cursor.execute(query.encode(), parameters or None)
 

@@ -99,6 +99,23 @@ def db(cluster):
 
 
 @pytest.fixture(scope="session")
+def managed_template(cluster):
+    with forms.superuser_of(cluster) as provider:
+        provider.execute(f"CREATE ROLE {forms.OWNER} LOGIN CREATEDB CREATEROLE IN ROLE pg_monitor")
+        provider.execute(f"CREATE DATABASE managed_template TEMPLATE template0 OWNER {forms.OWNER}")
+    forms.install_managed(cluster.dsn("managed_template", forms.OWNER))
+    return "managed_template"
+
+
+@pytest.fixture
+def managed_db(cluster, managed_template):
+    """A new database in the managed form, whatever --form says, as its owner."""
+    name = f"test_{next(_numbers)}"
+    with Database.created(cluster, name, managed_template, forms.OWNER) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
 def arena(cluster):
     """Three sessions for a race; `prepare` gives it new tables."""
     with Database.created(cluster, "arena") as database:

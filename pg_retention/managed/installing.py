@@ -26,12 +26,13 @@ def install(server: Server) -> Installed | None:
                 hint="Rename it, or drop it if it is what a dropped extension has left.",
             )
         server.execute(builder.managed_script(before.schema_files if before else None))
-    review(server)
+    review(server, is_managed=True)
     return before
 
 
-def review(server: Server) -> None:
-    server.lend_planner()
+def review(server: Server, is_managed: bool) -> None:
+    if is_managed:
+        server.lend_planner()
     with server.transaction("ISOLATION LEVEL READ COMMITTED"):
         server.execute("SET LOCAL search_path = pg_catalog, pg_temp")
         server.execute(builder.review_script())

@@ -1,12 +1,14 @@
 """The planner, as it runs in the command. It ships in the package, beside the SQL."""
 
 import json
+import os
 import sys
 import threading
 from pathlib import Path
 
 from pg_retention import builder
 
+LOG_VARIABLE = "PG_RETENTION_LOG_DIR"
 # The planner was written for one connection, and keeps caches.
 _one_at_a_time = threading.Lock()
 
@@ -16,7 +18,13 @@ def make_importable() -> None:
         sys.path.append(folder)
 
 
-def reply_to(question: bytes, log_folder: Path | None) -> bytes:
+def log_folder() -> Path:
+    """Where this machine keeps the system log."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(os.environ.get(LOG_VARIABLE) or Path(state, "pg_retention")).absolute()
+
+
+def reply_to(question: bytes, chosen_folder: Path | None) -> bytes:
     """Answer a question, which is an entry's name and its arguments as JSON.
 
     Whatever goes wrong becomes a refusal, since the server is waiting with its locks held.
@@ -31,7 +39,7 @@ def reply_to(question: bytes, log_folder: Path | None) -> bytes:
     try:
         entry, _, arguments = question.decode().partition(" ")
         if touches_the_disk(api.entry_named(entry)):
-            result = SystemLog(log_folder).answer(entry, json.loads(arguments))
+            result = SystemLog(chosen_folder).answer(entry, json.loads(arguments))
             return json.dumps({"result": result, "refusal": None}, ensure_ascii=False).encode()
         with _one_at_a_time:
             return api.dispatch(entry, arguments).encode()

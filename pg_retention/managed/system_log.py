@@ -13,7 +13,8 @@ from retention_planner.base.errors import NOT_PERMITTED, Refusal
 from retention_planner.logfile import folder, read, write
 from retention_planner.logfile.entry import Chunk, Entry
 
-_VARIABLE = "PG_RETENTION_LOG_DIR"
+from pg_retention.managed.planner import LOG_VARIABLE, log_folder
+
 _MONTHLY = re.compile(r"pg_retention-\d{4}-\d\d\.jsonl")
 # Reading keeps a file open from one question to the next.
 _one_reader = threading.Lock()
@@ -25,9 +26,8 @@ def touches_the_disk(entry: Callable[..., object]) -> bool:
 
 class SystemLog:
     def __init__(self, chosen: Path | None) -> None:
-        named = chosen or os.environ.get(_VARIABLE)
-        self._is_default = not named
-        self.folder = Path(named).absolute() if named else _default_folder()
+        self._is_default = not (chosen or os.environ.get(LOG_VARIABLE))
+        self.folder = chosen.absolute() if chosen else log_folder()
 
     def answer(self, entry: str, arguments: dict[str, Any]) -> object:
         match entry.partition(".")[2]:
@@ -48,7 +48,8 @@ class SystemLog:
             with suppress(OSError):
                 self.folder.mkdir(0o750, parents=True)
         current = self.folder / f"pg_retention-{datetime.now(UTC):%Y-%m}.jsonl"
-        return folder.prepare_log(str(current), is_default=False, log_directory="")
+        obstacle = folder.obstacle_to(current, writer="The command's user")
+        return {"obstacle": obstacle, "is_in_data_directory": False}
 
     def _append(self, name: str, entries: list[Entry]) -> None:
         if not _MONTHLY.fullmatch(name):
@@ -56,7 +57,7 @@ class SystemLog:
         try:
             write.append_entries(str(self.folder / name), entries)
         except Refusal as refusal:
-            refusal.hint = f"Make or repair that folder, or name a lasting one in {_VARIABLE}."
+            refusal.hint = f"Make or repair that folder, or name a lasting one in {LOG_VARIABLE}."
             raise
 
     def _names(self, first_month: str | None) -> list[str]:
@@ -69,11 +70,6 @@ class SystemLog:
             raise _not_ours(name)
         with _one_reader:
             return read.read_entries(str(self.folder / name), position)
-
-
-def _default_folder() -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state).absolute() / "pg_retention"
 
 
 def _not_ours(name: str) -> Refusal:

@@ -27,10 +27,10 @@ class Database:
 
     @classmethod
     @contextmanager
-    def created(cls, cluster, name, template="template1"):
-        with psycopg.connect(cluster.dsn(), autocommit=True) as admin:
-            admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        database = cls(cluster, name)
+    def created(cls, cluster, name, template="template1", owner="postgres"):
+        with forms.superuser_of(cluster) as admin:
+            admin.execute(f"CREATE DATABASE {name} TEMPLATE {template} OWNER {owner}")
+        database = cls(cluster, name, owner)
         try:
             yield database
         finally:
@@ -43,12 +43,13 @@ class Database:
             other.close()
         self.connection.close()
 
-    def session(self, user="postgres", with_planner=True):
-        """Another connection, closed with this one."""
+    def session(self, user=None, with_planner=True):
+        """Another connection, by default of the database's owner. It is closed with this one."""
+        user = user or (self.user if self.user == forms.OWNER else "postgres")
         self._others.append(Database(self.cluster, self.name, user, with_planner))
         return self._others[-1]
 
-    def plain_session(self, user="postgres"):
+    def plain_session(self, user=None):
         """A connection like the application's, which in the managed form has no planner."""
         return self.session(user, with_planner=False)
 

@@ -8,6 +8,8 @@ from pg_retention.managed import installing
 from pg_retention.server import connect
 
 LEFT_OUT = "tests/extension_only.txt"
+# The owner of the fixture managed_db.
+OWNER = "service_owner"
 # Tests stage their scenes with these. They are granted after the install, which must not need them.
 _FOR_SETTING_UP = """
 GRANT SET ON PARAMETER session_replication_role, deadlock_timeout, track_activities, track_counts,

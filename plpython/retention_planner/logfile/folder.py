@@ -69,20 +69,20 @@ def prepare_log(path: str, is_default: bool, log_directory: str) -> Readiness:
     if is_default:
         with suppress(OSError):
             file.parent.mkdir(0o750)
-    obstacle = _obstacle(file)
+    obstacle = obstacle_to(file, writer="The server's user")
     is_inside = file.parent.resolve().is_relative_to(Path.cwd())
     if is_default and not obstacle:
         _copy_earlier_logs(Path(log_directory), file.parent)
     return {"obstacle": obstacle, "is_in_data_directory": is_inside}
 
 
-def _obstacle(file: Path) -> str | None:
+def obstacle_to(file: Path, writer: str) -> str | None:
     if not os.path.isdir(file.parent):
         return f'The folder "{file.parent}" does not exist.'
     if os.path.islink(file) or (os.path.exists(file) and not os.path.isfile(file)):
         return "It is not a regular file."
     if not os.access(file if os.path.exists(file) else file.parent, os.W_OK):
-        return "The server's user may not write there."
+        return f"{writer} may not write there."
     return None
 
 
