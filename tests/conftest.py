@@ -10,6 +10,7 @@ from database import Database
 from servers import Cluster
 
 from pg_retention.installer import Installation
+from pg_retention.managed.planner import LOG_VARIABLE
 
 # A test that needs one of these extensions carries the marker of that name.
 OPTIONAL_EXTENSIONS = ("pg_cron", "pg_partman", "pgtap", "plpgsql_check", "citus", "timescaledb")
@@ -40,6 +41,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     forms.chosen = config.option.form
+    os.environ.pop(LOG_VARIABLE, None)
     for name in OPTIONAL_EXTENSIONS:
         config.addinivalue_line("markers", f"{name}: needs the {name} extension")
     required = set(config.option.extension)
@@ -70,18 +72,11 @@ def pytest_terminal_summary(terminalreporter):
         )
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _log_folder(tmp_path_factory):
-    """Where the managed form's system log goes, in place of the developer's home."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PG_RETENTION_LOG_DIR", str(tmp_path_factory.mktemp("system_log")))
-        yield
-
-
 @pytest.fixture(autouse=True)
-def _log_folder_of_one_test(monkeypatch):
-    """A test may choose another folder."""
-    monkeypatch.setenv("PG_RETENTION_LOG_DIR", os.environ["PG_RETENTION_LOG_DIR"])
+def _same_log_folder_afterwards(monkeypatch, tmp_path_factory):
+    """forms.keep_log_in names the managed form's folder, which is never the developer's own."""
+    unused = str(tmp_path_factory.getbasetemp())
+    monkeypatch.setenv(LOG_VARIABLE, os.environ.get(LOG_VARIABLE, unused))
 
 
 @pytest.fixture(scope="session")

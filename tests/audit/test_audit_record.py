@@ -1,5 +1,6 @@
 """The audit as a record: append-only, searchable, and kept for its own period."""
 
+import forms
 import psycopg
 import pytest
 from database import Database
@@ -141,9 +142,9 @@ def test_the_audit_stays_while_paused_and_for_an_interval_after_its_period_is_se
 @pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
 def test_a_subject_id_in_another_encoding_is_audited(db, encoding):
     name = f"{db.name}_legacy"
-    with Database.created(db.cluster, name, f"template0 ENCODING {encoding}") as legacy:
+    with Database.created(db.cluster, name, f"template0 ENCODING {encoding}") as empty:
+        legacy = forms.install_in(empty)
         legacy.execute(r"""
-            CREATE EXTENSION pg_retention CASCADE;
             CREATE TABLE notes AS SELECT E'Ren\xe9'::text AS who, timestamptz '2020-01-01' AS at;
             SELECT retention.set_subject('notes', 'user', 'who');
             SELECT retention.set_delete_policy('note', 'notes', clock => 'at', keep => '1 day')""")

@@ -2,6 +2,7 @@ import gzip
 import os
 import shutil
 
+import forms
 import psycopg
 import pytest
 from database import Database, in_background
@@ -77,7 +78,10 @@ def test_nothing_goes_while_the_default_folder_is_gone(own_db):
     folder = default_folder(own_db)
     shutil.rmtree(folder)
     assert_nothing_goes(own_db, "No such file or directory")
-    own_db.select("configure", system_log="monthly")
+    if forms.is_managed():
+        folder.mkdir()
+    else:
+        own_db.select("configure", system_log="monthly")
     assert_a_rerun_finishes(own_db)
 
 
@@ -207,7 +211,8 @@ def test_the_server_log_gets_the_line_whatever_its_threshold(db):
 def test_a_long_compressed_log_is_read_whole_and_old_months_are_left_unread(db):
     expiring(db)
     folder = own_log(db).parent
-    db.select("configure", system_log=f"file:{folder}/")
+    if not forms.is_managed():
+        db.select("configure", system_log=f"file:{folder}/")
     db.purge()
     (log,) = folder.glob("pg_retention-*")
     log.with_suffix(".jsonl.1.gz").write_bytes(gzip.compress(b"\n" * 50_000 + log.read_bytes()))

@@ -195,7 +195,7 @@ def test_several_purgers_audit_no_row_twice(arena, path, plans):
     arena.prepare(path, LEVELS[0], many + f"UPDATE items SET user_id = {HELD} WHERE id = 1;")
     planned, plan_id = arena.db.planned(), arena.db.plan()[0].plan_id
     named = {"plan_id": plan_id} if plans == "one plan" else {}
-    arena.rival.execute("SET application_name = remover")
+    arena.rival.rename("remover")
     all_at_once([arena.remover, arena.rival], lambda _, s: s.purge(batch_size=20, **named))
     assert arena.db.audited() == planned
     assert arena.db.value("SELECT max(affected) FROM retention.audit") == 1

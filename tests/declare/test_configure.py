@@ -1,3 +1,4 @@
+import forms
 import psycopg
 import pytest
 
@@ -28,7 +29,7 @@ def test_every_setting_can_be_set_and_reset(db):
         "max_replica_lag": "off",
         "ignored_replicas": ["delayed"],
         "max_archive_lag": "64 MB",
-        "system_log": "server",
+        "system_log": "monthly" if forms.is_managed() else "server",
         "audit_keep": "7 years",
         "runs_kept": 5,
     }

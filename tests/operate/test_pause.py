@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import psycopg
@@ -171,7 +172,7 @@ def test_a_tick_during_a_restore_removes_nothing_and_spoils_nothing(db, tmp_path
     subprocess.run([db.cluster.bindir / "pg_dump", "-Fc", "-f", dump, db.dsn], check=True)
     restore = [db.cluster.bindir / "pg_restore", "--exit-on-error", dump]
     listed = subprocess.check_output([*restore, "--list"], text=True).splitlines()
-    late = [entry for entry in listed if " _home " in entry or " _scheduler " in entry]
+    late = [entry for entry in listed if re.search(r" DATA retention _(home|scheduler) ", entry)]
     with Database.created(db.cluster, "half_restored", template="template0") as copy:
         for entries in ([entry for entry in listed if entry not in late], late):
             (tmp_path / "list").write_text("\n".join(entries))

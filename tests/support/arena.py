@@ -59,7 +59,7 @@ END $$;
 CREATE FUNCTION watch(target text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('CREATE TRIGGER witness AFTER DELETE OR UPDATE ON %I FOR EACH ROW'
-        ' WHEN (current_setting(''application_name'') = ''remover'')'
+        ' WHEN (current_setting(''application_name'') ^@ ''remover'')'
         ' EXECUTE FUNCTION public.witness(%L)', target, 'app.' || target);
 END $$;
 """
@@ -128,9 +128,8 @@ class Arena:
         self.path = path
         for name, session in [("rival", self.rival), ("remover", self.remover)]:
             session.connection.rollback()
-            session.execute(
-                f"SET application_name = {name}; SET default_transaction_isolation = '{level}'"
-            )
+            session.rename(name)
+            session.execute(f"SET default_transaction_isolation = '{level}'")
         self.db.execute(
             f"{_RESET} {TABLES} {path.tables} {setup} {path.policy()} {hold(HELD)}"
             f"SELECT retention.configure(lock_timeout => '{lock_timeout}')"

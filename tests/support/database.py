@@ -59,6 +59,11 @@ class Database:
         name = forms.superuser_name(self.cluster)
         return self if self.user == name else self.session(name)
 
+    def rename(self, name):
+        """Set application_name, and keep the mark of the managed form's planner at its end."""
+        mark = "coalesce(substring(current_setting('application_name') FROM '[+]planner:.*'), '')"
+        self.execute(f"SELECT set_config('application_name', %s || {mark}, false)", name)
+
     def execute(self, statement, *parameters):
         return self.connection.execute(statement, parameters or None)
 

@@ -1,10 +1,12 @@
 """The form of pg_retention that the tests run against, as `pytest --form` chooses it."""
 
+import os
 from pathlib import Path
 
 import psycopg
 
 from pg_retention.managed import installing
+from pg_retention.managed.planner import LOG_VARIABLE
 from pg_retention.server import connect
 
 LEFT_OUT = "tests/extension_only.txt"
@@ -34,6 +36,8 @@ def superuser_of(cluster, database="postgres"):
 
 def install(cluster, database):
     """Give the database pg_retention in the chosen form, installed by the role "postgres"."""
+    # The extension makes that folder itself, and tests see to it that it does.
+    keep_log_in(cluster.root / ("data_retention_log" if is_managed() else "command_log"))
     if is_managed():
         if superuser_name(cluster) == "postgres":
             cluster.imitate_service()
@@ -43,6 +47,21 @@ def install(cluster, database):
     else:
         with superuser_of(cluster, database) as superuser:
             superuser.execute("CREATE EXTENSION pg_retention CASCADE")
+
+
+def keep_log_in(folder):
+    """Choose the folder of the managed form's system log, here and in child processes."""
+    folder.mkdir(exist_ok=True)
+    os.environ[LOG_VARIABLE] = str(folder)
+
+
+def install_in(db):
+    """Install the chosen form in a test's own database, and return a session that can use it."""
+    if is_managed():
+        install_managed(db.dsn)
+    else:
+        db.execute("CREATE EXTENSION pg_retention CASCADE")
+    return db.session()
 
 
 def install_managed(dsn):

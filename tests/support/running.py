@@ -5,6 +5,7 @@ import json
 import subprocess
 from contextlib import closing, suppress
 
+import forms
 import psycopg
 from database import Database
 
@@ -84,6 +85,9 @@ def own_log(db):
     folder = db.cluster.root / f"log_of_{db.name}"
     folder.mkdir()
     folder.chmod(0o777)
+    if forms.is_managed():
+        forms.keep_log_in(folder)
+        return folder / db.value("SELECT retention._log_path(now())")
     db.select("configure", system_log=f"file:{folder}/purges.jsonl")
     return folder / "purges.jsonl"
 

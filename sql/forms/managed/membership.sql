@@ -27,6 +27,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     stale record;
+    has_rows boolean;
 BEGIN
     FOR stale IN
         SELECT c.oid::regclass AS rel, s.seqstart FROM pg_class AS c LEFT JOIN pg_sequence AS s ON s.seqrelid = c.oid
@@ -36,6 +37,9 @@ BEGIN
             AND c.relname NOT IN ('_reply', '_gate')
     LOOP
         IF stale.seqstart IS NULL THEN
+            -- Some that are always empty have a trigger on DELETE.
+            EXECUTE format('SELECT EXISTS (SELECT FROM %s)', stale.rel) INTO has_rows;
+            CONTINUE WHEN NOT has_rows;
             EXECUTE format('DELETE FROM %s', stale.rel);
         ELSE
             PERFORM setval(stale.rel, stale.seqstart, false);

@@ -57,6 +57,25 @@ BEGIN
 END
 $$;
 
+-- An owner with CREATEROLE may do this by itself, from PostgreSQL 16 on only for the roles that it made.
+CREATE OR REPLACE FUNCTION retention._join_author(author name)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    owner constant name := retention._owner();
+    statement constant text := format('GRANT %I TO %I', author, owner);
+BEGIN
+    EXECUTE statement;
+    RAISE NOTICE 'role "%" is now a member of "%", so that statements can run as that author', owner, author;
+EXCEPTION WHEN insufficient_privilege OR invalid_grant_operation THEN
+    RAISE insufficient_privilege USING
+        MESSAGE = format('statements cannot run as role "%s", because "%s" is not a member of it', author, owner),
+        DETAIL = 'In the managed form, the owner of the schema "retention" must be a member of every author.',
+        HINT = format('As a role that may: %s;', statement);
+END
+$$;
+
 -- Makes a new definer function run as this author.
 CREATE OR REPLACE FUNCTION retention._give_function(routine text, author name)
 RETURNS void
@@ -74,10 +93,7 @@ BEGIN
         EXECUTE format('ALTER FUNCTION %s OWNER TO %I', routine, owner);
         RETURN;
     ELSIF NOT (retention._can_become(owner, author) AND pg_has_role(owner, author, 'USAGE')) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('statements cannot run as role "%s", because "%s" is not a member of it', author, owner),
-            DETAIL = 'In the managed form, the owner of the schema "retention" must be a member of every author.',
-            HINT = format('GRANT %I TO %I;', author, owner);
+        PERFORM retention._join_author(author);
     END IF;
     -- PostgreSQL gives a function only to a role that could have created it.
     EXECUTE format(

@@ -21,8 +21,9 @@ DECLARE
             WHERE o.option_name = 'fillfactor'), 100);
     -- With its header, its pointer and the padding after it.
     row_bytes constant double precision := (
-        SELECT 32 + sum((1 - s.stanullfrac) * s.stawidth) FROM pg_statistic AS s
-        WHERE s.starelid = c.oid AND NOT s.stainherit);
+        SELECT 32 + sum((1 - s.null_frac) * s.avg_width) FROM pg_stats AS s
+        WHERE s.schemaname = (SELECT n.nspname FROM pg_namespace AS n WHERE n.oid = c.relnamespace)
+            AND s.tablename = c.relname AND NOT s.inherited);
     block constant integer := current_setting('block_size');
     rows_per_block constant double precision := greatest(floor((block - 24) * fillfactor / 100 / row_bytes), 1);
 BEGIN

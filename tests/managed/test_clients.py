@@ -1,0 +1,69 @@
+"""`pg-retention sql`, and declaring from a migration."""
+
+import subprocess
+import sys
+
+import psycopg
+import pytest
+from command import CHECKOUT, run, with_events
+from outcomes import refused
+from running import count
+
+import pg_retention
+
+DECLARE = "SELECT retention.set_delete_policy('e', 'events', clock => 'at', keep => '90 days')"
+DJANGO = f"""
+import sys, django, pg_retention
+from django.conf import settings
+from psycopg.conninfo import conninfo_to_dict
+
+place = conninfo_to_dict(sys.argv[1])
+database = {{"ENGINE": "django.db.backends.postgresql", "NAME": place.pop("dbname")}}
+settings.configure(DATABASES={{"default": database | {{"OPTIONS": place}}}})
+django.setup()
+from django.db import connection, migrations
+from django.db.migrations.state import ProjectState
+
+def declare(apps, schema_editor):
+    with pg_retention.attach(schema_editor.connection.connection):
+        schema_editor.execute("{DECLARE}")
+
+class Migration(migrations.Migration):
+    operations = [
+        migrations.RunSQL("CREATE TABLE events (at timestamptz)"), migrations.RunPython(declare)
+    ]
+
+with connection.schema_editor() as editor:
+    Migration("0001", "shop").apply(ProjectState(), editor)
+"""
+
+
+def test_sql_runs_procedures_and_prints_what_statements_return(managed_db):
+    db = with_events(managed_db)
+    plan = "SELECT affected, '1 day'::interval AS a, true AS a FROM retention.plan()"
+    assert run(db, "sql", plan, "--json").json == [{"affected": 70, "a": "1 day", "a_3": True}]
+    assert run(db, "sql", "CALL retention.purge(confirm => true)").out == "CALL\n"
+    several = run(db, "sql", "SELECT '%s\x1b' AS text; SELECT 1 WHERE false").out
+    assert several.splitlines() == ["text", "%s\\x1b", "(0 rows)"]
+    assert "left open" in run(db, "sql", "BEGIN; DELETE FROM events", status=1).err
+    assert "division by zero" in run(db, "sql", "SELECT 1 / 0", status=1).err
+    assert count(db) == 30
+
+
+def test_a_django_migration_declares_on_the_table_that_it_creates(managed_db):
+    subprocess.run([sys.executable, "-c", DJANGO, managed_db.dsn], cwd=CHECKOUT, check=True)
+    assert count(managed_db, "retention.policies") == 1
+
+
+def test_attach_stays_in_the_callers_transaction_and_leaves_no_trace(managed_db):
+    with psycopg.connect(managed_db.dsn, application_name="migrate") as connection:
+        connection.execute("CREATE TABLE events (at timestamptz)")
+        with pg_retention.attach(connection):
+            connection.execute(DECLARE)
+        assert connection.info.parameter_status("application_name") == "migrate"
+        with refused("needs the planner"):
+            connection.execute("SELECT retention.plan()")
+        connection.rollback()
+    assert count(managed_db, "retention.policies") == 0
+    with pytest.raises(TypeError, match="psycopg 3"), pg_retention.attach(object()):
+        pass
