@@ -7,11 +7,12 @@ from pg_retention.tasks.converting import convert
 from pg_retention.tasks.declaring import apply, policies
 from pg_retention.tasks.erasing import erase, erasures
 from pg_retention.tasks.holding import hold, hold_table, holds, release
-from pg_retention.tasks.installing import completion, install
+from pg_retention.tasks.installing import change_form, completion, install, uninstall
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
 from pg_retention.tasks.proving import export, receipt, report
 from pg_retention.tasks.purging import plan, purge, rotate
+from pg_retention.tasks.querying import sql
 from pg_retention.tasks.scheduling import maintain, pause, resume, schedule, unschedule
 from pg_retention.tasks.suggesting import suggest
 from pg_retention.tasks.touring import demo
@@ -19,6 +20,7 @@ from pg_retention.tasks.touring import demo
 __all__ = [
     "apply",
     "audit",
+    "change_form",
     "completion",
     "convert",
     "demo",
@@ -45,8 +47,10 @@ __all__ = [
     "rotate",
     "runs",
     "schedule",
+    "sql",
     "status",
     "suggest",
+    "uninstall",
     "unschedule",
     "why",
 ]
@@ -62,6 +66,9 @@ GROUPS = {
         convert,
         schedule,
         unschedule,
+        sql,
+        change_form,
+        uninstall,
         completion,
     ),
     "Purging": (plan, purge, rotate, maintain, pause, resume),

@@ -65,6 +65,7 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    PERFORM retention._assert_cron_can_tick();
     IF cron IS NULL THEN
         RAISE null_value_not_allowed
             USING MESSAGE = 'the schedule is NULL', HINT = 'Write it as cron does: "*/5 * * * *".';
