@@ -7,6 +7,7 @@ tests/docs/PAGE.sql, if there is one, runs first. An `sql` block goes to psql, a
     <!-- fails: TEXT OF THE ERROR -->
     <!-- needs: EXTENSION -->      run it only where that is installed
     <!-- run -->                   run an `sh` block, in a folder that the page's blocks share
+    <!-- prints -->                its output must have the lines of the `text` block after it
 """
 
 import re
@@ -27,6 +28,7 @@ BLOCK = re.compile(
     r" *```(?P<language>\w*)\n(?P<code>(?:.*\n)*?) *```$",
     re.MULTILINE,
 )
+MARKS = (None, "not run", "fails", "needs", "run", "prints")
 COMMANDS = {
     "sql": "psql --no-psqlrc --quiet --set ON_ERROR_STOP=1 --file",
     "toml": "pg-retention apply --confirm --approval docs",
@@ -46,7 +48,9 @@ def examples(text):
     for block in BLOCK.finditer(text):
         line = text.count("\n", 0, block.start("code"))
         mark, argument, language = block["mark"], block["argument"], block["language"]
-        assert mark in (None, "not run", "fails", "needs", "run"), f"line {line}: unknown mark"
+        assert mark in MARKS, f"line {line}: unknown mark"
+        if mark == "prints":
+            argument = BLOCK.search(text, block.end())["code"]
         assert argument or mark in (None, "run"), f"line {line}: say more after '{mark}:'"
         if mark != "not run" and (mark or language in ("sql", "toml")):
             yield Example(line, language, textwrap.dedent(block["code"]), mark, argument)
@@ -80,6 +84,8 @@ def run_examples(found, cluster, folder):
             assert result.returncode and example.argument in result.stdout, report
         else:
             assert result.returncode == 0, report
+        if example.mark == "prints":
+            assert " ".join(example.argument.split()) in " ".join(result.stdout.split()), report
 
 
 @pytest.mark.parametrize(
@@ -96,6 +102,7 @@ def test_the_examples_work(own_db, page, tmp_path):
         "```sql\nSELECT 1;\n```\n\n1. Then:\n\n   ```sql\n   SELECT 1 / 0;\n   ```\n",
         "<!-- fails: division by zero -->\n```sql\nSELECT 1;\n```\n",
         "<!-- fails: division by zero -->\n```sql\nSELECT nothing;\n```\n",
+        "<!-- prints -->\n```sql\nSELECT 2 + 2;\n```\n\n```text\n5\n```\n",
         "<!-- run -->\n```sh\nfalse | cat\n```\n",
     ],
 )
@@ -104,11 +111,20 @@ def test_a_wrong_example_is_caught(cluster, tmp_path, text):
         run_examples(examples(text), cluster, tmp_path)
 
 
-def test_links_lead_to_files_that_exist():
-    broken = [
-        f"{page.name}: {link}"
-        for page in PAGES
-        for link in re.findall(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)", BLOCK.sub("", page.read_text()))
-        if not (page.parent / link).exists()
-    ]
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings_that_exist():
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#:\s]*)(?:#([^)]*))?\)", prose(page)):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
     assert not broken
