@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import forms
 import psycopg
 import pytest
 from database import in_background
@@ -21,6 +22,14 @@ def stall(db, words, policy="events"):
     (found,) = [row for row in db.select("doctor") if words in row.problem]
     assert found.severity == "error"
     return found.fix
+
+
+def author_in(db):
+    """In the managed form, the owner must be a member of every author."""
+    session = operator(db)
+    if forms.is_managed():
+        db.execute(f"GRANT {session.role} TO postgres")
+    return session
 
 
 def run(db, fix):
@@ -140,9 +149,24 @@ def test_children_with_no_clock(db, key):
     assert stall(db, "have no clock")
 
 
+def test_children_whose_other_owner_never_goes_either(db):
+    with_children(db, "REFERENCES events", None)
+    db.execute("""
+        CREATE TABLE teams (id int PRIMARY KEY, closed_at timestamptz);
+        CREATE TABLE users (id int PRIMARY KEY, team_id int REFERENCES teams ON DELETE CASCADE);
+        INSERT INTO teams VALUES (1, now()); INSERT INTO users VALUES (1, 1);
+        ALTER TABLE tokens ADD user_id int DEFAULT 1 REFERENCES users ON DELETE CASCADE""")
+    db.select("set_delete_policy", "teams", "teams", clock="closed_at", keep="1 year")
+    db.purge()
+    assert states(db)["events"] == "ok"
+    db.execute("UPDATE teams SET closed_at = NULL")
+    db.purge()
+    assert stall(db, 'never go by policy "events"')
+
+
 @pytest.mark.parametrize("only_if", ["is_set(revoked)", "revoked OR false"])
 def test_children_whose_filter_has_another_author_or_calls_a_function(db, only_if):
-    first, second = operator(db), operator(db)
+    first, second = author_in(db), author_in(db)
     with_children(first, "REFERENCES events", None)
     first.execute(
         f"GRANT ALL ON tokens TO {second.role};"
@@ -332,7 +356,7 @@ def test_a_row_whose_trigger_would_take_a_held_row_is_no_stall(db):
 
 @pytest.mark.parametrize("table", ["alone", "parent", "child"])
 def test_a_lost_right_shows_before_any_purge(db, table):
-    author = operator(db)
+    author = author_in(db)
     expiring(author, "alone", "parent")
     author.execute("CREATE TABLE child (id int REFERENCES parent ON DELETE CASCADE)")
     db.execute(f"REVOKE DELETE, UPDATE ON {table} FROM {author.role}")

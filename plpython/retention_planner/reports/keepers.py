@@ -8,12 +8,13 @@ from typing import TypedDict
 from ..base.errors import Refusal
 from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, is_true, not_true
 from ..model.catalog import Table
+from ..model.edges import Edge
 from ..model.facts import Query, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step, stored_in
 from ..rules.hold_scope import HoldScope
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import GIVEN, among
+from ..rules.row_sets import GIVEN, Statement, among
 from ..rules.verdict import judge
 from .findings import ERROR, Finding
 from .overdue import late_rows_below, waited_for
@@ -21,6 +22,8 @@ from .stalls import keeper_finding, keeping_steps
 
 # So many children of one relation are passed on to a statement of their own policy's author.
 MOST_CHILDREN = 1_000_000
+# So many relations are followed up from one child. That also ends a cycle.
+MOST_RELATIONS = 30
 
 _PLACES = "pg_catalog.array_agg(t.tableoid), pg_catalog.array_agg(t.ctid)"
 
@@ -39,22 +42,27 @@ class Search(Query):
     suspects: list[Suspect]
 
 
-def keeper_search(facts: RemovalFacts, late_seconds: float) -> Search | None:
-    """None if no child of this policy's rows can stay for ever."""
+def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int]) -> Search | None:
+    """None if no child can stay for ever. The policy's author may read the `readable` tables."""
     scope = RemovalScope(facts)
+    statement = scope.statement()
     suspects: list[Suspect] = []
     conditions: list[tuple[Step, str]] = []
     for step, policies in keeping_steps(scope):
-        condition, sieves = _never_taken(scope, step, policies)
+        untaken, sieves = _never_taken(scope, step, policies)
+        owners = _Owners(statement, scope, readable)
+        condition = all_of(
+            untaken,
+            scope.still_kept(step) if step.edge.waits else TRUE,
+            not_true(owners.may_take(step.target, but=step.edge)),
+        )
         if condition != FALSE:
-            conditions.append(
-                (step, all_of(condition, scope.still_kept(step) if step.edge.waits else TRUE))
-            )
+            conditions.append((step, condition))
             finding = keeper_finding(scope, step, policies, ERROR)
             suspects.append({"finding": finding, "sieves": sieves})
     if not suspects:
         return None
-    statement, late = scope.statement(), timedelta(seconds=late_seconds)
+    late = timedelta(seconds=late_seconds)
     rows = scope.selector.candidates(statement, scope.selector.everything)
     judged = judge(statement, scope, rows).judged
     reach = late_rows_below(statement, scope, judged, waited_for(scope, late))
@@ -67,6 +75,33 @@ def keeper_search(facts: RemovalFacts, late_seconds: float) -> Search | None:
         selects.append(f"SELECT {place}, {_PLACES} FROM ({first}) AS t HAVING count(*) > 0")
     text = statement.text(" UNION ALL ".join(selects))
     return {"statement": text, "suspects": suspects, **scope.needs()}
+
+
+class _Owners:
+    """Whether a cascade will take a row one day. Where that cannot be told, it is assumed."""
+
+    def __init__(self, statement: Statement, scope: RemovalScope, readable: list[int]) -> None:
+        self._statement, self._scope, self._readable = statement, scope, readable
+        self._relations_left = MOST_RELATIONS
+
+    def may_take(self, table: Table, but: Edge | None = None) -> str:
+        """True for a row `t` with an owner that a policy can remove, at any height."""
+        scope, tests = self._scope, []
+        for step in scope.graph.parents(table):
+            # Such an owner waits for the row's own policy, and so is no other way for it to go.
+            waits = step.edge.waits and scope.policies_removing(table)
+            if step.edge.action != "cascade" or step.edge == but or waits:
+                continue
+            self._relations_left -= 1
+            if self._relations_left < 0:
+                return TRUE
+            untaken, sieves = _never_taken(scope, step, scope.policies_removing(step.target))
+            is_unknown = sieves or any(p.keep_newest for p in scope.policies_removing(step.target))
+            can_go = TRUE if is_unknown else any_of(not_true(untaken), self.may_take(step.target))
+            if can_go != FALSE and step.target.oid not in self._readable:
+                return TRUE
+            tests.append(self._statement.has_related(step, can_go))
+        return any_of(*tests)
 
 
 def _never_taken(

@@ -33,14 +33,15 @@ def keeping_steps(scope: RemovalScope) -> Iterator[tuple[Step, list[Policy]]]:
     """The relations whose children can keep their parents, each with the children's policies."""
     for step in scope.steps:
         policies = scope.policies_removing(step.target)
-        can_keep = step.edge.action == "protect" or (step.edge.waits and policies)
-        if can_keep and not _has_another_way_to_go(scope, step, bool(policies)):
+        if step.edge.action == "protect" or (step.edge.waits and policies):
             yield step, policies
 
 
 def everlasting_children(scope: RemovalScope, severity: str) -> Iterator[Keeper]:
     """Those that the declarations alone point to. keepers.py searches more widely."""
     for step, policies in keeping_steps(scope):
+        if _has_another_way_to_go(scope, step, bool(policies)):
+            continue
         condition = all_of(*(_never_taken(scope, step, policy) for policy in policies))
         if step.edge.waits:
             condition = all_of(condition, scope.still_kept(step))
