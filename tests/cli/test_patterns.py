@@ -76,6 +76,14 @@ def test_a_tenants_hold_warns_only_of_its_own_and_of_shared_policies(db, apply):
     assert db.notices[-1] == 'hold 1 does not reach policies "shared", "tenant_a_lines"'
 
 
+def test_status_fails_while_a_new_tenant_has_no_policy(db, apply):
+    apply(FILE, "--confirm")
+    add_tenant(db, "tenant_c")
+    assert "tenant_c is a new tenant" in run(db, "status", "--json", status=1).out
+    apply(FILE, "--confirm")
+    run(db, "status")
+
+
 def test_a_hold_stays_within_its_tenant(db, apply):
     apply(FILE, "--confirm")
     run(db, "hold", "tenant_a_user", "1", *SIGNED)

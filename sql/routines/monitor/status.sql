@@ -25,7 +25,9 @@ BEGIN
     PERFORM retention._bound_lock_waits();
     RETURN QUERY
     WITH known AS (
-        SELECT k.policy, array_agg(k.stall) AS stalls FROM retention._known_stalls() AS k GROUP BY k.policy
+        SELECT k.policy, array_agg(k.stall) AS stalls
+        FROM (SELECT * FROM retention._known_stalls() UNION ALL SELECT * FROM retention._tenants_without_policy()) AS k
+        GROUP BY k.policy
     )
     SELECT p.name, verdict.state, f.succeeded, e.overdue_by, verdict.problem, p.type, p.target,
         retention._unless_future(s.last_attempt), CASE WHEN f.paused IS NULL THEN f.due_at END, e.covered_until, ticked,

@@ -16,3 +16,17 @@ AS $$
         NULL
     FROM unnest(retention._dropped_tenants()) AS t (name)
 $$;
+
+-- A new tenant's rows do not expire until it has its policies. That is charged to the first tenant's policy.
+CREATE OR REPLACE FUNCTION retention._tenants_without_policy()
+RETURNS TABLE (policy text, stall retention.finding)
+LANGUAGE sql STABLE
+AS $$
+    SELECT first.name, ROW('error', quote_ident(t.name),
+        format('schema %I is a new tenant, and has no such policy; run "pg-retention apply FILE --confirm"', t.name),
+        NULL)::retention.finding
+    FROM retention._pattern AS p, unnest(retention.matching_schemas(p.schemas_like, p.tables)) AS t (name), LATERAL (
+        SELECT replace(p.name, '{schema}', min(s.name)) FROM unnest(p.schemas) AS s (name)
+        WHERE to_regnamespace(quote_ident(s.name)) IS NOT NULL) AS first (name)
+    WHERE p.object = 'policy' AND t.name <> ALL (p.schemas)
+$$;
