@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import forms
 import pytest
 from database import Database
 
@@ -163,7 +164,7 @@ def test_gaps_rows_in_the_default_partition_and_a_publication(db):
     assert found(db, "are missing")
     mend(db, "default partition has rows")
     assert not found(db, "are missing")
-    db.execute("CREATE PUBLICATION feed FOR ALL TABLES")
+    db.superuser.execute("CREATE PUBLICATION feed FOR ALL TABLES")
     assert found(db, "does not carry a dropped partition")
 
 
@@ -224,7 +225,9 @@ def test_the_inventory_lists_each_table_once_with_what_reaches_it(events):
     role = f"auditor_{events.name}"
     events.execute(f"CREATE ROLE {role} LOGIN")
     events.select("grant_access", role, "auditor")
-    lines, own, notes = events.session(role).rows("SELECT * FROM retention.inventory")
+    # The managed form gives an auditor no planner, which guesses the clocks.
+    reader = events if forms.is_managed() else events.session(role)
+    lines, own, notes = reader.rows("SELECT * FROM retention.inventory")
     size = events.value("SELECT pg_total_relation_size('lines_1')")
     assert lines[:8] == ("public.lines", 5000, size, 1, None, None, None, "createdAt")
     assert lines[8:] == (False, None, 0, None)

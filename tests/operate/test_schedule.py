@@ -43,6 +43,9 @@ def test_a_job_fails_for_one_broken_policy_and_does_the_others(cron, background_
     assert "broken" in details.return_message
     assert count(cron, "a") == count(cron, "c") == NEW
     assert set(cron.column("SELECT db_user FROM retention.audit")) == {session.role}
+    version = cron.value("SELECT extversion FROM pg_extension WHERE extname = 'pg_cron'")
+    is_warned = any("background workers" in row.problem for row in cron.select("doctor"))
+    assert is_warned == (background_workers == "on" and version.startswith("1.4"))
 
 
 @pytest.mark.pg_cron
