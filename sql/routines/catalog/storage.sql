@@ -28,25 +28,6 @@ BEGIN
 END
 $$;
 
--- This and the next two read catalogs that may not exist, and so use EXECUTE.
-CREATE OR REPLACE FUNCTION retention._citus_tables(tables oid[])
-RETURNS jsonb
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    reasons jsonb;
-BEGIN
-    -- pg_dist_partition lists distributed, reference, local and tenant tables, and their partitions.
-    EXECUTE format($query$
-        SELECT coalesce(jsonb_object_agg(t.oid, CASE
-            WHEN d.logicalrelid IS NULL THEN 'is a shard of a Citus table' ELSE 'is managed by Citus' END), '{}')
-        FROM unnest($1) AS t (oid) LEFT JOIN %s AS d ON d.logicalrelid = t.oid
-        WHERE d.logicalrelid IS NOT NULL OR pg_catalog.relation_is_a_known_shard(t.oid)
-    $query$, to_regclass('pg_catalog.pg_dist_partition')) INTO reasons USING tables;
-    RETURN reasons;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._timescale_tables(tables oid[])
 RETURNS jsonb
 LANGUAGE plpgsql STABLE
@@ -69,25 +50,5 @@ BEGIN
         WHERE t.oid = ANY ($1)
     $query$, to_regclass('_timescaledb_catalog.hypertable')) INTO reasons USING tables;
     RETURN reasons;
-END
-$$;
-
--- Every node of a Citus cluster has a hold table of its own, and purges read only their node's.
-CREATE OR REPLACE FUNCTION retention._refuse_hold_on_citus_worker()
-RETURNS void
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    is_worker boolean;
-BEGIN
-    IF EXISTS (SELECT FROM pg_extension AS e WHERE e.extname = 'citus') THEN
-        EXECUTE format('SELECT groupid <> 0 FROM %s', to_regclass('pg_catalog.pg_dist_local_group')) INTO is_worker;
-    END IF;
-    IF is_worker THEN
-        RAISE feature_not_supported USING
-            MESSAGE = 'a hold cannot be placed on a Citus worker',
-            DETAIL = 'No other node would see it.',
-            HINT = 'Place it on the coordinator.';
-    END IF;
 END
 $$;

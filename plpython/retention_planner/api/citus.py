@@ -1,0 +1,7 @@
+"""What the coordinator and the workers of a Citus cluster ask."""
+
+from ..citus.names import commands_in, names_in_statement, template
+from ..citus.shard_facts import on_shard
+from ..citus.walk import after_round, next_round
+
+__all__ = ["after_round", "commands_in", "names_in_statement", "next_round", "on_shard", "template"]

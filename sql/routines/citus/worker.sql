@@ -1,0 +1,149 @@
+-- A worker's half of a batch: an ordinary step of an ordinary walk, over one shard. The worker has no declarations
+-- and no holds. It is sent them, and they are kept under "shard" in the run's parameters, where _facts(),
+-- _held_ids_of() and _record_batch() look first.
+
+-- For _held_ids_of(). What was not sent is asked for, and the next round brings it.
+CREATE OR REPLACE FUNCTION retention._held_ids_sent(sent jsonb, slots jsonb)
+RETURNS retention._ids[]
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    known constant jsonb[] := ARRAY(SELECT jsonb_array_elements(sent -> 'slots'));
+    ids retention._ids[];
+BEGIN
+    IF NOT ARRAY(SELECT jsonb_array_elements(slots)) <@ known THEN
+        RAISE SQLSTATE '@answered@' USING MESSAGE = slots;
+    ELSIF slots <> '[]' THEN
+        ids := (sent ->> 'held')::retention._ids[];
+    END IF;
+    RETURN ARRAY(SELECT ids[array_position(known, s.slot)] FROM jsonb_array_elements(slots) AS s (slot));
+END
+$$;
+
+-- For _record_batch(). A setting is taken back with the batch, and leaves nothing on disk.
+CREATE OR REPLACE FUNCTION retention._keep_for_coordinator(sent jsonb, changes retention._change[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    change retention._change;
+BEGIN
+    FOR n IN 1..cardinality(changes) LOOP
+        change := changes[n];
+        change.target := coalesce(sent -> 'tables' ->> change.target, change.target);
+        changes[n] := change;
+    END LOOP;
+    PERFORM set_config('pg_retention.changes', changes::text, true);
+END
+$$;
+
+-- Citus makes every role on every node, but our levels and runners are the coordinator's alone.
+CREATE OR REPLACE FUNCTION retention._admit_author(author name)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF NOT (retention._has_runner(author) AND has_function_privilege(author, 'retention._abort_batch'::regproc, 'EXECUTE'))
+    THEN
+        PERFORM pg_advisory_xact_lock(1919251558, hashtext('retention_runner'));
+        PERFORM retention._make_runner(author);
+        EXECUTE format('GRANT USAGE ON SCHEMA retention TO %I', author);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION retention._abort_batch, retention._abort_at_pinned_row TO %I', author);
+    END IF;
+END
+$$;
+
+-- The few settings that a batch reads are kept as the coordinator has them.
+CREATE OR REPLACE FUNCTION retention._follow_settings(settings jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    wanted record;
+BEGIN
+    FOR wanted IN
+        SELECT * FROM jsonb_each_text(settings) AS s WHERE s.value IS DISTINCT FROM retention._setting(s.key) ORDER BY 1
+    LOOP
+        DELETE FROM retention._setting AS s WHERE s.name = wanted.key;
+        INSERT INTO retention._setting SELECT wanted.key, wanted.value WHERE wanted.value IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+END
+$$;
+
+-- The planner's class Report for a step that was taken, with its changes and the rows that the walk has left.
+CREATE OR REPLACE FUNCTION retention._report_step(policy retention._policy, turn retention._turn, tables jsonb)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    changes constant retention._change[] := current_setting('pg_retention.changes');
+    left_rows jsonb;
+BEGIN
+    -- No hold is known here for the tables that a function may have reached.
+    IF turn.cursor #> '{rows,watched}' <> '[]' OR EXISTS (SELECT FROM unnest(changes) AS c WHERE c.action = 'trigger')
+        OR turn.affected <> (SELECT coalesce(sum(c.affected), 0) FROM unnest(changes) AS c) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('a function changed rows during a batch on shard %s', policy.target),
+            HINT = 'On a Citus table, use only expressions that change nothing.';
+    END IF;
+    IF turn.next_step = 'close' THEN
+        WITH gone AS (DELETE FROM retention._left_row AS l WHERE l.policy = (_report_step.policy).name RETURNING *)
+        SELECT jsonb_agg(to_jsonb(g) || jsonb_build_object('cause', format('%s in shard %s', g.cause, g.rel::regclass)))
+        INTO left_rows FROM gone AS g WHERE g.seen_at >= turn.lap_began;
+    END IF;
+    RETURN jsonb_build_object(
+        'cursor', jsonb_set(turn.cursor, '{stayed,waits_on}',
+            to_jsonb(ARRAY(SELECT coalesce(tables ->> w.name, w.name) FROM unnest(turn.waits_on) AS w (name)))),
+        'affected', turn.affected, 'wait_seconds', turn.wait_seconds, 'changes', changes::text,
+        'left', coalesce(left_rows, '[]'));
+END
+$$;
+
+-- Takes the step that the coordinator's request has for this row of the anchor.
+CREATE OR REPLACE FUNCTION retention._step_on_shard(request_text text, key oid)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    request constant jsonb := request_text::jsonb;
+    task constant jsonb := request -> 'tasks' -> key::text;
+    tables constant jsonb := (
+        SELECT jsonb_object_agg(s ->> 'shard_name', s -> 'name') FROM jsonb_array_elements(task -> 'shards') AS s);
+    idle constant jsonb := jsonb_build_object(
+        'shard_id', task -> 'shard_id', 'horizon', coalesce((task ->> 'horizon')::bigint, retention._xmin_horizon()),
+        'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'lacks', '[]'::jsonb, 'changes', '{}',
+        'left', '[]'::jsonb);
+    run retention._run := jsonb_populate_record(NULL::retention._run, request -> 'run');
+    policy retention._policy := jsonb_populate_record(NULL::retention._policy, request -> 'policy');
+    here jsonb;
+    turn retention._turn;
+BEGIN
+    -- The anchor's shards can move too. The node that a shard has left keeps a dead copy of it for a while.
+    PERFORM retention._abort_batch('@table_busy@') WHERE retention._own_node() <> (task -> 'node')::integer;
+    PERFORM set_config('lock_timeout',
+        ceil(1000 * extract(epoch FROM (request #>> '{settings,lock_timeout}')::interval))::text, true);
+    PERFORM retention._follow_settings(request -> 'settings'), set_config('pg_retention.changes', '{}', true);
+    PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
+    here := retention._ask('citus.on_shard', jsonb_build_object(
+        'facts', request -> 'facts', 'cursor', task -> 'cursor', 'now', retention._utc_text(clock_timestamp()),
+        'shards', ARRAY(
+            SELECT s || jsonb_build_object('shard_oid', (s ->> 'shard_name')::regclass::oid::bigint)
+            FROM jsonb_array_elements(task -> 'shards') AS s)));
+    run.terms := run.terms || jsonb_build_object('horizon', idle -> 'horizon', 'shard', jsonb_build_object(
+        'facts', here -> 'facts', 'tables', tables, 'slots', request -> 'slots', 'held', request -> 'held'));
+    -- Under a name of its own, the walk shares nothing with a policy of this node. Without arguments, the unit of
+    -- its clock is not judged again on one shard's rows.
+    policy.name := format('%s on shard %s', policy.name, task -> 'shard_id');
+    policy.target := here #>> '{facts,policy,table,name}';
+    policy.arguments := '{}';
+    turn := retention._row_step(run, policy, retention._as_turn(here -> 'turn'), (here #>> '{facts,relation}')::oid);
+    RETURN idle || retention._report_step(policy, turn, tables);
+EXCEPTION WHEN SQLSTATE '@answered@' THEN
+    RETURN idle || jsonb_build_object('lacks', SQLERRM::jsonb);
+END
+$$;

@@ -1,0 +1,15 @@
+-- Batches on Citus workers that were committed here, and that a worker may not have committed yet. Citus names
+-- a prepared transaction by this prefix and a number. It means nothing in another cluster, so dumps leave it out.
+CREATE TABLE retention._prepared_batch (prefix text PRIMARY KEY);
+
+-- One shard of a Citus table. Shards of one group that have the same slice are on the same node.
+CREATE TYPE retention._shard AS (
+    rel oid,
+    shard_id bigint,
+    name text,
+    colocation integer,
+    -- The lowest hash value that it takes; '' for a table's only shard.
+    slice text,
+    -- Its group in pg_dist_node; NULL for a reference table, which every node has.
+    node integer
+);
