@@ -62,7 +62,7 @@ SELECT is_empty(
 SELECT is_empty(
     $$SELECT relname FROM relation
       WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$'
-          AND relname NOT IN ('_own_statement', '_audit_index', '_shrink', '_last_probe')
+          AND relname NOT IN ('_prepared_batch', '_own_statement', '_audit_index', '_shrink', '_last_probe')
           AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
     'pg_dump keeps every logged table and sequence but the gates, statements'' marks and what can be made again'
 );

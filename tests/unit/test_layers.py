@@ -15,7 +15,8 @@ _CORE = {"base", "model", "rules"}
 MAY_IMPORT = {
     "base": set(),
     "model": {"base"},
-    "rules": {"base", "model"},
+    # The rules ask citus/ whether the rows that they relate lie together.
+    "rules": {"base", "model", "citus"},
     "partitions": {"base", "model"},
     "purge": _CORE,
     "declare": _CORE,
@@ -26,12 +27,15 @@ MAY_IMPORT = {
     "suggest": _CORE,
     "convert": {"base", "model", "partitions"},
 }
+MAY_IMPORT["citus"] = _CORE | {"purge"}
 MAY_IMPORT["api"] = set(MAY_IMPORT)
 # A folder calls only itself and those before it.
 SQL_LAYERS = [
     *("base", "catalog", "security", "holds", "audit", "compile", "partitions", "purge"),
     *("reports", "declare", "erasure", "archive", "guard", "convert", "operate", "monitor"),
 ]
+# Each adapts the others to another extension: any layer may call it, and it may call any.
+PLATFORMS = {"citus", "timescale"}
 DEFINITION = re.compile(r"CREATE OR REPLACE (?:FUNCTION|PROCEDURE) retention\.(\w+)")
 
 
@@ -52,12 +56,13 @@ def test_a_module_imports_only_the_layers_under_it(module):
 
 def test_every_module_and_routine_is_in_a_layer():
     assert {path.parent.name for path in PLANNER.glob("*/**/*.py")} <= set(MAY_IMPORT)
-    assert {path.parent.name for path in ROUTINES.rglob("*.sql")} <= set(SQL_LAYERS)
+    assert {path.parent.name for path in ROUTINES.rglob("*.sql")} <= {*SQL_LAYERS, *PLATFORMS}
     assert [path.name for path in PLANNER.glob("*.py")] == ["__init__.py"]
 
 
 def test_a_routine_calls_only_the_layers_under_it():
-    sources = {path: path.read_text() for path in ROUTINES.rglob("*.sql")}
+    paths = (path for path in ROUTINES.rglob("*.sql") if path.parent.name not in PLATFORMS)
+    sources = {path: path.read_text() for path in paths}
     layer = {path: SQL_LAYERS.index(path.parent.name) for path in sources}
     homes = {name: path for path, text in sources.items() for name in DEFINITION.findall(text)}
     upward = {

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..base.errors import NOT_SUPPORTED, UNDEFINED_COLUMN, WRONG_STATE, Refusal
 from ..base.sql import identifier
 from .expression import Expression
-from .facts import Facts, SubjectFact, TableFact
+from .facts import Facts, Placement, SubjectFact, TableFact
 
 
 class Column(NamedTuple):
@@ -51,6 +51,7 @@ class Table(NamedTuple):
     is_detaching: bool
     # Why its rows are not where a purge assumes, in words that can follow its name.
     unsupported: str | None
+    placement: Placement | None
 
     def __hash__(self) -> int:
         return self.oid
@@ -125,6 +126,7 @@ class Subject(NamedTuple):
 class Catalog:
     def __init__(self, facts: Facts) -> None:
         self.tables = tables_of(facts["tables"])
+        self.has_shards = any(table.placement for table in self.tables.values())
         self.keys = facts["keys"]
         self.links = facts["links"]
         self.policies = facts["policies"]
@@ -240,5 +242,6 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             family=members,
             is_detaching=top != fact["root"],
             unsupported=fact["unsupported"],
+            placement=fact["placement"],
         )
     return tables

@@ -111,7 +111,7 @@ class Expression(NamedTuple):
             )
 
 
-def _tokens(text: str) -> Iterator[tuple[str, str]]:
+def tokens_of(text: str) -> Iterator[tuple[str, str]]:
     # Compiled here, since most calls have no expression to read.
     token, position = re.compile(_TOKEN), 0
     while match := token.match(text, position):
@@ -148,7 +148,7 @@ def checked_expression(text: str, argument: str) -> str:
         )
 
     kept, depth = [], 0
-    for kind, token in _tokens(text):
+    for kind, token in tokens_of(text):
         if kind in ("comment", "unclosed") or (kind == "other" and token[0] in "'\"$"):
             raise refusal(f"It has an unclosed or stray {token}.")
         if kind == "other":
@@ -175,7 +175,7 @@ def view_for(text: str, argument: str, tables: Mapping[str, str]) -> str:
 def from_view(definition: str, columns: dict[str, str], tables: list[str]) -> StoredExpression:
     """The expression in the view that `view_for` made. The caller fills in its type."""
     printed = definition[: definition.rindex(f" AS {_RESULT}")].strip().removeprefix("SELECT")
-    tokens = [" " if kind == "space" else token for kind, token in _tokens(printed.strip())]
+    tokens = [" " if kind == "space" else token for kind, token in tokens_of(printed.strip())]
     if len(tokens) == 3 and tokens[:2] == ["t", "."] and _name(tokens[2]) in columns:
         return {"sql": f"t.{identifier(_name(tokens[2]))}", "type": "", "column": _name(tokens[2])}
     sql = f"({''.join(tokens)})"
@@ -210,13 +210,13 @@ def _references(tokens: list[str], alias: str) -> Iterator[int]:
 
 
 def columns_of(sql: str, alias: str) -> tuple[str, ...]:
-    tokens = [token for _, token in _tokens(sql)]
+    tokens = [token for _, token in tokens_of(sql)]
     return tuple(dict.fromkeys(_name(tokens[index + 2]) for index in _references(tokens, alias)))
 
 
 def conjuncts(sql: str) -> list[str]:
     """The parts that AND joins at the top of a stored condition, or else the whole of it."""
-    tokens = [token for _, token in _tokens(sql)]
+    tokens = [token for _, token in tokens_of(sql)]
     while tokens[0] == "(" and min(_depths(tokens)[:-1]) > 0:
         tokens = tokens[1:-1]
     parts, level = [""], _depths(tokens)
@@ -236,11 +236,11 @@ def _depths(tokens: list[str]) -> list[int]:
 
 
 def names_in(sql: str) -> set[str]:
-    return {_name(token) for kind, token in _tokens(sql) if kind in ("word", "quoted")}
+    return {_name(token) for kind, token in tokens_of(sql) if kind in ("word", "quoted")}
 
 
 def with_aliases(sql: str, aliases: Mapping[str, str]) -> str:
-    tokens = [token for _, token in _tokens(sql)]
+    tokens = [token for _, token in tokens_of(sql)]
     renamed = {index: new for old, new in aliases.items() for index in _references(tokens, old)}
     return "".join(renamed.get(index, token) for index, token in enumerate(tokens))
 
@@ -249,7 +249,7 @@ def column_names(text: str) -> list[str] | None:
     """Read `a, "B"` as SQL would; None if it is anything but a list of names."""
     if len(text) > MAX_LENGTH:
         return None
-    tokens = [(kind, token) for kind, token in _tokens(text) if kind != "space"]
+    tokens = [(kind, token) for kind, token in tokens_of(text) if kind != "space"]
     names, commas = tokens[::2], tokens[1::2]
     if len(names) == len(commas) or any(token != "," for _, token in commas):
         return None

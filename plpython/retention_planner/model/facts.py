@@ -98,6 +98,19 @@ class ColumnFact(TypedDict):
     sources: list[str] | None
 
 
+class Placement(TypedDict):
+    """Where the rows of a Citus table are."""
+
+    # The shards of the tables of one group lie side by side.
+    group: int
+    # The column that it is distributed by. None if it has one shard.
+    column: str | None
+    # True if every node has a copy.
+    is_reference: bool
+    # True on a worker, where the facts describe one shard of each table.
+    is_shard: bool
+
+
 class TableFact(TypedDict):
     oid: int
     name: str
@@ -108,6 +121,7 @@ class TableFact(TypedDict):
     can_veto: bool
     has_triggers: bool
     unsupported: str | None
+    placement: Placement | None
     # None for a partition, which has those of its root.
     primary_key: list[str] | None
     columns: list[ColumnFact] | None
@@ -226,12 +240,22 @@ class RemovalFacts(Facts):
     relation: int | None
 
 
+class Shards(TypedDict):
+    """Says that a statement may be on Citus tables, and so has to run on their shards."""
+
+    # That of the policy's table. Statements with different contexts are never joined into one.
+    group: int | None
+    # The tables that its subqueries read.
+    reads: list[str]
+
+
 class Context(TypedDict):
     """How a statement is run; see run_as_author.sql."""
 
     role: str
     search_path: str
     may_write: bool
+    shards: Shards | None
 
 
 class HeldSlot(TypedDict):

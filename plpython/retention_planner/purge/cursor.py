@@ -87,6 +87,8 @@ class Progress(NamedTuple):
     gave_up: bool = False
     done: bool = False
     wait_seconds: float = 0
+    # For a Citus table: the walks over its shards, in place of all the above. See citus/walk.py.
+    shards: Mapping[str, object] | None = None
 
     def rows(self, batch_size: int | None) -> int:
         ceiling = self.ceiling if self.batches_under_ceiling else None

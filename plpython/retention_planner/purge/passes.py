@@ -128,11 +128,11 @@ def read_turn(cursor: StoredCursor) -> Turn | None:
 def _with_rows(cursor: Cursor, rows: Progress, affected: int = 0) -> Turn:
     cursor = cursor._replace(rows=rows._replace(wait_seconds=0))
     if rows.gave_up:
-        cursor = _after_walk(cursor._replace(is_whole=False))
+        cursor = after_walk(cursor._replace(is_whole=False))
     return turn_of(cursor, affected, rows.wait_seconds)
 
 
-def _after_walk(cursor: Cursor) -> Cursor:
+def after_walk(cursor: Cursor) -> Cursor:
     cursor = cursor._replace(deferred=cursor.deferred or cursor.rows.deferred)
     if not cursor.queue:
         return cursor._replace(is_at_end=True)
@@ -225,7 +225,7 @@ def after_count(cursor: StoredCursor, leftovers: Leftovers, affected: int) -> Tu
         or (may_be_freed and leftovers["protects_itself"]),
         has_chains=may_be_freed and leftovers["has_chains"],
     )
-    return turn_of(_after_walk(state._replace(stayed=stayed)), affected)
+    return turn_of(after_walk(state._replace(stayed=stayed)), affected)
 
 
 def _next_lap(cursor: Cursor, now: str) -> Cursor:

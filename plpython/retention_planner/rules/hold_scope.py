@@ -10,7 +10,7 @@ from ..base.sql import all_of, any_of, is_true, operator
 from ..model.catalog import Subject, Table
 from ..model.edges import Edge
 from ..model.expression import Expression
-from ..model.facts import HeldSlot, Needs
+from ..model.facts import Context, HeldSlot, Needs, Shards
 from ..model.minimum import Minimum, Stay
 from ..model.relations import Graph, Step, reachable, stored_in
 
@@ -38,6 +38,7 @@ class HoldScope:
         # Through a subquery, or a relation that has no foreign key.
         self.has_read_unlocked_rows = False
         self.expressions_used: list[Expression] = []
+        self.edges_used: list[Edge] = []
         # What retention._underestimated() returns. It changes plans, and never a result.
         self.underestimated: frozenset[int] = frozenset()
 
@@ -63,6 +64,7 @@ class HoldScope:
         return step.on(source, target)
 
     def rely_on(self, edge: Edge) -> None:
+        self.edges_used.append(edge)
         if edge.author:
             self._authors[edge.author] = None
         if edge.search_path:
@@ -239,16 +241,25 @@ class HoldScope:
         )
         return bool(can_match or self.covering_owners(table))
 
+    def _shards(self) -> Shards | None:
+        # Imported here, so that plain PostgreSQL never loads it.
+        from ..citus.colocation import shards_for
+
+        return shards_for(self)
+
     def needs(self) -> Needs:
         """Whom to run as and which held ids to pass, for all the SQL handed out so far."""
         rights = self.catalog.rights
         path = _common_path(self.search_paths)
         for role in self._authors:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
-                return {
-                    "context": {"role": role, "search_path": path, "may_write": self._may_write},
-                    "held": list(self._held_slots),
+                context: Context = {
+                    "role": role,
+                    "search_path": path,
+                    "may_write": self._may_write,
+                    "shards": self._shards() if self.catalog.has_shards else None,
                 }
+                return {"context": context, "held": list(self._held_slots)}
         raise Refusal(
             "no one role may run all the expressions that are needed",
             detail=f"They were declared by {', '.join(self._authors)}, whose rights differ.",

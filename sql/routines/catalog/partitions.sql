@@ -183,6 +183,9 @@ RETURNS bigint[]
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF retention._is_sharded(partition) THEN
+        RETURN retention._sharded_blocks(partition);
+    END IF;
     RETURN ARRAY(
         SELECT bytes / current_setting('block_size')::integer
         FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes

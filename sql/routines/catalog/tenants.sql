@@ -8,7 +8,7 @@ AS $$
     SELECT ARRAY(
         SELECT n.nspname::text FROM pg_namespace AS n
         WHERE n.nspname LIKE schemas_like AND n.nspname NOT LIKE 'pg\_%'
-            AND n.nspname NOT IN ('information_schema', 'retention', 'retention_runner')
+            AND n.nspname NOT IN ('information_schema', 'retention', 'retention_runner', 'retention_citus')
             AND NOT EXISTS (
                 SELECT FROM unnest(tables) AS t (name)
                 WHERE NOT EXISTS (

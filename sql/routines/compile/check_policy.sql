@@ -43,7 +43,7 @@ DECLARE
     most_strays constant integer := 100;
     problem text;
 BEGIN
-    IF survey ->> 'implausible' IS NULL THEN
+    IF survey ->> 'implausible' IS NULL OR policy.arguments ->> 'clock_unit' IS NULL THEN
         RETURN;
     ELSIF pg_get_serial_sequence(policy.target, column_name) IS NOT NULL THEN
         RAISE invalid_parameter_value USING

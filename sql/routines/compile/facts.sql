@@ -155,6 +155,9 @@ DECLARE
             WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
         END);
 BEGIN
+    IF params -> 'shard' IS NOT NULL THEN
+        RETURN params #> '{shard,facts}';
+    END IF;
     PERFORM retention._assert_tenants_declared(target);
     RETURN around || jsonb_build_object(
         'relation', relation::bigint,

@@ -62,6 +62,7 @@ BEGIN
     PERFORM retention._begin_declaring(author, '{}');
     PERFORM retention._follow_names();
     tables := ARRAY(SELECT DISTINCT retention._root(n.rel) FROM retention._guard_needs(asked) AS n ORDER BY 1);
+    PERFORM retention._refuse_on_shards(tables::oid[], 'a guard', 'Its triggers would run on workers, which know no hold.');
     PERFORM retention._assert_may_guard(author, t.rel) FROM unnest(tables) AS t (rel);
     PERFORM retention._bound_lock_waits();
     PERFORM retention._command(jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),

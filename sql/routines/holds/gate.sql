@@ -17,6 +17,9 @@ BEGIN
     PERFORM retention._refuse_on_subscriber();
     PERFORM pg_advisory_xact_lock(1919251557, 0);
     PERFORM retention._note_closed('retention._gate');
+    IF retention._has_citus() THEN
+        PERFORM retention._settle_prepared_batches();
+    END IF;
 END
 $$;
 

@@ -7,6 +7,9 @@ DECLARE
     last_closer constant xid8 := (SELECT abs(g.last_value)::text::xid8 FROM retention._gate AS g);
     ids retention._ids[];
 BEGIN
+    IF run.terms -> 'shard' IS NOT NULL THEN
+        RETURN retention._held_ids_sent(run.terms -> 'shard', slots);
+    END IF;
     -- A transaction that rolled back to a savepoint has opened the gate, yet may close it again under the same id.
     IF run.run_id IS NULL OR slots = '[]' OR NOT pg_visible_in_snapshot(last_closer, pg_current_snapshot()) THEN
         RETURN retention._held_ids(slots, run.terms);

@@ -24,6 +24,9 @@ RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
+    IF retention._is_sharded(partition) THEN
+        RETURN retention._has_archive(policy);
+    END IF;
     IF NOT retention._has_archive(policy) THEN
         RETURN false;
     END IF;

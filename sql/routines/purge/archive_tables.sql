@@ -84,6 +84,7 @@ BEGIN
         CASE WHEN action <> 'delete' THEN ', retention_wrote jsonb' END));
     -- A table with no key could not be deleted from once a publication has it.
     PERFORM retention._archive_command(author, format('ALTER TABLE %s REPLICA IDENTITY FULL', created));
+    PERFORM retention._distribute_like(created::regclass, source) WHERE retention._is_sharded(source);
     INSERT INTO retention._archive_table
     SELECT created, created::regclass, archive.policy, action, source::regclass::text, source,
         retention._database_identity(), archive.keep,

@@ -94,6 +94,10 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF run.terms -> 'shard' IS NOT NULL THEN
+        PERFORM retention._keep_for_coordinator(run.terms -> 'shard', changes);
+        RETURN;
+    END IF;
     IF cardinality(changes) = 0 THEN
         RETURN;
     END IF;

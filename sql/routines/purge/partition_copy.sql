@@ -9,7 +9,8 @@ CREATE OR REPLACE FUNCTION retention._is_large(partition oid)
 RETURNS boolean
 LANGUAGE sql
 AS $$
-    SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE
+    -- What a Citus table has on the coordinator is left from before it was distributed.
+    SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE AND NOT retention._is_sharded(partition)
     FROM unnest(retention._partition_tree(partition)) AS t (rel)
 $$;
 

@@ -63,6 +63,10 @@ DECLARE
     went bigint;
     part record;
 BEGIN
+    IF retention._has_citus() THEN
+        PERFORM retention._refuse_on_shards(ARRAY[to_regclass(stored.target)::oid], 'trim_versions',
+            'Leave the surplus versions to the next purge.');
+    END IF;
     IF stored.compiled ->> 'keep_newest' IS NULL THEN
         RAISE wrong_object_type USING
             MESSAGE = format('policy "%s" does not keep a number of versions', policy),

@@ -154,6 +154,9 @@ DECLARE
     extent jsonb;
 BEGIN
     PERFORM retention._prepare_archive(policy);
+    IF retention._is_sharded(walked) THEN
+        RETURN retention._round(run, policy, turn, relation);
+    END IF;
     -- One statement, so that both are from one snapshot.
     SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
     FROM retention._facts(policy, run.terms, relation) AS f (facts);

@@ -39,6 +39,9 @@ AS $$
 DECLARE
     extent jsonb;
 BEGIN
+    IF row_count > 0 AND retention._is_sharded(rel) THEN
+        RETURN retention._sharded_bytes(rel, row_count);
+    END IF;
     IF row_count = 0 THEN
         RETURN 0;
     END IF;

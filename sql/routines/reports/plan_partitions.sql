@@ -22,6 +22,9 @@ RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF retention._is_sharded(partition) THEN
+        RETURN retention._sharded_bytes(partition);
+    END IF;
     RETURN (SELECT sum(pg_total_relation_size(t)) FROM unnest(retention._partition_tree(partition)) AS t);
 END
 $$;

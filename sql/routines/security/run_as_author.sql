@@ -110,6 +110,11 @@ DECLARE
     author constant name := context ->> 'role';
     cursors constant text[] := retention._held_cursors();
 BEGIN
+    IF context -> 'shards' IS DISTINCT FROM 'null' AND retention._has_citus() THEN
+        RETURN QUERY SELECT * FROM retention._wherever_it_is(
+            shape, context, statement, returns_rows, inputs, held, rels, tids);
+        RETURN;
+    END IF;
     PERFORM retention._refuse_replica_session();
     IF NOT retention._has_runner(author) THEN
         RAISE object_not_in_prerequisite_state USING
