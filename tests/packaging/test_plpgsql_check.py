@@ -21,6 +21,8 @@ CROSS JOIN plpgsql_check_function_tb(
     oldtable => t.tgoldtable, newtable => t.tgnewtable,
     anyelememttype => 'text', fatal_errors => false, extra_warnings => true) AS c
 WHERE p.pronamespace IN ('retention'::regnamespace, 'retention_runner'::regnamespace)
+    -- These read Citus's catalogs, which are not here.
+    AND p.prosrc !~ 'BEGIN[[:space:]]+PERFORM ''PRAGMA:disable:check'
 ORDER BY 1
 """
 ACCEPTED = (

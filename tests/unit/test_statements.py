@@ -36,6 +36,7 @@ def table(oid, **more):
         "can_veto": False,
         "has_triggers": False,
         "unsupported": None,
+        "placement": None,
         "primary_key": ["id"],
         "columns": columns,
         **more,

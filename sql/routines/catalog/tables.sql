@@ -37,11 +37,13 @@ SET enable_seqscan = off
 AS $$
 DECLARE
     unsupported constant jsonb := retention._unsupported_storage(tables);
+    placements constant jsonb := retention._placements(tables);
 BEGIN
     RETURN (
         SELECT coalesce(jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
-            'unsupported', unsupported -> c.oid::text,
+            'unsupported', CASE WHEN placements -> c.oid::text IS NULL THEN unsupported -> c.oid::text END,
+            'placement', placements -> c.oid::text,
             'root', retention._root(c.oid)::bigint,
             'parents', ARRAY(
                 SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid ORDER BY i.inhseqno),
@@ -206,6 +208,9 @@ AS $$
 DECLARE
     members constant oid[] := retention._with_descendants(ARRAY[rel]);
 BEGIN
+    IF retention._is_sharded(rel) THEN
+        RETURN retention._sharded_extent(rel);
+    END IF;
     RETURN (
         WITH leaf AS MATERIALIZED (
             SELECT c.oid, c.relfilenode,

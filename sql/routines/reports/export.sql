@@ -9,6 +9,7 @@ AS $$
 DECLARE
     pinned record;
 BEGIN
+    PERFORM retention._refuse_on_shards(tables, 'an export', 'Its nodes share no snapshot. Select the rows yourself.');
     IF NOT retention._has_one_snapshot() THEN
         RAISE invalid_transaction_state USING
             MESSAGE = 'an export needs one snapshot for all its rows',

@@ -6,6 +6,9 @@ AS $$
 DECLARE
     parts oid[];
 BEGIN
+    IF retention._is_sharded(rel) THEN
+        RETURN (SELECT sum(s.bytes) FROM retention._sharded_sizes(ARRAY[rel]) AS s WHERE s.rel = _bytes_without_waiting.rel);
+    END IF;
     IF locked <> '{}' THEN
         parts := ARRAY(SELECT c.reltoastrelid FROM pg_class AS c WHERE c.oid = rel) || rel;
         parts := parts || ARRAY(SELECT i.indexrelid FROM pg_index AS i WHERE i.indrelid = ANY (parts));
@@ -50,7 +53,7 @@ AS $$
             retention._free_bytes(c.oid, size.bytes, others.locked) AS free_bytes
         FROM others, pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace,
             LATERAL (SELECT retention._bytes_without_waiting(c.oid, others.locked) OFFSET 0) AS size (bytes)
-        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'retention')
+        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
     ), stored AS (
         SELECT retention._root(c.oid) AS rel,
             (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,

@@ -46,5 +46,8 @@ BEGIN
     SELECT coalesce(sum(c.relpages), 0) * current_setting('block_size')::bigint INTO bytes
     FROM pg_class AS c
     WHERE c.oid = ANY (heaps || ARRAY(SELECT i.indexrelid FROM pg_index AS i WHERE i.indrelid = ANY (heaps)));
+    IF retention._is_sharded(rel) THEN
+        SELECT sum(s.row_count), sum(s.bytes) INTO row_count, bytes FROM retention._sharded_sizes(members) AS s;
+    END IF;
 END
 $$;

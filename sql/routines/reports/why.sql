@@ -30,8 +30,9 @@ SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT format(
         'SELECT pg_catalog.array_agg(rel), pg_catalog.array_agg(tid), pg_catalog.array_agg(row_key) FROM ('
-        'SELECT t.tableoid AS rel, t.ctid AS tid, pg_catalog.concat_ws('', '', %s) AS row_key '
+        'SELECT %s AS rel, t.ctid AS tid, pg_catalog.concat_ws('', '', %s) AS row_key '
         'FROM %s AS t WHERE (%s) LIMIT 101) AS s',
+        retention._rel_of_row(target),
         string_agg(CASE c.name WHEN 'tableoid' THEN 't.tableoid::pg_catalog.regclass'
             ELSE format('pg_catalog.concat(%L, t.%I)', quote_ident(c.name) || ' = ', c.name) END,
             ', ' ORDER BY c.place),
