@@ -63,11 +63,15 @@ def test(context: Context, pg_config: str = "", server_only: bool = False) -> No
     faults="Stop after this many faults (default: 200).",
     seconds="Or after this long, if that comes first (default: 900).",
     seed="Decides the work and the faults, though not their timing.",
+    managed="Soak the managed form, and kill the command as well.",
 )
-def soak(context: Context, faults: int = 200, seconds: int = 900, seed: int = 1) -> None:
+def soak(
+    context: Context, faults: int = 200, seconds: int = 900, seed: int = 1, managed: bool = False
+) -> None:
     """Purge a throwaway cluster under load while its backends are killed and it crashes."""
     path = os.pathsep.join(TEST_PATHS)
-    _run_all(("soak", str(faults), str(seconds), str(seed)), PYTHONPATH=path)
+    form = "managed" if managed else "extension"
+    _run_all(("soak", str(faults), str(seconds), str(seed), form), PYTHONPATH=path)
 
 
 @command(changes=True, only="Only the safeguards whose name has this text.")

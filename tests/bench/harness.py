@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import forms
 import psycopg
 from database import Database
 
@@ -64,8 +65,11 @@ class Harness:
         self.admin.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
         return name
 
-    def _build(self, template, statements):
+    def _build(self, template, statements, is_managed=False):
         name = self._copy(template)
+        if is_managed:
+            forms.keep_log_in(self.cluster.root / "command_log")
+            forms.install_managed(self.cluster.dsn(name))
         with closing(Database(self.cluster, name)) as db:
             db.execute("SET synchronous_commit = off; SET maintenance_work_mem = '512MB'")
             for statement in statements:
@@ -78,10 +82,12 @@ class Harness:
             if start.data not in self._built:
                 self._built[start.data] = self._build("template1", start.data)
             common = (
-                "CREATE EXTENSION pg_retention CASCADE",
+                *(() if start.is_managed else ("CREATE EXTENSION pg_retention CASCADE",)),
                 "SELECT retention.configure(actor => 'bench', policy_ref => 'bench')",
             )
-            self._built[start] = self._build(self._built[start.data], common + start.declarations)
+            self._built[start] = self._build(
+                self._built[start.data], common + start.declarations, start.is_managed
+            )
             self.say(f"  (set up in {time.perf_counter() - began:.1f} s)")
         return self._built[start]
 

@@ -29,6 +29,7 @@ class Start:
     fates: tuple[Fate, ...] = ()
     # A query that must give true after each run.
     check: str = "SELECT true"
+    is_managed: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import forms
 import pytest
 from command import CHECKOUT, finished, on_terminal, run, started, with_events
 from retention_planner.base import signals
@@ -113,7 +114,7 @@ def test_no_server_is_explained(tmp_path):
 
 
 def test_a_missing_extension_is_explained(db):
-    db.execute("DROP EXTENSION pg_retention")
+    forms.uninstall_from(db)
     assert "CREATE EXTENSION pg_retention" in run(db, "plan", status=1).err
 
 

@@ -113,7 +113,7 @@ def test_a_lost_connection_fails_without_a_traceback(events):
         wait_until_blocking(events, blocker)
         events.execute(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-            " WHERE application_name = 'pg-retention' AND datname = current_database()"
+            " WHERE application_name ^@ 'pg-retention' AND datname = current_database()"
         )
         ran = finished(process)
     assert ran.status == 1

@@ -1,5 +1,6 @@
 """The tasks erase and erasures, and what status and the report say of requests."""
 
+import forms
 import pytest
 from command import (
     SIGNED,
@@ -100,7 +101,9 @@ def test_the_exit_status_is_0_only_for_a_subject_who_is_gone(events):
 
 def test_an_eraser_requests_with_a_grace_lists_and_cancels(events):
     privacy = role(events, "eraser")
-    assert "10 rows" in run(role(events, "auditor"), "erase", "user", 3, "--dry-run").out
+    # In the managed form, a plan takes an operator.
+    reader = events if forms.is_managed() else role(events, "auditor")
+    assert "10 rows" in run(reader, "erase", "user", 3, "--dry-run").out
     run(privacy, *ERASE, "--grace", "7 days")
     assert (
         "may only request" in run(privacy, "erase", "user", 4, "--confirm", *SIGNED, status=3).err

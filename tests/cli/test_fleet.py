@@ -2,6 +2,7 @@
 
 import signal
 
+import forms
 import pytest
 from command import (
     block_deleting,
@@ -22,9 +23,7 @@ SIGNED = ("--reason", "LIT-7", "--actor", "legal")
 def fleet_cluster():
     """A cluster of its own, since --all-databases reaches every database in it."""
     with Cluster(settings={"fsync": "off"}) as cluster:
-        template = Database(cluster, "template1")
-        template.execute("CREATE EXTENSION pg_retention CASCADE")
-        template.close()
+        forms.install(cluster, "template1")
         yield cluster
 
 

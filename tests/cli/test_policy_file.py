@@ -1,5 +1,6 @@
 """Applying a policy file, and printing one."""
 
+import forms
 import pytest
 from command import load_example, run, wait_until_blocking, with_events
 from database import Database, in_background
@@ -154,7 +155,8 @@ def test_the_printed_policies_declare_the_same_again(db, example, tmp_path):
         ran = run(db, "apply", unchanged, "--json").json
         assert ran["changes"] == ran["missing"] == []
     planned = db.planned()
-    db.execute("DROP EXTENSION pg_retention CASCADE; CREATE EXTENSION pg_retention")
+    forms.uninstall_from(db)
+    forms.install_in(db)
     run(db, "apply", file, "--confirm", "--count-seconds", 0)
     assert (printed(db), db.planned()) == (text, planned)
 
@@ -168,7 +170,8 @@ def test_odd_names_and_every_type_of_value_survive_printing(events, apply):
     replacement = {"a b": "'\\ \" \x7f 😀\n'"}
     events.select("set_clear_policy", "é.1 x", table, clock="at", keep="1 year", set_to=replacement)
     text = printed(events)
-    events.execute("DROP EXTENSION pg_retention CASCADE; CREATE EXTENSION pg_retention")
+    forms.uninstall_from(events)
+    forms.install_in(events)
     apply(text, "--confirm")
     assert printed(events) == text
     assert "audit = false" in text

@@ -65,7 +65,7 @@ def test_set_null_on_a_required_column_protects(db):
 
 def test_a_set_null_key_that_is_switched_off_protects(db):
     child(db, "children", "parents", "ON DELETE SET NULL", "(1, 2)")
-    db.execute("ALTER TABLE parents DISABLE TRIGGER ALL")
+    db.superuser.execute("ALTER TABLE parents DISABLE TRIGGER ALL")
     declare(db)
     purge_as_planned(db)
     assert ids(db, "parents") == [2]

@@ -1,5 +1,6 @@
 from contextlib import closing
 
+import forms
 import psycopg
 import pytest
 from database import Database, in_background
@@ -113,8 +114,12 @@ def test_a_replica_that_is_behind_on_purpose_can_be_ignored(own_db, standby):
 
 
 def test_a_standby_plans_does_nothing_and_is_paused_once_promoted(own_db, standby):
-    assert standby.planned() == own_db.planned() != {}
-    assert states(standby) == states(own_db)
+    if forms.is_managed():
+        with pytest.raises(psycopg.Error, match="cannot reach on a standby"):
+            standby.plan()
+    else:
+        assert standby.planned() == own_db.planned() != {}
+        assert states(standby) == states(own_db)
     standby.call("maintain")
     assert "standby" in standby.notices[-1]
     standby.cluster.promote()

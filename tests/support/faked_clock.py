@@ -1,10 +1,10 @@
 """A cluster whose clock a test can set, through libfaketime."""
 
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from database import Database
+import forms
 from servers import Cluster
 
 
@@ -42,6 +42,5 @@ def faked_cluster():
     # pg_cron and autovacuum would wake at every jump.
     settings = {"fsync": "off", "shared_preload_libraries": "", "autovacuum": "off"}
     with FakedCluster(settings=settings) as cluster:
-        with closing(Database(cluster, "template1")) as template:
-            template.execute("CREATE EXTENSION pg_retention CASCADE")
+        forms.install(cluster, "template1")
         yield cluster
