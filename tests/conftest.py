@@ -73,10 +73,12 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture(autouse=True)
-def _same_log_folder_afterwards(monkeypatch, tmp_path_factory):
-    """forms.keep_log_in names the managed form's folder, which is never the developer's own."""
+def _log_folder(request, monkeypatch, tmp_path_factory):
+    """The managed form's system log is never the developer's, and a test's choice ends with it."""
     unused = str(tmp_path_factory.getbasetemp())
     monkeypatch.setenv(LOG_VARIABLE, os.environ.get(LOG_VARIABLE, unused))
+    if "cluster" in request.fixturenames:
+        forms.keep_log_with(request.getfixturevalue("cluster"))
 
 
 @pytest.fixture(scope="session")

@@ -68,7 +68,7 @@ class Harness:
     def _build(self, template, statements, is_managed=False):
         name = self._copy(template)
         if is_managed:
-            forms.keep_log_in(self.cluster.root / "command_log")
+            forms.keep_log_with(self.cluster)
             forms.install_managed(self.cluster.dsn(name))
         with closing(Database(self.cluster, name)) as db:
             db.execute("SET synchronous_commit = off; SET maintenance_work_mem = '512MB'")

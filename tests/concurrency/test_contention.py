@@ -3,10 +3,13 @@
 import threading
 from concurrent.futures import wait
 
+import forms
 import psycopg
 import pytest
 from arena import HELD, LEVELS, OLD, PATHS, Arena, every_level, every_path, every_purge, hold
 from database import in_background
+
+from pg_retention.managed.planner import LOG_VARIABLE
 
 DELETE, CASCADE, SET_NULL, LINK, _, GROUP, _, TRIM = PATHS
 # Stops a batch in the middle of its change, for as long as a session has advisory lock 1.
@@ -210,10 +213,10 @@ def test_row_security_fails_a_purge_rather_than_hide_a_held_child(db):
         INSERT INTO items VALUES (1);
         INSERT INTO children VALUES (1, {HELD});
         GRANT ALL ON items, children TO {db.name}_author;
-        SELECT retention.set_subject('children', 'user', 'user_id');
-        SELECT retention.grant_access('{db.name}_author', 'operator');
-        {hold(HELD)}""")
+        SELECT retention.grant_access('{db.name}_author', 'operator')""")
     author = db.session(f"{db.name}_author")
+    author.select("set_subject", "children", "user", "user_id")
+    db.execute(hold(HELD))
     author.select("set_delete_policy", "p", "items", clock="at", keep="30 days")
     db.execute("ALTER TABLE children ENABLE ROW LEVEL SECURITY")
     with pytest.raises(psycopg.DatabaseError, match="row-level security"):
@@ -223,7 +226,7 @@ def test_row_security_fails_a_purge_rather_than_hide_a_held_child(db):
 
 @every_path
 @pytest.mark.parametrize("record", ["audit", "log"])
-def test_nothing_goes_unless_it_is_recorded(arena, path, record):
+def test_nothing_goes_unless_it_is_recorded(arena, path, record, monkeypatch):
     arena.prepare(path, LEVELS[0])
     if record == "audit":
         damage = "ALTER TABLE retention._audit ADD CONSTRAINT refuse CHECK (false)"
@@ -232,7 +235,10 @@ def test_nothing_goes_unless_it_is_recorded(arena, path, record):
         damage = "INSERT INTO retention._setting VALUES ('system_log', 'file:no/such/folder/')"
         repair = "DELETE FROM retention._setting WHERE name = 'system_log'"
     arena.db.execute(damage)
-    error = arena.remove()
+    with monkeypatch.context() as patch:
+        if record == "log":
+            patch.setenv(LOG_VARIABLE, "no/such/folder")
+        error = arena.remove()
     arena.db.execute(repair)
     assert record in str(error)
     assert arena.intact() == {1, 2, 3, 4}
@@ -244,7 +250,7 @@ def test_nothing_goes_unless_it_is_recorded(arena, path, record):
 def test_a_hold_outlives_a_crash_even_where_commits_are_asynchronous(own_db):
     own_db.execute("CREATE TABLE items (); SET synchronous_commit = off")
     # The WAL writer would otherwise flush the commit within moments.
-    own_db.execute("ALTER SYSTEM SET wal_writer_delay = '10s'")
+    own_db.superuser.execute("ALTER SYSTEM SET wal_writer_delay = '10s'")
     own_db.execute("SELECT pg_reload_conf()")
     for _ in range(3):
         own_db.select("place_table_hold", "items", reason="case", actor="legal")
@@ -273,6 +279,11 @@ def test_keys_and_triggers_act_even_in_a_replica_session(arena, path):
     arena.remover.execute("SET session_replication_role = replica")
     error = arena.remove()
     arena.remover.execute("RESET session_replication_role")
+    if forms.is_managed():
+        # Only a superuser's routine can switch that off.
+        assert "session_replication_role" in str(error)
+        assert arena.intact() == {1, 2, 3, 4}
+        error = arena.remove()
     assert error is None
     assert 1 not in arena.intact()
     arena.assert_audit_is_exact()

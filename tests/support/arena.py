@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+import forms
 import psycopg
 import pytest
 from database import in_background
@@ -62,6 +63,11 @@ BEGIN
         ' WHEN (current_setting(''application_name'') ^@ ''remover'')'
         ' EXECUTE FUNCTION public.witness(%L)', target, 'app.' || target);
 END $$;
+"""
+_WAITING = """
+SELECT cardinality(pg_blocking_pids(a.pid)) > 0, a.wait_event = 'PgSleep' AND NOT EXISTS (
+    SELECT FROM pg_locks AS l WHERE l.pid = a.pid AND l.relation = to_regclass('retention._reply'))
+FROM pg_stat_get_activity(%s) AS a
 """
 _RESET = """
 DROP SCHEMA IF EXISTS app CASCADE;
@@ -155,13 +161,15 @@ class Arena:
         return removal
 
     def comes_to_wait(self, session, future):
-        # A batch sleeps while it waits for uncommitted writers.
-        is_waiting = (
-            "SELECT cardinality(pg_blocking_pids(pid)) > 0 OR wait_event = 'PgSleep'"
-            " FROM pg_stat_get_activity(%s)"
-        )
-        while not future.done() and not self.db.value(is_waiting, session.pid):
-            time.sleep(0.005)
+        # A batch sleeps while it waits for uncommitted writers. In the managed form it also sleeps
+        # while it waits for the planner, with a lock that we cannot read at the very same moment.
+        sleeps_needed, sleeps = 4 if forms.is_managed() else 1, 0
+        while not future.done() and sleeps < sleeps_needed:
+            ((is_blocked, is_asleep),) = self.db.rows(_WAITING, session.pid)
+            if is_blocked:
+                break
+            sleeps = sleeps + 1 if is_asleep else 0
+            time.sleep(0.005 * (sleeps < sleeps_needed))
         return not future.done()
 
     def intact(self, table="items"):

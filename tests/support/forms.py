@@ -38,8 +38,7 @@ def superuser_of(cluster, database="postgres"):
 
 def install(cluster, database):
     """Give the database pg_retention in the chosen form, installed by the role "postgres"."""
-    # The extension makes that folder itself, and tests see to it that it does.
-    keep_log_in(cluster.root / ("data_retention_log" if is_managed() else "command_log"))
+    keep_log_with(cluster)
     if is_managed():
         if superuser_name(cluster) == "postgres":
             cluster.imitate_service()
@@ -55,6 +54,11 @@ def keep_log_in(folder):
     """Choose the folder of the managed form's system log, here and in child processes."""
     folder.mkdir(exist_ok=True)
     os.environ[LOG_VARIABLE] = str(folder)
+
+
+def keep_log_with(cluster):
+    # Where tests look for the extension's log. The extension must make that folder itself.
+    keep_log_in(cluster.root / ("data_retention_log" if is_managed() else "command_log"))
 
 
 def install_in(db):

@@ -61,12 +61,10 @@ BEGIN
     -- client_min_messages cannot hold INFO back.
     RAISE INFO USING ERRCODE = '@question@', MESSAGE = encode(piece, 'base64'),
         DETAIL = concat_ws(' ', ticket, start, total, has_one_snapshot::text);
-    LOOP
-        PERFORM pg_sleep(least(0.05, extract(epoch FROM clock_timestamp() - asked_at) / 20 + 0.0005));
-        reply := CASE WHEN has_one_snapshot THEN retention._frozen_reply_to(ticket) ELSE retention._reply_to(ticket) END;
-        IF reply IS NOT NULL THEN
-            RETURN reply;
-        ELSIF clock_timestamp() > asked_at + patience THEN
+    -- By this lock, which lasts as long as the wait, pg_locks shows who is waiting for a planner.
+    LOCK TABLE retention._reply IN ACCESS SHARE MODE;
+    WHILE reply IS NULL LOOP
+        IF clock_timestamp() > asked_at + patience THEN
             -- As a cancel, so that the call ends, and does not go on to the next policy.
             RAISE query_canceled USING
                 MESSAGE = format('the planner in the client did not answer within %s seconds',
@@ -75,7 +73,12 @@ BEGIN
                 HINT = 'A pooler needs two server connections for each client. '
                     'To wait longer, set pg_retention.planner_timeout.';
         END IF;
+        PERFORM pg_sleep(least(0.05, extract(epoch FROM clock_timestamp() - asked_at) / 20 + 0.0005));
+        reply := CASE WHEN has_one_snapshot THEN retention._frozen_reply_to(ticket) ELSE retention._reply_to(ticket) END;
     END LOOP;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN reply;
 END
 $$;
 
