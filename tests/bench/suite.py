@@ -16,6 +16,7 @@ from . import (
     erasure,
     growth,
     guards,
+    managed,
     partitions,
     rows,
     shapes,
@@ -50,6 +51,7 @@ def groups(scale, call_rows, with_partman):
         "archive": archive.workloads(scale),
         "convert": convert.workloads(scale, with_partman),
         "suggest": suggest.workloads(scale),
+        "managed": managed.workloads(scale),
         "calls": calls.workloads(scale, call_rows),
     }
 

@@ -2,10 +2,12 @@
 
 import json
 
-import psycopg
+import forms
 import pytest
 from command import run
 from database import Database
+
+import pg_retention
 
 # As Python passes on the Latin-1 bytes of "café" from a command line.
 LATIN_1 = b"caf\xe9".decode(errors="surrogateescape")
@@ -14,9 +16,9 @@ LATIN_1 = b"caf\xe9".decode(errors="surrogateescape")
 @pytest.fixture(scope="module")
 def ascii_db(cluster):
     with Database.created(cluster, "sql_ascii", "template0 ENCODING SQL_ASCII") as db:
-        with psycopg.connect(db.dsn, autocommit=True) as connection:
+        forms.install_in(db)
+        with pg_retention.connect(db.dsn, autocommit=True) as connection:
             connection.execute(
-                "CREATE EXTENSION pg_retention CASCADE;"
                 "CREATE TABLE notes (id int PRIMARY KEY, who text, at timestamptz);"
                 "INSERT INTO notes VALUES (1, E'caf\\xe9', '2020-01-01'),"
                 " (2, E'M\\xfcller', '2020-01-01'), (3, 'Zoë', '2020-01-01');"

@@ -77,8 +77,8 @@ def test_a_key_whose_triggers_are_off_on_one_partition_protects_instead_of_unset
         CREATE TABLE teams (id int PRIMARY KEY, at timestamptz) PARTITION BY LIST (id);
         CREATE TABLE all_teams PARTITION OF teams DEFAULT;
         CREATE TABLE players (id int REFERENCES teams ON DELETE SET NULL);
-        INSERT INTO teams VALUES (1, {ago(40)}); INSERT INTO players VALUES (1);
-        ALTER TABLE all_teams DISABLE TRIGGER ALL""")
+        INSERT INTO teams VALUES (1, {ago(40)}); INSERT INTO players VALUES (1)""")
+    db.superuser.execute("ALTER TABLE all_teams DISABLE TRIGGER ALL")
     db.select("set_delete_policy", "team", "teams", clock="at", keep="30 days")
     assert purge_as_planned(db) == {}
 

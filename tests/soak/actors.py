@@ -6,6 +6,8 @@ from collections import Counter
 
 import psycopg
 
+import pg_retention
+
 LEVELS = ["read committed", "repeatable read", "serializable"]
 # A cancel, a shutdown, a serialization failure, a deadlock.
 _EXPECTED = {"57014", "57P01", "57P02", "57P03", "40001", "40P01"}
@@ -93,6 +95,9 @@ _WRITES = [
 
 
 class Actor(threading.Thread):
+    # Whether it has the planner in the managed form. The application does not.
+    has_planner = True
+
     def __init__(self, dsn, seed):
         super().__init__(daemon=True)
         self.dsn, self.random = dsn, random.Random(seed)
@@ -101,9 +106,10 @@ class Actor(threading.Thread):
         self.counts, self.findings = Counter(), []
 
     def run(self):
+        connect = pg_retention.connect if self.has_planner else psycopg.connect
         while not self.stopping.is_set():
             try:
-                with psycopg.connect(self.dsn, autocommit=True, application_name=self.role) as db:
+                with connect(self.dsn, autocommit=True, application_name=self.role) as db:
                     self._work(db)
             except psycopg.Error as error:
                 self._judge(error)
@@ -130,6 +136,8 @@ class Actor(threading.Thread):
 
 
 class Writer(Actor):
+    has_planner = False
+
     def act(self, db):
         if self.random.random() < 0.2:
             db.execute(_SUPPLY)
@@ -143,6 +151,7 @@ class Writer(Actor):
 class Holder(Actor):
     """Whatever a hold covers once it is placed must still be there when it is released."""
 
+    has_planner = False
     user = covered = None
 
     def act(self, db):

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import psycopg
 
+import pg_retention
+
 # In turn, so that a short soak has each. The last two cost a recovery.
 KINDS = ("cancel", "terminate", "cancel", "terminate", "kill", "crash")
 _PATIENCE_SECONDS = 60
@@ -16,7 +18,7 @@ def connect(cluster):
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            return psycopg.connect(cluster.dsn(), autocommit=True)
+            return pg_retention.connect(cluster.dsn(), autocommit=True)
         except psycopg.OperationalError:
             if time.monotonic() > deadline:
                 raise
@@ -29,7 +31,7 @@ def _victim(db, role):
     while True:
         pid, is_writing = db.execute(
             "SELECT pid, backend_xid IS NOT NULL FROM pg_stat_activity"
-            " WHERE application_name = %s ORDER BY 2 DESC, random()",
+            " WHERE split_part(application_name, '+', 1) = %s ORDER BY 2 DESC, random()",
             [role],
         ).fetchone() or (None, False)
         if is_writing or (pid and time.monotonic() > deadline):

@@ -4,10 +4,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import forms
 from servers import Cluster
 
 from . import checks, faults, parts
 from .actors import Eraser, Holder, Purger, Writer
+from .commands import Killer
 
 _CAST = (Writer, Writer, Holder, Holder, Purger, Purger, Eraser)
 _VICTIMS = (*["purger"] * 4, "holder", "writer")
@@ -18,9 +20,11 @@ def soak(most_faults, most_seconds, seed):
     chance, counts = random.Random(seed), Counter()
     added = parts.load()
     cast = [*_CAST, *(role for part in added for role in part.actors)]
+    cast += [Killer] * forms.is_managed()
     victims = [*_VICTIMS, *(role for part in added for role in part.victims)]
     # Processes die here, but the machine does not, so nothing is lost for want of fsync.
     with Cluster(settings={"fsync": "off"}) as cluster:
+        forms.install(cluster, "postgres")
         with faults.connect(cluster) as db:
             db.execute(Path(__file__).with_name("schema.sql").read_text())
             for part in added:

@@ -127,7 +127,6 @@ BEGIN
 END
 $$;
 
-CREATE EXTENSION pg_retention CASCADE;
 SELECT retention.configure(actor => 'soak', policy_ref => 'soak');
 SELECT retention.set_subject(target, 'user', 'user_id')
 FROM unnest('{owners, items, children, mentions, pings, notes, visits, events, versions, lines}'::regclass[])

@@ -10,7 +10,7 @@ class Cluster(cluster.Cluster):
 
     def environment(self, database="postgres", user="postgres"):
         """Our environment, with libpq's variables pointing at this cluster alone."""
-        kept = {k: v for k, v in os.environ.items() if not k.startswith("PG") or k == "PG_CONFIG"}
+        kept = {k: v for k, v in os.environ.items() if k[:2] != "PG" or k.startswith("PG_")}
         place = {"PGHOST": str(self.root), "PGPORT": cluster.PORT}
         return kept | place | {"PGDATABASE": database, "PGUSER": user}
 
