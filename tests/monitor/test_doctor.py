@@ -133,12 +133,13 @@ def test_a_delete_trigger_on_a_child(events):
 def test_row_security_that_stops_a_policy(events):
     role = f"dba_{events.name}"
     events.execute(f'CREATE ROLE {role} LOGIN; GRANT ALL ON "Events" TO {role}')
+    events.execute(f"GRANT {role} TO postgres")
     events.select("grant_access", role, "operator")
     operator = events.session(role)
     expire(operator)
     events.execute('ALTER TABLE "Events" ENABLE ROW LEVEL SECURITY')
     assert [row.severity for row in found(operator, "is broken")] == ["error"]
-    mend(events, "could hide held rows")
+    mend(events.superuser, "could hide held rows")
     assert not found(operator, "is broken")
 
 

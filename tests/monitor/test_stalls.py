@@ -167,6 +167,9 @@ def test_children_whose_other_owner_never_goes_either(db):
 @pytest.mark.parametrize("only_if", ["is_set(revoked)", "revoked OR false"])
 def test_children_whose_filter_has_another_author_or_calls_a_function(db, only_if):
     first, second = author_in(db), author_in(db)
+    if forms.is_managed():
+        # There, only an operator who is a member of every author has the planner.
+        db.execute(f"GRANT {first.role} TO {second.role}")
     with_children(first, "REFERENCES events", None)
     first.execute(
         f"GRANT ALL ON tokens TO {second.role};"

@@ -11,14 +11,14 @@ SAFEGUARDS = [
         planner("model/expression"),
         "if self.replaced:",
         "if False:",
-        f"{REPLACED}test_a_replaced_function_frees_no_row_until_it_is_approved",
+        f"{REPLACED}test_a_replaced_function_frees_no_row_until_it_is_approved[subject]",
     ),
     Safeguard(
         "a replaced function needs an approval",
         sql("declare/policies"),
         "|| retention._replacements(old.compiled)",
         "",
-        f"{REPLACED}test_a_replaced_function_widens_no_purge_until_it_is_approved",
+        f"{REPLACED}test_a_replaced_function_widens_no_purge_until_it_is_approved[by_string(id)]",
     ),
     Safeguard(
         "a replaced function takes back the open batch",
