@@ -10,7 +10,7 @@ from ..model.relations import Step
 from ..rules.effects import SUBJECT
 from ..rules.hold_scope import packed_type
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement
+from ..rules.row_sets import Statement, union_all
 from ..rules.whose import whose_in
 from .further_subjects import Counted, Source, change_row, further_subjects, parent_fields
 
@@ -72,7 +72,7 @@ def audit_records(
 
 
 def _counted(scope: RemovalScope, counted: Sequence[Counted]) -> str:
-    rows = " UNION ALL ".join(
+    rows = union_all(
         f"SELECT {literal(scope.name_of(count.step.target))} AS target, n FROM {count.total}"
         for count in counted
     )
@@ -99,7 +99,7 @@ def _listed(scope: RemovalScope, line: tuple[Table, str], sets: Sequence[str], e
 
 def _summed(scope: RemovalScope, lines: Lines, element: str | None) -> str:
     subject = f", {SUBJECT}::{element} AS id" if element else ""
-    rows = " UNION ALL ".join(
+    rows = union_all(
         f"SELECT {number} AS line{subject} FROM {name} AS t"
         for number, sets in enumerate(lines.values(), 1)
         for name in sets

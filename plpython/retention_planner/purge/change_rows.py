@@ -17,7 +17,7 @@ from ..rules.effects import (
     subject_names,
 )
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, fetched
+from ..rules.row_sets import Statement, fetched, union_all
 from ..rules.selectors import group_key
 from .audit_records import audit_records, change_row, count_children
 from .copy_rows import Copies
@@ -157,11 +157,11 @@ class Change:
         aborts = list(self._aborts)
         if most_rows:
             # Sets are read on demand, so this stops the deleting as soon as the limit is passed.
-            every_row = " UNION ALL ".join(f"SELECT FROM {e.rows} AS t" for e in self._effects)
+            every_row = union_all(f"SELECT FROM {e.rows} AS t" for e in self._effects)
             sizes = [f"SELECT count(*) AS n FROM ({every_row}{limit}) AS t"]
             sizes += [f"SELECT n FROM {count.total}" for count in counts]
             running = "sum(n) OVER (ROWS UNBOUNDED PRECEDING)"
-            totals = f"SELECT {running} AS n FROM ({' UNION ALL '.join(sizes)}) AS t"
+            totals = f"SELECT {running} AS n FROM ({union_all(sizes)}) AS t"
             too_many = f"EXISTS (SELECT FROM ({totals}) AS t WHERE n > {most_rows})"
             aborts.insert(0, (too_many, TOO_MANY_ROWS))
         lines = by_table_and_action(self._effects)

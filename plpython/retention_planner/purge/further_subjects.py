@@ -15,9 +15,9 @@ from typing import NamedTuple
 from ..base.sql import FALSE, TRUE, all_of, any_of, columns, identifier, literal
 from ..model.catalog import Table
 from ..model.relations import Step, by_target, components, steps_within, stored_in
-from ..rules.effects import ORIGIN, key_name, name_fields
+from ..rules.effects import ORIGIN, key_name, name_fields, subject_names
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, among_any
+from ..rules.row_sets import Statement, among_any, union_all
 from ..rules.spreading import along
 from ..rules.whose import Name, whose_in
 
@@ -111,11 +111,15 @@ class _Search:
         self._cut_short: dict[Table, str] = {}
 
     def query(self) -> str | None:
-        for source in self._sources:
-            if self._whose.has_further(source.table):
-                line = str(self._lines[source.target, source.action])
-                rows = self._origins(source.table, line, "1::bigint", f"{source.rows} AS t")
-                self._note(source.table, rows, are_changed=True)
+        for alike in self._alike_sources():
+            table = alike[0].table
+            fields = ", ".join(subject_names(self._scope, table))
+            rows = union_all(
+                f"SELECT {self._lines[s.target, s.action]} AS line, {fields} FROM {s.rows} AS t"
+                for s in alike
+            )
+            origins = self._origins(table, "t.line", "1::bigint", f"({rows}) AS t")
+            self._note(table, origins, are_changed=True)
         siblings: dict[str | None, list[Counted]] = {}
         for count in self._counted:
             siblings.setdefault(count.parents, []).append(count)
@@ -130,6 +134,31 @@ class _Search:
         final = "\nUNION ALL ".join(reports)
         return f"SELECT * FROM ({self._statement.text(final)}) AS further" if reports else None
 
+    def _alike_sources(self) -> list[list[Source]]:
+        """Sibling tables with the same subjects and keys are followed up as one, to save memory."""
+        alike: dict[object, list[Source]] = {}
+        for source in (s for s in self._sources if self._whose.has_further(s.table)):
+            alike.setdefault(self._shape_of(source.table), []).append(source)
+        return list(alike.values())
+
+    def _shape_of(self, table: Table) -> object:
+        steps, names = self._whose.above(table), self._whose.names(table)
+        if len(steps) != 1 or len(table.family) > 1:
+            return table
+        step, edge = steps[0], steps[0].edge
+        if (
+            edge.author
+            or not edge.operator
+            or len(set(edge.child.columns)) < len(edge.child.columns)
+        ):
+            return table
+        return (
+            (step.target, edge.parent, edge.operator, edge.owns),
+            tuple(table.column(name).type for name in edge.child.columns),
+            frozenset(self._whose.repeated_by(step)),
+            tuple((name.kind, name.id.type, name.is_first) for name in names),
+        )
+
     def _line_of(self, count: Counted) -> int:
         return self._lines[self._scope.name_of(count.step.target), "cascade"]
 
@@ -143,7 +172,7 @@ class _Search:
     def _by_parents(self, counted: Sequence[Counted]) -> list[str]:
         """Counted children of one set of parents. Each parent is the origin of all its own."""
         step, parents = counted[0].step, counted[0].parents
-        totals = " UNION ALL ".join(
+        totals = union_all(
             f"SELECT {self._line_of(count)} AS line, * FROM {count.total}" for count in counted
         )
         if not self._whose.has_further(step.source):
@@ -288,7 +317,7 @@ class _Search:
         elements = sorted({label.name.element for label in labels})
         common = elements[0] if len(elements) == 1 else "text"
         collation = ' COLLATE "C"' if common == "text" else ""
-        ids = " UNION ALL ".join(
+        ids = union_all(
             f"SELECT {_KNOWN}, {label.field}::{common}{collation} AS id,"
             f" {elements.index(label.name.element)} AS element,"
             f" {TRUE if label.is_recorded else FALSE} AS is_recorded FROM {label.rows} AS t"

@@ -23,6 +23,8 @@ GIVEN = "(SELECT pg_catalog.unnest($3) AS tableoid, pg_catalog.unnest($4) AS cti
 # No rows, of which PostgreSQL expects a hundred.
 _PADDING = "pg_catalog.json_array_elements('[]') AS padding"
 
+_MOST_MERGED = 32
+
 Sets = Mapping[Table, str]
 
 
@@ -80,6 +82,14 @@ def among_any(table: Table, sets: Iterable[tuple[Table, str]]) -> str:
     return any_of(*(among(rows) for other, rows in sets if other.family & table.family))
 
 
+def union_all(selects: Iterable[str]) -> str:
+    """PostgreSQL merges the parts into one query, which for many takes quadratic memory."""
+    parts = list(selects)
+    if len(parts) > _MOST_MERGED:
+        parts = [f"({part} OFFSET 0)" for part in parts]
+    return " UNION ALL ".join(parts)
+
+
 def union(selects: Sequence[str]) -> str:
     if len(selects) == 1:
         return selects[0]
@@ -102,6 +112,7 @@ class Statement:
         self.present = not_true(among(GIVEN)) if without_given else TRUE
         self._parts: dict[str, str] = {}
         self._changes: list[str] = []
+        self._padded: dict[str, str] = {}
         self._key_fields: dict[Table, str] = {}
 
     def next_name(self, purpose: str) -> str:
@@ -124,9 +135,11 @@ class Statement:
         parts: list[str] = []
         for name, body in reversed(self._parts.items()):
             if name in used:
-                used.update(re.findall(r"\w+", body))
+                words = set(re.findall(r"\w+", body))
+                used.update(words)
                 # A reader's conditions would lower the padded estimate again.
-                parts.append(f"{name} AS {'MATERIALIZED ' if _PADDING in body else ''}({body})")
+                is_padded = _PADDING in body or not words.isdisjoint(self._padded.values())
+                parts.append(f"{name} AS {'MATERIALIZED ' if is_padded else ''}({body})")
         return "WITH RECURSIVE\n" + ",\n".join(reversed(parts)) + "\n" + final if parts else final
 
     def key_fields(self, table: Table) -> str:
@@ -180,7 +193,14 @@ class Statement:
 
     def leading(self, step: Step, rows: str) -> str:
         """A set from which `step` is to be followed by a join."""
-        return rows if self.is_looked_up(step) else padded(rows)
+        if self.is_looked_up(step):
+            return rows
+        if rows not in self._parts:
+            return padded(rows)
+        # Many steps can lead from one set, and each padding of its own would take memory.
+        if rows not in self._padded:
+            self._padded[rows] = self.add("padded", padded(rows))
+        return self._padded[rows]
 
     def joinable(self, table: Table, names: Sequence[str], condition: str = TRUE) -> str:
         """Some columns of a table's rows, to be joined with a `leading` set."""

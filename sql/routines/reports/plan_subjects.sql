@@ -11,12 +11,15 @@ AS $$
 DECLARE
     stored constant retention._policy := retention._named_policy(name);
     params constant jsonb := retention._run_parameters(as_of, keep);
+    facts jsonb;
     query jsonb;
 BEGIN
     PERFORM retention._bound_lock_waits();
     PERFORM retention._check_policy(stored, with_data => true, params => params);
+    facts := retention._facts(stored, params);
     query := retention._ask('reports.subjects_query', jsonb_build_object(
-        'facts', retention._facts(stored, params), 'timing', retention._expiry_facts(stored, params)));
+        'facts', facts, 'underestimated', retention._underestimated(facts),
+        'timing', retention._expiry_facts(stored, params)));
     RETURN QUERY SELECT stored.name, stored.target, c.* FROM retention._query(
         NULL::retention._candidate, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', params)) AS c;

@@ -8,8 +8,8 @@ SAFEGUARDS = [
     Safeguard(
         "a set is padded for a join that no index serves",
         planner("rules/row_sets"),
-        "return rows if self.is_looked_up(step) else padded(rows)",
-        "return rows",
+        "if self.is_looked_up(step):",
+        "if True:",
         f"{_TEST}[protect-analyzed_before_any_row_expired]",
     ),
     Safeguard(
