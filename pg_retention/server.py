@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from psycopg.errors import Diagnostic
 
     from pg_retention.managed.answering import Answerer
+    from pg_retention.managed.installed import Installed
 
 Row = dict[str, Any]
 
@@ -167,6 +168,8 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
     """Connect as libpq does, in autocommit. A database error in the block becomes a Failure."""
     import psycopg
 
+    from pg_retention.managed.installed import installed_in
+
     try:
         server = Server(dsn or "")
     except psycopg.Error as error:
@@ -176,8 +179,11 @@ def connect(dsn: str | None, *, check_extension: bool = True) -> Iterator[Server
             hint="Name the database with --dsn, or with PGHOST, PGDATABASE and the like.",
         ) from error
     try:
+        installed = installed_in(server.connection)
         if check_extension:
-            _check_extension(server)
+            _check_extension(server, installed)
+        if installed and installed.is_managed and installed.version == __version__:
+            server.lend_planner()
         yield server
     except psycopg.Error as error:
         raise as_failure(error) from error
@@ -217,10 +223,7 @@ def _privilege_hint(message: str, is_nested: bool) -> str:
     )
 
 
-def _check_extension(server: Server) -> None:
-    from pg_retention.managed.installed import installed_in
-
-    installed = installed_in(server.connection)
+def _check_extension(server: Server, installed: Installed | None) -> None:
     if installed is None:
         raise NoExtension(
             f'database "{server.database}" does not have the extension pg_retention',
@@ -230,7 +233,6 @@ def _check_extension(server: Server) -> None:
         )
     if installed.is_managed:
         installed.require_same_version()
-        server.lend_planner()
     elif installed.version != __version__:
         output.warn(
             f"this command is version {__version__}, "

@@ -42,7 +42,7 @@ def test_a_restored_database_forgets_whom_the_original_forgot(db, cluster, tmp_p
         assert "left as it is" in run(restored, "erasures", "--save", file, status=1).err
         replay = ("erasures", "--replay", file)
         assert "minimum recent" in run(restored, *replay, "--confirm", status=1).err
-        restored.select("set_minimum", "recent", "events", clock="at", keep="1 hour")
+        restored.session().select("set_minimum", "recent", "events", clock="at", keep="1 hour")
         run(restored, *replay)
         assert restored.value("SELECT count(*) FROM retention.erasures") == 1
 

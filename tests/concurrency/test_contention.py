@@ -251,7 +251,7 @@ def test_a_hold_outlives_a_crash_even_where_commits_are_asynchronous(own_db):
     own_db.execute("CREATE TABLE items (); SET synchronous_commit = off")
     # The WAL writer would otherwise flush the commit within moments.
     own_db.superuser.execute("ALTER SYSTEM SET wal_writer_delay = '10s'")
-    own_db.execute("SELECT pg_reload_conf()")
+    own_db.superuser.execute("SELECT pg_reload_conf()")
     for _ in range(3):
         own_db.select("place_table_hold", "items", reason="case", actor="legal")
     own_db.cluster.crash_and_recover()

@@ -1,6 +1,7 @@
 import re
 import subprocess
 
+import forms
 import psycopg
 import pytest
 from database import Database, in_background
@@ -107,9 +108,10 @@ def test_a_restore_is_whole_and_paused_until_its_operator_resumes_it(db):
     def contents(database):
         return [sorted(database.column(f"SELECT v::text FROM retention.{v} AS v")) for v in views]
 
-    with restored(db, db.cluster) as copy:
+    with restored(db, db.cluster, user=db.superuser.user) as copy:
         assert contents(copy)[1:] == contents(db)[1:]
-        assert problems(copy.session(auditor.role)) == {}
+        # In the managed form, reading the log takes an operator.
+        assert problems(copy.session((author if forms.is_managed() else auditor).role)) == {}
         assert copy.hold("user", 99) > hold
         assert_paused_until_resumed(copy.session(author.role))
         held = OLD // 10
@@ -178,8 +180,8 @@ def test_a_tick_during_a_restore_removes_nothing_and_spoils_nothing(db, tmp_path
             (tmp_path / "list").write_text("\n".join(entries))
             subprocess.run([*restore, "-j2", "-L", tmp_path / "list", "-d", copy.dsn], check=True)
             with pytest.raises(psycopg.Error, match="restored"):
-                copy.call("maintain")
-        assert_paused_until_resumed(copy)
+                copy.session().call("maintain")
+        assert_paused_until_resumed(copy.session())
 
 
 def test_a_deployment_lifts_no_pause_whose_reason_is_part_of_its_own(db):

@@ -70,11 +70,11 @@ def test_a_purge_waits_while_archiving_is_behind(own_db):
     with closing(db.session()) as db:
         expiring(db)
         db.select("configure", max_archive_lag="1 MB")
-        db.execute("SELECT pg_switch_wal()")
+        db.superuser.execute("SELECT pg_switch_wal()")
         purge = waiting_purge(db, "archiving")
         db.cluster.configure({"archive_command": "true"})
-        db.execute("SELECT pg_reload_conf()")
-        db.execute("SELECT pg_switch_wal()")
+        db.superuser.execute("SELECT pg_reload_conf()")
+        db.superuser.execute("SELECT pg_switch_wal()")
         purge.result()
         assert count(db) == NEW
 
@@ -93,17 +93,17 @@ def standby(own_db):
 
 def test_a_purge_waits_for_a_standby_whose_replay_is_paused(own_db, standby):
     own_db.select("configure", max_replica_lag="1 MB")
-    standby.execute("SELECT pg_wal_replay_pause()")
+    standby.superuser.execute("SELECT pg_wal_replay_pause()")
     write_wal(own_db)
     purge = waiting_purge(own_db, 'replica "reports"')
-    standby.execute("SELECT pg_wal_replay_resume()")
+    standby.superuser.execute("SELECT pg_wal_replay_resume()")
     purge.result()
     assert (count(own_db), last_run(own_db).outcome) == (NEW, "done")
 
 
 def test_a_replica_that_is_behind_on_purpose_can_be_ignored(own_db, standby):
     own_db.select("configure", max_replica_lag="1 MB")
-    standby.execute("SELECT pg_wal_replay_pause()")
+    standby.superuser.execute("SELECT pg_wal_replay_pause()")
     write_wal(own_db)
     own_db.purge(max_duration="200 ms")
     assert count(own_db) == OLD + NEW

@@ -16,9 +16,7 @@ OWNER = "service_owner"
 _FOR_SETTING_UP = """
 GRANT SET ON PARAMETER session_replication_role, deadlock_timeout, track_activities, track_counts,
     log_statement, log_min_messages, log_min_duration_statement, log_lock_waits TO postgres;
-GRANT pg_checkpoint TO postgres;
-GRANT EXECUTE ON FUNCTION pg_reload_conf, pg_switch_wal, pg_wal_replay_pause, pg_wal_replay_resume
-    TO postgres
+GRANT pg_checkpoint TO postgres
 """
 
 chosen = "extension"
@@ -43,7 +41,7 @@ def install(cluster, database):
         if superuser_name(cluster) == "postgres":
             cluster.imitate_service()
         install_managed(cluster.dsn(database))
-        with superuser_of(cluster, database) as provider:
+        with superuser_of(cluster) as provider:
             provider.execute(_FOR_SETTING_UP)
     else:
         with superuser_of(cluster, database) as superuser:

@@ -100,13 +100,14 @@ def problems(db):
     return {row.audit_id: row.problem for row in db.select("verify_audit")}
 
 
-def restored(db, cluster, *options):
+def restored(db, cluster, *options, user="postgres"):
     """A handle on a new database in `cluster`, loaded from a dump of `db`."""
     name = f"restored_{next(_numbers)}"
     with closing(Database(cluster, "postgres")) as admin:
         admin.execute(f"CREATE DATABASE {name} TEMPLATE template0")
     dump = subprocess.check_output([cluster.bindir / "pg_dump", "-Fc", db.dsn])
-    restore = [cluster.bindir / "pg_restore", "--exit-on-error", "-d", cluster.dsn(name), *options]
+    into = cluster.dsn(name, user)
+    restore = [cluster.bindir / "pg_restore", "--exit-on-error", "-d", into, *options]
     subprocess.run(restore, input=dump, check=True)
     return closing(Database(cluster, name))
 
