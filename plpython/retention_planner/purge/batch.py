@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
-from ..base.sql import FALSE, all_of, identifier, literal, operator
+from ..base.sql import all_of, identifier, literal, operator
 from ..model.facts import Needs, RemovalFacts
 from ..rules.effects import audited_columns, subject_field
 from ..rules.removal_scope import RemovalScope
@@ -152,7 +152,7 @@ def statements(
             change.abort_if(f"{checksum(verdict)} <> ($1 ->> 'checksum')::numeric", RACED)
         where = fetched(table, verdict.going)
         subjects_from = verdict.going if loses_subject else None
-    if is_one_step and progress.reads_ahead and _reads_the_same(scope, window) and can_list(scope):
+    if is_one_step and progress.reads_ahead and can_list(scope):
         change.listed(where)
     elif policy.type == "clear":
         change.clear(where, subjects_from)
@@ -179,18 +179,6 @@ def statements(
         "group_tables": sorted(table.family) if policy.group_by else [],
         **scope.needs(),
     }
-
-
-def _reads_the_same(scope: RemovalScope, window: Window) -> bool:
-    """Whether a later statement can select no row that an earlier one did not."""
-    if not scope.policy.is_erasure:
-        return True
-    is_by_own_id = not scope.erasing[1].steps
-    return (
-        window.is_fixed
-        and is_by_own_id
-        and scope.staying(scope.table, scope.written(scope.table)) == FALSE
-    )
 
 
 def _beside_user_code(scope: RemovalScope) -> dict[str, ChangedTable] | None:

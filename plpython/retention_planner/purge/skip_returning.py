@@ -17,7 +17,8 @@ def can_list(scope: RemovalScope) -> bool:
     policy = scope.policy
     return (
         bool(scope.audited_subject(scope.table))
-        and not policy.archive
+        # An erasure finds few rows far apart, and finding them twice costs more than RETURNING.
+        and not (policy.archive or policy.is_erasure)
         and not (scope.steps or policy.group_by or policy.set_to or scope.table.has_triggers)
         and _is_judged_alike(scope)
     )
@@ -38,7 +39,10 @@ def can_leave_to_key(scope: RemovalScope, step: Step) -> bool:
 
 
 def children_need_no_lock(scope: RemovalScope) -> bool:
-    """Whether no child has a say, so that one that comes or goes can only spoil a count."""
+    """True if no child can keep its parent.
+
+    Children then need no lock: a concurrent change only makes a count wrong, and that is checked.
+    """
     return (
         not scope.policy.group_by
         and all(can_leave_to_key(scope, step) for step in scope.steps)

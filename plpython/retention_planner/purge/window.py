@@ -33,8 +33,6 @@ class Window(NamedTuple):
     # True if the batch's SET NULL can move rows of this very table.
     moves_rows: bool = False
     chain_ends: Sequence[str] = ()
-    # False if a later statement could find other rows in the place of some that have gone.
-    is_fixed: bool = True
     step: lookups.Step = (0, True)
 
 
@@ -236,10 +234,9 @@ def next_window(
     if progress.walk == "lookup" and found:
         size, count = progress.rows(batch_size), found["rows"]
         condition = lookups.condition(scope, progress, size, count)
-        is_fixed = count <= size and not progress.staying
         end = "more" if count > size or found["has_more_ids"] else None
         step = min(count, size), count <= size
-        return Window(condition, end, span=FALSE, is_fixed=is_fixed, step=step)
+        return Window(condition, end, span=FALSE, step=step)
     if progress.walk == "chain" and found:
         span = at_places(found["places"])
         return Window(_expired_in(scope, span), None, span=span, chain_ends=found["ends"])
