@@ -30,6 +30,7 @@ class _Piece(NamedTuple):
     start: int
     total: int
     has_one_snapshot: bool
+    version: str
     content: bytes
 
 
@@ -49,8 +50,6 @@ class Answerer:
         self._second: psycopg.Connection[Any] | None = None
         self._question = bytearray()
         self._last_ticket: str | None = None
-        # Why the last question got no reply, which the server can report only as a timeout.
-        self.trouble: str | None = None
         # Not in libpq's callback, where a Ctrl-C would be swallowed.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="pg_retention planner")
         self._other_notices = connection.pgconn.notice_handler
@@ -90,21 +89,21 @@ class Answerer:
 
     def _answer(self, detail: bytes, message: bytes) -> None:
         try:
-            ticket, start, total, has_one_snapshot = detail.decode().split()
+            ticket, start, total, is_fixed, version = detail.decode().split()
             content = base64.b64decode(message)
-            piece = _Piece(ticket, int(start), int(total), has_one_snapshot == "true", content)
-            self._reply(piece)
-            self.trouble = None
+            self._reply(
+                _Piece(ticket, int(start), int(total), is_fixed == "true", version, content)
+            )
         except (psycopg.Error, ValueError) as error:
-            self.trouble = str(error).strip()
-            _logger.warning("could not reply to the database: %s", self.trouble)
+            # The server can report this only as a timeout.
+            _logger.warning("could not reply to the database: %s", str(error).strip())
 
     def _reply(self, piece: _Piece) -> None:
         # A question that was cancelled halfway is overwritten by the next.
         self._question[piece.start :] = piece.content
         reply = b""
         if len(self._question) == piece.total:
-            reply = planner.reply_to(bytes(self._question), self._log_folder)
+            reply = planner.reply_to(bytes(self._question), piece.version, self._log_folder)
         try:
             self._send(piece.ticket, reply, piece.has_one_snapshot)
         except psycopg.Error:

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from pg_retention import builder
+from pg_retention import __version__, builder
 
 LOG_VARIABLE = "PG_RETENTION_LOG_DIR"
 # The planner was written for one connection, and keeps caches.
@@ -24,19 +24,25 @@ def log_folder() -> Path:
     return Path(os.environ.get(LOG_VARIABLE) or Path(state, "pg_retention")).absolute()
 
 
-def reply_to(question: bytes, chosen_folder: Path | None) -> bytes:
+def reply_to(question: bytes, version: str, chosen_folder: Path | None) -> bytes:
     """Answer a question, which is an entry's name and its arguments as JSON.
 
     Whatever goes wrong becomes a refusal, since the server is waiting with its locks held.
     """
     make_importable()
     from retention_planner import api
-    from retention_planner.base.errors import Refusal
+    from retention_planner.base.errors import WRONG_STATE, Refusal
 
     from pg_retention.managed.system_log import SystemLog, touches_the_disk
 
     entry = ""
     try:
+        if version != __version__:
+            raise Refusal(
+                f"the database was updated to version {version} while this connection was open",
+                hint=f"Connect again with pg-retention {version}.",
+                sqlstate=WRONG_STATE,
+            )
         entry, _, arguments = question.decode().partition(" ")
         if touches_the_disk(api.entry_named(entry)):
             result = SystemLog(chosen_folder).answer(entry, json.loads(arguments))

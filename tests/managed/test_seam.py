@@ -16,7 +16,7 @@ from running import NEW, OLD, count, expiring, log_lines, operator, problems, ro
 import pg_retention
 from pg_retention.managed import planner
 
-PERIOD = "SELECT retention._ask('run.condition_name', '{\"sqlstate\": \"22012\"}')"
+QUESTION = "SELECT retention._ask('run.condition_name', '{\"sqlstate\": \"22012\"}')"
 
 
 def asking_by_hand(db):
@@ -62,6 +62,15 @@ def test_a_fixed_snapshot_gets_its_answers(managed_db):
     assert sum(reader.planned().values()) == OLD
 
 
+def test_an_open_connection_stops_answering_after_an_update(managed_db):
+    managed_db.execute(
+        "CREATE OR REPLACE FUNCTION retention._installed() RETURNS jsonb"
+        " RETURN jsonb_build_object('version', '9.0.0')"
+    )
+    with refused("updated to version 9.0.0"):
+        managed_db.plan()
+
+
 def test_a_long_question_goes_in_pieces(managed_db):
     with refused("x" * 150_000 + "é"):
         managed_db.select("_ask", "x" * 150_000 + "é", {})
@@ -71,7 +80,7 @@ def test_only_the_askers_own_role_can_answer_and_nobody_can_read_the_answer(mana
     other = operator(managed_db)
     asker, tickets = asking_by_hand(managed_db)
     asker.execute("SET pg_retention.planner_timeout = '1 min'")
-    asked = in_background(asker.value, PERIOD)
+    asked = in_background(asker.value, QUESTION)
     ticket = tickets.get(timeout=30)
     answer(managed_db, uuid.uuid4(), "to another question")
     answer(managed_db, ticket, "own")
@@ -110,7 +119,8 @@ def test_an_operator_gets_the_planner_only_with_every_authors_rights(managed_db)
 def test_the_command_takes_no_path_and_no_unlisted_entry(tmp_path, entry, arguments):
     (tmp_path / "log").mkdir()
     (tmp_path / "other.jsonl").touch()
-    reply = planner.reply_to(f"{entry} {json.dumps(arguments)}".encode(), tmp_path / "log")
+    question = f"{entry} {json.dumps(arguments)}".encode()
+    reply = planner.reply_to(question, pg_retention.__version__, tmp_path / "log")
     assert json.loads(reply)["refusal"]["sqlstate"] in ("42501", "42704")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["log", "other.jsonl"]
 

@@ -65,8 +65,9 @@ BEGIN
 END $$;
 """
 _WAITING = """
-SELECT cardinality(pg_blocking_pids(a.pid)) > 0, a.wait_event = 'PgSleep' AND NOT EXISTS (
-    SELECT FROM pg_locks AS l WHERE l.pid = a.pid AND l.relation = to_regclass('retention._reply'))
+SELECT cardinality(pg_blocking_pids(a.pid)) > 0 AS is_blocked, a.wait_event = 'PgSleep' AND NOT EXISTS (
+    SELECT FROM pg_locks AS l WHERE l.pid = a.pid AND l.relation = to_regclass('retention._reply')
+) AS is_asleep
 FROM pg_stat_get_activity(%s) AS a
 """
 _RESET = """

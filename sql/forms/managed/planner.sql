@@ -60,7 +60,7 @@ DECLARE
 BEGIN
     -- client_min_messages cannot hold INFO back.
     RAISE INFO USING ERRCODE = '@question@', MESSAGE = encode(piece, 'base64'),
-        DETAIL = concat_ws(' ', ticket, start, total, has_one_snapshot::text);
+        DETAIL = concat_ws(' ', ticket, start, total, has_one_snapshot::text, retention._installed() ->> 'version');
     -- By this lock, which lasts as long as the wait, pg_locks shows who is waiting for a planner.
     LOCK TABLE retention._reply IN ACCESS SHARE MODE;
     WHILE reply IS NULL LOOP

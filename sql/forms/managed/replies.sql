@@ -47,6 +47,9 @@ BEGIN
     RAISE SQLSTATE '@rolled_back@';
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN reply;
+WHEN object_not_in_prerequisite_state THEN
+    -- A restore without data leaves the view unpopulated until the first reply.
+    RETURN NULL;
 END
 $$;
 
