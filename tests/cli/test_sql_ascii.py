@@ -15,8 +15,8 @@ LATIN_1 = b"caf\xe9".decode(errors="surrogateescape")
 
 @pytest.fixture(scope="module")
 def ascii_db(cluster):
-    with Database.created(cluster, "sql_ascii", "template0 ENCODING SQL_ASCII") as db:
-        forms.install_in(db)
+    with Database.created(cluster, "sql_ascii", "template0 ENCODING SQL_ASCII") as empty:
+        db = forms.install_in(empty)
         with pg_retention.connect(db.dsn, autocommit=True) as connection:
             connection.execute(
                 "CREATE TABLE notes (id int PRIMARY KEY, who text, at timestamptz);"
