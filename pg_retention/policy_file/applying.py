@@ -36,6 +36,8 @@ class Change:
     before: Any = None
     after: Any = None
     needs_approval: bool = False
+    # Why it may remove more.
+    reasons: list[str] | None = None
     expired_before: int | None = None
     expired_after: int | None = None
 
@@ -137,6 +139,7 @@ def _try(server: Server, call: Call, seconds: int) -> list[Change]:
         Change(
             *(row["object"], _name(row), row["change"], row["before"], row["after"]),
             needs_approval=frees_rows or (is_unapproved and bool(row["removes_more"])),
+            reasons=row["removes_more"],
         )
         for row in history
     ]

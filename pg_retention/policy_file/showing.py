@@ -71,7 +71,10 @@ def _details(change: Change) -> str:
             f"{key}: {_spelled(old.get(key))} -> {_spelled(new.get(key))}"
             for key in new | old
             if old.get(key) != new.get(key)
-        ] or ["its job is made anew" if change.object == "schedule" else "bound to its table again"]
+        ]
+        details += [reason for reason in change.reasons or () if reason.endswith("been replaced")]
+        anew = "its job is made anew" if change.object == "schedule" else "bound to its table again"
+        details = details or [anew]
     else:
         details = [
             form.format(_spelled(new[key])) for key, form in _GIST.items() if key in (new or ())
