@@ -2,6 +2,7 @@
 
 import psycopg
 import pytest
+from command import run
 from database import in_background
 from outcomes import refused
 from running import NEW, OLD, count, create_table, restored, states
@@ -116,6 +117,37 @@ def test_a_function_that_is_replaced_while_a_batch_waits_takes_nothing(db):
         db.wait_until_blocked(purger)
     assert isinstance(purge.exception(), psycopg.Error)
     assert count(db) == OLD + NEW
+
+
+def test_a_function_that_is_replaced_while_a_partition_is_counted_drops_nothing(db):
+    db.execute("""
+        CREATE TABLE lines (n int, at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE old PARTITION OF lines FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
+        INSERT INTO lines VALUES (1, '2020-01-05');
+        CREATE FUNCTION whose(int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+            LOCK events IN ACCESS SHARE MODE; RETURN $1 + limit_of(); END $$
+            SET lock_timeout = 0""")
+    db.select("set_subject", "lines", "user", "whose(n)")
+    db.select("set_partition_policy", "lines", "lines", keep="30 days")
+    db.hold("user", 11)
+    migration, purger = db.session(), db.session()
+    with migration.connection.transaction():
+        migration.execute(f"LOCK events; {WIDEN}")
+        purge = in_background(purger.purge)
+        db.wait_until_blocked(purger)
+    assert isinstance(purge.exception(), psycopg.Error)
+    assert count(db, "lines") == 1
+
+
+def test_a_policy_file_approves_a_replaced_subject_once(db, tmp_path):
+    text = '[[subject]]\ntarget = "events"\nkind = "user"\nid = "user_id + limit_of()"\n'
+    (tmp_path / "file").write_text(text)
+    run(db, "apply", tmp_path / "file", "--confirm")
+    db.execute(WIDEN)
+    preview = run(db, "apply", tmp_path / "file", "--confirm", status=1).out
+    assert "limit_of() has been replaced; needs approval" in preview
+    run(db, "apply", tmp_path / "file", "--confirm", "--approval", "CHG-1")
+    run(db, "apply", tmp_path / "file", "--check")
 
 
 # A dump moves the casts of these lists, and joins the two ANDs.

@@ -19,7 +19,7 @@ AS $$
         'compiled', retention._with_doubts(policy.compiled, policy.arguments, policy.search_path),
         'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
         'author', policy.author, 'search_path', policy.search_path,
-        'as_of', params -> 'as_of', 'cutoff', params -> 'cutoffs' -> policy.name,
+        'as_of', params -> 'as_of', 'cutoff', params #> ARRAY['cutoffs', policy.name],
         'keep_newest', params -> 'newest' -> policy.name, 'archive', retention._destination_facts(policy))
 $$;
 

@@ -178,8 +178,9 @@ BEGIN
     IF written IS NOT NULL AND EXISTS (SELECT FROM retention._writes_since(written)) THEN
         PERFORM retention._abort_batch('@pinned@');
     END IF;
-    -- Our lock holds the partitions' own keys still, but not those between the tables around them.
-    IF batches @? '$[*] ? (@.is_related == true)' AND retention._rows_in(entries) > 0
+    -- Our lock holds the partitions' own keys still, but not those between the tables around them,
+    -- nor the functions that the count has called.
+    IF batches @? '$[*] ? (@.is_related == true || @.context.may_write == true)' AND retention._rows_in(entries) > 0
         AND retention._facts(policy, run.terms, partitions[1], partitions[2:]) <> facts THEN
         PERFORM retention._abort_batch('@raced@');
     END IF;
