@@ -30,20 +30,30 @@ CREATE UNLOGGED TABLE retention._pending_hold (
 CREATE UNLOGGED TABLE retention._guard_change (
     rel oid,
     change_id uuid DEFAULT gen_random_uuid(),
+    -- False for a row that only gives a new check something to match.
+    needs_planning boolean NOT NULL DEFAULT true,
     PRIMARY KEY (rel, change_id)
 );
 
--- The planner's statements for each guarded table. A missing row is planned again when it is needed.
-CREATE UNLOGGED TABLE retention._guard_check (
+-- The planner's statements for each guarded table. They outlast a crash and go into a dump, since the
+-- application's connection has no planner. A row is current while its `changes` are the latest.
+CREATE TABLE retention._guard_check (
+    check_id uuid PRIMARY KEY,
+    -- The OIDs in this row are those of the database `home`.
+    home text NOT NULL,
     rel oid NOT NULL,
-    planned_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    table_name text NOT NULL,
+    planned_at timestamptz NOT NULL,
     changes uuid[] NOT NULL,
     -- A change to any of these outdates the check.
     tables oid[] NOT NULL,
+    -- The table and its owners, and the state of their catalog rows. That stands in for event triggers.
+    owners oid[] NOT NULL,
+    catalog_mark text NOT NULL,
     -- The check runs while one of these kinds has a hold, and always if it binds without one.
     kinds text[] NOT NULL,
     binds_always boolean NOT NULL,
-    -- An expression for the values that it needs of the old row `o`.
+    -- An expression for the values that it needs of the old row `o`; NULL if there are none.
     old_values text,
     -- The function that checks a few rows on a cached plan, and the role that must own it.
     routine text,
@@ -52,7 +62,13 @@ CREATE UNLOGGED TABLE retention._guard_check (
     stable_routine text,
     -- See GuardPlan in the planner. It is NULL if no role could run it, and `problem` then says why.
     plan jsonb,
-    problem text
+    problem text,
+    -- The tables and columns that the plan knows, and its reasons for a row to stay; see routines/guard/refit.sql.
+    known_tables jsonb NOT NULL,
+    known_reasons text[] NOT NULL,
+    is_refitted boolean NOT NULL,
+    -- The reasons that have been added since the plan was made.
+    new_reasons jsonb
 );
 CREATE INDEX _guard_check_rel ON retention._guard_check (rel, planned_at);
 
@@ -79,5 +95,6 @@ CREATE TABLE retention._guard_role (
     home text NOT NULL
 );
 
+SELECT pg_catalog.pg_extension_config_dump('retention._guard_check', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._guard_name', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._guard_role', '');

@@ -108,8 +108,8 @@ def test_a_check_that_waits_for_a_swap_of_tables_is_repeated(shop):
         deleting.result()
 
 
-def test_a_check_that_a_crash_lost_is_planned_again(shop):
-    # A crash empties unlogged tables.
+def test_a_check_that_is_missing_is_planned_again(shop):
+    # A dump of 0.1.0 has none.
     shop.execute("TRUNCATE retention._guard_check, retention._guard_change")
     assert_tells_rows_apart(shop)
     with without_the_planner(shop):

@@ -2,6 +2,7 @@
 
 from ..purge.guard import plan_check
 from ..purge.guard_facts import with_new_names
+from ..purge.guard_keys import uncovered_query
 from ..purge.guard_triggers import triggers_needed
 
-__all__ = ["plan_check", "triggers_needed", "with_new_names"]
+__all__ = ["plan_check", "triggers_needed", "uncovered_query", "with_new_names"]

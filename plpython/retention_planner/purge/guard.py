@@ -4,31 +4,30 @@ The rules decide what is covered. This only points them at a statement's old row
 that can be stored: they are planned as if every kind were held, and learn at run time which are.
 
 $1 is {"rows", "kinds", "is_placing", "written"}. Each row is an array of texts, one for each of
-"columns". "written" has the key columns that were changed, if the rows were not deleted.
+"columns". "written" has the columns that a foreign key has unset, if it did not delete the rows.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
-from ..base.sql import FALSE, any_of, identifier, literal, operator
+from ..base.sql import FALSE, TRUE, all_of, any_of, literal
 from ..model.catalog import Binding, Table
-from ..model.expression import Expression, columns_of
+from ..model.expression import columns_of
 from ..model.facts import BindingFact, Facts, Needs
+from ..model.relations import Step
 from ..rules.hold_coverage import covered_rows
-from ..rules.hold_scope import HoldScope, packed_type
+from ..rules.hold_scope import HoldScope
 from ..rules.row_sets import Statement
 from ..rules.verdict import covered_through_owners, owner_steps
-from .guard_facts import UNKNOWN_ID, LostSubject, Roles, TolerantGraph, fitted, replaced
+from .guard_facts import LostSubject, Roles, TolerantGraph, fitted, replaced
+from .guard_rows import Bounds, GuardScope, PassedRows
+from .guard_updates import lets_go_of_children, lost_own_cover, owning_steps
 
 # SQL puts the table or partition that is being truncated in its place.
 _PARTITION = '"#partition"'
-# retention._id_key() is the same for equal values of these, as of integers and UUIDs.
-_TEXT_TYPES = ("text", "character varying", "bpchar", "citext")
-
-Bounds = Mapping[str, "str | None"]
 
 
 class Checks(TypedDict):
@@ -37,6 +36,9 @@ class Checks(TypedDict):
     plain: str
     # For an old snapshot. A lock fails on an owner that has changed since, and may now be held.
     locking: str
+    # The same two, for whether an UPDATE has taken a row out of its cover.
+    plain_update: str
+    locking_update: str
 
 
 class GuardPlan(Needs):
@@ -59,32 +61,6 @@ class GuardPlan(Needs):
     whole_table: str
 
 
-class _GuardScope(HoldScope):
-    def __init__(self, facts: Facts, reader: str, *, probes: bool = False) -> None:
-        super().__init__(TolerantGraph(facts), reader)
-        self._probes = probes
-        self.can_probe = True
-        self.kinds: set[str] = set()
-
-    def _is_held(self, kind: str, value: Expression, as_constant: bool) -> str:
-        self.kinds.add(kind)
-        is_active = f"($1 -> 'kinds') ? {literal(kind)}"
-        if value.sql == UNKNOWN_ID:
-            return f"({is_active})"
-        if not self._probes:
-            # An expression that fails on some row must not matter until its kind is held.
-            return f"({is_active} AND {super()._is_held(kind, value, as_constant)})"
-        is_text = value.type.rpartition(".")[2] in _TEXT_TYPES
-        self.can_probe &= is_text or packed_type(value.type) != "text"
-        is_placing = "($1 -> 'is_placing')::boolean"
-        alike = (
-            f"retention._held_like({literal(kind)}, {literal(value.type)},"
-            f" {value.sql}::text, {is_placing})::text::{value.type}[]"
-        )
-        is_held = f"{value.sql} {operator(value.operators, '=')} ANY ({alike})"
-        return f"CASE WHEN {is_active} OR {is_placing} THEN {is_held} END"
-
-
 def plan_check(
     facts: Facts,
     reader: str,
@@ -95,13 +71,15 @@ def plan_check(
 ) -> GuardPlan:
     """One plan serves a table and all its partitions."""
     facts = fitted(facts, reader, roles, lost)
-    scope, prober = _GuardScope(facts, reader), _GuardScope(facts, reader, probes=True)
+    scope, prober = GuardScope(facts, reader), GuardScope(facts, reader, probes=True)
     target = scope.catalog.tables[table]
     tests = " ".join(_tests_on_row(scope, target))
     needs_bounds = "tableoid" in columns_of(tests, "t") and len(target.family) > 1
-    homes = bounds if bounds is not None else {str(table): None}
-    names = _columns_read(target, tests, homes)
-    gathering, probing = (_checks(each, table, names, homes) for each in (scope, prober))
+    names = _columns_read(scope, target, tests, bounds or {})
+    gathering, probing = (
+        _checks(each, PassedRows(each.catalog.tables[table], names, bounds or {}))
+        for each in (scope, prober)
+    )
     whole_table = _whole_table(scope, target)
     needs = scope.needs()
     is_quick = prober.can_probe and not needs["context"]["may_write"]
@@ -174,39 +152,64 @@ def _tests_on_row(scope: HoldScope, table: Table) -> list[str]:
     return [scope.matched(table), *(scope.on(s, "t", "s") for s in scope.covering_owners(table))]
 
 
-def _columns_read(table: Table, tests: str, bounds: Bounds) -> list[str]:
+def _columns_read(scope: GuardScope, table: Table, tests: str, bounds: Bounds) -> list[str]:
     read = set(columns_of(tests, "t"))
+    read.update(name for step in owning_steps(scope, table) for name in step.edge.parent.columns)
     in_bounds = " ".join(filter(None, bounds.values())).replace('""', '"')
     return [name for name in table.columns if name in read or name in in_bounds]
 
 
-def _checks(scope: HoldScope, table: int, names: Sequence[str], bounds: Bounds) -> Checks:
-    target = scope.catalog.tables[table]
-    old_rows = _old_rows(target, names, bounds)
+def _checks(scope: GuardScope, rows: PassedRows) -> Checks:
     return {
-        "plain": _any_covered(scope, target, old_rows, lock=False),
-        "locking": _any_covered(scope, target, old_rows, lock=True),
+        "plain": _any_covered(scope, rows, lock=False),
+        "locking": _any_covered(scope, rows, lock=True),
+        "plain_update": _any_moved(scope, rows, lock=False),
+        "locking_update": _any_moved(scope, rows, lock=True),
     }
 
 
-def _any_covered(scope: HoldScope, table: Table, old_rows: str, lock: bool) -> str:
-    statement, matched = Statement(scope), _must_stay(scope, table)
-    gone = statement.add("gone", old_rows)
+def _any_covered(scope: GuardScope, rows: PassedRows, lock: bool) -> str:
+    statement = Statement(scope)
+    gone = statement.add("gone", rows.old)
+    covered = any_of(
+        _exists(gone, _must_stay(scope, rows.table)),
+        _has_covered_owner(statement, rows.table, gone, lambda _: TRUE, lock),
+    )
+    return statement.text(f"SELECT {covered}")
+
+
+def _any_moved(scope: GuardScope, rows: PassedRows, lock: bool) -> str:
+    statement, lets_go = Statement(scope), lets_go_of_children(scope, rows)
+    old = statement.add("gone", rows.old)
+
+    def leaves(step: Step) -> str:
+        return any_of(rows.has_changed(step.edge.child.columns), lets_go)
+
+    moved = any_of(
+        lost_own_cover(scope, rows, old),
+        _exists(old, all_of(lets_go, scope.passed_on(rows.table))),
+        _has_covered_owner(statement, rows.table, old, leaves, lock),
+    )
+    return statement.text(f"SELECT {moved}")
+
+
+def _exists(rows: str, condition: str) -> str:
+    return FALSE if condition == FALSE else f"EXISTS (SELECT FROM {rows} AS t WHERE {condition})"
+
+
+def _has_covered_owner(
+    statement: Statement, table: Table, old: str, counts: Callable[[Step], str], lock: bool
+) -> str:
+    """`counts` picks, for each step to an owner, the old rows `t` that are asked about."""
     # An owner that went with the row is no longer there to find; its own guard answers for it.
     locking = " FOR SHARE OF t" if lock else ""
     nearest: dict[Table, list[str]] = {}
-    for step in scope.covering_owners(table):
-        select = statement.select(step.target, statement.related(step, gone)) + locking
+    for step in statement.scope.covering_owners(table):
+        asked = old if counts(step) == TRUE else f"(SELECT * FROM {old} AS t WHERE {counts(step)})"
+        select = statement.select(step.target, statement.related(step, asked)) + locking
         nearest.setdefault(step.target, []).append(statement.add("nearest", select))
     owners, _ = covered_through_owners(statement, nearest, locking)
-    covered = any_of(
-        FALSE if matched == FALSE else f"EXISTS (SELECT FROM {gone} AS t WHERE {matched})",
-        *(
-            f"EXISTS (SELECT FROM {rows} AS t WHERE {statement.passes_on(owner)})"
-            for owner, rows in owners.items()
-        ),
-    )
-    return statement.text(f"SELECT {covered}")
+    return any_of(*(_exists(rows, statement.passes_on(owner)) for owner, rows in owners.items()))
 
 
 def _whole_table(scope: HoldScope, table: Table) -> str:
@@ -218,22 +221,3 @@ def _whole_table(scope: HoldScope, table: Table) -> str:
     if any(step.target is table for step in owner_steps(scope, [table])):
         return query
     return query.replace(f" FROM {table.name} AS t ", f" FROM {_PARTITION} AS t ")
-
-
-def _old_rows(table: Table, names: Sequence[str], bounds: Bounds) -> str:
-    fields = [
-        f"(r ->> {place})::{column.declared_type}"
-        + (f" COLLATE {column.collation}" if column.collation else "")
-        + f" AS {identifier(column.name)}"
-        for place, column in enumerate(map(table.column, names))
-    ]
-    # A table that merely inherits has no bounds, so a row counts as being in each of them.
-    homes = ", ".join(
-        f"CASE WHEN {bound or 'true'} THEN {oid} END" for oid, bound in bounds.items()
-    )
-    return (
-        f"SELECT t.*, home.tableoid FROM (SELECT {', '.join(fields)}"
-        " FROM pg_catalog.jsonb_array_elements($1 -> 'rows') AS r) AS t,"
-        f" pg_catalog.unnest(ARRAY[{homes}]::oid[]) AS home (tableoid)"
-        " WHERE home.tableoid IS NOT NULL"
-    )

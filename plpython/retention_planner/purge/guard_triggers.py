@@ -14,7 +14,7 @@ from .guard_facts import TolerantGraph, fitted
 
 class Trigger(TypedDict):
     rel: int
-    # delete, truncate, unset or subquery
+    # delete, update, truncate, unset or subquery
     event: str
 
 
@@ -40,7 +40,8 @@ def triggers_needed(facts: Facts, reader: str, table: int) -> list[Trigger]:
     ]
     deleted = list(reachable(removed, above))
     reading = [each for each in deleted if _relies_on_subquery(scope, each)]
-    needs = {"delete": deleted, "unset": unset, "truncate": deleted + unset, "subquery": reading}
+    needs = {"delete": deleted, "update": deleted, "unset": unset, "subquery": reading}
+    needs["truncate"] = deleted + unset
     events = {(oid, event) for event in needs for each in needs[event] for oid in each.family}
     return [{"rel": oid, "event": event} for oid, event in sorted(events)]
 

@@ -40,7 +40,8 @@ BEGIN
     IF NOT checked.binds_always AND retention._held_among(checked.kinds) = '{}' THEN
         RETURN false;
     END IF;
-    RETURN checked.plan IS NULL OR retention._has_one_snapshot() OR retention._has_covered_rows(rel, checked);
+    RETURN checked.plan IS NULL OR checked.new_reasons IS NOT NULL OR retention._has_one_snapshot()
+        OR retention._has_covered_rows(rel, checked);
 EXCEPTION WHEN data_exception OR cardinality_violation OR raise_exception THEN
     -- An expression that fails on some row must not stop a command that takes nothing.
     RETURN true;
@@ -77,6 +78,8 @@ BEGIN
                 WHERE n.table_oid = rel AND n.present_column <> ''));
     END LOOP;
     PERFORM set_config('pg_retention.tables_at_risk', covered::text, true);
+    PERFORM retention._note_keys_at_risk(tag, command)
+    WHERE call_stack !~ 'retention\._as_author\(' AND NOT retention._is_restoring();
 END
 $$;
 

@@ -16,7 +16,7 @@ BEGIN
     RAISE restrict_violation USING
         MESSAGE = format('the guard of %s cannot tell which rows are on hold', rel),
         DETAIL = format('Its check fails with: %s.', problem),
-        HINT = 'Call retention.guard() again, as an operator who may read the table and its owners.';
+        HINT = 'Run the next tick, or call retention.guard() again as an operator who may read the table and its owners.';
 END
 $$;
 
@@ -30,9 +30,11 @@ DECLARE
 BEGIN
     RAISE restrict_violation USING
         MESSAGE = CASE command
-            WHEN 'UPDATE' THEN format('the statement would change a foreign key in rows of %s that are %s', rel, kept)
+            WHEN 'UPDATE' THEN format('UPDATE would free rows of %s that are %s', rel, kept)
+            WHEN 'SET NULL' THEN format('the statement would change a foreign key in rows of %s that are %s', rel, kept)
             ELSE format('%s would remove rows of %s that are %s', command, rel, kept) END,
         HINT = coalesce('The guard refuses every row that could be, since ' || problem || '. See retention.doctor().',
+            CASE command WHEN 'UPDATE' THEN 'Leave alone the columns that say whose those rows are and how old.' END,
             'Leave those rows out. An operator can name what keeps them with retention.why().');
 END
 $$;

@@ -3,18 +3,23 @@
 -- A hold promises nothing until it has committed, so this part is closed only during the COMMIT. A transaction
 -- that places a hold and stays open therefore delays no delete of other rows.
 
--- Returns whether another transaction may be placing a hold.
-CREATE OR REPLACE FUNCTION retention._pass_guard_gate()
+-- Returns whether another transaction may be placing a hold. A caller that `may_probe` must go on to
+-- _confirm_passage() if so.
+CREATE OR REPLACE FUNCTION retention._pass_guard_gate(may_probe boolean DEFAULT false)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
     own constant xid8 := pg_current_xact_id();
-    closer xid8;
     has_passed boolean;
 BEGIN
     -- The first lock is this transaction's alone. A hold can wait on it without making anyone else queue.
     has_passed := pg_try_advisory_xact_lock(1919251570, (own::text::bigint % 2147483648)::integer);
+    IF may_probe AND retention._gate_is_closed_by_another() THEN
+        IF retention._pass_beside_holds() THEN
+            RETURN true;
+        END IF;
+    END IF;
     has_passed := pg_try_advisory_xact_lock_shared(1919251557, 2);
     IF NOT has_passed THEN
         PERFORM retention._wait_at_guard_gate();
@@ -22,8 +27,51 @@ BEGIN
     IF retention._has_one_snapshot() THEN
         PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
     END IF;
-    closer := abs(coalesce(pg_sequence_last_value('retention._gate'), 1))::text::xid8;
-    RETURN closer <> own AND NOT pg_visible_in_snapshot(closer, pg_current_snapshot());
+    RETURN retention._gate_is_closed_by_another();
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._gate_is_closed_by_another()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    closer constant xid8 := abs(coalesce(pg_sequence_last_value('retention._gate'), 1))::text::xid8;
+BEGIN
+    RETURN closer <> pg_current_xact_id() AND NOT pg_visible_in_snapshot(closer, pg_current_snapshot());
+END
+$$;
+
+-- A committing transaction that adds only holds on subjects says so with lock 4. A statement that looks up each of
+-- its ids sees those holds already, so neither waits for the other. The next closer waits for lock 5 instead.
+CREATE OR REPLACE FUNCTION retention._pass_beside_holds()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock_shared(1919251557, 5) THEN
+        IF NOT pg_try_advisory_xact_lock_shared(1919251557, 4) THEN
+            RETURN true;
+        END IF;
+    END IF;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN false;
+END
+$$;
+
+-- A statement that could not look up its ids after all passes the gate in the ordinary way.
+CREATE OR REPLACE FUNCTION retention._confirm_passage(has_probed boolean)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF has_probed THEN
+        -- Under an old snapshot, a hold that has just committed is neither pending nor visible.
+        PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
+    ELSE
+        PERFORM retention._pass_guard_gate();
+    END IF;
 END
 $$;
 
@@ -51,22 +99,30 @@ END
 $$;
 
 -- Every guarded delete queues behind a closer that waits. So it waits only briefly, and between tries it stands
--- aside until those in its way have ended. A try gets longer only if others have taken their place by then.
+-- aside until those in its way have ended. A try gets longer only if others have taken their place by then,
+-- and so never becomes more than twice as long as the longest of them.
 CREATE OR REPLACE FUNCTION retention._close_guard_gate()
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
     milliseconds integer := 50;
-    longest constant integer := 800;
 BEGIN
     -- Tells a delete that is waiting to see whether our hold commits to give up; see _is_being_held().
     PERFORM pg_advisory_xact_lock(1919251557, 3);
+    BEGIN
+        -- Waits for those who passed beside the last closer. They only try for this lock, so none queues.
+        PERFORM pg_advisory_xact_lock(1919251557, 5);
+        RAISE SQLSTATE '@rolled_back@';
+    EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+        PERFORM pg_advisory_xact_lock(1919251557, 4)
+        WHERE current_setting('pg_retention.adds_more_than_ids', true) IS DISTINCT FROM 'on';
+    END;
     WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
         PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
         WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
             AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database());
-        milliseconds := least(milliseconds * 2, longest);
+        milliseconds := milliseconds * 2;
     END LOOP;
     PERFORM retention._note_closed('retention._guard_gate');
 END
@@ -85,11 +141,12 @@ END
 $$;
 
 -- A pending row with no kind sets off the deferred trigger below. One is enough for a transaction.
-CREATE OR REPLACE FUNCTION retention._close_guard_gate_at_commit()
+CREATE OR REPLACE FUNCTION retention._close_guard_gate_at_commit(adds_only_ids boolean DEFAULT false)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    PERFORM set_config('pg_retention.adds_more_than_ids', 'on', true) WHERE NOT adds_only_ids;
     IF current_setting('pg_retention.closing_in', true) IS DISTINCT FROM pg_current_xact_id()::text THEN
         PERFORM set_config('pg_retention.closing_in', pg_current_xact_id()::text, true);
         SET CONSTRAINTS retention.close_guard_gate DEFERRED;

@@ -5,9 +5,15 @@ CREATE OR REPLACE FUNCTION retention._guard_needs(asked oid)
 RETURNS TABLE (rel oid, name name)
 LANGUAGE sql
 AS $$
-    SELECT n.rel, ('pg_retention_guard_' || n.event)::name
-    FROM jsonb_to_recordset(retention._ask('guard.triggers_needed', retention._guard_facts(asked, current_user)))
-        AS n (rel oid, event text)
+    WITH needed AS MATERIALIZED (
+        SELECT * FROM jsonb_to_recordset(
+            retention._ask('guard.triggers_needed', retention._guard_facts(asked, current_user)))
+            AS n (rel oid, event text))
+    SELECT n.rel, ('pg_retention_guard_' || n.event)::name FROM needed AS n
+    UNION ALL
+    -- With no event trigger to notice a new partition, it gets the only kind of trigger that PostgreSQL passes on.
+    SELECT n.rel, 'pg_retention_guard_new_partition' FROM needed AS n
+    WHERE n.event = 'delete' AND pg_partition_root(n.rel) = n.rel AND NOT retention._has_event_triggers()
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_may_guard(role_name name, rel regclass)
@@ -29,6 +35,8 @@ CREATE OR REPLACE FUNCTION retention._put_guard_trigger(rel regclass, trigger_na
 RETURNS void
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    spare regclass;
 BEGIN
     PERFORM retention._checked_table(rel);
     EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION %s(%L%s)',
@@ -37,12 +45,24 @@ BEGIN
             WHEN 'pg_retention_guard_delete' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
             WHEN 'pg_retention_guard_subquery' THEN 'AFTER DELETE ON %s REFERENCING OLD TABLE AS gone'
             WHEN 'pg_retention_guard_truncate' THEN 'BEFORE TRUNCATE ON %s'
-            -- A foreign key acts from inside a trigger, so the application's own updates call nothing.
+            WHEN 'pg_retention_guard_update' THEN 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept'
+            WHEN 'pg_retention_guard_new_partition' THEN 'AFTER DELETE OR UPDATE ON %s FOR EACH ROW'
+            -- A foreign key acts from inside a trigger, so the application's own updates do not call this one.
             ELSE 'AFTER UPDATE ON %s REFERENCING OLD TABLE AS gone NEW TABLE AS kept WHEN (pg_trigger_depth() > 0)'
         END, rel),
         CASE trigger_name
             WHEN 'pg_retention_guard_subquery' THEN 'retention._guard_as_it_began' ELSE 'retention._guard' END,
         author, CASE WHEN is_asked THEN ', ''asked''' END);
+    -- A partition that has triggers of its own need not pay for one on each row.
+    FOR spare IN
+        SELECT g.tgrelid FROM pg_trigger AS g JOIN pg_class AS c ON c.oid = g.tgrelid
+        WHERE trigger_name IN ('pg_retention_guard_new_partition', 'pg_retention_guard_update')
+            AND g.tgrelid = ANY (retention._family(rel)) AND g.tgname = 'pg_retention_guard_new_partition'
+            AND g.tgenabled <> 'D' AND c.relkind = 'r' AND pg_has_role(c.relowner, 'USAGE')
+            AND retention._has_statement_triggers(c.oid)
+    LOOP
+        EXECUTE format('ALTER TABLE %s DISABLE TRIGGER pg_retention_guard_new_partition', spare);
+    END LOOP;
 END
 $$;
 
@@ -55,20 +75,23 @@ SET lock_timeout = 0
 AS $$
 DECLARE
     asked constant regclass := retention._root(retention._checked_table(target)::regclass);
+    needs jsonb;
     changed bigint;
     tables regclass[];
     planned retention._guard_check;
 BEGIN
     PERFORM retention._begin_declaring(author, '{}');
     PERFORM retention._follow_names();
-    tables := ARRAY(SELECT DISTINCT retention._root(n.rel) FROM retention._guard_needs(asked) AS n ORDER BY 1);
+    SELECT array_agg(DISTINCT retention._root(n.rel)), jsonb_agg(n) INTO tables, needs
+    FROM retention._guard_needs(asked) AS n;
     PERFORM retention._refuse_on_shards(tables::oid[], 'a guard', 'Its triggers would run on workers, which know no hold.');
     PERFORM retention._assert_may_guard(author, t.rel) FROM unnest(tables) AS t (rel);
     PERFORM retention._bound_lock_waits();
     PERFORM retention._command(jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'),
         format('EXPLAIN SELECT 1 FROM %s', t.rel)) FROM unnest(tables) AS t (rel);
     SELECT count(retention._put_guard_trigger(n.rel, n.name, _place_guard.author, w.is_asked)) INTO changed
-    FROM retention._guard_needs(asked) AS n LEFT JOIN retention._guard_triggers() AS g USING (rel, name),
+    FROM jsonb_to_recordset(needs) AS n (rel oid, name name)
+    LEFT JOIN retention._guard_triggers() AS g USING (rel, name),
         LATERAL (SELECT g.is_asked IS TRUE OR (n.rel = asked AND n.name = 'pg_retention_guard_delete')) AS w (is_asked)
     WHERE (g.is_enabled, g.author, g.is_asked) IS DISTINCT FROM (true, _place_guard.author::name, w.is_asked);
     PERFORM retention._outdate_checks(tables::oid[]);
@@ -106,7 +129,7 @@ AS $$
     SELECT retention._place_guard(target, current_user)
 $$;
 COMMENT ON FUNCTION retention.guard IS
-'Adds triggers that make anyone''s DELETE or TRUNCATE of held rows fail, to a table and those it cascades from and to.';
+'Adds triggers that keep anyone from deleting held rows or updating them out of their hold, to a table and its kin.';
 
 CREATE OR REPLACE FUNCTION retention._remove_guard(target regclass, caller retention._caller)
 RETURNS void
@@ -177,6 +200,9 @@ DECLARE
     asked record;
     lacking record;
 BEGIN
+    IF NOT retention._has_planner() THEN
+        RETURN; -- The next tick does it.
+    END IF;
     PERFORM retention._bound_lock_waits();
     FOR asked IN
         SELECT g.rel::regclass, g.author, pg_get_userbyid(c.relowner) AS owner
@@ -185,7 +211,7 @@ BEGIN
     LOOP
         FOR lacking IN
             SELECT n.rel, n.name FROM retention._guard_needs(asked.rel) AS n
-            EXCEPT SELECT g.rel, g.name FROM retention._guard_triggers() AS g
+            EXCEPT SELECT g.rel, g.name FROM retention._guard_triggers() AS g ORDER BY 2, 1
         LOOP
             BEGIN
                 -- A new partition of a guarded table needs nobody's leave. The owner stands in for the author.

@@ -10,7 +10,18 @@ BEGIN
     RETURN QUERY
     SELECT g.tgrelid, g.tgname, g.tgenabled IN ('O', 'A'), a[1]::name, a[2] IS NOT NULL
     FROM pg_trigger AS g, retention._trigger_arguments(g.tgargs) AS a
-    WHERE g.tgfoid IN (to_regproc('retention._guard'), to_regproc('retention._guard_as_it_began'));
+    WHERE g.tgfoid IN (to_regproc('retention._guard'), to_regproc('retention._guard_as_it_began')) AND g.tgparentid = 0;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_statement_triggers(rel oid)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN (
+        SELECT count(*) = 2 FROM pg_trigger AS g
+        WHERE g.tgrelid = rel AND g.tgname IN ('pg_retention_guard_delete', 'pg_retention_guard_update'));
 END
 $$;
 

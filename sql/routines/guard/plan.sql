@@ -57,16 +57,12 @@ BEGIN
 END
 $$;
 
--- The planner's GuardPlan for one table, with `reader` reading the rows.
-CREATE OR REPLACE FUNCTION retention._guard_plan(rel oid, reader name)
+-- Adds to the result of _guard_facts() who runs each expression.
+CREATE OR REPLACE FUNCTION retention._with_roles(given jsonb, reader name)
 RETURNS jsonb
-LANGUAGE plpgsql
+LANGUAGE sql
 AS $$
-DECLARE
-    given jsonb := retention._guard_facts(rel, reader);
-    plan jsonb;
-BEGIN
-    given := given || jsonb_build_object(
+    SELECT given || jsonb_build_object(
         'roles', jsonb_build_object(
             'subjects', ARRAY(
                 SELECT retention._role_for(s, s -> 'id', format('%s AS t', s #>> '{table,name}'), reader)
@@ -81,15 +77,29 @@ BEGIN
                 FROM jsonb_array_elements(given #> '{facts,minimums}') WITH ORDINALITY AS e (m, place),
                     unnest('{clock, only_if}'::text[]) AS part
                 GROUP BY e.place ORDER BY e.place)),
-        'lost', ARRAY(SELECT l FROM retention._lost_subjects() AS l),
-        'bounds', NULL);
+        'lost', ARRAY(SELECT l FROM retention._lost_subjects() AS l))
+$$;
+
+-- The planner's GuardPlan for one table, with `reader` reading the rows. With `suits_any_reader`, another
+-- role may run it as it is.
+CREATE OR REPLACE FUNCTION retention._guard_plan(rel oid, reader name)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    given constant jsonb := retention._with_roles(retention._guard_facts(rel, reader), reader) || '{"bounds": null}';
+    plan jsonb;
+BEGIN
     plan := retention._ask('guard.plan_check', given);
     IF (plan -> 'needs_bounds')::boolean THEN
         plan := retention._ask('guard.plan_check', given || jsonb_build_object('bounds', (
             SELECT coalesce(jsonb_object_agg(c.oid, pg_get_partition_constraintdef(c.oid)), '{}') FROM pg_class AS c
             WHERE c.oid = ANY (retention._partition_tree(rel)) AND c.relkind <> 'p')));
     END IF;
-    RETURN plan;
+    RETURN plan || jsonb_build_object('suits_any_reader', NOT EXISTS (
+        SELECT FROM unnest('{subjects[*].id, links[*].match, minimums[*].compiled.*}'::text[]) AS p (path),
+            jsonb_path_query(given, ('$.facts.' || p.path)::jsonpath) AS e (expression)
+        WHERE NOT retention._needs_no_rights(e.expression)));
 END
 $$;
 
@@ -121,23 +131,23 @@ CREATE OR REPLACE FUNCTION retention._old_values(rel oid, column_names jsonb)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT format('ARRAY[%s]::text[]', string_agg(
+    SELECT 'ARRAY[' || string_agg(
         format('CASE WHEN num_nulls(%1$s) = 0 THEN format(''%%s'', %1$s) COLLATE "C" END', CASE a.attgenerated
             -- A trigger's rows lack the values of virtual columns. PostgreSQL allows only built-in code in those.
             WHEN 'v' THEN format('(%s)::%s', pg_get_expr(d.adbin, rel), format_type(a.atttypid, a.atttypmod))
-            ELSE format('o.%I', a.attname) END), ', ' ORDER BY c.place))
+            ELSE coalesce('o.' || quote_ident(a.attname), 'NULL::text') END), ', ' ORDER BY c.place) || ']'
     FROM jsonb_array_elements_text(column_names) WITH ORDINALITY AS c (name, place)
-    JOIN pg_attribute AS a ON a.attrelid = rel AND a.attname = c.name::name
+    LEFT JOIN pg_attribute AS a ON a.attrelid = rel AND a.attname = c.name::name
     LEFT JOIN pg_attrdef AS d ON d.adrelid = rel AND d.adnum = a.attnum
 $$;
 
-CREATE OR REPLACE FUNCTION retention._guard_changes(guarded oid)
-RETURNS uuid[]
-LANGUAGE plpgsql STABLE
+-- The statement of a plan that takes all held ids.
+CREATE OR REPLACE FUNCTION retention._gathering(plan jsonb, is_update boolean)
+RETURNS text
+LANGUAGE sql STABLE
 AS $$
-BEGIN
-    RETURN ARRAY(SELECT c.change_id FROM retention._guard_change AS c WHERE c.rel IN (guarded, 0) ORDER BY 1);
-END
+    SELECT plan -> 'gathering' ->> concat(
+        CASE WHEN retention._has_one_snapshot() THEN 'locking' ELSE 'plain' END, CASE WHEN is_update THEN '_update' END)
 $$;
 
 -- The check of the first reader who can evaluate every expression, or else of the first who can run one at all.
@@ -147,27 +157,18 @@ LANGUAGE plpgsql
 SET jit = off
 AS $$
 DECLARE
-    planned retention._guard_check;
+    planned retention._guard_check := retention._blank_check(rel);
     reader name;
     plan jsonb;
     problem text;
 BEGIN
-    -- The changes are read first, so one that commits during the planning outdates the result.
-    planned.changes := retention._guard_changes(rel);
-    planned.rel := rel;
-    planned.planned_at := clock_timestamp();
-    planned.tables := retention._tables_around(rel);
-    -- While nothing can be planned, any hold could cover any row.
-    planned.kinds := ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s);
-    planned.binds_always := EXISTS (SELECT FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL)
-        OR EXISTS (SELECT FROM retention._minimum AS m WHERE m.target_oid = ANY (planned.tables));
     FOR reader IN SELECT retention._guard_readers(rel, author, planned.tables) LOOP
         BEGIN
             plan := retention._guard_plan(rel, reader);
             planned.kinds := ARRAY(SELECT jsonb_array_elements_text(plan -> 'kinds'));
             planned.binds_always := plan -> 'binds_always';
             problem := retention._why_not_runnable(plan -> 'context',
-                plan #>> ARRAY['gathering', CASE WHEN retention._has_one_snapshot() THEN 'locking' ELSE 'plain' END],
+                retention._gathering(plan, is_update => false),
                 jsonb_build_object('kinds', planned.kinds));
         EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported OR program_limit_exceeded
             OR SQLSTATE '55000' THEN

@@ -1,15 +1,18 @@
 -- Storing a guard's check, so that the application's connection need not start the planner.
 
 -- Makes the function that checks a few rows, and returns its name. PL/pgSQL keeps the plans of its statements.
--- They are always index look-ups, since a plan that is made for any rows would expect a hundred.
+-- Its arguments are the planner's $1, whether to lock owners, and whether the rows were updated.
+-- The statements are always index look-ups, since a plan that is made for any rows would expect a hundred.
 CREATE OR REPLACE FUNCTION retention._make_check_routine(plan jsonb, volatility text)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    role_name constant name := plan #>> '{context,role}';
+    role_name constant name := retention._acting_role(plan #>> '{context,role}');
     body constant text := format(
-        E'#variable_conflict use_column\nBEGIN IF $2 THEN RETURN (%s); END IF; RETURN (%s); END',
+        E'#variable_conflict use_column\nBEGIN CASE WHEN $2 AND $3 THEN RETURN (%s); WHEN $3 THEN RETURN (%s);'
+        ' WHEN $2 THEN RETURN (%s); ELSE RETURN (%s); END CASE; END',
+        plan #>> '{probing,locking_update}', plan #>> '{probing,plain_update}',
         plan #>> '{probing,locking}', plan #>> '{probing,plain}');
     routine constant text := 'retention_runner.check_'
         || left(encode(sha256(convert_to(concat_ws(' ', role_name, volatility, body), 'UTF8')), 'hex'), 24);
@@ -22,20 +25,24 @@ BEGIN
     END IF;
     IF NOT EXISTS (
         SELECT FROM pg_proc AS p
-        WHERE p.oid = to_regproc(routine) AND pg_get_userbyid(p.proowner) = retention._acting_role(role_name)
+        WHERE p.oid = to_regproc(routine) AND pg_get_userbyid(p.proowner) = role_name
     ) THEN
         EXECUTE format($ddl$
-            CREATE OR REPLACE FUNCTION %1$s(jsonb, boolean) RETURNS boolean LANGUAGE plpgsql %4$s SECURITY DEFINER
+            CREATE OR REPLACE FUNCTION %1$s(jsonb, boolean, boolean) RETURNS boolean
+            LANGUAGE plpgsql %3$s SECURITY DEFINER
             SET search_path = pg_catalog, pg_temp SET row_security = off
             SET timezone = 'UTC' SET datestyle = 'ISO, MDY' SET intervalstyle = 'postgres' SET extra_float_digits = 1
             SET plan_cache_mode = force_generic_plan
             SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
             AS %2$L;
             REVOKE ALL ON FUNCTION %1$s FROM PUBLIC
-        $ddl$, routine, body, role_name, volatility);
+        $ddl$, routine, body, volatility);
         PERFORM retention._give_function(routine, role_name);
     END IF;
     RETURN routine;
+EXCEPTION WHEN insufficient_privilege THEN
+    -- In the managed form the application cannot make it. The slower statements serve until the next tick.
+    RETURN NULL;
 END
 $$;
 
@@ -51,14 +58,15 @@ DECLARE
 BEGIN
     DELETE FROM retention._guard_change AS c WHERE c.rel <> ALL (guarded || 0::oid);
     DELETE FROM retention._guard_check AS c
-    WHERE c.rel <> ALL (guarded) OR EXISTS (
-        SELECT FROM retention._guard_check AS later WHERE later.rel = c.rel AND later.planned_at > c.planned_at);
+    WHERE c.check_id NOT IN (
+        SELECT DISTINCT ON (s.rel) s.check_id FROM retention._stored_checks() AS s
+        WHERE s.rel = ANY (guarded) ORDER BY s.rel, s.is_from_here DESC, s.planned_at DESC);
     FOR unused IN
         SELECT p.oid FROM pg_proc AS p
         WHERE p.pronamespace = 'retention_runner'::regnamespace AND p.proname LIKE 'check\_%'
-            AND NOT EXISTS (
-                SELECT FROM retention._guard_check AS c
-                WHERE p.oid IN (to_regproc(c.routine), to_regproc(c.stable_routine)))
+            AND 'retention_runner.' || p.proname NOT IN (
+                SELECT r.name FROM retention._guard_check AS c, unnest(ARRAY[c.routine, c.stable_routine]) AS r (name)
+                WHERE r.name IS NOT NULL)
     LOOP
         EXECUTE format('DROP FUNCTION %s', unused);
     END LOOP;
@@ -92,12 +100,17 @@ LANGUAGE plpgsql
 SET lock_timeout = '50ms'
 AS $$
 BEGIN
-    IF planned.plan ->> 'probing' IS NOT NULL THEN
+    IF planned.plan ->> 'probing' IS NOT NULL AND planned.new_reasons IS NULL THEN
         planned.routine := retention._make_check_routine(planned.plan, 'VOLATILE');
-        planned.routine_owner := quote_ident(planned.plan #>> '{context,role}')::regrole;
+        planned.routine_owner := quote_ident(retention._acting_role(planned.plan #>> '{context,role}'))::regrole;
         IF (planned.plan -> 'has_subqueries')::boolean THEN
             planned.stable_routine := retention._make_check_routine(planned.plan, 'STABLE');
         END IF;
+    END IF;
+    -- A crash or a restore leaves no changes, and must not leave a check that seems current.
+    IF planned.changes = '{}' THEN
+        planned.changes := ARRAY[gen_random_uuid()];
+        INSERT INTO retention._guard_change VALUES (planned.rel, planned.changes[1], false);
     END IF;
     INSERT INTO retention._guard_check VALUES (planned.*);
     PERFORM retention._drop_old_checks();
@@ -108,14 +121,25 @@ EXCEPTION WHEN lock_not_available OR transaction_rollback OR unique_violation OR
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._renew_check(rel oid, author name)
+-- Without a planner, or where `may_refit` and that loses nothing, the last plan is made to fit instead.
+CREATE OR REPLACE FUNCTION retention._renew_check(rel oid, author name, may_refit boolean DEFAULT false)
 RETURNS retention._guard_check
 LANGUAGE plpgsql
 AS $$
 DECLARE
     is_watched constant boolean := retention._start_watching();
-    planned constant retention._guard_check := retention._plan_check(rel, author);
+    planned retention._guard_check;
+    refit record;
 BEGIN
+    IF may_refit OR NOT retention._has_planner() THEN
+        SELECT * INTO refit FROM retention._refit_check(rel, author);
+        IF refit.is_exact OR NOT retention._has_planner() THEN
+            planned := refit.fitted;
+        END IF;
+    END IF;
+    IF planned.rel IS NULL THEN
+        planned := retention._plan_check(rel, author);
+    END IF;
     IF is_watched THEN
         PERFORM retention._store_check(planned);
     END IF;

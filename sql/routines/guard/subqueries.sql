@@ -21,8 +21,8 @@ BEGIN
         RETURN NULL;
     END IF;
     BEGIN
-        FOR chunk IN EXECUTE retention._in_chunks('gone', stored.old_values) LOOP
-            EXECUTE format('SELECT %s($1, false)', stored.routine) INTO is_covered
+        FOR chunk IN EXECUTE retention._in_chunks('gone', retention._as_passed(stored.old_values)) LOOP
+            EXECUTE format('SELECT %s($1, false, false)', stored.routine) INTO is_covered
             USING jsonb_build_object('rows', chunk, 'kinds', stored.held_kinds, 'is_placing', false);
             EXIT WHEN is_covered;
         END LOOP;
@@ -44,7 +44,9 @@ AS $$
 BEGIN
     RETURN QUERY
     SELECT c.stable_routine, c.old_values, retention._held_among(c.kinds)
-    FROM (SELECT * FROM retention._guard_check AS c WHERE c.rel = root ORDER BY c.planned_at DESC LIMIT 1) AS c
+    FROM (
+        SELECT * FROM retention._guard_check AS c
+        WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1) AS c
     WHERE (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.stable_routine)) = c.routine_owner
         AND (c.binds_always OR retention._held_among(c.kinds) <> '{}') AND NOT retention._is_own_statement();
 END

@@ -1,5 +1,5 @@
--- The trigger of guard(). It judges a whole statement afterwards, from its old rows: a trigger for each
--- row would lock every row first, and so slow every DELETE, ours included.
+-- The trigger of guard(). It judges a whole statement afterwards, from its old rows. A trigger for each row would
+-- slow every DELETE, ours included, and one that names columns would block their migrations.
 -- Its first argument is the author. The settings are those that a session could use to
 -- change how names and values are written.
 CREATE OR REPLACE FUNCTION retention._guard()
@@ -13,53 +13,65 @@ SET jit = off
 AS $$
 DECLARE
     root constant oid := coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID);
+    command constant text := CASE TG_NAME WHEN 'pg_retention_guard_unset' THEN 'SET NULL' ELSE TG_OP END;
     -- Up to this many rows are looked up one by one. For more, all held ids are gathered.
     few constant integer := 200;
-    old_rows text := 'gone';
+    -- A row trigger passes OLD and NEW to each statement, as $3 and $4.
+    old_rows text := CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($3).*)' ELSE 'gone' END;
+    new_rows constant text := CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($4).*)' ELSE 'kept' END;
     row_count integer;
-    written jsonb;
+    inputs jsonb := '{}';
     is_placing boolean;
     stored record;
-    held_kinds text[];
+    checked retention._guard_check;
     chunk jsonb;
     is_covered boolean;
-    checked retention._guard_check;
 BEGIN
-    IF TG_OP = 'UPDATE' THEN
-        old_rows := retention._rows_with_unset_key(TG_RELID);
-        EXECUTE format('SELECT count(*) FROM (SELECT FROM %s AS o LIMIT %s) AS o', old_rows, few + 1) INTO row_count;
-        IF row_count > 0 THEN
-            EXECUTE retention._changed_key_columns(TG_RELID) INTO written;
-        END IF;
-    ELSIF TG_OP = 'DELETE' THEN
+    IF TG_LEVEL = 'ROW' THEN
+        row_count := CASE WHEN retention._has_statement_triggers(TG_RELID) THEN 0 ELSE 1 END;
+    ELSIF command <> 'TRUNCATE' THEN
         PERFORM 'PRAGMA:table:gone(id integer)'; -- For plpgsql_check, which cannot know of it.
         SELECT count(*) INTO row_count FROM (SELECT FROM gone LIMIT few + 1) AS o;
     END IF;
     IF row_count = 0 OR retention._is_own_statement() THEN
         RETURN NULL;
+    ELSIF command = 'UPDATE' THEN
+        -- Most updates change nothing that a check reads, and end here without passing the gate.
+        EXECUTE retention._count_of_changed(root, TG_ARGV[0], old_rows, new_rows, row_count, few + 1)
+        INTO row_count USING NULL::jsonb, false, OLD, NEW;
+    ELSIF command = 'SET NULL' THEN
+        old_rows := retention._rows_with_unset_key(TG_RELID);
+        EXECUTE format('SELECT count(*) FROM (SELECT FROM %s AS o LIMIT %s) AS o', old_rows, few + 1) INTO row_count;
+        IF row_count > 0 THEN
+            EXECUTE retention._changed_key_columns(TG_RELID) INTO inputs;
+        END IF;
     END IF;
-    is_placing := retention._pass_guard_gate();
+    IF row_count = 0 THEN
+        RETURN NULL;
+    END IF;
+    is_placing := retention._pass_guard_gate(may_probe => row_count <= few);
 
-    SELECT c.old_values, c.problem, c.binds_always, c.changes, cardinality(c.tables) > 1 AS has_relatives,
+    SELECT c.old_values, c.binds_always, c.changes, c.owners, c.catalog_mark, c.stable_routine,
         retention._held_among(c.kinds) AS held_kinds,
         -- REASSIGN OWNED would give the function another role's rights.
         CASE WHEN (SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(c.routine)) = c.routine_owner
             THEN c.routine END AS routine
     INTO stored FROM retention._guard_check AS c
-    WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;
-    IF FOUND AND NOT stored.binds_always AND stored.held_kinds = '{}'
-        AND (NOT is_placing OR stored.routine IS NULL) THEN
+    WHERE c.rel = root AND retention._is_current(c.rel, c.changes, c.owners, c.catalog_mark)
+    ORDER BY c.planned_at DESC LIMIT 1;
+    IF FOUND AND NOT is_placing AND NOT stored.binds_always AND stored.held_kinds = '{}' THEN
         RETURN NULL;
     ELSIF stored.routine IS NOT NULL AND row_count <= few THEN
         BEGIN
-            EXECUTE format(
-                'SELECT %s(jsonb_set($1, ''{rows}'', jsonb_agg(%s)), $2) FROM %s AS o',
-                stored.routine, stored.old_values, old_rows)
+            EXECUTE format('SELECT %s(jsonb_set($1, ''{rows}'', jsonb_agg(%s)), $2, %L) FROM %s AS o',
+                stored.routine, retention._as_passed(stored.old_values, command), command = 'UPDATE',
+                retention._rows_to_check(command, old_rows, new_rows, stored.old_values))
             INTO is_covered
-            USING jsonb_build_object('kinds', stored.held_kinds, 'is_placing', is_placing, 'written', written),
-                retention._has_one_snapshot();
+            USING inputs || jsonb_build_object('kinds', stored.held_kinds, 'is_placing', is_placing),
+                retention._has_one_snapshot(), OLD, NEW;
             -- The check may have waited for a migration that gave an owner's name to another table.
-            IF stored.has_relatives AND NOT is_covered AND stored.changes <> retention._guard_changes(root) THEN
+            IF cardinality(stored.owners) > 1 AND NOT is_covered
+                AND NOT retention._is_current(root, stored.changes, stored.owners, stored.catalog_mark) THEN
                 is_covered := NULL;
             END IF;
         EXCEPTION WHEN transaction_rollback OR lock_not_available THEN
@@ -68,29 +80,35 @@ BEGIN
             NULL; -- The way below mends the check, or else fails without quoting a row.
         END;
     END IF;
-
-    -- A check that has a problem refuses too much, and the problem may have been mended since.
-    IF is_covered IS NULL OR (is_covered AND stored.problem IS NOT NULL) THEN
+    IF is_placing AND NOT is_covered THEN
+        PERFORM retention._confirm_passage(has_probed => stored.stable_routine IS NULL);
+    ELSIF is_covered IS NULL THEN
+        PERFORM retention._confirm_passage(has_probed => false);
         checked := retention._usable_check(root, TG_ARGV[0],
             must_renew => row_count <= few AND stored.routine IS NOT NULL);
-        held_kinds := retention._held_among(checked.kinds);
-        IF held_kinds = '{}' AND NOT checked.binds_always THEN
+        inputs['kinds'] := to_jsonb(retention._held_among(checked.kinds));
+        old_rows := retention._rows_to_check(command, old_rows, new_rows, checked.old_values);
+        IF inputs -> 'kinds' = '[]' AND NOT checked.binds_always THEN
             RETURN NULL;
         ELSIF checked.plan IS NULL THEN
             PERFORM retention._refuse_unchecked(TG_RELID, checked.problem);
-        ELSIF TG_OP = 'TRUNCATE' THEN
-            is_covered := retention._has_covered_rows(TG_RELID, checked);
-        ELSE
-            is_covered := false;
-            FOR chunk IN EXECUTE retention._in_chunks(old_rows, checked.old_values) LOOP
+        END IF;
+        EXECUTE retention._could_be_newly_covered(checked, TG_RELID, CASE WHEN command <> 'TRUNCATE' THEN old_rows END)
+        INTO is_covered USING NULL::jsonb, false, OLD, NEW;
+        IF command = 'TRUNCATE' THEN
+            is_covered := is_covered OR retention._has_covered_rows(TG_RELID, checked);
+        ELSIF NOT is_covered THEN
+            FOR chunk IN EXECUTE retention._in_chunks(old_rows, retention._as_passed(checked.old_values, command))
+                USING NULL::jsonb, false, OLD, NEW
+            LOOP
                 is_covered := retention._any_is_covered(
-                    checked.plan, jsonb_build_object('rows', chunk, 'kinds', held_kinds, 'written', written));
+                    checked.plan, inputs || jsonb_build_object('rows', chunk), is_update => command = 'UPDATE');
                 EXIT WHEN is_covered IS NOT false;
             END LOOP;
         END IF;
     END IF;
     IF is_covered IS NOT false THEN
-        PERFORM retention._refuse_covered(TG_RELID, TG_OP);
+        PERFORM retention._refuse_covered(TG_RELID, command);
     END IF;
     RETURN NULL;
 END
@@ -120,18 +138,20 @@ DECLARE
     checked retention._guard_check;
 BEGIN
     SELECT * INTO checked FROM retention._guard_check AS c
-    WHERE c.rel = root AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;
-    IF must_renew IS NOT TRUE AND checked.problem IS NULL AND retention._has_runner(checked.plan #>> '{context,role}')
+    WHERE c.rel = root AND retention._is_current(c.rel, c.changes, c.owners, c.catalog_mark)
+    ORDER BY c.planned_at DESC LIMIT 1;
+    IF FOUND AND checked.plan IS NULL THEN
+        RETURN checked; -- It has a problem, which the next tick looks at again.
+    ELSIF must_renew IS NOT TRUE AND retention._has_runner(checked.plan #>> '{context,role}')
         AND (checked.routine IS NULL OR checked.routine_owner = (
             SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(checked.routine))) THEN
-        IF retention._why_not_runnable(checked.plan -> 'context', checked.plan #>> ARRAY[
-            'gathering', CASE WHEN retention._has_one_snapshot() THEN 'locking' ELSE 'plain' END],
+        IF retention._why_not_runnable(checked.plan -> 'context', retention._gathering(checked.plan, is_update => false),
             jsonb_build_object('kinds', checked.kinds)) IS NULL THEN
             RETURN checked;
         END IF;
     END IF;
     PERFORM retention._assert_sees_migrations(root);
-    RETURN retention._renew_check(root, author);
+    RETURN retention._renew_check(root, author, may_refit => true);
 END
 $$;
 
@@ -152,55 +172,18 @@ WHEN serialization_failure THEN
 END
 $$;
 
--- The old rows of an UPDATE whose SET NULL or SET DEFAULT keys no new row has any more.
-CREATE OR REPLACE FUNCTION retention._rows_with_unset_key(rel oid)
-RETURNS text
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    RETURN (
-        SELECT format(
-            '(SELECT * FROM gone AS o WHERE %1$s IN (SELECT %1$s FROM gone AS o EXCEPT SELECT %1$s FROM kept AS o))',
-            format('ARRAY[%s]::text[]', string_agg(format('format(''%%L'', o.%I)', c.name), ', ')))
-        FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
-        WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd'));
-END
-$$;
-
--- A query for the names of those columns of such keys that an UPDATE has changed; NULL if it cannot tell.
-CREATE OR REPLACE FUNCTION retention._changed_key_columns(rel oid)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT format('SELECT jsonb_agg(c.name) FROM (%s) AS c (name)', string_agg(DISTINCT format(
-        'SELECT %1$L::text WHERE EXISTS '
-        '(SELECT format(''%%L'', o.%1$I) FROM gone AS o EXCEPT ALL SELECT format(''%%L'', o.%1$I) FROM kept AS o)',
-        c.name), ' UNION ALL '))
-    FROM pg_constraint AS k, unnest(retention._column_names(rel, k.conkey)) AS c (name)
-    WHERE k.conrelid = rel AND k.contype = 'f' AND k.confdeltype IN ('n', 'd')
-$$;
-
--- A query for the rows' values, as JSON arrays of a size that fits in memory.
-CREATE OR REPLACE FUNCTION retention._in_chunks(source text, old_values text)
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT format(
-        'SELECT jsonb_agg(texts) FROM (SELECT texts, row_number() OVER () / 50000 AS chunk '
-        'FROM (SELECT DISTINCT %s AS texts FROM %s AS o) AS d) AS c GROUP BY chunk ORDER BY chunk', old_values, source)
-$$;
-
-CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, inputs jsonb)
+CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, inputs jsonb, is_update boolean)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
     held constant retention._ids[] := retention._held_ids(plan -> 'held', '{}');
+    statement constant text := retention._gathering(plan, is_update);
 BEGIN
     IF retention._has_one_snapshot() THEN
-        RETURN retention._execute(NULL::boolean, plan -> 'context', plan #>> '{gathering,locking}', inputs, held);
+        RETURN retention._execute(NULL::boolean, plan -> 'context', statement, inputs, held);
     END IF;
-    RETURN retention._query(NULL::boolean, plan -> 'context', plan #>> '{gathering,plain}', inputs, held);
+    RETURN retention._query(NULL::boolean, plan -> 'context', statement, inputs, held);
 END
 $$;
 

@@ -54,7 +54,8 @@ BEGIN
     FOR guarded IN
         SELECT * FROM retention._guarded_tables() AS g
         WHERE g.rel = coalesce(only_table, g.rel) AND NOT EXISTS (
-            SELECT FROM retention._guard_check AS c WHERE c.rel = g.rel AND c.changes = retention._guard_changes(g.rel))
+            SELECT FROM retention._guard_check AS c WHERE c.rel = g.rel AND c.changes = retention._guard_changes(g.rel)
+                AND NOT (c.is_refitted AND retention._has_planner()))
     LOOP
         BEGIN
             PERFORM retention._warn_of_problem(retention._renew_check(guarded.rel, guarded.author));
@@ -88,12 +89,35 @@ SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
 BEGIN
+    PERFORM retention._refuse_lost_keys();
     IF retention._queued_behind_another() THEN
         RETURN NULL;
     ELSIF NEW.change_id = ANY (retention._guard_changes(NEW.rel)) THEN
         PERFORM retention._renew_checks(nullif(NEW.rel, 0));
     END IF;
     RETURN NULL;
+END
+$$;
+
+-- For a tick. It plans what was only refitted or had a problem, and what changed with no event trigger to tell of it.
+CREATE OR REPLACE FUNCTION retention._tend_guards()
+RETURNS void
+LANGUAGE plpgsql
+SET jit = off
+AS $$
+DECLARE
+    due constant oid[] := ARRAY(
+        SELECT g.rel FROM retention._guarded_tables() AS g
+        WHERE NOT EXISTS (
+            SELECT FROM retention._guard_check AS c
+            WHERE c.rel = g.rel AND retention._is_current(c.rel, c.changes, c.owners, c.catalog_mark)
+                AND NOT c.is_refitted AND c.problem IS NULL
+                AND (retention._has_event_triggers() OR c.tables @> retention._tables_around(g.rel))));
+BEGIN
+    IF due <> '{}' AND retention._start_watching() THEN
+        PERFORM retention._complete_guards(due);
+        PERFORM retention._outdate_checks(due);
+    END IF;
 END
 $$;
 
@@ -139,6 +163,11 @@ BEGIN
         named := ARRAY(
             SELECT (r.fields ->> a.name)::oid
             FROM unnest(ARRAY[to_jsonb(OLD), to_jsonb(NEW)]) AS r (fields), unnest(TG_ARGV) AS a (name));
+        -- A subject also reaches the tables whose keys lead to it, though it may own none of their rows.
+        IF TG_TABLE_NAME = '_subject' THEN
+            SELECT retention._closure(named, array_agg(retention._root(k.confrelid)), array_agg(retention._root(k.conrelid)))
+            INTO named FROM pg_constraint AS k WHERE k.contype = 'f' AND k.conparentid = 0;
+        END IF;
         PERFORM retention._follow_names();
         PERFORM retention._complete_guards(named);
         PERFORM retention._outdate_checks(ARRAY(
@@ -161,7 +190,7 @@ AS $$
 BEGIN
     IF retention._may_have_guards() THEN
         PERFORM retention._put_pending(NEW.kind, md5(retention._id_key(NEW.subject_id)));
-        PERFORM retention._close_guard_gate_at_commit();
+        PERFORM retention._close_guard_gate_at_commit(adds_only_ids => true);
     END IF;
     RETURN NULL;
 END
@@ -188,7 +217,8 @@ BEGIN
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (new.kind = '')
         EXECUTE FUNCTION retention._close_guard_gate_if_committing();
         CREATE CONSTRAINT TRIGGER renew_check AFTER INSERT ON retention._guard_change
-        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._renew_check_at_commit();
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (new.needs_planning)
+        EXECUTE FUNCTION retention._renew_check_at_commit();
     END IF;
     -- A hold must bind whatever the session's replication role.
     FOR ours IN
