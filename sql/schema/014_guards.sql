@@ -31,7 +31,7 @@ CREATE UNLOGGED TABLE retention._guard_change (
     rel oid,
     change_id uuid DEFAULT gen_random_uuid(),
     -- False for a row that only gives a new check something to match.
-    needs_planning boolean NOT NULL DEFAULT true,
+    needs_planning boolean NOT NULL DEFAULT TRUE,
     PRIMARY KEY (rel, change_id)
 );
 

@@ -8,22 +8,25 @@ SHOP = """
     CREATE TABLE users (id int PRIMARY KEY, mail text);
     CREATE TABLE products (id int PRIMARY KEY);
     CREATE TABLE orders (id int PRIMARY KEY, user_id int NOT NULL CONSTRAINT buyer REFERENCES users,
-        product_id int NOT NULL CONSTRAINT product REFERENCES products, info jsonb, part int DEFAULT 0);
-    CREATE TABLE lines (id int, order_id int NOT NULL CONSTRAINT its_order REFERENCES orders, part int)
-        PARTITION BY LIST (part);
+        product_id int NOT NULL CONSTRAINT product REFERENCES products,
+        info jsonb, part int DEFAULT 0);
+    CREATE TABLE lines (id int, order_id int NOT NULL CONSTRAINT its_order REFERENCES orders,
+        part int) PARTITION BY LIST (part);
     CREATE TABLE lines_1 PARTITION OF lines FOR VALUES IN (1);
     CREATE TABLE lines_2 PARTITION OF lines FOR VALUES IN (2);
     CREATE TABLE notes (order_id int);
     CREATE TABLE bills (id int, issued_at timestamptz, state text);
     INSERT INTO users SELECT generate_series(1, 400);
     INSERT INTO products VALUES (1), (2);
-    INSERT INTO orders SELECT n, n, 1, jsonb_build_object('agent', n) FROM generate_series(1, 400) AS n;
+    INSERT INTO orders SELECT n, n, 1, jsonb_build_object('agent', n)
+        FROM generate_series(1, 400) AS n;
     INSERT INTO lines SELECT n, n, 1 FROM generate_series(1, 9) AS n;
     INSERT INTO bills VALUES (1, now(), 'final'), (2, NULL, 'final'), (3, '2001-01-01', 'final');
     SELECT retention.set_subject('users', 'user', 'id');
     SELECT retention.set_subject('orders', 'agent', $$info ->> 'agent'$$);
     SELECT retention.set_link('orders', 'notes', 'delete', match => 'c.order_id = p.part');
-    SELECT retention.set_minimum('tax', 'bills', 'issued_at', '7 years', only_if => $$state = 'final'$$);
+    SELECT retention.set_minimum('tax', 'bills', 'issued_at', '7 years',
+        only_if => $$state = 'final'$$);
     SELECT retention.guard('orders'), retention.guard('lines'), retention.guard('bills');
     SELECT retention.place_hold('user', '1', 'case', 'legal'),
         retention.place_hold('agent', '2', 'case', 'legal')"""

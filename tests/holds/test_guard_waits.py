@@ -124,3 +124,16 @@ def test_a_check_that_a_migration_planned_before_a_hold_is_not_used(shop):
     placing.result()
     with refused():
         shop.execute("DELETE FROM orders WHERE id = 2")
+
+
+def test_deletes_that_keep_overlapping_do_not_starve_a_hold(shop):
+    first, legal, placing = waiting_hold(shop, 1)
+    second = application(shop)
+    second.execute("BEGIN; DELETE FROM orders WHERE id = 8")
+    first.execute("COMMIT")
+    assert placing.result(timeout=30)
+    # It saw the first hold before that committed, but not this one.
+    placing = in_background(legal.hold, "user", 8)
+    shop.wait_until_blocked(legal)
+    second.execute("ROLLBACK")
+    assert placing.result()

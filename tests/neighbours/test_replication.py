@@ -78,7 +78,7 @@ def contents(db):
         "SELECT oid::regclass::text FROM pg_class"
         " WHERE relkind = 'r' AND oid IN (SELECT retention._dumped_relations())"
         # Each database notes for itself which of its own OIDs the guards' names stand for.
-        " AND relname NOT IN ('_guard_name', '_guard_role')"
+        " AND relname NOT IN ('_guard_name', '_guard_role', '_guard_check')"
     )
     return {table: sorted(db.column(f"SELECT t::text FROM {table} AS t")) for table in tables}
 

@@ -152,6 +152,7 @@ def test_an_error_shows_no_row_content_anywhere(arena, fault):
 def test_a_removal_records_no_row_content(arena, path):
     arena.prepare(path, LEVELS[0], PLANT)
     assert arena.remove() is None
+    arena.db.select("_write_queued_log")
     logs = [log.read_text() for log in arena.db.cluster.root.rglob("pg_retention-*.jsonl")]
     assert logs and arena.db.audited()
     assert MARKER not in str([logs, arena.remover.notices, everything_recorded(arena.db)])

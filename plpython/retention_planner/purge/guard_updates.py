@@ -26,7 +26,7 @@ def lets_go_of_children(scope: GuardScope, rows: PassedRows) -> str:
 
 
 def lost_own_cover(scope: GuardScope, rows: PassedRows, old: str) -> str:
-    """True if a hold or a minimum that named one of the `old` rows names it no more, or less long."""
+    """True if a hold or a minimum that named an `old` row names it no more, or for less long."""
     return any_of(
         *(
             f"EXISTS (SELECT FROM (SELECT t.{AS_PASSED}, {value} AS was FROM {old} AS t"

@@ -71,7 +71,7 @@ AS $$
     SELECT concat(format_type(a.atttypid, a.atttypmod), ' COLLATE ' || nullif(a.attcollation, 0)::regcollation)
 $$;
 
--- Where a table and some of its columns stand in such a list. Unlike names and OIDs, that outlasts renames and restores.
+-- Where a table and some of its columns stand in such a list. That outlasts both renames and restores.
 CREATE OR REPLACE FUNCTION retention._place_in(known_tables jsonb, rel oid, column_names text[] DEFAULT '{}')
 RETURNS text
 LANGUAGE sql STABLE
@@ -95,7 +95,7 @@ $$;
 
 -- All that could keep a row of the first of `owners`. A reason binds while its `kind` is held, or always if it has
 -- none. A key or a link has a `parent` instead, and binds while a reason on that does.
-CREATE OR REPLACE FUNCTION retention._reasons_to_stay(owners oid[], known_tables jsonb)
+CREATE OR REPLACE FUNCTION retention._guard_reasons(owners oid[], known_tables jsonb)
 RETURNS TABLE (id text, rel oid, kind text, parent oid, column_names text[])
 LANGUAGE plpgsql STABLE
 SET jit = off
@@ -160,7 +160,7 @@ BEGIN
     SELECT coalesce(array_agg(r.id), '{}'), array_remove(coalesce(array_agg(DISTINCT r.kind), '{}'), NULL),
         bool_or(r.kind IS NULL AND r.parent IS NULL) IS TRUE
     INTO blank.known_reasons, blank.kinds, blank.binds_always
-    FROM retention._reasons_to_stay(blank.owners, blank.known_tables) AS r;
+    FROM retention._guard_reasons(blank.owners, blank.known_tables) AS r;
     blank.old_values := retention._old_values(rel, to_jsonb(ARRAY(
         SELECT unnest(retention._column_names(rel, k.conkey)) FROM pg_constraint AS k
         WHERE k.conrelid = rel AND k.contype = 'f'

@@ -2,13 +2,6 @@
 -- migration or table hold that no planner saw. Renames are followed. A reason to stay that is newer than the plan
 -- keeps every row that it could cover. The next tick plans the check afresh.
 
-CREATE OR REPLACE FUNCTION retention._replace_in_plan(plan jsonb, old text, new text)
-RETURNS jsonb
-LANGUAGE sql STABLE
-AS $$
-    SELECT replace(plan::text, left(substr(to_jsonb(old)::text, 2), -1), left(substr(to_jsonb(new)::text, 2), -1))::jsonb
-$$;
-
 -- Each column that a plan knows of one table, with what it is now. One that is gone has no present name.
 CREATE OR REPLACE FUNCTION retention._columns_now(known_columns jsonb, rel oid, is_from_here boolean)
 RETURNS TABLE (place bigint, name text, type text, present_name text, present_number smallint, has_changed boolean)
@@ -125,7 +118,7 @@ CREATE OR REPLACE FUNCTION retention._new_reasons(checked retention._guard_check
 RETURNS jsonb
 LANGUAGE sql STABLE
 AS $$
-    WITH reason AS MATERIALIZED (SELECT * FROM retention._reasons_to_stay(checked.owners, checked.known_tables))
+    WITH reason AS MATERIALIZED (SELECT * FROM retention._guard_reasons(checked.owners, checked.known_tables))
     SELECT jsonb_agg(DISTINCT jsonb_build_object(
         'rel', CASE WHEN retention._root(new.rel) = checked.rel THEN new.rel ELSE checked.rel END::bigint,
         'kind', binding.kind, 'rows', retention._rows_in_reach(checked.rel, new.rel, new.column_names)))
@@ -138,51 +131,52 @@ AS $$
     WHERE new.id <> ALL (checked.known_reasons)
 $$;
 
--- `is_exact` says that the planner would refuse the same rows.
-CREATE OR REPLACE FUNCTION retention._refit_check(
-    rel oid, author name, OUT fitted retention._guard_check, OUT is_exact boolean
-)
+-- With `only_if_exact`, NULL unless the planner would refuse the same rows.
+CREATE OR REPLACE FUNCTION retention._refit_check(rel oid, author name, only_if_exact boolean)
+RETURNS retention._guard_check
 LANGUAGE plpgsql
 SET jit = off
 AS $$
 DECLARE
     blank constant retention._guard_check := retention._blank_check(rel);
     stored retention._guard_check;
+    fitted retention._guard_check := blank;
     gone text;
 BEGIN
     SELECT c.* INTO stored FROM retention._stored_checks() AS s JOIN retention._guard_check AS c USING (check_id)
     WHERE s.rel = _refit_check.rel ORDER BY s.is_from_here DESC, s.planned_at DESC LIMIT 1;
     stored := retention._follow_renames(stored, stored.home = blank.home);
-    fitted := blank;
     fitted.plan := stored.plan;
     fitted.plan := retention._with_able_reader(fitted, author);
     fitted.is_refitted := true;
-    is_exact := fitted.plan IS NOT NULL;
     IF fitted.plan IS NULL THEN
         fitted.problem := 'it has not been planned since its tables or their readers changed';
-        RETURN;
+        RETURN CASE WHEN NOT only_if_exact THEN fitted END;
     END IF;
     fitted.known_tables := stored.known_tables;
     fitted.known_reasons := stored.known_reasons;
     FOR gone IN
         SELECT unnest(stored.known_reasons)
-        EXCEPT SELECT r.id FROM retention._reasons_to_stay(fitted.owners, fitted.known_tables) AS r
+        EXCEPT SELECT r.id FROM retention._guard_reasons(fitted.owners, fitted.known_tables) AS r
     LOOP
         IF starts_with(gone, '#hold ') THEN
             fitted.plan := retention._replace_in_plan(fitted.plan, quote_literal(gone), 'NULL');
             fitted.known_reasons := array_remove(fitted.known_reasons, gone);
-        ELSE
-            is_exact := false;
+        ELSIF only_if_exact THEN
+            RETURN NULL;
         END IF;
     END LOOP;
     fitted.new_reasons := retention._new_reasons(fitted);
-    is_exact := is_exact AND fitted.new_reasons IS NULL;
+    IF only_if_exact AND fitted.new_reasons IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
     fitted.kinds := ARRAY(SELECT unnest(blank.kinds) UNION SELECT jsonb_array_elements_text(fitted.plan -> 'kinds'));
     fitted.problem := CASE WHEN fitted.plan -> 'unusable' <> '[]' THEN stored.problem
         WHEN fitted.new_reasons IS NOT NULL THEN 'a hold or a key has been added after the last tick' END;
     fitted.old_values := retention._old_values(rel, fitted.plan -> 'columns' || to_jsonb(ARRAY(
-        SELECT unnest(r.column_names) FROM retention._reasons_to_stay(ARRAY[rel], fitted.known_tables) AS r
+        SELECT unnest(r.column_names) FROM retention._guard_reasons(ARRAY[rel], fitted.known_tables) AS r
         WHERE r.id <> ALL (fitted.known_reasons))));
+    RETURN fitted;
 END
 $$;
 

@@ -129,13 +129,9 @@ AS $$
 DECLARE
     is_watched constant boolean := retention._start_watching();
     planned retention._guard_check;
-    refit record;
 BEGIN
     IF may_refit OR NOT retention._has_planner() THEN
-        SELECT * INTO refit FROM retention._refit_check(rel, author);
-        IF refit.is_exact OR NOT retention._has_planner() THEN
-            planned := refit.fitted;
-        END IF;
+        planned := retention._refit_check(rel, author, only_if_exact => retention._has_planner());
     END IF;
     IF planned.rel IS NULL THEN
         planned := retention._plan_check(rel, author);

@@ -114,21 +114,6 @@ BEGIN
 END
 $$;
 
--- Those of the kinds that have an active hold.
-CREATE OR REPLACE FUNCTION retention._held_among(kinds text[])
-RETURNS text[]
-LANGUAGE plpgsql STABLE
-SET enable_seqscan = off
-SET plan_cache_mode = force_generic_plan
-AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT k.kind FROM unnest(kinds) AS k (kind)
-        WHERE (SELECT true FROM retention._hold AS h WHERE h.kind = k.kind AND h.released_at IS NULL
-               ORDER BY retention._id_key(h.subject_id) LIMIT 1));
-END
-$$;
-
 -- The stored check, unless it is out of date or its role can no longer run it. No event tells of a change to a role.
 CREATE OR REPLACE FUNCTION retention._usable_check(root oid, author name, must_renew boolean)
 RETURNS retention._guard_check

@@ -55,6 +55,9 @@ BEGIN
             NULL; -- It is there, but newer than our snapshot.
         END;
     END IF;
+    IF retention._reached_at() IS NOT NULL AND NOT EXISTS (SELECT FROM retention._address) THEN
+        PERFORM retention._note_address();
+    END IF;
 END
 $$;
 

@@ -1,3 +1,18 @@
+-- Those of the kinds that have an active hold.
+CREATE OR REPLACE FUNCTION retention._held_among(kinds text[])
+RETURNS text[]
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT k.kind FROM unnest(kinds) AS k (kind)
+        WHERE (SELECT true FROM retention._hold AS h WHERE h.kind = k.kind AND h.released_at IS NULL
+               ORDER BY retention._id_key(h.subject_id) LIMIT 1));
+END
+$$;
+
 -- As _held_ids, for a batch that has passed the gate. They are gathered again only once it has closed.
 CREATE OR REPLACE FUNCTION retention._held_ids_of(run retention._run, slots jsonb)
 RETURNS retention._ids[]

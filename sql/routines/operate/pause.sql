@@ -66,7 +66,9 @@ BEGIN
     IF retention._has_moved() THEN
         -- Time to notice a hold that is still missing.
         PERFORM retention._restart_all_intervals();
+        PERFORM retention._accept_address();
         PERFORM retention._accept_this_database();
+        PERFORM retention._review_trims();
         PERFORM retention._remind_of_erasures();
     END IF;
     IF policies IS NULL THEN

@@ -103,6 +103,8 @@ BEGIN
             WHERE s.waits_from + retention._setting('purge_interval')::interval > clock_timestamp()));
     END IF;
     PERFORM retention._trim_history();
+    -- If that fails, so will the first batch, with the cause.
+    PERFORM retention._write_queued_log();
     PERFORM retention._note_renames();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._run (

@@ -1,3 +1,15 @@
+-- Without pg_monitor, PostgreSQL hides what another role's backend is doing, but not that it is in a transaction.
+CREATE OR REPLACE FUNCTION retention._is_alive_but_hidden(run retention._run)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_stat_get_activity(run.pid) AS a
+        WHERE a.backend_start IS NULL AND pg_get_userbyid(a.usesysid) = run.db_user
+            AND EXISTS (SELECT FROM pg_locks AS l WHERE l.pid = run.pid)
+            AND NOT EXISTS (SELECT FROM retention._run AS later WHERE later.pid = run.pid AND later.run_id > run.run_id))
+$$;
+
 -- Makes room for one more run. The audit and _policy_state do not depend on what goes.
 CREATE OR REPLACE FUNCTION retention._trim_history()
 RETURNS void

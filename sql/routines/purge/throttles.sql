@@ -10,7 +10,12 @@ BEGIN
         reason := format('outside purge_window (%s)', retention._setting('purge_window'));
         RETURN;
     END IF;
-    reason := coalesce(retention._lagging_replica(), retention._lagging_archive());
+    reason := retention._unmeasurable_lag();
+    IF reason IS NOT NULL THEN
+        stop := true;
+        RETURN;
+    END IF;
+    reason := coalesce(retention._lagging_replica(), retention._lagging_archive(run));
     IF reason IS NOT NULL THEN
         wait := '1 second';
         RETURN;
@@ -40,6 +45,37 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._is_ignored_replica(application_name text)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT (application_name = ANY (retention._setting('ignored_replicas')::text[])) IS TRUE
+$$;
+
+-- Without the privilege, PostgreSQL shows NULL for a replica's position, and gives no error. A superuser sees all.
+CREATE OR REPLACE FUNCTION retention._unmeasurable_lag()
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF NOT retention._is_managed() THEN
+        RETURN NULL;
+    ELSIF retention._setting('max_replica_lag') <> 'off' AND EXISTS (
+        SELECT FROM pg_stat_replication AS r
+        WHERE (r.state IS NULL OR retention._wal_position() IS NULL)
+            AND NOT retention._is_ignored_replica(r.application_name)
+    ) THEN
+        RETURN format('role "%s" cannot see how far the replicas are behind; grant it pg_monitor, '
+            'or call retention.configure(max_replica_lag => ''off'')', current_user);
+    ELSIF retention._setting('max_archive_lag') <> 'off' AND current_setting('archive_mode') <> 'off'
+        AND NOT retention._may_list_archive_status() AND retention._wal_position() IS NULL THEN
+        RETURN format('role "%s" cannot see how far WAL archiving is behind; grant it pg_monitor, '
+            'or call retention.configure(max_archive_lag => ''off'')', current_user);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
 -- Measured in bytes: replay_lag is only as fresh as the replica's last message.
 CREATE OR REPLACE FUNCTION retention._lagging_replica()
 RETURNS text
@@ -56,27 +92,49 @@ BEGIN
         FROM pg_stat_replication AS r
         WHERE r.state IN ('catchup', 'streaming')
             -- pg_receivewal replays nothing.
-            AND pg_current_wal_lsn() - coalesce(r.replay_lsn, r.write_lsn) > pg_size_bytes(allowed)
-            AND r.application_name <> ALL (
-                array_remove(coalesce(retention._setting('ignored_replicas'), '{}')::text[], NULL))
+            AND retention._wal_position() - coalesce(r.replay_lsn, r.write_lsn) > pg_size_bytes(allowed)
+            AND NOT retention._is_ignored_replica(r.application_name)
         ORDER BY r.application_name LIMIT 1);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._lagging_archive()
+CREATE OR REPLACE FUNCTION retention._may_list_archive_status()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT has_function_privilege('pg_catalog.pg_ls_archive_statusdir()', 'EXECUTE')
+$$;
+
+-- Where a WAL file begins; NULL for another name, such as that of a timeline's history.
+CREATE OR REPLACE FUNCTION retention._start_of_wal_file(file_name text)
+RETURNS pg_lsn
+LANGUAGE sql STABLE
+AS $$
+    SELECT (part[1] || '/0')::pg_lsn + (('0/' || part[2])::pg_lsn - '0/0') * pg_size_bytes(current_setting('wal_segment_size'))
+    FROM regexp_match(file_name, '^[0-9A-F]{8}([0-9A-F]{8})([0-9A-F]{8})') AS part
+$$;
+
+CREATE OR REPLACE FUNCTION retention._lagging_archive(run retention._run)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
 DECLARE
     allowed constant text := nullif(retention._setting('max_archive_lag'), 'off');
+    file_size constant bigint := pg_size_bytes(current_setting('wal_segment_size'));
+    files numeric;
 BEGIN
     IF allowed IS NULL OR current_setting('archive_mode') = 'off' THEN
         RETURN NULL;
+    ELSIF retention._may_list_archive_status() THEN
+        SELECT count(*) INTO files FROM pg_ls_archive_statusdir() AS f WHERE f.name ~ '^[0-9A-F]{24}\.ready$';
+    ELSE
+        -- Anyone may read these statistics. If they name no file, nothing has been archived since the run began.
+        SELECT floor((retention._wal_position() - coalesce(retention._start_of_wal_file(a.last_archived_wal) + file_size,
+            retention._start_of_wal_file(a.last_failed_wal), run.wal_position)) / file_size)
+        INTO files FROM pg_stat_archiver AS a;
     END IF;
-    RETURN (
-        SELECT format('WAL archiving is more than %s behind', allowed)
-        FROM pg_ls_archive_statusdir() AS f WHERE f.name ~ '^[0-9A-F]{24}\.ready$'
-        HAVING count(*) * pg_size_bytes(current_setting('wal_segment_size')) > pg_size_bytes(allowed));
+    RETURN CASE WHEN files * file_size > pg_size_bytes(allowed)
+        THEN format('WAL archiving is more than %s behind', allowed) END;
 END
 $$;
 

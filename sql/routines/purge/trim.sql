@@ -1,17 +1,30 @@
+-- trim_versions runs in the application's transaction, from the statements of stored_trims.sql.
+
 -- `went` is NULL if the batch was taken back because a trigger took a covered row.
 CREATE OR REPLACE FUNCTION retention._trim_batch(
-    run retention._run, policy retention._policy, facts jsonb, fingerprint numeric, planned jsonb,
-    OUT went bigint, OUT has_surplus boolean
+    run retention._run, policy retention._policy, params jsonb, facts jsonb, fingerprint numeric,
+    batch retention._batch, OUT went bigint, OUT has_surplus boolean
 )
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    batch constant retention._batch := jsonb_populate_record(NULL::retention._batch, planned -> 'batch');
     applied retention._applied;
+    moment timestamptz;
 BEGIN
     PERFORM retention._command(batch.context, batch.lock_tables);
     applied := retention._apply_watching(run, batch, '[]');
-    PERFORM retention._record_batch(run, policy, NULL, facts, fingerprint, applied.changes);
+    IF cardinality(applied.changes) > 0 THEN
+        -- Our locks now hold the schema still, but it may have changed while we waited for them.
+        IF retention._has_one_snapshot() OR retention._fingerprint(facts) <> fingerprint THEN
+            PERFORM retention._abort_batch('@table_busy@')
+            WHERE retention._latest_facts(policy, params, NULL) IS DISTINCT FROM facts;
+        END IF;
+        moment := clock_timestamp();
+        PERFORM retention._queue_for_log(retention._log_path(moment), e.entries)
+        FROM retention._write_audit(
+            run, policy.name, retention._cutoff(policy.name, params), applied.changes, NULL, moment) AS e (entries)
+        WHERE e.entries IS NOT NULL;
+    END IF;
     went := (SELECT coalesce(sum(c.affected), 0) FROM unnest(applied.changes) AS c WHERE c.action = 'delete');
     has_surplus := applied.surplus > 0;
 EXCEPTION WHEN SQLSTATE '@took_covered_row@' OR restrict_violation THEN
@@ -22,27 +35,128 @@ EXCEPTION WHEN SQLSTATE '@took_covered_row@' OR restrict_violation THEN
 END
 $$;
 
--- Tries the oldest versions one by one. The caller is waiting, so any further ones are left to a purge.
-CREATE OR REPLACE FUNCTION retention._trim_singly(
-    run retention._run, policy retention._policy, facts jsonb, fingerprint numeric, key text
+-- The values of a key that has several columns.
+CREATE OR REPLACE FUNCTION retention._key_parts(key text, columns integer)
+RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+BEGIN
+    IF json_array_length(key::json) = columns AND NOT EXISTS (
+        SELECT FROM json_array_elements(key::json) AS p (part) WHERE json_typeof(p.part) NOT IN ('string', 'number')
+    ) THEN
+        RETURN ARRAY(SELECT json_array_elements_text(key::json));
+    END IF;
+    RAISE data_exception;
+EXCEPTION WHEN data_exception THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('the key of this policy has %s columns', columns),
+        HINT = 'Pass a JSON array with a string or a number for each, such as ["acme", 17].';
+END
+$$;
+
+-- Puts the caller's key into the stored statements.
+CREATE OR REPLACE FUNCTION retention._with_key(chosen jsonb, policy_name text, key text)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    columns constant integer := jsonb_array_length(chosen #> '{planned,key}');
+    parts constant text[] := CASE WHEN columns > 1 THEN retention._key_parts(key, columns) ELSE ARRAY[key] END;
+    part record;
+BEGIN
+    FOR part IN
+        SELECT k.type, k.mark, parts[k.place] AS value
+        FROM ROWS FROM (jsonb_to_recordset(chosen #> '{planned,key}') AS (type text, value text))
+            WITH ORDINALITY AS k (type, mark, place)
+    LOOP
+        IF NOT retention._fits(part.value, part.type) THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('"%s" cannot be a key of policy "%s"', part.value, policy_name),
+                HINT = format('Give a value of type %s.', part.type);
+        END IF;
+        -- With its # escaped, one value cannot be taken for the mark of the next.
+        chosen := retention._replace_in_plan(chosen, quote_literal(part.mark),
+            'E''' || replace(replace(replace(part.value, '\', '\\'), '''', ''''''), '#', '\043') || '''');
+    END LOOP;
+    RETURN chosen;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._run_trim(
+    policy retention._policy, params jsonb, facts jsonb, fingerprint numeric, chosen jsonb
 )
 RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    most_tries constant integer := 20;
+    batch retention._batch := jsonb_populate_record(NULL::retention._batch, chosen #> '{planned,batch}');
+    run retention._run;
+    tried record;
     staying integer := 0;
     total bigint := 0;
-    tried record;
 BEGIN
-    FOR try IN 1..most_tries LOOP
-        tried := retention._trim_batch(run, policy, facts, fingerprint,
-            retention._ask('purge.for_key', jsonb_build_object('facts', facts, 'key', key, 'one_after', staying)));
+    -- These have no moment in them, so that what is asked about triggers is asked in the same words each time.
+    run.terms := jsonb_build_object('horizon', retention._xmin_horizon());
+    run.actor := coalesce(retention._setting('actor'), session_user);
+    run.policy_ref := coalesce(retention._setting('policy_ref'), policy.name);
+    tried := retention._trim_batch(run, policy, params, facts, fingerprint, batch);
+    IF tried.went IS NOT NULL THEN
+        RETURN tried.went;
+    END IF;
+    -- The oldest versions are tried one by one. The caller is waiting, so any further ones are left to a purge.
+    FOR try IN 1..jsonb_array_length(chosen -> 'single_picks') LOOP
+        batch.pick := chosen -> 'single_picks' ->> staying;
+        tried := retention._trim_batch(run, policy, params, facts, fingerprint, batch);
         EXIT WHEN NOT tried.has_surplus;
         total := total + coalesce(tried.went, 0);
         staying := staying + (coalesce(tried.went, 0) = 0)::integer;
     END LOOP;
     RETURN total;
+EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
+    -- An old snapshot cannot see the row that now refers to a version.
+    IF retention._has_one_snapshot() THEN
+        RETURN 0;
+    END IF;
+    RAISE;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._trim_key(policy retention._policy, key text)
+RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    stored retention._trim := retention._stored_trim(policy.name);
+    -- A tick would have renewed it. Without one, the cutoffs would stand still and the log would never be written.
+    is_neglected constant boolean := stored.planned_at < clock_timestamp() - interval '1 hour';
+    facts jsonb;
+    fingerprint numeric;
+    chosen jsonb;
+BEGIN
+    IF stored.planned_at <= clock_timestamp() AND NOT (is_neglected AND retention._has_planner()) THEN
+        SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
+        FROM retention._facts(policy, stored.params) AS f (facts);
+        chosen := retention._fitting_trim(stored, facts);
+    END IF;
+    IF chosen IS NULL AND retention._has_planner() THEN
+        PERFORM retention._write_queued_log() WHERE is_neglected AND NOT retention._has_one_snapshot();
+        stored := retention._plan_trim(policy);
+        facts := stored.facts;
+        fingerprint := stored.fingerprint;
+        chosen := retention._fitting_trim(stored, facts);
+    END IF;
+    IF chosen IS NULL THEN
+        RETURN 0;
+    ELSIF chosen ->> 'refusal' IS NOT NULL THEN
+        PERFORM retention._refuse(chosen #>> '{refusal,sqlstate}', chosen #>> '{refusal,message}',
+            chosen #>> '{refusal,detail}', chosen #>> '{refusal,hint}');
+    END IF;
+    chosen := retention._with_key(chosen, policy.name, key);
+    -- PostgreSQL tells an old snapshot of a change only to rows that are locked or have a foreign key.
+    IF retention._has_one_snapshot() AND (chosen #> '{planned,reads_unlocked_rows}')::boolean THEN
+        RETURN 0;
+    END IF;
+    RETURN retention._run_trim(policy, stored.params, facts, fingerprint, chosen);
 END
 $$;
 
@@ -56,12 +170,10 @@ AS $$
 DECLARE
     is_open constant boolean := retention._pass_gate_inline(wait => false);
     stored constant retention._policy := retention._named_policy(policy);
-    run retention._run;
-    facts jsonb;
-    fingerprint numeric;
-    planned jsonb;
+    was_trimming constant text := coalesce(current_setting('pg_retention.is_trimming', true), '');
     went bigint;
-    part record;
+    question text;
+    hint text;
 BEGIN
     IF retention._has_citus() THEN
         PERFORM retention._refuse_on_shards(ARRAY[to_regclass(stored.target)::oid], 'trim_versions',
@@ -73,43 +185,24 @@ BEGIN
             HINT = 'Name a policy that was declared with keep_newest.';
     END IF;
     -- The caller is a user's write. It waits for no hold, and what is left goes at the next purge.
-    IF NOT is_open OR retention._paused_because(policy) IS NOT NULL
+    IF NOT is_open OR retention._paused_because(policy) IS NOT NULL OR retention._log_queue_is_stuck()
         OR (key IS NULL AND stored.compiled ->> 'per' IS NOT NULL)
         OR (stored.compiled ->> 'clock' IS NOT NULL AND retention._clock_doubt(is_tick => false) IS NOT NULL) THEN
         RETURN 0;
     END IF;
     PERFORM retention._bound_lock_waits('50 milliseconds');
-    IF NOT retention._prepare_archive(stored, is_inline => true) THEN
-        RETURN 0;
-    END IF;
-    run.terms := retention._run_parameters();
-    run.actor := coalesce(retention._setting('actor'), session_user);
-    run.policy_ref := coalesce(retention._setting('policy_ref'), policy);
-    SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
-    FROM retention._facts(stored, run.terms) AS f (facts);
-    planned := retention._ask('purge.for_key', jsonb_build_object('facts', facts, 'key', key, 'one_after', NULL));
-    FOR part IN SELECT * FROM jsonb_to_recordset(planned -> 'key') AS k (type text, value text)
-        WHERE NOT retention._fits(k.value, k.type) LOOP
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('"%s" cannot be a key of policy "%s"', part.value, policy),
-            HINT = format('Give a value of type %s.', part.type);
-    END LOOP;
-    -- PostgreSQL tells an old snapshot of a change only to rows that are locked or have a foreign key.
-    IF retention._has_one_snapshot() AND (planned -> 'reads_unlocked_rows')::boolean THEN
-        RETURN 0;
-    END IF;
     BEGIN
-        went := (retention._trim_batch(run, stored, facts, fingerprint, planned)).went;
-        RETURN coalesce(went, retention._trim_singly(run, stored, facts, fingerprint, key));
-    EXCEPTION
-        WHEN lock_not_available OR SQLSTATE '@raced@' OR SQLSTATE '@table_busy@' THEN
-            RETURN 0;
-        WHEN foreign_key_violation OR restrict_violation THEN
-            -- An old snapshot cannot see the row that now refers to a version.
-            IF retention._has_one_snapshot() THEN
-                RETURN 0;
-            END IF;
-            RAISE;
+        PERFORM set_config('pg_retention.is_trimming', 'on', true);
+        went := CASE WHEN retention._prepare_archive(stored, is_inline => true)
+            THEN retention._trim_key(stored, key) ELSE 0 END;
+        PERFORM set_config('pg_retention.is_trimming', was_trimming, true);
+        RETURN went;
+    EXCEPTION WHEN lock_not_available OR SQLSTATE '@raced@' OR SQLSTATE '@table_busy@' THEN
+        GET STACKED DIAGNOSTICS question = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+        IF hint = 'unanswered' THEN
+            PERFORM retention._keep_question(SQLERRM, question::jsonb);
+        END IF;
+        RETURN 0;
     END;
 END
 $$;

@@ -8,6 +8,9 @@ from ..safeguard import (
 )
 
 WAITS = "holds/test_guard_waits.py::"
+UPDATES = "holds/test_guard_updates.py::"
+UNPLANNED = "holds/test_guard_without_planner.py::"
+MANAGED = "operate/test_managed_safeties.py::"
 CHANGES = "holds/test_guard_changes.py::"
 
 SAFEGUARDS = [
@@ -36,7 +39,7 @@ SAFEGUARDS = [
     Safeguard(
         "a table guard passes the gate",
         sql("guard/trigger"),
-        "is_placing := retention._pass_guard_gate();",
+        "is_placing := retention._pass_guard_gate(may_probe => row_count <= few);",
         "is_placing := false;",
         "holds/test_guard.py::test_a_delete_waits_for_a_hold_that_is_being_placed",
     ),
@@ -91,10 +94,9 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a table guard uses no check that is out of date",
-        sql("guard/trigger"),
-        " AND c.changes = retention._guard_changes(root) ORDER BY c.planned_at DESC LIMIT 1;\n"
-        "    IF FOUND",
-        " ORDER BY c.planned_at DESC LIMIT 1;\n    IF FOUND",
+        sql("guard/reasons"),
+        "changes = retention._guard_changes(rel)\n",
+        "true\n",
         WAITS + "test_a_check_that_a_migration_planned_before_a_hold_is_not_used",
     ),
     Safeguard(
@@ -117,5 +119,54 @@ SAFEGUARDS = [
         "PERFORM retention._refuse_loss_by_ddl();",
         "NULL;",
         CHANGES + "test_a_partition_with_held_rows_cannot_be_detached_concurrently_or_dropped",
+    ),
+    Safeguard(
+        "a table guard refuses an update that frees a row",
+        planner("purge/guard"),
+        "lost_own_cover(scope, rows, old),",
+        "",
+        UPDATES + "test_only_an_update_that_frees_a_covered_row_is_refused",
+    ),
+    Safeguard(
+        "a table guard keeps a key that rows rely on",
+        sql("guard/upkeep"),
+        "PERFORM retention._refuse_lost_keys();",
+        "",
+        UPDATES + "test_a_key_that_covered_rows_rely_on_stays",
+    ),
+    Safeguard(
+        "a table guard notices a migration with no event trigger",
+        sql("guard/reasons"),
+        "catalog_mark = retention._catalog_mark(owners)",
+        "true",
+        UNPLANNED + "test_a_new_key_keeps_only_the_rows_that_use_it",
+    ),
+    Safeguard(
+        "a refitted guard honours a newer hold",
+        sql("guard/refit"),
+        "fitted.new_reasons := retention._new_reasons(fitted);",
+        "",
+        UNPLANNED + "test_a_new_partition_and_a_hold_on_it_bind_before_the_next_tick",
+    ),
+    Safeguard(
+        "a hold waits for deletes that passed beside the last one",
+        sql("guard/gate"),
+        "PERFORM pg_advisory_xact_lock(1919251557, 5);",
+        "",
+        WAITS + "test_deletes_that_keep_overlapping_do_not_starve_a_hold",
+    ),
+    Safeguard(
+        "a stored trim serves only for the kinds that it knows",
+        sql("purge/stored_trims"),
+        "c.choice -> 'kinds' @> held AND ",
+        "",
+        "purge/test_stored_trims.py::test_a_trim_follows_new_holds_and_partitions_without_python[db]",
+    ),
+    Safeguard(
+        "a new address pauses a managed database",
+        sql("holds/restore_detection"),
+        "retention._is_managed() AND",
+        "false AND",
+        MANAGED + "test_a_database_pauses_when_it_is_reached_at_a_new_address",
     ),
 ]

@@ -59,7 +59,7 @@ SAFEGUARDS = [
     Safeguard(
         "a trim on an old snapshot trusts no unlocked row",
         sql("purge/trim"),
-        "(planned -> 'reads_unlocked_rows')::boolean",
+        "(chosen #> '{planned,reads_unlocked_rows}')::boolean",
         "false",
         trim_race("keyless_reference_added"),
     ),
