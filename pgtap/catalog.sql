@@ -63,6 +63,7 @@ SELECT is_empty(
     $$SELECT relname FROM relation
       WHERE relkind <> 'v' AND relpersistence = 'p' AND relname !~ '_gate$'
           AND relname NOT IN ('_prepared_batch', '_own_statement', '_audit_index', '_shrink', '_last_probe')
+          AND relname NOT IN ('_trim', '_stored_answer')
           AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'pg_retention')$$,
     'pg_dump keeps every logged table and sequence but the gates, statements'' marks and what can be made again'
 );
@@ -84,8 +85,8 @@ SELECT is_empty(
       WHERE atttypid = 'oid'::regtype AND oid IN (SELECT retention._dumped_relations()) AND NOT EXISTS (
           SELECT FROM pg_proc WHERE proname IN ('_bind_by_name', '_renumber_names', '_restored_oid')
               AND prosrc ~ ('retention\.' || relname || '\M'))
-          -- Its rows say in which database their OIDs are valid.
-          AND relname <> '_archive_table'$$,
+          -- Their rows say in which database their OIDs are valid.
+          AND relname NOT IN ('_archive_table', '_guard_check')$$,
     'every table that stores OIDs is bound again after a restore or a cutover'
 );
 

@@ -2,3 +2,4 @@
 -- the rest has committed.
 SELECT retention._prepare_log();
 SELECT retention._review_guards();
+SELECT retention._review_trims();

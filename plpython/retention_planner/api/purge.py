@@ -1,6 +1,6 @@
 """What a run asks."""
 
-from ..purge.batch import for_key, samples
+from ..purge.batch import samples
 from ..purge.drop_partition import check_partition, count_partition, tallies
 from ..purge.drop_queue import after_drop, with_queue
 from ..purge.passes import (
@@ -32,7 +32,6 @@ __all__ = [
     "close_lap",
     "count_partition",
     "counting",
-    "for_key",
     "for_window",
     "most_attempts",
     "read_turn",

@@ -21,6 +21,26 @@ AS $$
         (SELECT 'the audit' FROM retention._audit LIMIT 1)), '')
 $$;
 
+-- The first hold may be about to commit, or be newer than our snapshot. Dropping the application's own schemas
+-- should not wait for it, so that is refused instead if it turns out to take the extension along.
+CREATE OR REPLACE FUNCTION retention._about_to_be_lost(may_wait boolean)
+RETURNS text
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF may_wait THEN
+        LOCK TABLE retention._hold IN SHARE MODE;
+    ELSE
+        LOCK TABLE retention._hold IN SHARE MODE NOWAIT;
+    END IF;
+    RETURN coalesce(retention._lost_by_a_drop(), CASE WHEN retention._has_one_snapshot()
+        AND (retention._snapshot_is_stale('retention._gate') OR pg_relation_size('retention._audit') > 0)
+        THEN 'any holds and audit that are newer than this transaction' END);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN 'a hold that is being placed';
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._watch_for_drop()
 RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -33,23 +53,26 @@ DECLARE
     watcher constant name := retention._drop_watcher();
     is_allowed constant boolean := lower(current_setting('pg_retention.allow_drop', true)) IN ('on', 'true');
     hint constant text := 'Save what you need with pg_dump. Then SET pg_retention.allow_drop = on, and try again.';
+    call_stack text;
     refusal text;
 BEGIN
+    -- PostgreSQL drops no table of ours while its triggers are waiting for the commit.
+    IF TG_TAG = 'DROP EXTENSION' THEN
+        SET CONSTRAINTS retention.prepare_trims, retention.renew_check IMMEDIATE;
+    END IF;
     -- A restore with --clean drops the extension in order to load it again.
     IF is_allowed OR retention._is_restoring() OR EXISTS (SELECT FROM pg_event_trigger AS t WHERE t.evtname = watcher)
         -- Only a superuser, or a member of one, can own the extension or anything that it rests on.
         OR NOT EXISTS (SELECT FROM pg_roles AS r WHERE r.rolsuper AND pg_has_role(session_user, r.oid, 'MEMBER')) THEN
         RETURN;
     END IF;
-    -- The first hold may be about to commit. Dropping the application's own schemas should not wait for it.
-    IF retention._lost_by_a_drop() IS NULL AND (TG_TAG <> 'DROP SCHEMA' OR current_query() ~* 'retention') THEN
-        LOCK TABLE retention._hold IN SHARE MODE;
-    END IF;
-    refusal := 'cannot drop extension pg_retention, because that would discard ' || retention._lost_by_a_drop();
+    GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    refusal := 'cannot drop extension pg_retention, because that would discard '
+        || coalesce(retention._lost_by_a_drop(), retention._about_to_be_lost(may_wait => TG_TAG <> 'DROP SCHEMA'));
     IF refusal IS NULL THEN
         RETURN;
     -- The watcher is written in PL/pgSQL, and would go with it.
-    ELSIF current_query() ~* 'drop\s+extension[\w\s,"]*\mplpgsql\M' THEN
+    ELSIF concat(current_query(), call_stack) ~* 'drop\s+extension[\w\s,"]*\mplpgsql\M' THEN
         RAISE object_in_use USING MESSAGE = refusal, HINT = hint;
     END IF;
     -- DROP OWNED cannot take what belongs to the cluster's first superuser, whose OID is 10.

@@ -70,6 +70,7 @@ BEGIN
         FULL JOIN (
             SELECT * FROM retention._read_log(array_remove(paths || retention._log_path(now()), NULL), since) AS line
             WHERE line.purged_at >= earliest
+            UNION ALL SELECT * FROM retention._queued_lines() AS line WHERE line.purged_at >= earliest
         ) AS l ON l.audit_id = a.audit_id
     )
     SELECT DISTINCT c.audit_id, c.problem, c.purged_at

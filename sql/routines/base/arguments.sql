@@ -66,8 +66,11 @@ BEGIN
             MESSAGE = 'the list of policies is empty',
             HINT = 'Leave it out to mean every policy.';
     END IF;
-    PERFORM retention._ask('run.check_known', jsonb_build_object(
-        'name', coalesce(unknown.name, ''), 'names', ARRAY(SELECT p.name FROM retention._policy AS p)))
+    PERFORM CASE WHEN retention._has_planner()
+        THEN retention._ask('run.check_known', jsonb_build_object(
+            'name', coalesce(unknown.name, ''), 'names', ARRAY(SELECT p.name FROM retention._policy AS p)))
+        ELSE retention._refuse('42704', format('policy "%s" does not exist', unknown.name), NULL, 'See retention.policies.')
+    END
     FROM (SELECT unnest(policies) EXCEPT SELECT p.name FROM retention._policy AS p) AS unknown (name);
 END
 $$;

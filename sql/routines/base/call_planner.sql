@@ -5,7 +5,8 @@ RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    reply constant jsonb := retention._python(entry, arguments);
+    reply constant jsonb := CASE WHEN retention._is_trimming()
+        THEN retention._stored_reply(entry, arguments) ELSE retention._python(entry, arguments) END;
 BEGIN
     IF reply ->> 'refusal' IS NOT NULL THEN
         RETURN retention._refuse(

@@ -11,14 +11,6 @@ BEGIN
 END
 $$;
 
--- NULL on a standby. The control file lags behind a promotion; the WAL file name does not.
-CREATE OR REPLACE FUNCTION retention._timeline()
-RETURNS text
-LANGUAGE sql STABLE
-AS $$
-    SELECT CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END
-$$;
-
 -- Stored OIDs mean nothing in a restored database. Policies with no home are a restore under way.
 CREATE OR REPLACE FUNCTION retention._oids_are_ours()
 RETURNS boolean

@@ -5,7 +5,9 @@ RETURNS timestamptz
 LANGUAGE sql
 SET timezone = 'UTC'
 AS $$
-    SELECT moment + CASE WHEN period ~ '^\s*0+\s*[a-z]*\s*$' THEN '0' ELSE
+    SELECT moment + CASE WHEN period ~ '^\s*0+\s*[a-z]*\s*$' THEN '0'
+        -- A connection with no planner can give the usual periods.
+        WHEN period ~* '^[1-9][0-9]{0,2} ?(d|h|(minute|hour|day|week|month|year)s?)$' THEN period ELSE
         retention._ask('run.normal_period', jsonb_build_object('text', period, 'what', argument)) #>> '{}' END::interval
 $$;
 

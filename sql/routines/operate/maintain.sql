@@ -26,6 +26,9 @@ BEGIN
     END IF;
     CALL retention._create_partitions_quietly(problems);
     problems := ARRAY(SELECT 'could not create partitions for ' || p FROM pg_catalog.unnest(problems) AS p);
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    problems := pg_catalog.array_cat(problems, retention._tend_stored_statements());
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -74,7 +77,8 @@ DECLARE
     doubt text;
 BEGIN
     PERFORM retention._assert_own_job(may_connect => false);
-    PERFORM retention._renew_checks();
+    PERFORM retention._tend_guards();
+    PERFORM retention._note_address() WHERE EXISTS (SELECT FROM retention._home);
     -- A job left running during a restore must not put a row in the way of the one being restored.
     IF retention._has_moved() OR NOT EXISTS (SELECT FROM retention._home) THEN
         RETURN NULL;

@@ -7,14 +7,14 @@ CREATE OR REPLACE FUNCTION retention._is_alive(run retention._run)
 RETURNS boolean
 LANGUAGE sql STABLE
 AS $$
-    SELECT run.finished_at IS NULL AND EXISTS (
+    SELECT run.finished_at IS NULL AND (retention._is_alive_but_hidden(run) OR EXISTS (
         SELECT FROM pg_stat_get_activity(run.pid) AS a
         WHERE a.backend_start <= run.started_at
             AND CASE a.state
                 WHEN 'active' THEN a.query_start = run.statement_start
                 WHEN 'disabled' THEN a.wait_event IS DISTINCT FROM 'ClientRead' AND NOT EXISTS (
                     SELECT FROM retention._run AS later WHERE later.pid = run.pid AND later.run_id > run.run_id)
-            END)
+            END))
 $$;
 
 -- A CALL is one statement, so a pooler leaves it on one backend through all of its commits.

@@ -18,7 +18,7 @@ AS $$
             _abort_batch, _abort_at_pinned_row,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run, _look_back,
             export, _export_places, _export_read, export_subject, _subject_places, _index_audit,
-            _configure, _schedule, _note_tick, _begin_due_run, _expire_audit,
+            _configure, _schedule, _note_tick, _tend_stored_statements, _begin_due_run, _expire_audit,
             _plan_conversion, _conversion_step,
             set_erasure_rule, drop_erasure_rule, _declare_erasure_rule, _drop_erasure_rule,
             erase, _dry_erase, _begin_erasure, _reopen_erasures, _settle_erasures,

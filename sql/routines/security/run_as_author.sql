@@ -192,7 +192,7 @@ LANGUAGE sql
 AS $$
     -- A trigger can put anything in these fields, so only names found in the catalog are repeated.
     SELECT format('%s (SQLSTATE %s)',
-        retention._ask('run.condition_name', jsonb_build_object('sqlstate', code)) #>> '{}', code)
+        retention._condition_name(code), code)
         || coalesce((SELECT format(' on constraint "%s"', conname) FROM pg_constraint WHERE conname = constraint_named
             LIMIT 1), '')
         || coalesce((SELECT format(' in function "%s"', proname) FROM pg_proc
