@@ -19,7 +19,6 @@ from pg_retention.tasks.periods import seconds_in
 _CALLER = "pg_catalog.current_schemas(false), current_user"
 # Each try can make the application wait, so they grow rarer.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
-_SECONDS_TO_SUSPEND = 10
 _SQL_ARGUMENT = re.compile(r"\b(clock_unit|time_zone) => ")
 
 
@@ -104,15 +103,17 @@ class Conversion:
         return plan
 
     def carry_out(self, goal: str) -> None:
-        """If it stops short, the check constraint must not be left to reject rows one day."""
+        is_done = False
         try:
             with stopping.heeding_signals():
                 (is_done,) = stopping.in_parallel([lambda: self._reach(goal)], 1, [self.server])
-        except BaseException:
-            self._suspend(goal)
-            raise
+        finally:
+            if goal == "convert" and not is_done:
+                output.warn(
+                    f"the conversion of {self.table} is unfinished",
+                    hint="Run the same command again to finish it, or with --abandon to undo it.",
+                )
         if not is_done:
-            self._suspend(goal)
             raise Exit(code=WORK_LEFT)
 
     def _reach(self, goal: str) -> bool:
@@ -120,15 +121,15 @@ class Conversion:
         import psycopg
 
         try:
-            return self._step_until_done(goal, self.patience)
+            return self._step_until_done(goal)
         except psycopg.errors.QueryCanceled:
             if not stopping.requested.is_set():
                 raise
             return False
 
-    def _step_until_done(self, goal: str, patience: float) -> bool:
+    def _step_until_done(self, goal: str) -> bool:
         call = f"SELECT * FROM retention._conversion_step(%s::regclass, %s, {_CALLER})"
-        pause, deadline, last_said = _FIRST_PAUSE, time.monotonic() + patience, None
+        pause, deadline, last_said = _FIRST_PAUSE, time.monotonic() + self.patience, None
         while not stopping.requested.is_set():
             step = self._ask(call, goal)
             if step["outcome"] == "done":
@@ -138,7 +139,7 @@ class Conversion:
             if step["outcome"] == "yours":
                 self.server.connection.execute(step["statement"].encode())
             if step["outcome"] != "busy":
-                pause, deadline = _FIRST_PAUSE, time.monotonic() + patience
+                pause, deadline = _FIRST_PAUSE, time.monotonic() + self.patience
             elif time.monotonic() > deadline:
                 output.warn(f"other transactions kept a lock that converting {self.table} needs")
                 return False
@@ -152,24 +153,6 @@ class Conversion:
             # Reading a large table takes long, and makes nobody wait.
             self.server.execute("SET LOCAL statement_timeout = 0")
             return self.server.rows(call, self.table, *arguments)[0]
-
-    def _suspend(self, goal: str) -> None:
-        if goal != "convert":
-            return
-        try:
-            # The first connection may be what failed.
-            with connect(self.server.dsn, check_extension=False) as server:
-                again = Conversion(server, self.table, self.patience)
-                is_safe = again._step_until_done("suspend", min(self.patience, _SECONDS_TO_SUSPEND))
-        except Failure:
-            is_safe = False
-        output.warn(
-            f"the conversion of {self.table} is unfinished",
-            detail=None
-            if is_safe
-            else "Its check constraint may remain, and reject new rows as early as tomorrow.",
-            hint="Run the same command again to finish it, or with --abandon to take it back.",
-        )
 
 
 def _progress(step: Row) -> str | None:

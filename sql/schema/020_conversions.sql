@@ -12,8 +12,7 @@ CREATE TABLE retention._conversion (
     -- The start of the last partition that was made ready; infinity when all are.
     premade_until timestamptz,
     -- The relations whose locks could not be had, latest first. The next try takes them in this order.
-    contended text[] NOT NULL DEFAULT '{}',
-    stepped_at timestamptz NOT NULL DEFAULT clock_timestamp()
+    contended text[] NOT NULL DEFAULT '{}'
 );
 
 SELECT pg_catalog.pg_extension_config_dump('retention._conversion', '');

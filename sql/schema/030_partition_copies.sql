@@ -1,5 +1,4 @@
 -- The latest try at shrinking each partition. Only a table that is listed here is ever taken for a copy.
--- It is left out of dumps, as the copies are.
 CREATE TABLE retention._shrink (
     partition oid PRIMARY KEY,
     run_id bigint NOT NULL,
@@ -8,3 +7,6 @@ CREATE TABLE retention._shrink (
     copy oid,
     copy_name name
 );
+
+-- A dump of the managed form can include a copy, which these rows then lead to.
+SELECT pg_catalog.pg_extension_config_dump('retention._shrink', '');

@@ -118,16 +118,19 @@ def test_a_key_from_the_table_to_itself_becomes_a_link(db):
     assert db.column("SELECT id FROM events WHERE id > 30") == [100]
 
 
-def test_an_archive_is_not_bypassed_unasked_and_mixes_up_no_column(db):
+def test_an_archive_is_carried_over_and_mixes_up_no_column(db):
     make_events(db)
     db.select("set_delete_policy", "old", "events", clock="at", keep="30 days")
-    db.select("set_archive", "old", schema="archive")
+    db.select("set_archive", "old", schema="archive", keep="2 years")
     db.execute("UPDATE events SET body = 'row ' || id; ALTER TABLE events RENAME body TO note")
 
-    assert "the new policy would not" in convert(db, status=1).err
-    convert(db, "--approval", "CHG-3", keep="1 year")
+    assert 'copies them to schema "archive"' in convert(db, keep="20 days").err
 
+    db.purge(policies=["old"])
     db.purge()
+    new = "FROM retention.archives WHERE policy = 'events'"
+    ((archive, keep),) = db.rows(f"SELECT archive, keep {new}")
+    assert (count(db, archive), keep) == (10, "2 years")
     assert count(db, "archive.events WHERE note = 'row ' || id AND user_id = id % 10") == 70
     assert "is an archive" in convert(db, table="archive.events", status=1).err
 

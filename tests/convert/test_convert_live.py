@@ -163,47 +163,68 @@ def test_it_can_be_abandoned_after_any_step_before_the_swap(db):
     assert "run the conversion again" in run(db, "convert", "events", "--abandon", status=1).err
 
 
-def test_stopping_or_giving_up_leaves_no_constraint_that_would_reject_rows(db):
+def test_a_conversion_that_stopped_or_gave_up_rejects_no_row(db):
     with_holds(db)
     blocker = db.session()
     blocker.execute("BEGIN; SELECT FROM users")
 
     assert "unfinished" in convert(db, *WIDER, "--max-wait", "1 second", status=3).err
-    assert not db.value(HAS_CHECK)
-
     with started(db, "convert", "events", *BY_AT, *WIDER, "--confirm") as task:
         next(line for line in task.stderr if "Waiting" in line)
-        assert db.value(HAS_CHECK)
         task.send_signal(signal.SIGTERM)
         assert finished(task).status == 3
-    assert not db.value(HAS_CHECK)
 
-
-def test_a_tick_removes_the_constraint_of_a_conversion_that_was_killed(db):
-    make_events(db)
-    begin(db)
-    step_until(db, "Read the table")
-    db.call("maintain")
     assert db.value(HAS_CHECK)
-
-    db.execute("UPDATE retention._conversion SET stepped_at = now() - interval '11 minutes'")
-    db.call("maintain")
-
-    assert not db.value(HAS_CHECK)
-    step_until(db, "Analyze")
-    assert is_partitioned(db)
+    db.execute("INSERT INTO events (at) VALUES ('infinity')")
 
 
-def test_a_row_that_arrives_beyond_the_bound_stops_it_until_it_is_planned_again(db):
+@pytest.mark.parametrize("after", [None, "Add a check", "Read the table"])
+def test_a_row_beyond_the_bound_moves_the_bound_and_no_writer_fails(db, after):
     make_events(db)
+    db.execute("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC")
     begin(db)
-    db.execute("INSERT INTO events (at) VALUES (now() + '3 months')")
-    with pytest.raises(psycopg.errors.CheckViolation, match="does not fit"):
-        step_until(db, "Swap")
+    if after:
+        step_until(db, after)
+    db.execute(
+        "GRANT INSERT ON events TO pg_monitor; SET ROLE pg_monitor;"
+        " INSERT INTO events (id, at) VALUES (0, now() + '3 months'); RESET ROLE"
+    )
 
-    convert(db)
+    step_until(db, "Analyze")
 
     assert count(db, "events_p_first") == 101
+    assert count(db, "events WHERE at > now() + '2 months'") == 1
+    assert count(db, "pg_proc WHERE proname ~ '^pg_retention_convert'") == 0
+
+
+def test_a_row_with_no_time_that_comes_just_before_the_swap_stops_the_conversion(db):
+    make_events(db, key="UNIQUE (id, at)")
+    db.execute("ALTER TABLE events ALTER at DROP NOT NULL")
+    begin(db)
+    step_until(db, "Read the table")
+    holder, converter = db.session(), db.session()
+    holder.execute("BEGIN; SELECT retention._close_gate()")
+
+    swapping = in_background(step_until, converter, "Analyze")
+    db.wait_until_blocked(converter)
+    holder.execute("INSERT INTO events (at) VALUES (NULL); COMMIT")
+
+    assert '"at" is NULL' in str(swapping.exception())
+    assert (is_partitioned(db), count(db)) == (False, 101)
+    db.execute("UPDATE events SET at = now() WHERE at IS NULL")
+    convert(db)
+
+
+def test_the_swap_reads_no_row(db):
+    make_events(db, key="PRIMARY KEY (id, at), UNIQUE (id)")
+    begin(db, widen_keys=["events_id_key"])
+    step_until(db, "Read the table")
+    read = "SELECT pg_stat_get_xact_tuples_returned(%s::oid)"
+    table = db.value("SELECT 'events'::regclass::oid")
+    with db.connection.transaction():
+        before = db.value(read, table)
+        step_until(db, "Swap")
+        assert db.value(read, table) == before
 
 
 def test_the_swap_waits_for_a_hold_that_is_being_placed(db):

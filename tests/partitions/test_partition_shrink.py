@@ -332,7 +332,7 @@ def test_an_interrupted_shrink_leaves_its_copy_to_no_dump_and_to_no_tick(pinned,
     db.execute(f"SELECT {ending}({purger.pid})")
     with pytest.raises(psycopg.OperationalError):
         go_on(db, purging)
-    assert not any("pg_retention_copy" in line for line in dump(db))
+    assert not any("public.pg_retention_copy" in line for line in dump(db))
     db.select("pause", reason="test")
     db.call("maintain")
     assert (len(users_left(db)), copies(db), db.audited()) == (ROWS, 0, {})

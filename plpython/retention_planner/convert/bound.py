@@ -1,15 +1,17 @@
 """Where the first partition ends.
 
-A valid check constraint with that bound lets PostgreSQL attach the table without reading it. It
-binds writers from the moment it is added, so the bound lies well beyond every row.
+A valid check constraint with that bound lets PostgreSQL attach the table without reading it. Ours
+rejects no row: it reads "the row fits, or count it as a misfit". If the count is still zero when
+the swap has locked the table, the counting function is redefined as false, which leaves the bound.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypedDict
 
 from ..base.errors import WRONG_STATE, Refusal
-from ..base.sql import FALSE, identifier
+from ..base.sql import FALSE, identifier, literal
 from ..model.clock import Clock
 from ..model.expression import Expression
 from ..model.facts import StoredPolicy
@@ -21,7 +23,7 @@ _TIME_KINDS = {
     "timestamp with time zone": "timestamptz",
     "timestamp without time zone": "timestamp",
 }
-# Time to read the table, to get the locks, and to notice a conversion that was killed.
+# Time to read the table, to get the locks, and to create the next partition.
 _MARGIN = DAY
 # A constraint from an earlier try is kept while this much of its margin is left.
 _LEAST_MARGIN = DAY // 4
@@ -65,9 +67,40 @@ def first_bound(table: Table, request: Request, policy: StoredPolicy, progress: 
     newest = progress["now"] + progress["seconds_ahead"] * SECOND
     earlier = progress["first_until"]
     has_check = any(c["name"] == table["mark"] for c in table["constraints"])
-    if has_check and earlier and earlier > newest + _LEAST_MARGIN:
+    if has_check and table["counter"]["exists"] and earlier and earlier > newest + _LEAST_MARGIN:
         return Bound(key, key.at(earlier), True)
-    return Bound(key, next(grid_of(key, request["every"]).periods(newest + _MARGIN)).upper, False)
+    # Only a partition that takes no new rows can be swapped for a smaller one, so it ends soon.
+    grids = (grid_of(key, every) for every in (request["every"], "1 day"))
+    return Bound(key, min(next(grid.periods(newest + _MARGIN)).upper for grid in grids), False)
+
+
+def add_constraint(table: Table, bound: Bound) -> Iterator[str]:
+    counter, owner = table["counter"]["name"], identifier(table["template"]["owner"])
+    column = identifier(table["column"]["name"])
+    yield f"CREATE SEQUENCE {counter}"
+    yield (
+        f"CREATE FUNCTION {counter}() RETURNS boolean LANGUAGE sql SECURITY DEFINER"
+        f" RETURN pg_catalog.nextval({literal(counter)}) IS NOT NULL"
+    )
+    yield f"GRANT EXECUTE ON FUNCTION {counter}() TO PUBLIC"
+    yield f"ALTER SEQUENCE {counter} OWNER TO {owner}"
+    yield f"ALTER FUNCTION {counter}() OWNER TO {owner}"
+    yield (
+        f"ALTER TABLE {table['template']['name']} ADD CONSTRAINT {identifier(table['mark'])}"
+        f" CHECK ({column} IS NOT NULL AND {column} < {bound.literal} OR {counter}()) NOT VALID"
+    )
+
+
+def admit_no_misfit(table: Table) -> str:
+    return (
+        f"CREATE OR REPLACE FUNCTION {table['counter']['name']}() RETURNS boolean"
+        " LANGUAGE sql IMMUTABLE RETURN false"
+    )
+
+
+def drop_counter(table: Table) -> list[str]:
+    counter = table["counter"]["name"]
+    return [f"DROP FUNCTION IF EXISTS {counter}()", f"DROP SEQUENCE IF EXISTS {counter}"]
 
 
 def newest_row_query(table: Table, policy: StoredPolicy, now: int) -> str:

@@ -18,16 +18,17 @@ def of_the_policy(request: Request, progress: Progress) -> Iterator[str]:
         f'The conversion removes no row. From the next purge on, policy "{request["policy"]}"'
         f" removes those older than {request['keep']}, unless they are held."
     )
+    if progress["archive"]:
+        yield f'It copies them to schema "{progress["archive"]}", as a delete policy does now.'
     for other in progress["other_policies"]:
         yield f'Policy "{other}" stays in force beside it, so a row goes as soon as either says so.'
 
 
 def of_the_table(swap: Swap) -> Iterator[str]:
     table, column = swap.table, swap.table["column"]["name"]
-    or_null = "" if table["column"]["not_null"] else " or NULL"
     yield (
-        f'Until the swap, a row whose "{column}" is {swap.bound.shown} or later{or_null} is'
-        f" rejected. After it, a row that fits no partition goes to {shown(swap.default.name)}."
+        f'The first partition takes the rows whose "{column}" is before {swap.bound.shown}.'
+        f" A row that fits no partition goes to {shown(swap.default.name)}."
     )
     for index in keys.narrow_keys(table):
         yield (

@@ -28,6 +28,8 @@ class Progress(TypedDict):
     first_until: int | None
     is_premade: bool
     other_policies: list[str]
+    # The schema of the archive that the new policy takes over.
+    archive: str | None
 
 
 class Column(TypedDict):
@@ -135,6 +137,13 @@ class Publication(TypedDict):
     has_partitioned: bool
 
 
+class Counter(TypedDict):
+    """A sequence and a function of one name, which count the rows that break our constraint."""
+
+    name: str
+    exists: bool
+
+
 class Table(TypedDict):
     """What retention._conversion_facts() returns."""
 
@@ -146,6 +155,7 @@ class Table(TypedDict):
     traits: list[str]
     # The name of our check constraint, and the start of the names of the indexes that we build.
     mark: str
+    counter: Counter
     indexes: list[Index]
     constraints: list[Constraint]
     triggers: list[Trigger]

@@ -11,7 +11,15 @@ from ..model.facts import StoredPolicy
 from ..partitions.calendar import grid_of
 from ..partitions.layout import check_premake
 from . import changes, keys
-from .bound import Bound, clock_of, first_bound, key_of, newest_row_query
+from .bound import (
+    Bound,
+    add_constraint,
+    clock_of,
+    drop_counter,
+    first_bound,
+    key_of,
+    newest_row_query,
+)
 from .facts import Index, Plan, Progress, Request, Step, Table
 from .obstacles import check_convertible
 from .swap import Swap, exclusive
@@ -60,17 +68,16 @@ def plan(table: Table, request: Request, policy: StoredPolicy, progress: Progres
     name = table["template"]["name"]
     if not progress["is_premade"]:
         coming = f"Create the coming partitions, each for {request['every']}."
-        steps.append(_step("premake", f"{_BRIEF}, on the default partition", coming))
+        steps.append(_step("premake", f"SHARE, and on the default partition {_BRIEF}", coming))
     # Autovacuum never gathers statistics for a partitioned table.
     declare = f'Analyze the table, and declare policy "{request["policy"]}".'
     steps.append(_step("declare", _GENTLE, declare, f"ANALYZE {name}"))
     return {"target": name, "policy": request["policy"], "steps": steps, "changes": said}
 
 
-def undo_steps(table: Table, wholly: bool) -> list[Step]:
-    """Indexes take long to build and harm no writer, so they go only if it is undone `wholly`."""
+def undo_steps(table: Table) -> list[Step]:
     name = table["template"]["name"]
-    if table["is_partitioned"] and wholly:
+    if table["is_partitioned"]:
         raise Refusal(
             f"table {name} is partitioned already, which cannot be abandoned",
             hint="If it has no partition policy yet, run the conversion again to finish it.",
@@ -79,7 +86,7 @@ def undo_steps(table: Table, wholly: bool) -> list[Step]:
     steps = []
     if removal := _bound_removal(table):
         steps.append(_bound_step(table, "Remove the check constraint.", *removal))
-    ours = [index for index in table["indexes"] if wholly and keys.is_built_by_us(table, index)]
+    ours = [index for index in table["indexes"] if keys.is_built_by_us(table, index)]
     return steps + [_drop_step(table, index) for index in ours]
 
 
@@ -108,7 +115,8 @@ def _index_steps(table: Table) -> Iterator[Step]:
 
 def _bound_removal(table: Table) -> list[str]:
     drop = f"ALTER TABLE {table['template']['name']} DROP CONSTRAINT {identifier(table['mark'])}"
-    return [drop for check in table["constraints"] if check["name"] == table["mark"]]
+    checks = [drop for check in table["constraints"] if check["name"] == table["mark"]]
+    return checks + (drop_counter(table) if table["counter"]["exists"] else [])
 
 
 def _bound_step(table: Table, description: str, *statements: str) -> Step:
@@ -120,12 +128,11 @@ def _bound_steps(table: Table, bound: Bound) -> Iterator[Step]:
     alter, mark = f"ALTER TABLE {table['template']['name']}", identifier(table["mark"])
     name = table["column"]["name"]
     if not bound.is_set:
-        fits = f"{identifier(name)} IS NOT NULL AND {identifier(name)} < {bound.literal}"
         step = _bound_step(
             table,
-            f'Add a check constraint that "{name}" is before {bound.shown}.',
+            f'Add a check constraint that notes any "{name}" from {bound.shown} on.',
             *_bound_removal(table),
-            f"{alter} ADD CONSTRAINT {mark} CHECK ({fits}) NOT VALID",
+            *add_constraint(table, bound),
         )
         yield {**step, "first_until": bound.key.moment(bound.value)}
     is_valid = any(c["name"] == table["mark"] and c["is_valid"] for c in table["constraints"])

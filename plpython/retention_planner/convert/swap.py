@@ -13,7 +13,7 @@ from ..partitions import ddl
 from ..partitions.facts import PLAIN, Parent, Sibling
 from ..partitions.names import claim_name
 from . import keys
-from .bound import Bound
+from .bound import Bound, admit_no_misfit, drop_counter
 from .facts import Index, Lock, Sequence, Table
 
 _FIRST = "_first"
@@ -61,6 +61,7 @@ class Swap:
     def statements(self) -> list[str]:
         table, narrow = self.table, keys.narrow_keys(self.table)
         before = [
+            admit_no_misfit(table),
             *(
                 f"ALTER TABLE {key['child']} DROP CONSTRAINT {identifier(key['name'])}"
                 for key in table["incoming_keys"]
@@ -79,6 +80,7 @@ class Swap:
             *(statement for sequence in table["sequences"] for statement in self._move(sequence)),
             f"ALTER TABLE {self.parent} ATTACH PARTITION {self.first} FOR VALUES {bounds}",
             f"ALTER TABLE {self.first} DROP CONSTRAINT {identifier(table['mark'])}",
+            *drop_counter(table),
             *(statement for _, on_parent in indexes for statement in on_parent),
             # PostgreSQL adopts the partition's own foreign key, and so checks no row.
             *(

@@ -6,6 +6,26 @@ RETURNS name
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT name 'pg_retention_convert' $$;
 
+-- The sequence that counts the rows which that constraint let pass, though they do not fit.
+CREATE OR REPLACE FUNCTION retention._misfit_counter(rel oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT format('%s.%s_%s', c.relnamespace::regnamespace, retention._conversion_mark(),
+        left(encode(sha256(retention._bytes(c.relname)), 'hex'), 12))
+    FROM pg_class AS c WHERE c.oid = rel
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_misfits(facts jsonb, context jsonb)
+RETURNS boolean
+LANGUAGE sql
+AS $$
+    SELECT EXISTS (
+        SELECT FROM jsonb_to_record(facts -> 'counter') AS c (name text, "exists" boolean)
+        WHERE CASE WHEN c."exists" THEN (
+            SELECT retention._query(NULL::boolean, context, format('SELECT is_called FROM %s', c.name))) END)
+$$;
+
 -- It is read again while the table is locked, so its plans are kept.
 CREATE OR REPLACE FUNCTION retention._conversion_facts(rel oid, clock text, author name)
 RETURNS jsonb
@@ -31,6 +51,8 @@ BEGIN
         'column', jsonb_build_object('name', key.attname, 'number', key.attnum, 'not_null', key.attnotnull),
         'traits', retention._unconvertible_traits(rel, key, author),
         'mark', retention._conversion_mark(),
+        'counter', jsonb_build_object('name', retention._misfit_counter(rel),
+            'exists', to_regclass(retention._misfit_counter(rel)) IS NOT NULL),
         'indexes', retention._index_definitions(rel, key.attnum),
         'constraints', retention._constraint_definitions(rel, author),
         'triggers', retention._trigger_definitions(rel),

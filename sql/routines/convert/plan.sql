@@ -68,6 +68,15 @@ BEGIN
 END
 $$;
 
+-- The archive that the new policy takes over from a delete policy on the table. Of several, the most lasting.
+CREATE OR REPLACE FUNCTION retention._archive_to_carry_over(table_name text)
+RETURNS retention._archive
+LANGUAGE sql STABLE
+AS $$
+    SELECT a FROM retention._archive AS a JOIN retention._policy AS p ON p.name = a.policy
+    WHERE p.target = table_name AND p.type = 'delete' ORDER BY a.keep::interval DESC NULLS FIRST, p.name LIMIT 1
+$$;
+
 -- The planner's arguments.
 CREATE OR REPLACE FUNCTION retention._conversion_question(conversion retention._conversion, facts jsonb)
 RETURNS jsonb
@@ -78,6 +87,7 @@ AS $$
             'now', retention._microseconds(clock_timestamp()), 'seconds_ahead', conversion.seconds_ahead,
             'first_until', retention._microseconds(conversion.first_until),
             'is_premade', conversion.premade_until IS NOT DISTINCT FROM 'infinity',
+            'archive', (retention._archive_to_carry_over(conversion.target)).schema,
             'other_policies', ARRAY(
                 SELECT p.name FROM retention._policy AS p WHERE p.target = conversion.target AND p.type = 'delete'
                     ORDER BY 1)))
@@ -90,16 +100,11 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    archiving constant text := (
-        SELECT min(p.name) FROM retention._archive AS a JOIN retention._policy AS p ON p.name = a.policy
-        WHERE p.target = policy.target AND p.type = 'delete');
+    archive constant retention._archive := retention._archive_to_carry_over(policy.target);
 BEGIN
-    IF archiving IS NOT NULL AND policy.approval IS NULL THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('converting %s needs an approval', policy.target),
-            DETAIL = format('Policy "%s" archives the rows that it removes, and the new policy would not.', archiving),
-            HINT = 'Pass approval => ''REFERENCE'' once the change is approved.';
-    ELSIF EXISTS (SELECT FROM retention._policy AS p WHERE p.name = policy.name) THEN
+    PERFORM retention._provide_archive_schema(archive.schema, policy.author, policy)
+    WHERE to_regnamespace(quote_ident(archive.schema)) IS NOT NULL;
+    IF EXISTS (SELECT FROM retention._policy AS p WHERE p.name = policy.name) THEN
         RAISE duplicate_object USING
             MESSAGE = format('policy "%s" already exists', policy.name),
             HINT = 'Give the new policy another name, with --policy.';
@@ -140,6 +145,15 @@ BEGIN
 END
 $$;
 
+-- How far in the future the newest row is dated. Refuses a table with a row that no first partition can take.
+CREATE OR REPLACE FUNCTION retention._seconds_ahead(facts jsonb, query text, context jsonb)
+RETURNS bigint
+LANGUAGE sql
+AS $$
+    SELECT retention._ask('convert.seconds_ahead', jsonb_build_object(
+        'table', facts, 'found', (SELECT retention._query(NULL::jsonb, context, query))))::bigint
+$$;
+
 -- Returns the steps that are left and what they change, or raises what stands in the way. With `begins` it also
 -- records the conversion, for _conversion_step() to carry out.
 CREATE OR REPLACE FUNCTION retention._plan_conversion(
@@ -161,9 +175,9 @@ BEGIN
     SELECT * INTO conversion FROM retention._conversion AS c WHERE c.target = _plan_conversion.target::text;
     request := retention._complete_request(target, request);
     IF request IS DISTINCT FROM conversion.request THEN
-        conversion := ROW(target::text, request, NULL, author, 0, NULL, NULL, '{}', NULL);
+        conversion := ROW(target::text, request, NULL, author, 0, NULL, NULL, '{}');
     END IF;
-    SELECT author, clock_timestamp() INTO conversion.author, conversion.stepped_at;
+    conversion.author := author;
     IF retention._is_converted(conversion, context) THEN
         DELETE FROM retention._conversion AS c WHERE c.target = conversion.target AND begins;
         RETURN jsonb_build_object('target', conversion.target, 'policy', NULL, 'steps', '[]'::jsonb, 'changes',
@@ -177,17 +191,14 @@ BEGIN
     PERFORM retention._rehearse_conversion(retention._conversion_policy(conversion, context), context,
         survey.reads_zone);
     IF survey.query IS NOT NULL THEN
-        conversion.seconds_ahead := retention._ask('convert.seconds_ahead', jsonb_build_object(
-            'table', facts, 'found', retention._query(NULL::jsonb, context, survey.query)));
+        conversion.seconds_ahead := retention._seconds_ahead(facts, survey.query, context);
     END IF;
     plan := retention._ask('convert.plan', retention._conversion_question(conversion, facts));
     IF begins IS NOT TRUE THEN
         RAISE SQLSTATE '@rolled_back@';
     END IF;
-    DELETE FROM retention._conversion AS c WHERE c.target = conversion.target;
+    DELETE FROM retention._conversion AS c WHERE c.target = conversion.target OR to_regclass(c.target) IS NULL;
     INSERT INTO retention._conversion VALUES (conversion.*);
-    -- A tick looks for killed conversions only in a database that has a home, which closing the gate gives it.
-    PERFORM retention._close_gate() WHERE NOT EXISTS (SELECT FROM retention._home);
     RETURN plan;
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN plan;

@@ -85,7 +85,7 @@ DECLARE
 BEGIN
     FOR watch IN
         SELECT e.evtname FROM pg_event_trigger AS e
-        WHERE e.evtfoid IN ('retention._before_ddl'::regproc, 'retention._extend_guards'::regproc)
+        WHERE e.evtfoid IN (to_regproc('retention._before_ddl'), to_regproc('retention._extend_guards'))
     LOOP
         EXECUTE format('ALTER EVENT TRIGGER %I %s', watch, CASE WHEN should THEN 'ENABLE ALWAYS' ELSE 'DISABLE' END);
     END LOOP;

@@ -9,6 +9,9 @@ AS $$
 DECLARE
     made record;
 BEGIN
+    -- A row on its way to the default partition would fail if its own were attached just then.
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
+    PERFORM retention._command(context, format('LOCK TABLE ONLY %s IN SHARE MODE', conversion.target));
     -- Declaring the policy warns of any that could not be created.
     made := retention._create_missing(retention._conversion_policy(conversion, context), NULL,
         retention._partition_lock_wait() / 5, conversion.premade_until);
@@ -20,18 +23,15 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._validate_bound(step retention._planned_step, context jsonb, target text)
+-- The next step then sets a new bound, beyond the rows that did not fit.
+CREATE OR REPLACE FUNCTION retention._survey_again(conversion retention._conversion, facts jsonb, context jsonb)
 RETURNS void
-LANGUAGE plpgsql
+LANGUAGE sql
 AS $$
-BEGIN
-    PERFORM retention._command(context, step.statements[1]);
-EXCEPTION WHEN check_violation THEN
-    RAISE check_violation USING
-        MESSAGE = format('table %s has a row that does not fit its first partition', target),
-        DETAIL = 'A row with no time, or with one in the future, was written after the conversion was planned.',
-        HINT = 'Run the command again.';
-END
+    UPDATE retention._conversion AS c
+    SET first_until = NULL, seconds_ahead = retention._seconds_ahead(facts,
+        retention._ask('convert.survey', retention._conversion_question(conversion, facts)) ->> 'query', context)
+    WHERE c.target = conversion.target
 $$;
 
 CREATE OR REPLACE FUNCTION retention._run_conversion_step(
@@ -50,7 +50,9 @@ BEGIN
     WHEN 'bound' THEN
         PERFORM retention._set_bound(conversion, step, context);
     WHEN 'validate' THEN
-        PERFORM retention._validate_bound(step, context, conversion.target);
+        PERFORM retention._command(context, step.statements[1]);
+    WHEN 'survey' THEN
+        PERFORM retention._survey_again(conversion, facts, context);
     WHEN 'swap' THEN
         PERFORM retention._swap_in_parent(conversion, step, facts, context);
     WHEN 'premake' THEN
@@ -59,6 +61,8 @@ BEGIN
         PERFORM retention._execute(NULL::text, context, step.statements[1], returns_rows => false);
         PERFORM retention._declare_policy(
             policy.name, policy.type, policy.target_oid, policy.arguments, policy.approval, path, author);
+        PERFORM retention._declare_archive(policy.name, a.schema, a.keep, policy.approval, author)
+        FROM retention._archive_to_carry_over(conversion.target) AS a WHERE a.policy IS NOT NULL;
         DELETE FROM retention._conversion AS c WHERE c.target = conversion.target;
     END CASE;
 END
@@ -83,7 +87,7 @@ BEGIN
 END
 $$;
 
--- Does the next step towards a `goal`: "convert", "abandon", or "suspend", which only removes the check constraint.
+-- Does the next step towards a `goal`: "convert" or "abandon".
 -- The `outcome` is "done" if none was left, "stepped", "busy" if a lock was not to be had, or "yours" for a
 -- `statement` that the caller must run.
 CREATE OR REPLACE FUNCTION retention._conversion_step(
@@ -109,7 +113,7 @@ BEGIN
         conversion.target := table_name;
         -- Looked up again, since another session may have swapped the table while we waited.
         facts := retention._conversion_facts(table_name::regclass, conversion.request ->> 'by', author);
-        step := retention._next_conversion_step(conversion, facts, goal);
+        step := retention._next_conversion_step(conversion, facts, goal, retention._author_context(author, path));
         PERFORM retention._run_conversion_step(conversion, step, facts, path, author) WHERE step.action IS NOT NULL;
         outcome := CASE WHEN step.action IS NULL THEN 'done' WHEN step.action = 'index' THEN 'yours' ELSE 'stepped' END;
     EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -119,25 +123,27 @@ BEGIN
     END;
     description := step.description;
     statement := CASE outcome WHEN 'yours' THEN step.statements[1] END;
-    UPDATE retention._conversion AS c
-    SET stepped_at = clock_timestamp(),
-        contended = CASE WHEN missed <> '' THEN missed || array_remove(c.contended, missed) ELSE c.contended END
-    WHERE c.target = table_name;
+    UPDATE retention._conversion AS c SET contended = missed || array_remove(c.contended, missed)
+    WHERE c.target = table_name AND missed <> '';
     DELETE FROM retention._conversion AS c WHERE c.target = table_name AND goal = 'abandon' AND outcome = 'done';
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._next_conversion_step(conversion retention._conversion, facts jsonb, goal text)
+CREATE OR REPLACE FUNCTION retention._next_conversion_step(
+    conversion retention._conversion, facts jsonb, goal text, context jsonb
+)
 RETURNS retention._planned_step
 LANGUAGE plpgsql
 AS $$
 DECLARE
     steps jsonb;
 BEGIN
-    IF goal IN ('abandon', 'suspend') THEN
-        steps := retention._ask('convert.undo_steps', jsonb_build_object('table', facts, 'wholly', goal = 'abandon'));
+    IF goal = 'abandon' THEN
+        steps := retention._ask('convert.undo_steps', jsonb_build_object('table', facts));
     ELSIF goal IS DISTINCT FROM 'convert' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('a conversion has no goal "%s"', goal);
+    ELSIF conversion.first_until IS NOT NULL AND retention._has_misfits(facts, context) THEN
+        steps := '[{"action": "survey", "description": "A row does not fit the first partition, so find a new end."}]';
     ELSIF conversion.request IS NOT NULL THEN
         steps := retention._ask('convert.plan', retention._conversion_question(conversion, facts)) -> 'steps';
     ELSIF NOT (facts -> 'is_partitioned')::boolean THEN

@@ -75,8 +75,9 @@ BEGIN
     PERFORM retention._log_path(clock_timestamp());
     PERFORM retention._let_guards_follow_ddl(false);
     PERFORM retention._take_locks(context, step.locks, conversion.contended, retention._may_have_guards());
-    -- A new view or grant needs no lock that we held before.
-    IF retention._conversion_facts(plain, conversion.request ->> 'by', context ->> 'role') <> facts THEN
+    -- A new view or grant needs no lock that we held before, nor does a row that does not fit.
+    IF retention._conversion_facts(plain, conversion.request ->> 'by', context ->> 'role') <> facts
+        OR retention._has_misfits(facts, context) THEN
         RAISE lock_not_available;
     END IF;
     PERFORM retention._command(context, array_to_string(step.statements, '; '));

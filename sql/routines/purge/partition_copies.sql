@@ -6,7 +6,7 @@ RETURNS text
 LANGUAGE sql IMMUTABLE
 AS $$ SELECT format('pg_retention_copy_%s_%s', partition, run.run_id) $$;
 
--- After a restore, only its name tells a copy.
+-- After a restore, a copy has another OID and no partition, and is only good to be dropped.
 CREATE OR REPLACE FUNCTION retention._copies()
 RETURNS TABLE (copy oid, name text, partition oid, run_id bigint)
 LANGUAGE plpgsql STABLE
@@ -14,9 +14,9 @@ SET jit = off
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT c.oid, c.relname::text, s.partition, s.run_id
+    SELECT c.oid, c.relname::text, CASE WHEN c.oid = s.copy THEN s.partition END, s.run_id
     FROM retention._shrink AS s, LATERAL (SELECT * FROM pg_class WHERE relname = s.copy_name OFFSET 0) AS c
-    WHERE c.oid = s.copy OR NOT retention._oids_are_ours();
+    WHERE c.oid = s.copy OR obj_description(c.oid, 'pg_class') LIKE 'Rows that stay while pg\_retention shrinks %';
 END
 $$;
 
@@ -26,7 +26,7 @@ RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_retention') THEN
+    IF retention._is_managed() THEN
         RETURN false;
     ELSIF should <> EXISTS (
         SELECT FROM pg_depend AS d WHERE (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, copy, 'e')
@@ -97,7 +97,7 @@ BEGIN
     DELETE FROM retention._shrink AS s WHERE s.partition IN (
         SELECT x.partition FROM retention._shrink AS x
         WHERE x.tried_at < clock_timestamp() - retention._shrink_rest_period()
-            AND x.partition NOT IN (SELECT c.partition FROM retention._copies() AS c)
+            AND NOT EXISTS (SELECT FROM retention._copies() AS c WHERE c.name = x.copy_name)
         FOR UPDATE SKIP LOCKED);
 END
 $$;

@@ -7,6 +7,20 @@ _DECLARED = "convert/test_convert_declarations.py::"
 
 SAFEGUARDS = [
     Safeguard(
+        "a conversion's swap looks for a row that does not fit, under its locks",
+        sql("convert/swap"),
+        "OR retention._has_misfits(facts, context) THEN",
+        "THEN",
+        _LIVE + "test_a_row_with_no_time_that_comes_just_before_the_swap_stops_the_conversion",
+    ),
+    Safeguard(
+        "a conversion carries the archive over",
+        sql("convert/steps"),
+        "AS a WHERE a.policy IS NOT NULL",
+        "AS a WHERE false",
+        _DECLARED + "test_an_archive_is_carried_over_and_mixes_up_no_column",
+    ),
+    Safeguard(
         "a conversion's swap closes the gate",
         sql("convert/swap"),
         "PERFORM retention._close_gate();",
@@ -16,8 +30,8 @@ SAFEGUARDS = [
     Safeguard(
         "a conversion's swap reads the catalog again under its locks",
         sql("convert/swap"),
-        "<> facts THEN",
-        "IS NULL THEN",
+        "<> facts",
+        "IS NULL",
         _LIVE + "test_a_view_that_is_created_while_the_swap_waits_is_carried_over",
     ),
     Safeguard(
