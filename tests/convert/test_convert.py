@@ -97,7 +97,7 @@ DESCRIPTION = """
 
 def test_an_owner_converts_a_table_with_every_kind_of_part_and_an_awkward_name(db):
     owner, reader = operator(db), role(db)
-    db.execute(f'CREATE SCHEMA "My $1 app" AUTHORIZATION {owner.role}')
+    db.superuser.execute(f'CREATE SCHEMA "My $1 app" AUTHORIZATION {owner.role}')
     name = '"My $1 app"."Log; ""%s"" (é)"'
     owner.execute(f"""
         CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1), (2);
@@ -246,7 +246,7 @@ def test_any_clock_will_do_and_no_row_is_read_under_the_lock(db, kind, value, op
 
 def test_a_subscriber_goes_on_receiving_the_rows(own_db):
     db = own_db
-    db.execute("ALTER SYSTEM SET wal_level = logical")
+    db.superuser.execute("ALTER SYSTEM SET wal_level = logical")
     db.cluster.restart()
     db = db.session()
     db.execute("CREATE DATABASE follower TEMPLATE template0")
@@ -254,9 +254,10 @@ def test_a_subscriber_goes_on_receiving_the_rows(own_db):
     make_events(db, key="PRIMARY KEY (id)")
     follower.execute("CREATE TABLE events (id bigint PRIMARY KEY, at timestamptz, user_id int)")
     db.execute("CREATE PUBLICATION feed FOR TABLE events (id, at, user_id) WHERE (id > 100)")
-    db.execute("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
-    follower.execute(
-        f"CREATE SUBSCRIPTION feed CONNECTION {psycopg.sql.quote(db.dsn)} PUBLICATION feed"
+    db.superuser.execute("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
+    source = psycopg.sql.quote(db.superuser.dsn)
+    follower.superuser.execute(
+        f"CREATE SUBSCRIPTION feed CONNECTION {source} PUBLICATION feed"
         " WITH (create_slot = false, copy_data = false)"
     )
     db.execute("INSERT INTO events DEFAULT VALUES")

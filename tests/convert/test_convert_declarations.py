@@ -1,5 +1,6 @@
 """Policies, subjects, links, holds, minimums and guards go on meaning the whole table."""
 
+import forms
 import psycopg
 import pytest
 from converting import WIDER, convert, count, make_events
@@ -13,7 +14,7 @@ def test_every_declaration_that_keeps_a_tables_oid_is_rebound(db):
         "SELECT relname::text, attname::text FROM pg_class c JOIN pg_attribute ON attrelid = c.oid"
         " WHERE c.oid IN (SELECT retention._dumped_relations()) AND attnum > 0"
         " AND atttypid = 'oid'::regtype"
-        " AND relname NOT IN ('_guard_name', '_guard_role', '_renamed')"
+        " AND relname NOT IN ('_guard_name', '_guard_role', '_renamed', '_shrink')"
     )
     assert set(stored) == set(db.select("_table_bindings"))
 
@@ -54,7 +55,9 @@ def test_a_guard_covers_every_partition_and_still_follows_migrations(db):
     with_held = db.column("SELECT DISTINCT tableoid::regclass::text FROM events WHERE user_id = 1")
     assert len(with_held) == 3
     for table in ("events", *with_held):
-        for statement in (f"DELETE FROM {table} WHERE user_id = 1", f"DROP TABLE {table}"):
+        # Only an event trigger can refuse a DROP.
+        removal = "TRUNCATE" if forms.is_managed() else "DROP TABLE"
+        for statement in (f"DELETE FROM {table} WHERE user_id = 1", f"{removal} {table}"):
             with pytest.raises(psycopg.errors.RestrictViolation):
                 db.execute(statement)
     assert db.execute("DELETE FROM events WHERE user_id = 2").rowcount == 10

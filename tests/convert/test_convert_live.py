@@ -103,9 +103,8 @@ def test_a_fault_in_every_step_loses_nothing_and_a_rerun_finishes(request, fault
     db = request.getfixturevalue("own_db" if fault == "crash" else "db")
     with_holds(db)
     # Each DDL statement of these kinds stops the first time that it has run, with its locks held.
-    db.execute("""
-        CREATE TABLE stops (pattern text); CREATE SEQUENCE stopped MINVALUE 0;
-        SELECT nextval('stopped');
+    db.execute("CREATE TABLE stops (pattern text)")
+    db.superuser.execute("""
         CREATE FUNCTION stop() RETURNS event_trigger LANGUAGE plpgsql SET lock_timeout = 0
             AS $$ BEGIN
             IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE schema_name = 'public')
@@ -139,7 +138,7 @@ def test_a_fault_in_every_step_loses_nothing_and_a_rerun_finishes(request, fault
                     admin.execute(f"SELECT {fault}(%s)", converter.pid)
                 assert isinstance(stepping.exception(), psycopg.OperationalError)
         db = db.session()
-        db.execute("DROP EVENT TRIGGER stop")
+        db.superuser.execute("DROP EVENT TRIGGER stop")
         convert(db, *WIDER)
         db.wait_until("count(*) > %s FROM events", count(db) + 5)
 

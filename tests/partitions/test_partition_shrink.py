@@ -3,6 +3,7 @@
 import subprocess
 import threading
 
+import forms
 import psycopg
 import pytest
 from database import Database, in_background
@@ -97,7 +98,8 @@ def test_a_pinned_partition_is_replaced_by_its_held_rows(pinned):
 def test_the_definition_and_the_guard_carry_over(pinned):
     db = pinned
     db.execute(f"""
-        CREATE ROLE shrink_owner; CREATE ROLE shrink_reader;
+        CREATE ROLE shrink_owner ROLE CURRENT_USER; CREATE ROLE shrink_reader;
+        GRANT CREATE ON SCHEMA public TO shrink_owner;
         CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users SELECT generate_series(0, 99);
         ALTER TABLE lines ADD FOREIGN KEY (user_id) REFERENCES users, ADD CHECK (id > 0),
             ADD twice bigint GENERATED ALWAYS AS (id * 2) STORED, ADD "a ""b"" %s" int DEFAULT 4;
@@ -286,7 +288,9 @@ def test_no_role_reads_a_copy_that_was_left_and_an_erasure_drops_it(db):
     assert purging.exception()
     db.execute("SELECT pg_advisory_unlock(7)")
     copy = db.value("SELECT name FROM retention._copies()")
-    assert (len(users_left(db, copy)), users_left(author, copy)) == (HELD, [])
+    assert len(users_left(db.superuser, copy)) == HELD
+    # The managed form leaves it to its owner, who may have to dump it.
+    assert users_left(author, copy) == [1] * HELD * forms.is_managed()
     db.release(hold)
     author.select("set_erasure_rule", "lines", "user", "delete")
     db.select("request_erasure", "user", "1", reason="DSR-1", actor="privacy")
@@ -332,7 +336,8 @@ def test_an_interrupted_shrink_leaves_its_copy_to_no_dump_and_to_no_tick(pinned,
     db.execute(f"SELECT {ending}({purger.pid})")
     with pytest.raises(psycopg.OperationalError):
         go_on(db, purging)
-    assert not any("public.pg_retention_copy" in line for line in dump(db))
+    # Only an extension can keep a table out of a dump.
+    assert any("public.pg_retention_copy" in line for line in dump(db)) == forms.is_managed()
     db.select("pause", reason="test")
     db.call("maintain")
     assert (len(users_left(db)), copies(db), db.audited()) == (ROWS, 0, {})

@@ -171,6 +171,8 @@ class Table(TypedDict):
 class Lock(TypedDict):
     relation: str
     statement: str
+    # Whether it has to wait for readers too.
+    is_exclusive: bool
 
 
 class Link(TypedDict):

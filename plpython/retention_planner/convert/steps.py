@@ -22,7 +22,7 @@ from .bound import (
 )
 from .facts import Index, Plan, Progress, Request, Step, Table
 from .obstacles import check_convertible
-from .swap import Swap, exclusive
+from .swap import Swap, against_writers, exclusive
 
 _GENTLE = "SHARE UPDATE EXCLUSIVE"
 _BRIEF = "ACCESS EXCLUSIVE, briefly"
@@ -67,8 +67,7 @@ def plan(table: Table, request: Request, policy: StoredPolicy, progress: Progres
         said += changes.of_the_table(swap)
     name = table["template"]["name"]
     if not progress["is_premade"]:
-        coming = f"Create the coming partitions, each for {request['every']}."
-        steps.append(_step("premake", f"SHARE, and on the default partition {_BRIEF}", coming))
+        steps.append(_premake_step(table, request))
     # Autovacuum never gathers statistics for a partitioned table.
     declare = f'Analyze the table, and declare policy "{request["policy"]}".'
     steps.append(_step("declare", _GENTLE, declare, f"ANALYZE {name}"))
@@ -139,6 +138,14 @@ def _bound_steps(table: Table, bound: Bound) -> Iterator[Step]:
     if not (bound.is_set and is_valid):
         validate = f"{alter} VALIDATE CONSTRAINT {mark}"
         yield _step("validate", _GENTLE, "Read the table to validate the constraint.", validate)
+
+
+def _premake_step(table: Table, request: Request) -> Step:
+    lock = f"SHARE ROW EXCLUSIVE, briefly, and on the default partition {_BRIEF}"
+    step = _step("premake", lock, f"Create the coming partitions, each for {request['every']}.")
+    # Attaching a partition locks the tables that its foreign keys refer to.
+    tables = [table["template"]["name"], *(c["locks"] for c in table["constraints"])]
+    return {**step, "locks": [against_writers(name) for name in dict.fromkeys(tables) if name]}
 
 
 def _swap_step(swap: Swap) -> Step:

@@ -22,13 +22,19 @@ _IDENTITY = {"a": "ALWAYS", "d": "BY DEFAULT"}
 
 
 def exclusive(relation: str) -> Lock:
-    return {"relation": relation, "statement": f"LOCK TABLE {relation} IN ACCESS EXCLUSIVE MODE"}
+    statement = f"LOCK TABLE {relation} IN ACCESS EXCLUSIVE MODE"
+    return {"relation": relation, "statement": statement, "is_exclusive": True}
+
+
+def against_writers(relation: str) -> Lock:
+    statement = f"LOCK TABLE ONLY {relation} IN SHARE ROW EXCLUSIVE MODE"
+    return {"relation": relation, "statement": statement, "is_exclusive": False}
 
 
 def _by_altering(relation: str, owner: str) -> Lock:
     """LOCK TABLE takes no sequence, and for a view every table under it. This changes nothing."""
     statement = f"ALTER TABLE {relation} OWNER TO {identifier(owner)}"
-    return {"relation": relation, "statement": statement}
+    return {"relation": relation, "statement": statement, "is_exclusive": True}
 
 
 class Swap:

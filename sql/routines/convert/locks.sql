@@ -42,7 +42,9 @@ DECLARE
     wanted record;
     relation text;
 BEGIN
-    FOR relation IN SELECT l.relation FROM jsonb_to_recordset(locks) AS l (relation text) LOOP
+    FOR relation IN
+        SELECT l.relation FROM jsonb_to_recordset(locks) AS l (relation text, is_exclusive boolean) WHERE l.is_exclusive
+    LOOP
         IF retention._long_lock_holders(ARRAY[relation::regclass]) IS NOT NULL THEN
             RAISE lock_not_available;
         END IF;

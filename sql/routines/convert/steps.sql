@@ -2,7 +2,7 @@
 -- catalog, so it does not matter where an earlier try ended.
 
 -- Makes the coming partitions ready a few at a time, since each locks the default partition until the commit.
-CREATE OR REPLACE FUNCTION retention._premake_some(conversion retention._conversion, context jsonb)
+CREATE OR REPLACE FUNCTION retention._premake_some(conversion retention._conversion, locks jsonb, context jsonb)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -10,8 +10,7 @@ DECLARE
     made record;
 BEGIN
     -- A row on its way to the default partition would fail if its own were attached just then.
-    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
-    PERFORM retention._command(context, format('LOCK TABLE ONLY %s IN SHARE MODE', conversion.target));
+    PERFORM retention._take_locks(context, locks, conversion.contended, closes_guard_gate => false);
     -- Declaring the policy warns of any that could not be created.
     made := retention._create_missing(retention._conversion_policy(conversion, context), NULL,
         retention._partition_lock_wait() / 5, conversion.premade_until);
@@ -56,7 +55,7 @@ BEGIN
     WHEN 'swap' THEN
         PERFORM retention._swap_in_parent(conversion, step, facts, context);
     WHEN 'premake' THEN
-        PERFORM retention._premake_some(conversion, context);
+        PERFORM retention._premake_some(conversion, step.locks, context);
     WHEN 'declare' THEN
         PERFORM retention._execute(NULL::text, context, step.statements[1], returns_rows => false);
         PERFORM retention._declare_policy(

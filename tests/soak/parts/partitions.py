@@ -17,6 +17,8 @@ _REQUEST = {"by": "created_at", "keep": "30 days", "premake": 1}
 
 
 class Pgbench(Actor):
+    has_planner = False
+
     def act(self, db):
         program = Installation.find(None).bindir / "pgbench"
         options = ["--no-vacuum", "--client=2", "--rate=40", "--time=1", "--file=-"]
