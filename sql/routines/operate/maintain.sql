@@ -99,7 +99,6 @@ BEGIN
     SELECT true WHERE NOT EXISTS (SELECT FROM retention._scheduler) ON CONFLICT DO NOTHING;
     UPDATE retention._scheduler SET previous_tick = last_tick, last_tick = clock_timestamp()
     WHERE only_row IN (SELECT only_row FROM retention._scheduler FOR UPDATE SKIP LOCKED);
-    PERFORM retention._suspend_idle_conversions();
     RETURN NULL;
 END
 $$;
