@@ -3,12 +3,11 @@
 from invoke.context import Context
 from invoke.exceptions import Exit
 
+from pg_retention import output, run, run_result
 from pg_retention.errors import WORK_LEFT, Failure
-from pg_retention.server import connect
+from pg_retention.server import Row, connect
 from pg_retention.tasks.base import command, is_dry
-
-# The SQLSTATE of the warning about rows that stay in the archive.
-_LEFT_BEHIND = "01000"
+from pg_retention.tasks.periods import seconds_in
 
 
 @command(
@@ -19,6 +18,7 @@ _LEFT_BEHIND = "01000"
     kind="With --id, the rows of one subject.",
     id="The subject's id.",
     policy="The rows that this policy archived.",
+    max_duration="Stop after this long, such as '10 minutes'.",
 )
 def restore(
     context: Context,
@@ -30,7 +30,9 @@ def restore(
     policy: str | None = None,
     policy_ref: str | None = None,
     actor: str | None = None,
+    max_duration: str | None = None,
     dsn: str | None = None,
+    json: bool = False,
 ) -> None:
     """Put archived rows back. Needs --dry-run or --confirm."""
     if dry_run == confirm:
@@ -38,18 +40,18 @@ def restore(
             "restore needs exactly one of --dry-run and --confirm",
             hint="--dry-run shows what would return; --confirm puts it back.",
         )
-    dry_run = dry_run or is_dry(context)
-    with connect(dsn) as server, server.hearing() as heard:
-        server.call(
-            "restore",
-            confirm=not dry_run,
-            dry_run=dry_run,
-            run_id=run_id,
-            kind=kind,
-            id=id,
-            policy=policy,
-            actor=actor,
-            policy_ref=policy_ref,
-        )
-    if _LEFT_BEHIND in heard:
-        raise Exit(code=WORK_LEFT)
+    seconds = None if max_duration is None else seconds_in(max_duration, "--max-duration")
+    which: Row = {"run_id": run_id, "kind": kind, "id": id, "policy": policy}
+    with connect(dsn) as server:
+        if dry_run or is_dry(context):
+            lines = server.select("plan_restore", **which)
+            output.show(lines, json, empty="No archived row matches.")
+            output.remark("This was a dry run: nothing was changed.")
+            status = WORK_LEFT if any(line["stays_because"] for line in lines) else 0
+        else:
+            terms = {"actor": actor, "policy_ref": policy_ref}
+            result = run.restore(server, which | terms, seconds)
+            run_result.report(result, json)
+            status = result.exit_status
+    if status:
+        raise Exit(code=status)

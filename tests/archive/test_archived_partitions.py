@@ -1,7 +1,7 @@
 """An expired partition moves to the archive without a copy, and its rows can return."""
 
 import pytest
-from archived import age_archives, contents, ids, restore
+from archived import age_archives, contents, ids, restored
 
 
 def logs(db, line="text"):
@@ -35,7 +35,7 @@ def test_a_partition_goes_to_the_archive_and_returns(db, line, action):
     if action == "drop_partition":
         assert db.value("SELECT pg_relation_filenode('archive.logs_old')") == file
         assert not db.value("SELECT has_table_privilege('public', 'archive.logs_old', 'SELECT')")
-    assert restore(db, run_id=1) == ["restored 2 rows in public.logs"]
+    assert restored(db, run_id=1) == {"public.logs": 2}
     assert contents(db, "logs") == before
     assert (ids(db, "logs_old"), ids(db, "archive.logs")) == ([1, 2], [])
 

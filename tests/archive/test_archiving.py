@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from archived import SHOP, age_archives, contents, ids, restore
+from archived import SHOP, age_archives, contents, ids, restore, restored
 from database import in_background
 
 EVENTS = """
@@ -16,6 +16,11 @@ def test_children_and_unset_keys_are_archived_as_planned(db):
     db.execute(SHOP)
     notes = {row.target: row.note for row in db.plan(policies=["orders"])}
     assert notes["public.items"].startswith("archived in archive.items (about ")
+    sizes = {
+        row.target: row.archived_bytes for row in db.plan(policies=["orders", "archive.items"])
+    }
+    assert 0 < sizes["public.items"] <= db.value("SELECT pg_table_size('items')")
+    assert sizes["archive.items"] is None
     db.purge()
     assert ids(db, "archive.orders") == [1, 2, 3, 4]
     assert len(ids(db, "archive.items")) == 8
@@ -38,7 +43,7 @@ def test_the_fast_paths_archive_too(db, kind, has_subject):
         f"body {n}" for n in range(1, 7)
     ]
     assert db.audited() == {("p", "public.events", kind): 6}
-    assert restore(db, run_id=1) == ["restored 6 rows in public.events"]
+    assert restored(db, run_id=1) == {"public.events": 6}
     assert contents(db, "events") == before
 
 
@@ -66,7 +71,7 @@ def test_a_trim_archives_in_its_callers_transaction(db):
     assert ids(db, "archive.events") == []
     db.select("trim_versions", "p", "1")
     assert db.rows("SELECT id, extra FROM archive.events ORDER BY 1") == [(1, 7), (4, 7)]
-    assert restore(db, policy="p") == ["restored 2 rows in public.events"]
+    assert restored(db, policy="p") == {"public.events": 2}
 
 
 def test_a_table_that_a_migration_adds_is_archived_and_names_are_told_apart(db):
@@ -122,9 +127,8 @@ def test_what_is_declared_later_keeps_archived_rows_and_their_children(db, reaso
 
 
 def test_a_hold_reaches_an_archived_child_through_a_link_to_a_live_parent(db):
-    db.execute(
-        EVENTS + "CREATE TABLE people (id int, name text); INSERT INTO people VALUES (1, 'ann')"
-    )
+    db.execute(EVENTS + "CREATE TABLE people (id int, name text)")
+    db.execute("INSERT INTO people VALUES (0, 'cy'), (1, 'ann'), (2, 'bo')")
     db.select("set_subject", "people", "name", "name")
     db.select("set_link", "people", "events", "delete", match="c.who = p.id")
     db.select("set_delete_policy", "p", "events", clock="at", keep="1 year")
@@ -161,7 +165,7 @@ def test_an_operator_archives_and_restores_with_her_own_rights(db):
     own.purge()
     assert own.column("SELECT archive FROM retention.archives") == ["archive.events"]
     assert restore(own, run_id=1, dry_run=True) == ["would restore 6 rows in public.events"]
-    assert restore(own, run_id=1) == ["restored 6 rows in public.events"]
+    assert restored(own, run_id=1) == {"public.events": 6}
 
 
 def test_keeping_less_needs_an_approval(db):

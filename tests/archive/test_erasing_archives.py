@@ -1,13 +1,7 @@
 """An erasure reaches archived rows by the rules of their sources, and is never archived itself."""
 
 import pytest
-from archived import SHOP, ids
-
-
-def erase(db, who="1"):
-    db.select("request_erasure", "user", who, reason="DSR-1", actor="privacy")
-    db.call("erase", confirm=True, actor="dba", policy_ref="v1")
-    return db.rows("SELECT state, problem FROM retention.erasures ORDER BY request_id")[-1]
+from archived import SHOP, erase, ids
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 import psycopg
 import pytest
-from archived import SHOP, age_archives, contents, ids, restore
+from archived import SHOP, age_archives, contents, ids, restore, restored
+from command import run
 
 
 def test_a_restore_undoes_a_purge(db):
@@ -13,11 +14,48 @@ def test_a_restore_undoes_a_purge(db):
         db.call("restore", confirm=True, run_id=1, actor="dba", policy_ref="v1")
     lines = ["8 rows in public.items", "4 rows in public.orders", "1 row in public.tickets"]
     assert restore(db, run_id=1, dry_run=True) == [f"would restore {line}" for line in lines]
-    assert restore(db, run_id=1) == [f"restored {line}" for line in lines]
+    assert restored(db, run_id=1) == {"public.items": 8, "public.orders": 4, "public.tickets": 1}
     assert contents(db) == before
     assert ids(db, "archive.orders") == ids(db, "archive.items") == ids(db, "archive.tickets") == []
     assert db.audited()["orders", "public.items", "restore"] == 8
     assert "restore" in {row.action for row in db.select("audit_of", "user", "1")}
+
+
+def test_a_restore_is_a_run_that_stops_in_time_and_goes_on_in_the_next(db):
+    db.execute(SHOP)
+    before = contents(db)
+    db.purge(batch_size=3)
+    restore(db, run_id=1, max_duration="1 ms")
+    stopped = db.value("SELECT retention.last_run()")
+    assert (stopped["outcome"], stopped["stop_reason"]) == ("stopped", "max_duration")
+    assert 0 < len(ids(db, "archive.orders")) < 4
+    db.select("configure", max_rows_per_second=1)
+    restore(db, run_id=1, max_duration="200 ms")
+    assert db.value("SELECT retention.last_run()")["outcome"] == "stopped"
+    assert ids(db, "archive.orders")
+    now = db.value("SELECT (now() AT TIME ZONE 'UTC' + '2 hours')::time")
+    shut = f"{now:%H}:00-{now:%H}:01 UTC"
+    db.select("configure", reset=["max_rows_per_second"], purge_window=shut)
+    restore(db, run_id=1)
+    assert contents(db) == before
+    assert db.column("SELECT started_by FROM retention.runs WHERE run_id > 1") == ["restore"] * 3
+    assert db.rows("TABLE retention._restore_queue") == []
+
+
+def test_the_task_restores_and_says_what_stays(db):
+    db.execute(SHOP)
+    db.purge()
+    db.execute("INSERT INTO orders VALUES (1, 2, now(), 'newer')")
+    db.select("configure", actor="dba", policy_ref="v1")
+    assert "exactly one of" in run(db, "restore", "--run-id", 1, status=1).err
+    assert "not paused" in run(db, "restore", "--confirm", "--run-id", 1, status=1).err
+    run(db, "pause", "--reason", "the period was wrong")
+    foreseen = run(db, "restore", "--dry-run", "--run-id", 1, "--json", status=3).json
+    assert {"target": "public.orders", "affected": 3, "stays_because": None} in foreseen
+    ran = run(db, "restore", "--confirm", "--kind", "user", "--id", 1, "--json").json
+    assert (ran["outcome"], sum(change["affected"] for change in ran["changes"])) == ("done", 6)
+    assert "a newer row has its key" in run(db, "restore", "--confirm", "--run-id", 1, status=3).out
+    assert ids(db, "archive.orders") == [1]
 
 
 def test_a_mended_policy_needs_no_pause(db):

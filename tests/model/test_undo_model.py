@@ -5,6 +5,7 @@ UNDO_MODEL_CASES sets the number of cases, and MODEL_SEED chooses other ones.
 
 import os
 import random
+from collections import Counter
 
 import psycopg
 import pytest
@@ -71,12 +72,12 @@ def test_a_purge_and_a_restore_change_nothing(db, number):
         assert all(row.affected is not None for row in db.plan()), "their expiry can be planned"
         raise psycopg.Rollback
     db.select("pause", reason="restoring")
-    db.notices.clear()
-    db.call("restore", dry_run=True, run_id=1)
-    foreseen = [line.replace("would restore", "restored") for line in db.notices]
+    foreseen = Counter({row.target: row.affected for row in db.select("plan_restore", run_id=1)})
     db.notices.clear()
     db.call("restore", confirm=True, run_id=1, actor="dba", policy_ref="v1")
     assert state(db) == before, db.notices
-    assert db.notices == foreseen
+    for change in db.value("SELECT retention.last_run()")["changes"]:
+        foreseen[change["target"]] -= change["affected"]
+    assert not any(foreseen.values())
     assert archived_rows(db) == 0
     assert sum(db.audited().values()) == 2 * removed

@@ -41,3 +41,20 @@ def age_archives(db):
         db.execute(
             f"UPDATE {table} SET retention_archived_at = retention_archived_at - interval '8 days'"
         )
+
+
+def erase(db, who="1", again=False):
+    """Request an erasure, carry out all that are open, and return this one's state and problem."""
+    if not again:
+        db.select("request_erasure", "user", who, reason="DSR-1", actor="privacy")
+    db.call("erase", confirm=True, actor="dba", policy_ref="v1")
+    query = "SELECT state, problem FROM retention.erasures WHERE subject_id = %s"
+    return db.rows(f"{query} ORDER BY request_id", who)[-1]
+
+
+def restored(db, **named):
+    """Restore, and return the rows that were put back, by table. None may stay."""
+    restore(db, **named)
+    run = db.value("SELECT retention.last_run()")
+    assert run["outcome"] == "done", run
+    return {change["target"]: change["affected"] for change in run["changes"]}

@@ -13,16 +13,18 @@ from ..model.edges import of_key
 from ..model.facts import BindingFact, Facts, KeyFact, LinkFact, StoredExpression, SubjectFact
 from ..model.relations import Graph
 from .erasure_rules import mirrored_rules
-from .tables import Archive, ArchiveFact
+from .tables import Archive, ArchiveFact, FormerSubject, archives_among
+from .unknown_owners import keeping
 
 # What an edge does, as the action of a link.
 _FOLLOWED = {"cascade": "delete", "set_null": "set_null"}
 
 
-def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
+def with_archives(facts: Facts, archives: list[ArchiveFact], declared_at: dict[str, str]) -> Facts:
+    """`declared_at` has the time at which each minimum was last changed."""
     catalog, erasure = Catalog(facts), facts["erasure"]
     live: Facts = {**facts}
-    known = [Archive(catalog, fact) for fact in archives if fact["source"] in catalog.tables]
+    known = archives_among(catalog, archives)
 
     def of(binding: BindingFact) -> list[Archive]:
         oids = catalog.oids_of(Binding(**binding))
@@ -31,6 +33,11 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
     facts["subjects"] = facts["subjects"] + [
         m for s in facts["subjects"] for a in of(s["table"]) for m in _subjects(s, a)
     ]
+    former = [(a, s) for a in known for s in a.former_subjects if s["column"] in a.table.columns]
+    facts["subjects"] += [_former_subject(archive, subject) for archive, subject in former]
+    facts["held_kinds"] = sorted(
+        {*facts["held_kinds"], *(subject["kind"] for _, subject in former if subject["is_held"])}
+    )
     facts["minimums"] = facts["minimums"] + [
         {**m, "table": a.binding} for m in facts["minimums"] for a in of(m["table"])
     ]
@@ -56,6 +63,8 @@ def with_archives(facts: Facts, archives: list[ArchiveFact]) -> Facts:
             table["unsupported"] = (
                 f"is the archive of {gone}, which is gone, so no hold finds its rows"
             )
+    if facts["held_kinds"] or facts["held_tables"] or facts["minimums"]:
+        facts["minimums"] += list(keeping(facts, known, declared_at))
     if erasure:
         rules = mirrored_rules(Graph(live), Graph(facts), erasure, known)
         facts["erasure"] = {**erasure, "rules": erasure["rules"] + rules}
@@ -70,6 +79,19 @@ def _subjects(subject: SubjectFact, archive: Archive) -> Iterator[SubjectFact]:
         return
     for name in archive.versions(column):
         yield {**subject, "table": archive.binding, "id": _as_stored(archive.table, name)}
+
+
+def _former_subject(archive: Archive, subject: FormerSubject) -> SubjectFact:
+    return {
+        "table": archive.binding,
+        "kind": subject["kind"],
+        "id": _as_stored(archive.table, subject["column"]),
+        "audit": subject["audit"],
+        "author": archive.owner,
+        "search_path": "pg_catalog, pg_temp",
+        "declared": False,
+        "problem": None,
+    }
 
 
 def _as_stored(table: Table, name: str) -> StoredExpression:

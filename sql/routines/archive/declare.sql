@@ -74,6 +74,7 @@ BEGIN
             HINT = 'Call this as that role, or declare the policy again as your own.';
     END IF;
     SELECT * INTO old FROM retention._archive AS a WHERE a.policy = policy_name;
+    PERFORM retention._forget_dropped_archives(policy_name);
     new := ROW(policy.name, retention._required(home, 'schema', 'Name the schema that is to have the copies.'),
         CASE WHEN keep IS NOT NULL THEN
             retention._ask('run.normal_period', jsonb_build_object('text', keep, 'what', 'keep')) #>> '{}' END,
@@ -122,7 +123,12 @@ DECLARE
 BEGIN
     PERFORM retention._close_gate_if_unchanged(NULL);
     DELETE FROM retention._archive AS a WHERE a.policy = drop_archive.policy RETURNING * INTO old;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND EXISTS (
+        SELECT FROM retention._archive_table AS t WHERE t.policy = drop_archive.policy AND retention._archive_now(t) IS NULL
+    ) THEN
+        PERFORM retention._forget_dropped_archives(policy);
+        RETURN;
+    ELSIF NOT FOUND THEN
         RAISE undefined_object USING
             MESSAGE = format('policy "%s" has no archive', policy), HINT = 'See retention.archives.';
     ELSIF coalesce(btrim(approval), '') = '' AND EXISTS (SELECT FROM retention._policy AS p WHERE p.name = old.policy) THEN
@@ -138,6 +144,53 @@ END
 $$;
 COMMENT ON FUNCTION retention.drop_archive IS
 'Stops a policy from keeping copies. Those that it has stay until they expire. Needs an approval.';
+
+-- An archive table, by the name that the view `archives` gives it.
+CREATE OR REPLACE FUNCTION retention._named_archive(archive regclass)
+RETURNS retention._archive_table
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    stored constant retention._archive_table := (
+        SELECT t.stored FROM retention._archive_tables() AS t WHERE t.archive = _named_archive.archive);
+BEGIN
+    IF stored.name IS NULL THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('%s is not an archive table', coalesce(archive::text, 'NULL')), HINT = 'See retention.archives.';
+    END IF;
+    RETURN stored;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention.accept_missing_ids(archive regclass, approval text)
+RETURNS text[]
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+AS $$
+DECLARE
+    stored retention._archive_table := retention._named_archive(archive);
+    slots integer[];
+    names text[];
+BEGIN
+    PERFORM retention._required(approval, 'approval',
+        'Pass approval => ''REFERENCE'' once it is agreed that these rows are nobody''s.');
+    PERFORM retention._bound_lock_waits();
+    PERFORM retention._keep_in_step(stored, is_inline => false);
+    slots := ARRAY(SELECT DISTINCT unnest(u.slots) FROM retention._unowned_rows(archive, NULL) AS u);
+    PERFORM retention._close_gate_if_unchanged(NULL);
+    UPDATE retention._archive_table AS t SET accepted = ARRAY(SELECT DISTINCT unnest(t.accepted || slots) ORDER BY 1)
+    WHERE t.name = stored.name RETURNING * INTO stored;
+    names := ARRAY(
+        SELECT c.name FROM jsonb_populate_recordset(NULL::retention._archive_column, stored.columns) AS c
+        WHERE c.slot = ANY (slots) AND NOT c.is_retired ORDER BY 1);
+    PERFORM retention._note_change('archive', stored.name, NULL, jsonb_build_object('accepts_null_in', names), approval,
+        '{"rows with no id there count as nobody''s"}') WHERE names <> '{}';
+    RETURN names;
+END
+$$;
+COMMENT ON FUNCTION retention.accept_missing_ids IS
+'Declares that archived rows which may have missed a backfill are nobody''s. Returns the columns concerned.';
 
 -- The rows of the archives view.
 CREATE OR REPLACE FUNCTION retention._archives()

@@ -1,21 +1,5 @@
 -- Undoing a purge. Batches return in the opposite order to that in which they went, so parents come first.
 
--- Who is restoring, for the audit. A restore is no run, and has no number.
-CREATE OR REPLACE FUNCTION retention._restore_run(actor text, policy_ref text)
-RETURNS retention._run
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    run retention._run;
-BEGIN
-    run.actor := retention._required(coalesce(actor, retention._setting('actor')), 'actor',
-        'Pass actor, or store one with retention.configure().');
-    run.policy_ref := retention._required(coalesce(policy_ref, retention._setting('policy_ref')), 'policy_ref',
-        'Pass policy_ref, or store one with retention.configure().');
-    RETURN run;
-END
-$$;
-
 -- The policies that have archived rows of the kind that is asked for, if the question is a sound one.
 CREATE OR REPLACE FUNCTION retention._policies_to_restore(run_id bigint, kind text, id text, policy_name text)
 RETURNS SETOF text
@@ -97,30 +81,35 @@ EXCEPTION WHEN duplicate_table OR invalid_object_definition OR check_violation O
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._restore_batches(
-    run_id bigint, kind text, id text, policy_name text, actor text, policy_ref text
-)
-RETURNS TABLE (policy text, batch timestamptz, rels oid[], tids tid[])
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-SET lock_timeout = 0
+-- Gives a run its one stage, and lists the batches for it.
+CREATE OR REPLACE FUNCTION retention._queue_restore(own_run bigint, run_id bigint, kind text, id text, policy_name text)
+RETURNS void
+LANGUAGE plpgsql
 AS $$
 DECLARE
-    is_taken_again boolean;
+    listed record;
 BEGIN
-    PERFORM retention._restore_run(actor, policy_ref), retention._refuse_on_subscriber(), retention._bound_lock_waits();
     PERFORM retention._keep_in_step(t.stored, is_inline => false) FROM retention._archive_tables() AS t
     WHERE t.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
-    FOR policy, batch, rels, tids, is_taken_again IN
-        SELECT * FROM retention._select_archived(run_id, kind, id, policy_name) AS s ORDER BY s.batch DESC
+    DELETE FROM retention._restore_queue AS q
+    WHERE NOT EXISTS (SELECT FROM retention._run AS r WHERE r.run_id = q.run_id AND retention._is_alive(r));
+    FOR listed IN
+        SELECT s.*, row_number() OVER (ORDER BY s.batch DESC) AS place
+        FROM retention._select_archived(run_id, kind, id, policy_name) AS s
     LOOP
-        IF is_taken_again THEN
+        IF listed.is_taken_again THEN
             RAISE object_not_in_prerequisite_state USING
-                MESSAGE = format('policy "%s" is not paused, and would take these rows again', policy),
-                HINT = format('Call retention.pause(''REASON'', ARRAY[%L]), or mend the policy first.', policy);
+                MESSAGE = format('policy "%s" is not paused, and would take these rows again', listed.policy),
+                HINT = format('Call retention.pause(''REASON'', ARRAY[%L]), or mend the policy first.', listed.policy);
         END IF;
-        RETURN NEXT;
+        INSERT INTO retention._restore_queue
+        VALUES (own_run, listed.place, listed.policy, listed.batch, listed.rels, listed.tids);
     END LOOP;
+    IF NOT FOUND THEN
+        RAISE NOTICE 'no archived row matches, so there is nothing to restore';
+    END IF;
+    INSERT INTO retention._stage (run_id, policy, position, follows, rule)
+    VALUES (own_run, 'restore from archives', 1, '{}', '{"type": "restore"}');
     PERFORM retention._recreate_partition(p, run_id) FROM retention._archived_partition AS p
     WHERE p.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
 END
@@ -129,10 +118,7 @@ $$;
 -- Foresees conflicts with keys and newer values, but not what a check or a trigger rejects.
 CREATE OR REPLACE FUNCTION retention._dry_restore(run_id bigint, kind text, id text, policy_name text)
 RETURNS retention._restored[]
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-SET lock_timeout = 0
-SET jit = off
+LANGUAGE plpgsql
 AS $$
 DECLARE
     rels oid[];
@@ -165,52 +151,17 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE PROCEDURE retention.restore(
-    confirm boolean DEFAULT false, dry_run boolean DEFAULT false, actor text DEFAULT null, policy_ref text DEFAULT null,
+CREATE OR REPLACE FUNCTION retention.plan_restore(
     run_id bigint DEFAULT null, kind text DEFAULT null, id text DEFAULT null, policy text DEFAULT null
 )
-LANGUAGE plpgsql
+RETURNS TABLE (target text, affected bigint, stays_because text)
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
+SET jit = off
 AS $$
-DECLARE
-    listed record;
-    outcome retention._restored[] := '{}';
-    line record;
-BEGIN
-    IF (confirm IS TRUE) = (dry_run IS TRUE) THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'restore needs exactly one of dry_run and confirm',
-            HINT = 'Pass dry_run => true to see what would return, or confirm => true to put it back.';
-    ELSIF dry_run THEN
-        outcome := retention._dry_restore(run_id, kind, id, policy);
-    ELSE
-        CALL retention._assert_can_commit();
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        FOR listed IN SELECT * FROM retention._restore_batches(run_id, kind, id, policy, actor, policy_ref) LOOP
-            COMMIT;
-            SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-            outcome := pg_catalog.array_cat(outcome,
-                retention._restore_batch(listed.policy, listed.batch, listed.rels, listed.tids, actor, policy_ref));
-        END LOOP;
-        COMMIT;
-    END IF;
-    FOR line IN
-        SELECT o.target, o.reason, pg_catalog.sum(o.affected) AS affected,
-            CASE pg_catalog.sum(o.affected) WHEN 1 THEN 'row' ELSE 'rows' END AS noun
-        FROM pg_catalog.unnest(outcome) AS o GROUP BY 1, 2 ORDER BY 2 NULLS FIRST, 1
-    LOOP
-        IF line.reason IS NULL THEN
-            RAISE NOTICE '% % % in %', CASE WHEN dry_run THEN 'would restore' ELSE 'restored' END,
-                line.affected, line.noun, line.target;
-        ELSE
-            RAISE WARNING '% % % of % in the archive: %', CASE WHEN dry_run THEN 'would leave' ELSE 'left' END,
-                line.affected, line.noun, line.target, line.reason;
-        END IF;
-    END LOOP;
-    IF pg_catalog.cardinality(outcome) = 0 THEN
-        RAISE NOTICE 'no archived row matches, so there is nothing to restore';
-    END IF;
-END
+    SELECT o.target, sum(o.affected)::bigint, o.reason FROM unnest(retention._dry_restore(run_id, kind, id, policy)) AS o
+    GROUP BY 1, 3 ORDER BY 3 NULLS FIRST, 1
 $$;
-COMMENT ON PROCEDURE retention.restore IS
-'Puts back the archived rows of a run, a subject or a policy, and overwrites nothing. Needs dry_run or confirm.';
+COMMENT ON FUNCTION retention.plan_restore IS
+'What a restore would put back, and what it would have to leave in the archive. It changes nothing.';

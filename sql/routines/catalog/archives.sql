@@ -11,6 +11,13 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._archive_now(stored retention._archive_table)
+RETURNS oid
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._followed_table(coalesce(stored.renamed_to, stored.name), stored.table_oid, stored.origin)
+$$;
+
 -- Every archive table that still exists. `source` is NULL if that table is gone.
 CREATE OR REPLACE FUNCTION retention._archive_tables()
 RETURNS TABLE (archive oid, source oid, policy text, action text, stored retention._archive_table)
@@ -20,7 +27,7 @@ AS $$
 BEGIN
     RETURN QUERY
     SELECT own.oid, retention._root(retention._followed_table(t.source, t.source_oid, t.origin)), t.policy, t.action, t
-    FROM retention._archive_table AS t, retention._followed_table(t.name, t.table_oid, t.origin) AS own (oid)
+    FROM retention._archive_table AS t, retention._archive_now(t) AS own (oid)
     WHERE own.oid IS NOT NULL ORDER BY t.name;
 END
 $$;
@@ -73,4 +80,27 @@ BEGIN
     LEFT JOIN pg_attribute AS k ON k.attrelid = archive AND k.attname = c.name::name
     WHERE a.attrelid = source_now AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
 END
+$$;
+
+-- The archive's columns that were a subject's id until the source dropped them.
+CREATE OR REPLACE FUNCTION retention._former_subjects(stored retention._archive_table, source_now oid)
+RETURNS TABLE (name text, kind text, audit boolean)
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT c.name, s.kind, bool_and(s.audit)
+    FROM jsonb_to_recordset(stored.subjects) AS s (slot integer, kind text, audit boolean)
+    JOIN retention._archive_columns(stored, source_now) AS c ON c.slot = s.slot AND c.source IS NULL
+    WHERE source_now IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._archives_with_former(subject_kind text)
+RETURNS oid[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT ARRAY(
+        SELECT t.archive FROM retention._archive_tables() AS t, retention._former_subjects(t.stored, t.source) AS s
+        WHERE s.kind = subject_kind)
 $$;

@@ -31,8 +31,19 @@ LANGUAGE sql STABLE
 AS $$
     SELECT jsonb_agg(jsonb_build_object(
         'oid', t.archive::bigint, 'source', t.source::bigint, 'source_name', (t.stored).source, 'policy', t.policy,
-        'action', t.action,
-        'columns', ARRAY(SELECT to_jsonb(c) FROM retention._archive_columns(t.stored, t.source) AS c)))
+        'action', t.action, 'owner', (SELECT pg_get_userbyid(c.relowner) FROM pg_class AS c WHERE c.oid = t.archive),
+        'columns', ARRAY(SELECT to_jsonb(c) FROM retention._archive_columns(t.stored, t.source) AS c),
+        'accepted', (t.stored).accepted,
+        'emptied', ARRAY(
+            SELECT DISTINCT jsonb_array_elements_text(d.compiled -> 'columns')
+            FROM (
+                SELECT p.target, p.compiled FROM retention._policy AS p WHERE p.type = 'clear'
+                UNION ALL SELECT r.target, r.compiled FROM retention._erasure_rule AS r WHERE r.action = 'clear') AS d
+            WHERE retention._root(to_regclass(d.target)) IN (t.source, t.archive) ORDER BY 1),
+        'former_subjects', ARRAY(
+            SELECT jsonb_build_object(
+                'column', s.name, 'kind', s.kind, 'audit', s.audit, 'is_held', retention._is_held_kind(s.kind, '{}'))
+            FROM retention._former_subjects(t.stored, t.source) AS s)))
     FROM retention._archive_tables() AS t WHERE t.archive = ANY (tables)
 $$;
 
@@ -50,7 +61,9 @@ BEGIN
     IF archives IS NULL THEN
         RETURN facts;
     END IF;
-    RETURN retention._ask('archive.with_archives', jsonb_build_object('facts', facts, 'archives', archives));
+    RETURN retention._ask('archive.with_archives', jsonb_build_object('facts', facts, 'archives', archives,
+        'declared_at', (SELECT coalesce(jsonb_object_agg(m.name, retention._utc_text(m.changed_at)), '{}')
+            FROM retention._minimum AS m WHERE to_regclass(m.target) = ANY (tables) OR m.target_oid = ANY (tables))));
 END
 $$;
 
@@ -68,26 +81,4 @@ BEGIN
             HINT = 'Change its period with retention.set_archive(), or stop it with retention.pause().';
     END IF;
 END
-$$;
-
--- Why some archived rows cannot be searched for a subject.
-CREATE OR REPLACE FUNCTION retention._unsearchable_archives()
-RETURNS SETOF text
-LANGUAGE sql STABLE
-AS $$
-    SELECT format('%s is the archive of %s, which is gone: drop it too, or create that table again',
-        t.archive::regclass, (t.stored).source)
-    FROM retention._archive_tables() AS t WHERE t.source IS NULL
-    UNION ALL
-    SELECT format('%s has ids of an earlier type in "%s": convert them into "%s", and drop that column',
-        t.archive::regclass, c.name, c.source)
-    FROM retention._archive_tables() AS t, retention._archive_columns(t.stored, t.source) AS c
-    WHERE c.is_retired AND EXISTS (SELECT FROM pg_attribute AS a WHERE a.attrelid = t.archive AND a.attname = c.name::name)
-        AND EXISTS (
-            SELECT FROM pg_constraint AS k
-            WHERE k.contype = 'f' AND ((k.conrelid = t.source AND c.number = ANY (k.conkey))
-                OR (k.confrelid = t.source AND c.number = ANY (k.confkey)))
-            UNION ALL
-            SELECT FROM retention._subject AS s
-            WHERE to_regclass(s.target) = t.source AND s.compiled -> 'columns' -> c.source IS NOT NULL)
 $$;

@@ -19,29 +19,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._id_types(subject_kind text)
-RETURNS text[]
-LANGUAGE sql STABLE
-AS $$
-    SELECT array_agg(DISTINCT retention._subject_type(s)) FROM retention._subject AS s WHERE s.kind = subject_kind
-$$;
-
--- One spelling for ids that all these types take for the same, such as 7 and +007.
-CREATE OR REPLACE FUNCTION retention._plain_id(id text, types text[])
-RETURNS text
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    -- In a CASE, PostgreSQL could try each cast while it plans.
-    IF types <@ '{smallint, integer, bigint}' AND retention._is_value_of(id, 'bigint') THEN
-        RETURN id::bigint::text;
-    ELSIF types = '{uuid}' AND retention._is_value_of(id, 'uuid') THEN
-        RETURN id::uuid::text;
-    END IF;
-    RETURN CASE WHEN cardinality(types) = 1 AND types[1] LIKE '%citext' THEN lower(id) ELSE id END;
-END
-$$;
-
 -- The ids in their order and in their plain spelling. It raises for the first that no subject of the kind could have.
 CREATE OR REPLACE FUNCTION retention._checked_ids(subject_kind text, ids text[])
 RETURNS TABLE (place bigint, subject_id text, untrimmed_id text)
@@ -122,12 +99,4 @@ AS $$
         retention._id_digest(k.key, btrim(id)),
         retention._id_digest(k.key, retention._plain_id(btrim(id), retention._id_types(subject_kind))))
     ORDER BY e.request_id
-$$;
-
--- Whether a finished request of this kind gives up its id.
-CREATE OR REPLACE FUNCTION retention._is_concealed(subject_kind text)
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT EXISTS (SELECT FROM retention._subject AS s WHERE s.kind = subject_kind AND NOT s.audit)
 $$;

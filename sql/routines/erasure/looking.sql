@@ -103,6 +103,18 @@ AS $$
     GROUP BY l.request_id, v.state, v.before, v.after, v.is_pressing, CASE v.before WHEN '' THEN r.target END
 $$;
 
+-- Why the archives may have rows of the requests in `params` that no search finds. No request means all of them.
+CREATE OR REPLACE FUNCTION retention._archive_doubts(subject_kind text, params jsonb)
+RETURNS TABLE (request_id bigint, problem text)
+LANGUAGE sql
+AS $$
+    SELECT r.requests[u.place], string_agg(DISTINCT u.problem, '; ')
+    FROM (
+        SELECT array_agg(s.request_id), array_agg(s.id) FROM retention._requested_spellings(subject_kind, 'text', params) AS s
+    ) AS r (requests, ids), retention._unsearchable_archives(subject_kind, r.ids) AS u
+    WHERE EXISTS (SELECT FROM retention._archive_table) GROUP BY 1
+$$;
+
 -- Gives the open requests of one kind in a run their new state.
 CREATE OR REPLACE FUNCTION retention._settle_kind(run retention._run, subject_kind text)
 RETURNS void
@@ -112,8 +124,9 @@ DECLARE
     params constant jsonb := run.terms || jsonb_build_object('erasing', subject_kind);
     wanted constant int8multirange := run.terms ->> 'requests';
     is_concealed constant boolean := retention._is_concealed(subject_kind);
-    -- Why none of them can be done.
-    trouble text := (SELECT string_agg(u.problem, '; ') FROM retention._unsearchable_archives() AS u (problem));
+    -- Why none of them can be done, and by request, why one cannot.
+    trouble text;
+    doubts jsonb;
     has_failed boolean := false;
     verdicts jsonb;
 BEGIN
@@ -127,20 +140,23 @@ BEGIN
                 string_agg(DISTINCT j.problem, '; ') AS problem
             FROM retention._judged_remainders(run, retention._routes(subject_kind, params), params) AS j
             GROUP BY j.request_id) AS v;
+        -- Afterwards, since a parent that goes in between hides its archived children from the search.
+        SELECT min(d.problem) FILTER (WHERE d.request_id IS NULL),
+            jsonb_object_agg(d.request_id, d.problem) FILTER (WHERE d.request_id IS NOT NULL)
+        INTO trouble, doubts FROM retention._archive_doubts(subject_kind, params) AS d;
     EXCEPTION WHEN OTHERS THEN
         trouble := 'its rows could not be looked for: ' || SQLERRM;
         has_failed := true;
     END;
     UPDATE retention._erasure AS e
     SET (state, problem, is_pressing, checked_at, finished_at, subject_id, untrimmed_id) = (
-        SELECT s.state, nullif(concat_ws('; ', trouble, v.verdict ->> 'problem'), ''),
+        SELECT s.state, nullif(concat_ws('; ', v.trouble, v.verdict ->> 'problem'), ''),
             has_failed OR (v.verdict -> 'is_pressing')::boolean IS TRUE, run.started_at,
             CASE s.state WHEN 'done' THEN clock_timestamp() END,
             CASE WHEN NOT (s.state = 'done' AND is_concealed) THEN e.subject_id END,
             CASE WHEN NOT (s.state = 'done' AND is_concealed) THEN e.untrimmed_id END
-        FROM (SELECT verdicts -> e.request_id::text) AS v (verdict), LATERAL (
-            SELECT CASE WHEN trouble IS NULL THEN coalesce(v.verdict ->> 'state', 'done') ELSE 'incomplete' END
-        ) AS s (state))
+        FROM (SELECT verdicts -> e.request_id::text, coalesce(trouble, doubts ->> e.request_id::text)) AS v (verdict, trouble),
+            LATERAL (SELECT CASE WHEN v.trouble IS NULL THEN coalesce(v.verdict ->> 'state', 'done') ELSE 'incomplete' END) AS s (state))
     WHERE e.kind = subject_kind AND e.finished_at IS NULL AND e.request_id <@ wanted;
 END
 $$;

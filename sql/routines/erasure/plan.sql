@@ -146,8 +146,8 @@ BEGIN
     FROM unnest(routes) AS r, retention._plan_unchanged(r, params, planned.rels, planned.tids, planned.marks) AS p
     WHERE r.rule IS NULL ORDER BY p.action, p.target, p.note;
     RETURN QUERY
-    SELECT NULL::text, 'none', 0::bigint, 0::bigint, 0::bigint, u.problem
-    FROM retention._unsearchable_archives() AS u (problem);
+    SELECT DISTINCT NULL::text, 'none', 0::bigint, 0::bigint, 0::bigint, d.problem
+    FROM retention._archive_doubts(subject_kind, params) AS d;
 END
 $$;
 

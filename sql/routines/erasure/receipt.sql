@@ -143,9 +143,9 @@ AS $$
 $$;
 
 -- What the receipt cannot vouch for.
-CREATE OR REPLACE FUNCTION retention._receipt_notes(subject_kind text)
+CREATE OR REPLACE FUNCTION retention._receipt_notes(subject_kind text, id text)
 RETURNS SETOF text
-LANGUAGE sql STABLE
+LANGUAGE sql
 AS $$
     SELECT format('Some rows of %s were removed or changed between %s and %s with no record of whose they were.',
         g.target, min(g.purged_at)::date, max(g.purged_at)::date)
@@ -162,7 +162,8 @@ AS $$
     WHERE s.kind = subject_kind AND to_regclass(s.target) IS NULL
         AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
     UNION ALL
-    SELECT 'Some archived rows could not be searched.' WHERE EXISTS (SELECT FROM retention._unsearchable_archives())
+    SELECT 'Some archived rows could not be searched.'
+    WHERE EXISTS (SELECT FROM retention._unsearchable_archives(subject_kind, ARRAY[id]))
 $$;
 
 CREATE OR REPLACE FUNCTION retention.receipt(kind text, id text)
@@ -205,7 +206,7 @@ BEGIN
             FROM retention._erasures_of(known, id) AS e),
         'tables', tables,
         'holds', retention._receipt_holds(known, id, names),
-        'notes', ARRAY(SELECT retention._receipt_notes(known)));
+        'notes', ARRAY(SELECT retention._receipt_notes(known, id)));
 END
 $$;
 COMMENT ON FUNCTION retention.receipt IS

@@ -128,7 +128,7 @@ RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    archive constant regclass := retention._followed_table(stored.name, stored.table_oid, stored.origin);
+    archive constant regclass := retention._archive_now(stored);
     live constant regclass := retention._root(
         retention._followed_table(stored.source, stored.source_oid, stored.origin));
     owner constant name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class AS c WHERE c.oid = archive);
@@ -139,8 +139,9 @@ DECLARE
     upkeep constant text[] := retention._archive_rights(archive, live) || retention._archive_indexes(stored, archive);
     command text;
 BEGIN
-    IF live IS NULL OR (columns_fit AND upkeep = '{}' AND owner = author AND (stored.table_oid, stored.source_oid,
-        stored.source, stored.origin) = (archive::oid, live::oid, live::text, retention._database_identity())) THEN
+    IF live IS NULL OR (columns_fit AND upkeep = '{}' AND owner = author
+        AND (stored.table_oid, coalesce(stored.renamed_to, stored.name), stored.source_oid, stored.source, stored.origin)
+            = (archive::oid, archive::text, live::oid, live::text, retention._database_identity())) THEN
         PERFORM retention._set_expiry(stored, author) WHERE NOT is_inline AND stored.table_oid = archive;
         RETURN true;
     ELSIF is_inline AND (retention._has_one_snapshot() OR EXISTS (
@@ -155,7 +156,7 @@ BEGIN
     END IF;
     UPDATE retention._archive_table AS t
     SET columns = retention._follow_columns(stored, archive, live, author), table_oid = archive,
-        source = live::text, source_oid = live, origin = retention._database_identity()
+        renamed_to = nullif(archive::text, t.name), source = live::text, source_oid = live, origin = retention._database_identity()
     WHERE t.name = stored.name RETURNING * INTO stored;
     FOREACH command IN ARRAY retention._archive_rights(archive, live) || CASE WHEN NOT is_inline
         THEN retention._archive_indexes(stored, archive) END LOOP
@@ -205,6 +206,7 @@ BEGIN
     ELSE
         RETURN true;
     END IF;
+    PERFORM retention._note_subjects(archive.policy) WHERE archive.policy IS NOT NULL AND NOT is_inline;
     RETURN (
         SELECT bool_and(retention._keep_in_step(t.stored, is_inline)) IS NOT false FROM retention._archive_tables() AS t
         WHERE t.policy = archive.policy OR t.archive = ANY (around));
@@ -216,14 +218,16 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $$;
 
--- Forgets the archive tables that someone has dropped, with the policies by which they expired.
+-- Forgets the archive tables that someone has dropped, with the policies by which they expired. With no policy,
+-- it leaves those from before a restore, which may only have been renamed.
 CREATE OR REPLACE FUNCTION retention._forget_dropped_archives(policy_name text)
 RETURNS void
 LANGUAGE sql
 AS $$
     WITH gone AS (
         DELETE FROM retention._archive_table AS t
-        WHERE t.policy = policy_name AND retention._followed_table(t.name, t.table_oid, t.origin) IS NULL
+        WHERE coalesce(t.policy = policy_name, t.origin = retention._database_identity())
+            AND retention._archive_now(t) IS NULL
         RETURNING t.name
     ), state AS (
         DELETE FROM retention._policy_state AS s WHERE s.policy IN (SELECT name FROM gone)

@@ -123,7 +123,30 @@ BEGIN
 END
 $$;
 
--- What its expiry needs in order not to read it whole: indexes on the time, and on each key to another archive.
+-- Remembers which columns are subjects' ids. Once the source has dropped one, nothing else would tell.
+CREATE OR REPLACE FUNCTION retention._note_subjects(policy_name text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    sources constant oid[] := ARRAY(SELECT t.source_oid FROM retention._archive_table AS t WHERE t.policy = policy_name);
+BEGIN
+    WITH subject AS MATERIALIZED (
+        SELECT retention._root(to_regclass(s.target)) AS source, s.compiled ->> 'column' AS name, s.kind, s.audit
+        FROM (SELECT * FROM retention._subject UNION ALL SELECT (d.subject).* FROM retention._derived_subjects(sources) AS d) AS s
+    ), missing AS (
+        SELECT t.name, jsonb_agg(e.entry) AS entries
+        FROM retention._archive_table AS t JOIN subject AS s ON s.source = t.source_oid,
+            jsonb_to_recordset(t.columns) AS c (source text, slot integer),
+            jsonb_build_object('slot', c.slot, 'kind', s.kind, 'audit', s.audit) AS e (entry)
+        WHERE t.policy = policy_name AND c.source = s.name AND NOT t.subjects @> jsonb_build_array(e.entry) GROUP BY 1
+    )
+    UPDATE retention._archive_table AS t SET subjects = t.subjects || m.entries FROM missing AS m WHERE m.name = t.name;
+END
+$$;
+
+-- What its expiry needs in order not to read it whole: indexes on the time, on each key to another archive, and on
+-- what the keys of other archives refer to.
 CREATE OR REPLACE FUNCTION retention._archive_indexes(stored retention._archive_table, archive regclass)
 RETURNS text[]
 LANGUAGE plpgsql STABLE
@@ -131,12 +154,15 @@ AS $$
 BEGIN
     RETURN ARRAY(
         SELECT format('CREATE INDEX ON %s (%I)', archive, a.attname) FROM pg_attribute AS a
-        WHERE a.attrelid = archive AND stored.keep IS NOT NULL
-            AND (a.attname = 'retention_archived_at' OR a.attname::text IN (
+        WHERE a.attrelid = archive AND ((a.attname = 'retention_archived_at' AND stored.keep IS NOT NULL) OR a.attname::text IN (
                 SELECT (retention._column_names(k.conrelid, k.conkey))[cardinality(k.conkey)] FROM pg_constraint AS k
                 JOIN retention._archive_table AS parent ON parent.source_oid = retention._root(k.confrelid)
                 WHERE k.conrelid = stored.source_oid AND k.contype = 'f' AND stored.action = 'delete'
-                    AND (parent.policy, parent.action) = (stored.policy, 'delete')))
+                    AND (parent.policy, parent.action) = (stored.policy, 'delete') AND stored.keep IS NOT NULL
+                UNION ALL
+                SELECT (retention._column_names(k.confrelid, k.confkey))[cardinality(k.confkey)] FROM pg_constraint AS k
+                JOIN retention._archive_table AS child ON child.source_oid = k.conrelid AND child.keep IS NOT NULL
+                WHERE k.confrelid = stored.source_oid AND k.contype = 'f' AND stored.action = 'delete'))
             AND NOT EXISTS (SELECT FROM pg_index AS i WHERE i.indrelid = archive AND i.indkey[0] = a.attnum));
 END
 $$;

@@ -58,7 +58,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an erased subject is not restored from an archive",
-        sql("archive/restore_facts"),
+        sql("compile/restore_facts"),
         "e.state <> 'cancelled'",
         "false",
         _RESTORE + "test_one_who_has_asked_to_be_erased_does_not_return",

@@ -122,18 +122,14 @@ AS $$
         FROM unnest(sorted) AS s JOIN retention._archive_tables() AS t ON t.archive = retention._topmost(s.rel))
 $$;
 
--- Trusts no argument: the rows must be in the policy's archive, and each is judged here.
+-- The rows were listed when the run began, so each is judged again here.
 CREATE OR REPLACE FUNCTION retention._restore_batch(
-    policy_name text, batch timestamptz, rels oid[], tids tid[], actor text, policy_ref text
+    run retention._run, policy_name text, batch timestamptz, rels oid[], tids tid[]
 )
 RETURNS retention._restored[]
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
-SET lock_timeout = 0
-SET jit = off
+LANGUAGE plpgsql
 AS $$
 DECLARE
-    run retention._run := retention._restore_run(actor, policy_ref);
     listed constant integer := cardinality(tids);
     given jsonb;
     sorting record;
@@ -141,9 +137,6 @@ DECLARE
     outcome retention._sorted_rows[] := '{}';
     missed bigint;
 BEGIN
-    PERFORM retention._pass_gate();
-    PERFORM retention._bound_lock_waits();
-    run.terms := retention._run_parameters();
     given := retention._restore_facts(policy_name);
     sorting := retention._sorting(given, batch, rels, tids);
     -- What one round puts back can be the parent that another row was waiting for.
@@ -161,4 +154,49 @@ BEGIN
         SELECT ROW(format('policy "%s"', policy_name), 'it was moved or removed during the restore', missed
             )::retention._restored WHERE missed > 0);
 END
+$$;
+
+-- Ends a restore's stage, and returns what it had to leave in the archive, if anything.
+CREATE OR REPLACE FUNCTION retention._close_restore(run retention._run)
+RETURNS text
+LANGUAGE sql
+AS $$
+    WITH done AS (DELETE FROM retention._restore_queue AS q WHERE q.run_id = run.run_id RETURNING q.outcome)
+    SELECT string_agg(format('left %s of %s in the archive: %s', retention._rows(l.affected), l.target, l.reason), '; '
+        ORDER BY l.reason, l.target)
+    FROM (
+        SELECT o.target, o.reason, sum(o.affected)::bigint AS affected FROM done AS d, unnest(d.outcome) AS o
+        WHERE o.reason IS NOT NULL GROUP BY 1, 2) AS l
+$$;
+
+-- One step of a restore. The caller has passed the hold gate.
+CREATE OR REPLACE FUNCTION retention._restore_step(run retention._run, turn retention._turn)
+RETURNS retention._turn
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    queued retention._restore_queue;
+BEGIN
+    SELECT * INTO queued FROM retention._restore_queue AS q
+    WHERE q.run_id = run.run_id AND q.outcome IS NULL ORDER BY q.position LIMIT 1;
+    IF FOUND THEN
+        queued.outcome := retention._restore_batch(run, queued.policy, queued.batch, queued.rels, queued.tids);
+        UPDATE retention._restore_queue AS q SET outcome = queued.outcome, rels = NULL, tids = NULL
+        WHERE (q.run_id, q.position) = (queued.run_id, queued.position);
+        turn.affected := (SELECT coalesce(sum(o.affected), 0) FROM unnest(queued.outcome) AS o WHERE o.reason IS NULL);
+    END IF;
+    IF NOT EXISTS (SELECT FROM retention._restore_queue AS q WHERE q.run_id = run.run_id AND q.position > queued.position) THEN
+        turn.problem := retention._close_restore(run);
+        turn.outcome := CASE WHEN turn.problem IS NULL THEN 'done' ELSE 'deferred' END;
+    END IF;
+    RETURN turn;
+END
+$$;
+
+-- Why a run may not go on with this policy, or with any. A restore is what a pause is called for.
+CREATE OR REPLACE FUNCTION retention._pause_of(run retention._run, policy_name text)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE WHEN run.started_by <> 'restore' THEN retention._paused_because(policy_name) END
 $$;
