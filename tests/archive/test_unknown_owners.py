@@ -136,6 +136,7 @@ def test_a_subject_column_that_only_the_archive_still_has(db):
     db.execute(VIEWS + "UPDATE posts SET at = '2001-01-01'; DROP TABLE views")
     db.execute("DROP TABLE archive.views")
     db.select("drop_policy", "views")
+    db.select("drop_archive", "views")
     db.select("set_delete_policy", "posts", "posts", clock="at", keep="1 year")
     db.select("set_archive", "posts", keep="7 days")
     db.purge()

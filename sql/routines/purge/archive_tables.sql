@@ -235,6 +235,26 @@ AS $$
     DELETE FROM retention._policy AS p WHERE p.name IN (SELECT name FROM gone)
 $$;
 
+-- Someone may have dropped, renamed or moved an archive table. Its expiry is not hers to declare, so it follows.
+CREATE OR REPLACE FUNCTION retention._follow_archive_tables()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM retention._archive_table) THEN
+        RETURN;
+    END IF;
+    PERFORM retention._forget_dropped_archives(NULL);
+    WITH renamed AS (
+        UPDATE retention._archive_table AS t SET renamed_to = nullif(t.table_oid::regclass::text, t.name)
+        WHERE retention._archive_now(t) = t.table_oid AND coalesce(t.renamed_to, t.name) <> t.table_oid::regclass::text
+        RETURNING t.name, t.table_oid
+    )
+    UPDATE retention._policy AS p SET target = r.table_oid::regclass::text
+    FROM renamed AS r WHERE (p.name, p.target_oid) = (r.name, r.table_oid);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._assert_can_archive(source oid)
 RETURNS void
 LANGUAGE plpgsql STABLE
