@@ -27,7 +27,7 @@ def purge(
 ) -> Result:
     """Purge on every connection at once, for at most this long."""
     deadline = _deadline(seconds)
-    return _perform(
+    return perform(
         servers, planned, lambda job: job.repeat("purge", _CONFIRM | arguments, deadline)
     )
 
@@ -35,7 +35,13 @@ def purge(
 def erase(server: Server, arguments: Row, seconds: float | None) -> Result:
     """Carry out erasure requests, for at most this long."""
     deadline = _deadline(seconds)
-    return _perform([server], {}, lambda job: job.repeat("erase", _CONFIRM | arguments, deadline))
+    return perform([server], {}, lambda job: job.repeat("erase", _CONFIRM | arguments, deadline))
+
+
+def restore(server: Server, arguments: Row, seconds: float | None) -> Result:
+    """Put archived rows back, for at most this long."""
+    deadline = _deadline(seconds)
+    return perform([server], {}, lambda job: job.repeat("restore", _CONFIRM | arguments, deadline))
 
 
 def _deadline(seconds: float | None) -> float:
@@ -51,20 +57,20 @@ def maintain(server: Server, comes_again: bool) -> Result:
     deadline = _deadline(
         min(setting["seconds"], SECONDS_A_CALL) if comes_again else setting["seconds"]
     )
-    return _perform([server], {}, lambda job: job.repeat("maintain", {}, deadline))
+    return perform([server], {}, lambda job: job.repeat("maintain", {}, deadline))
 
 
-def _perform(
-    servers: Sequence[Server], planned: Mapping[str, int], work: Callable[[_Job], object]
+def perform(
+    servers: Sequence[Server], planned: Mapping[str, int], work: Callable[[Job], object]
 ) -> Result:
     result = Result()
     with stopping.heeding_signals(), Progress(planned) as progress:
-        jobs = [partial(work, _Job(server, progress, result)) for server in servers]
+        jobs = [partial(work, Job(server, progress, result)) for server in servers]
         list(stopping.in_parallel(jobs, len(jobs), list(servers)))
     return result
 
 
-class _Job:
+class Job:
     """One connection's calls, which add to a result that all the jobs share."""
 
     def __init__(self, server: Server, progress: Progress, result: Result) -> None:

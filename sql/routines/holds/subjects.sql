@@ -99,7 +99,7 @@ AS $$
     SELECT retention._with_owned(ARRAY(
         SELECT c.oid FROM retention._subjects() AS s JOIN pg_class AS c ON c.oid = ANY (ARRAY[
             to_regclass(s.target), CASE WHEN retention._oids_are_ours() THEN s.target_oid END])
-        WHERE s.kind = subject_kind))
+        WHERE s.kind = subject_kind) || retention._archives_with_former(subject_kind))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._policies_outside(tables oid[])

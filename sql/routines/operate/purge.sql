@@ -83,7 +83,7 @@ DECLARE
     allowed interval;
     new_id bigint;
 BEGIN
-    PERFORM retention._assert_may_purge(policies);
+    PERFORM retention._assert_may_purge(policies) WHERE started_by <> 'restore' OR pg_is_in_recovery();
     PERFORM retention._check_clock();
     IF batch_size < 1 THEN
         RAISE invalid_parameter_value USING
@@ -106,6 +106,7 @@ BEGIN
     -- If that fails, so will the first batch, with the cause.
     PERFORM retention._write_queued_log();
     PERFORM retention._note_renames();
+    PERFORM retention._follow_archive_tables();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._run (
         started_by, plan_id, terms, approval, actor, policy_ref, batch_size, deadline, call_id, statement_start)

@@ -97,7 +97,9 @@ DECLARE
     rule constant retention._policy := retention._rule_of(stage);
     turn retention._turn := retention._begin_turn(run, stage, rule);
 BEGIN
-    IF stage.rule IS NOT NULL THEN
+    IF rule.type = 'restore' THEN
+        RETURN retention._restore_step(run, turn);
+    ELSIF stage.rule IS NOT NULL THEN
         run.terms := run.terms || jsonb_build_object('erasing', rule.compiled #> '{erasure,kind}');
     END IF;
     IF turn.next_step IS NULL OR turn.next_step = 'close' THEN

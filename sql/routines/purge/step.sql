@@ -115,12 +115,12 @@ BEGIN
     PERFORM pg_advisory_xact_lock(1919251558, hashtext(stage.policy));
     PERFORM retention._build_copies(stage);
     PERFORM retention._pass_gate();
-    IF retention._paused_because(NULL) IS NOT NULL THEN
-        PERFORM retention._stop(run, 'paused: ' || retention._paused_because(NULL));
+    IF retention._pause_of(run, NULL) IS NOT NULL THEN
+        PERFORM retention._stop(run, 'paused: ' || retention._pause_of(run, NULL));
     ELSIF retention._declarations_version() <> (run.terms -> 'version')::bigint THEN
         PERFORM retention._stop(run, 'a policy, subject or link was changed');
-    ELSIF retention._paused_because(stage.policy) IS NOT NULL THEN
-        PERFORM retention._close_stage(run, stage.policy, 'paused', retention._paused_because(stage.policy));
+    ELSIF retention._pause_of(run, stage.policy) IS NOT NULL THEN
+        PERFORM retention._close_stage(run, stage.policy, 'paused', retention._pause_of(run, stage.policy));
     ELSE
         RETURN retention._take_turn(run, stage);
     END IF;
@@ -185,7 +185,7 @@ BEGIN
         PERFORM retention._stop(run, CASE WHEN throttle.stop THEN throttle.reason
             ELSE concat_ws(', waiting for: ', 'max_duration', throttle.reason) END);
         RETURN NULL;
-    ELSIF throttle.wait IS NOT NULL AND retention._paused_because(stage.policy) IS NULL THEN
+    ELSIF throttle.wait IS NOT NULL AND retention._pause_of(run, stage.policy) IS NULL THEN
         IF run.waiting_for IS DISTINCT FROM throttle.reason AND throttle.reason <> 'max_rows_per_second' THEN
             RAISE NOTICE 'waiting: %', throttle.reason;
         END IF;

@@ -5,7 +5,8 @@ CREATE OR REPLACE FUNCTION retention._throttle(
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF NOT retention._window_is_open(clock_timestamp()) THEN
+    -- A mistake is undone when it is noticed.
+    IF run.started_by <> 'restore' AND NOT retention._window_is_open(clock_timestamp()) THEN
         stop := true;
         reason := format('outside purge_window (%s)', retention._setting('purge_window'));
         RETURN;

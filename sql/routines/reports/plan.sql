@@ -60,32 +60,7 @@ AS $$
         counted.affected, counted.held, counted.protected, counted.no_clock,
         coalesce(counted.bytes, retention._bytes_of(
             counted.target_oid, CASE counted.action WHEN 'set_null' THEN 0 ELSE counted.affected END)),
-        nullif(note, ''), params ->> 'plan_id'
-$$;
-
--- Where a line's rows are copied to, and about how much room they take there.
-CREATE OR REPLACE FUNCTION retention._archive_note(policy retention._policy, rel oid, change text, row_count bigint)
-RETURNS text
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    home constant text := (SELECT a.schema FROM retention._archive AS a WHERE a.policy = (_archive_note.policy).name);
-    extent jsonb;
-BEGIN
-    IF home IS NULL THEN
-        RETURN NULL;
-    END IF;
-    extent := retention._extent(rel);
-    RETURN format('archived in %s (about %s)',
-        coalesce((
-            SELECT min(t.archive::regclass::text) FROM retention._archive_tables() AS t
-            WHERE t.policy = (_archive_note.policy).name AND t.source = retention._root(rel)
-                AND t.action = CASE WHEN change IN ('clear', 'set_null') THEN change ELSE 'delete' END),
-            'schema ' || quote_ident(home)),
-        pg_size_pretty(round(
-            (SELECT coalesce(sum(pg_table_size(t.oid::oid)), 0) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
-            * row_count / greatest((extent -> 'rows')::numeric, row_count, 1))));
-END
+        nullif(note, ''), params ->> 'plan_id', NULL::bigint
 $$;
 
 -- Maps to the policy each table in which a change to these can be seen, inheritance included.
@@ -122,7 +97,8 @@ LANGUAGE sql
 AS $$
     SELECT policy.name, policy.target, replace(policy.type, 'partition', 'drop_partition'),
         retention._cutoff(policy.name, params), NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint,
-        CASE WHEN retention._means_broken(code) THEN 'broken: ' ELSE 'not counted: ' END || problem, params ->> 'plan_id'
+        CASE WHEN retention._means_broken(code) THEN 'broken: ' ELSE 'not counted: ' END || problem, params ->> 'plan_id',
+        NULL::bigint
 $$;
 
 -- Why an earlier policy makes the counts an estimate: it changes the `judged` tables unforeseeably, or those read.
@@ -175,9 +151,8 @@ BEGIN
                     CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
                         retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
                 FOREACH line IN ARRAY rotation LOOP
-                    line.note := nullif(concat_ws('; ', paused, line.note, CASE WHEN line.action <> 'create_partition'
-                        THEN retention._archive_note(stored, to_regclass(line.target), line.action, line.affected) END
-                    ), '');
+                    line.note := nullif(concat_ws('; ', paused, line.note), '');
+                    line := retention._with_archive(stored, line);
                     RETURN NEXT;
                 END LOOP;
                 unforeseen := unforeseen || retention._changed_tables(ARRAY(
@@ -198,8 +173,8 @@ BEGIN
                 THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
-                CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END,
-                retention._archive_note(stored, counted.target_oid, counted.action, counted.affected)));
+                CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));
+            line := retention._with_archive(stored, line);
             RETURN NEXT;
             CONTINUE WHEN counted.affected = 0 AND doubt IS NULL;
             marks := retention._changed_tables(ARRAY[counted.target_oid], turn.policy);

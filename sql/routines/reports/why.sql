@@ -215,10 +215,14 @@ CREATE OR REPLACE FUNCTION retention._name_minimums(matches jsonb)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT string_agg(format('minimum "%s" keeps it %s', m.minimum, coalesce(
-        to_char(m.until AT TIME ZONE 'UTC', '"until" YYYY-MM-DD HH24:MI "UTC"'), 'for ever, for want of a clock')),
+    SELECT string_agg(CASE
+        -- For an archived row whose owner is unknown, the planner makes up a minimum whose name says it all.
+        WHEN m.minimum NOT IN (SELECT s.name FROM retention._minimum AS s) THEN concat(m.minimum, ' ' || e.until)
+        ELSE format('minimum "%s" keeps it %s', m.minimum, coalesce(e.until, 'for ever, for want of a clock')) END,
         '; ' ORDER BY m.minimum)
-    FROM jsonb_to_recordset(matches) AS m (minimum text, until timestamptz) WHERE m.minimum IS NOT NULL
+    FROM jsonb_to_recordset(matches) AS m (minimum text, until timestamptz),
+        to_char(m.until AT TIME ZONE 'UTC', '"until" YYYY-MM-DD HH24:MI "UTC"') AS e (until)
+    WHERE m.minimum IS NOT NULL
 $$;
 
 CREATE OR REPLACE FUNCTION retention._holds_on_row(params jsonb, target oid, rel oid, place tid)
