@@ -22,13 +22,17 @@ def odd(db, request):
         INSERT INTO sessions VALUES (1, 'james', 'a'), (2, 'jame', '{UUID}'), (3, 'jame', 'c')""")
     session = db.session()
     session.execute(f"SET {request.param}")
-    session.select("set_subject", "sessions", "user", "who")
-    session.select("set_subject", "sessions", "device", "device")
-    session.select("set_delete_policy", "sessions", "sessions", clock="at", keep="30 days")
     return session
 
 
+def declare(session):
+    session.select("set_subject", "sessions", "user", "who")
+    session.select("set_subject", "sessions", "device", "device")
+    session.select("set_delete_policy", "sessions", "sessions", clock="at", keep="30 days")
+
+
 def test_holds_bind_and_names_keep_their_spelling(db, odd):
+    declare(odd)
     odd.hold("user", " james ")
     odd.hold("device", UUID.upper())
     assert purge_as_planned(odd) == {("sessions", "public.sessions", "delete"): 1}
@@ -48,6 +52,7 @@ def test_the_extension_is_the_same_whatever_the_settings_of_its_installer(db, se
 
 
 def test_a_pause_stops_everything(odd):
+    declare(odd)
     odd.select("pause", reason="stop")
     with refused("purging is paused"):
         odd.purge()
