@@ -65,10 +65,12 @@ BEGIN
                 ORDER BY k.conname),
             'tuned_columns', ARRAY(
                 SELECT jsonb_build_object(
-                    'name', a.attname, 'statistics', nullif(a.attstattarget, -1), 'options', a.attoptions)
-                FROM pg_attribute AS a
+                    'name', a.attname, 'statistics', nullif(a.attstattarget, -1), 'options', chosen.options)
+                FROM pg_attribute AS a,
+                    -- Recent minor versions keep a version of each column here, under a reserved key.
+                    LATERAL (SELECT array_agg(o) FROM unnest(a.attoptions) AS o WHERE o !~ '^pg_') AS chosen (options)
                 WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-                    AND (a.attstattarget >= 0 OR a.attoptions IS NOT NULL)
+                    AND (a.attstattarget >= 0 OR chosen.options IS NOT NULL)
                 ORDER BY a.attnum),
             'comments', retention._comments_to_copy(c.oid),
             'version', concat_ws(' ', c.relfilenode, ARRAY(
