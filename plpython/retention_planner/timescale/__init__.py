@@ -1,0 +1,1 @@
+"""What only TimescaleDB needs: statements that can run on compressed chunks."""
