@@ -26,6 +26,7 @@ MAY_IMPORT = {
     "archive": _CORE,
     "suggest": _CORE,
     "convert": {"base", "model", "partitions"},
+    "timescale": _CORE | {"purge"},
 }
 MAY_IMPORT["citus"] = _CORE | {"purge"}
 MAY_IMPORT["api"] = set(MAY_IMPORT)

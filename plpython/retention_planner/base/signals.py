@@ -17,6 +17,9 @@ MISCOUNTED = "RT010"
 # A trigger or a function deleted or overwrote a covered row.
 TOOK_COVERED_ROW = "RT020"
 
+# Rows that a batch would change are in compressed chunks, which the message names.
+COMPRESSED = "RT030"
+
 # A partition is not dropped: the application wanted it, or it has a row that must stay.
 GAVE_WAY = "RT008"
 PINNED = "RT009"

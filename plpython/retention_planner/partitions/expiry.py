@@ -47,7 +47,7 @@ def due_partitions(table: LayoutFacts, cutoff: int, now: int) -> list[Due]:
 def _due(table: LayoutFacts, cutoff: int, now: int) -> list[tuple[str, int]]:
     layout = read_layout(table)
     due = [("drop", partition.oid) for partition in layout.expired(cutoff)]
-    if table["exact"] and (holding := layout.holding(cutoff)):
+    for holding in layout.holding(cutoff) if table["exact"] else ():
         # Any other partition is dropped within a period, but this one may have years of rows.
         is_first = holding.lower == -math.inf
         takes_new_rows = holding.upper > layout.key.at(now)
@@ -81,8 +81,8 @@ def _describe(table: LayoutFacts, cutoff: int, periods: Sequence[Period]) -> lis
             "upper_bound": layout.key.moment(partition.upper),
             "drops_at": _drops_at(layout.key, partition.upper, periods),
             "is_expired": partition in expired,
-            "holds_cutoff": partition == holding,
-            "expires_by_row": table["exact"] and partition == holding,
+            "holds_cutoff": partition in holding,
+            "expires_by_row": table["exact"] and partition in holding,
         }
         for partition in layout.partitions
     ]

@@ -23,6 +23,8 @@ class LayoutFacts(TypedDict):
     # that are partitioned by time in turn, and perhaps others.
     tenants: list[LayoutFacts] | None
     undivided: list[int] | None
+    # True for a hypertable, which makes a partition when a row needs one.
+    grows_by_itself: bool
 
 
 class Grant(TypedDict):

@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     # In order, and without the default partition.
     partitions: tuple[Partition, ...]
     default: int | None
+    grows_by_itself: bool = False
 
     @property
     def key(self) -> Key:
@@ -39,6 +40,8 @@ class Layout(NamedTuple):
 
     def missing(self, now: int) -> list[Span]:
         """Whatever part of the wanted periods no partition covers."""
+        if self.grows_by_itself:
+            return []
         gaps: list[Span] = []
         wanted = self.wanted(now)
         ahead = [p for p in reversed(self.partitions) if p.upper > wanted[0].lower]
@@ -73,16 +76,18 @@ class Layout(NamedTuple):
         limit = self.key.before(cutoff)
         return [p for p in self.partitions if p.upper <= limit]
 
-    def holding(self, cutoff: int) -> Partition | None:
-        """The partition that the cutoff falls inside."""
+    def holding(self, cutoff: int) -> list[Partition]:
+        """The partition that the cutoff falls inside. Only a hypertable can have several."""
         limit = self.key.before(cutoff)
-        return next((p for p in self.partitions if p.lower < limit < p.upper), None)
+        return [p for p in self.partitions if p.lower < limit < p.upper]
 
     def covered_until(self, now: int) -> Value:
         """The first value from now on that has no partition."""
         return self._covered_from(self.key.at(now))
 
     def _covered_from(self, reached: Value) -> Value:
+        if self.grows_by_itself:
+            return float("inf")
         for partition in self.partitions:
             if partition.lower <= reached < partition.upper:
                 reached = partition.upper
@@ -147,4 +152,5 @@ def read_layout(table: LayoutFacts) -> Layout:
         check_premake(table["premake"]),
         partitions,
         next((oid for oid, bounds in listed if bounds == "DEFAULT"), None),
+        table["grows_by_itself"],
     )

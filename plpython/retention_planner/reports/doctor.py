@@ -176,7 +176,7 @@ def _gaps_of(table: LayoutFacts, now: int) -> PartitionGaps:
         found.append(finding(ERROR if is_urgent else WARNING, table["name"], problem, fix))
     present = layout.wanted(now)[0].lower
     for before, after in zip(layout.partitions, layout.partitions[1:]):
-        if before.upper < min(after.lower, present):
+        if before.upper < min(after.lower, present) and not layout.grows_by_itself:
             end = key.moment(min(after.lower, present))
             problem = (
                 f"there is a gap from {key.moment(before.upper)} to {end}: its rows {otherwise}"

@@ -95,6 +95,7 @@ BEGIN
             MESSAGE = coalesce(target::text || ' ' || problem, 'no table was named'),
             HINT = 'Name a table of the application.';
     END IF;
+    PERFORM retention._refuse_chunk(target);
     RETURN target::text;
 END
 $$;

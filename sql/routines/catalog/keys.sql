@@ -97,6 +97,8 @@ AS $$
             OR retention._is_required_key(k.conrelid, k.conkey))
     FROM pg_constraint AS k LEFT JOIN retention._linked_keys() AS l ON l.key = k.oid
     WHERE k.contype = 'f' AND k.conparentid = 0 AND (parents IS NULL OR k.confrelid IN (SELECT unnest(parents)))
+        -- Each chunk has a copy of its hypertable's keys.
+        AND k.conrelid NOT IN (SELECT unnest(retention._chunk_oids()))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._column_expression(target regclass, column_name text)

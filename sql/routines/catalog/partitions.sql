@@ -32,6 +32,9 @@ RETURNS text
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
+    IF retention._is_hypertable(to_regclass(policy.target)) THEN
+        RETURN CASE WHEN to_regclass(policy.target) = policy.target_oid OR NOT retention._oids_are_ours() THEN 'r' END;
+    END IF;
     RETURN (
         SELECT p.partstrat::text FROM pg_partitioned_table AS p
         WHERE p.partrelid = to_regclass(policy.target) AND (p.partstrat <> 'r' OR p.partnatts = 1)
@@ -64,7 +67,8 @@ BEGIN
             -- Given the table as well, pg_get_expr would lock it.
             'bounds', array_agg((SELECT pg_get_expr(c.relpartbound, 0) FROM pg_class AS c WHERE c.oid = i.inhrelid)),
             'tenants', NULL,
-            'undivided', NULL)
+            'undivided', NULL,
+            'grows_by_itself', false) || retention._chunk_layout(parent)
         FROM pg_inherits AS i WHERE i.inhparent = parent);
 END
 $$;
@@ -189,7 +193,7 @@ BEGIN
     RETURN ARRAY(
         SELECT bytes / current_setting('block_size')::integer
         FROM unnest(retention._partition_tree(partition)) AS t (relation), pg_relation_size(t.relation) AS bytes
-        WHERE bytes > 0);
+        WHERE bytes > 0) || retention._compressed_blocks(ARRAY[partition]);
 END
 $$;
 

@@ -57,7 +57,9 @@ BEGIN
     -- Asked once for each parent, however many partitions it has.
     WHERE i.inhparent = ANY (ARRAY(
         SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
-        WHERE pg_partition_root(p.inhparent) IS NULL));
+        WHERE pg_partition_root(p.inhparent) IS NULL))
+        -- A chunk leads to its hypertable, which stands for all its chunks.
+        AND (pair.parent = i.inhrelid OR i.inhrelid NOT IN (SELECT unnest(retention._chunk_oids())));
 END
 $$;
 

@@ -27,28 +27,3 @@ BEGIN
     RETURN reasons;
 END
 $$;
-
-CREATE OR REPLACE FUNCTION retention._timescale_tables(tables oid[])
-RETURNS jsonb
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    reasons jsonb;
-BEGIN
-    -- A chunk inherits from its hypertable.
-    EXECUTE format($query$
-        WITH hypertable AS (
-            SELECT to_regclass(quote_ident(h.schema_name) || '.' || quote_ident(h.table_name))::oid AS oid FROM %s AS h
-        )
-        SELECT coalesce(jsonb_object_agg(t.oid, t.reason), '{}')
-        FROM (
-            SELECT h.oid, 'is a TimescaleDB hypertable' FROM hypertable AS h
-            UNION ALL
-            SELECT i.inhrelid, 'is a chunk of a TimescaleDB hypertable'
-            FROM pg_inherits AS i JOIN hypertable AS h ON h.oid = i.inhparent
-        ) AS t (oid, reason)
-        WHERE t.oid = ANY ($1)
-    $query$, to_regclass('_timescaledb_catalog.hypertable')) INTO reasons USING tables;
-    RETURN reasons;
-END
-$$;

@@ -39,7 +39,7 @@ DECLARE
     unsupported constant jsonb := retention._unsupported_storage(tables);
     placements constant jsonb := retention._placements(tables);
 BEGIN
-    RETURN (
+    RETURN retention._with_hypertables((
         SELECT coalesce(jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
             'unsupported', CASE WHEN placements -> c.oid::text IS NULL THEN unsupported -> c.oid::text END,
@@ -72,7 +72,7 @@ BEGIN
                 FROM pg_attribute AS a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
                 ORDER BY a.attnum) END
         ) ORDER BY c.oid), '[]')
-        FROM pg_class AS c WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p', 'f'));
+        FROM pg_class AS c WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p', 'f')));
 END
 $$;
 
@@ -211,7 +211,7 @@ BEGIN
     IF retention._is_sharded(rel) THEN
         RETURN retention._sharded_extent(rel);
     END IF;
-    RETURN (
+    RETURN retention._with_compressed_rows((
         WITH leaf AS MATERIALIZED (
             SELECT c.oid, c.relfilenode,
                 coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
@@ -225,7 +225,7 @@ BEGIN
             'blocks', coalesce(array_agg(blocks), '{}'),
             'rows', coalesce(sum(blocks * density), 0),
             'rows_per_block', greatest(sum(blocks * density) / nullif(sum(blocks), 0), 10))
-        FROM leaf);
+        FROM leaf));
 END
 $$;
 

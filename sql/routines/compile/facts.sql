@@ -151,8 +151,8 @@ DECLARE
     target constant oid := to_regclass(policy.target);
     author constant oid := to_regrole(quote_ident(policy.author));
     around constant jsonb := retention._facts_around(target, params,
-        CASE WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
-            WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
+        CASE WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
+            WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
         END);
 BEGIN
     IF params -> 'shard' IS NOT NULL THEN

@@ -76,6 +76,7 @@ BEGIN
         SELECT array_remove(ARRAY[
             retention._unsupported_storage(ARRAY[rel]) ->> rel::text,
             CASE WHEN c.relispartition THEN 'is a partition of another table'
+                WHEN retention._is_hypertable(rel) THEN 'is a hypertable, which takes a partition policy as it is'
                 WHEN EXISTS (SELECT FROM pg_inherits AS i WHERE i.inhrelid = rel OR i.inhparent = rel)
                 THEN 'takes part in inheritance' END,
             CASE WHEN c.relpersistence = 'u' THEN 'is unlogged, and new partitions are logged' END,

@@ -20,13 +20,16 @@ COMMENT ON FUNCTION retention.set_partition_policy IS
 -- The column by whose ranges the table is partitioned, or else most of its tenants are.
 CREATE OR REPLACE FUNCTION retention._partition_key(target regclass)
 RETURNS text
-LANGUAGE plpgsql STABLE STRICT
+LANGUAGE plpgsql STABLE STRICT SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     key pg_partitioned_table;
     of_tenants name;
 BEGIN
+    IF retention._is_hypertable(target) THEN
+        RETURN (retention._hypertable_at(target)).time_column;
+    END IF;
     SELECT * INTO key FROM pg_partitioned_table WHERE partrelid = target;
     IF key.partstrat <> 'r' THEN
         SELECT mode() WITHIN GROUP (ORDER BY a.attname) INTO of_tenants

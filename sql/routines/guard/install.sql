@@ -38,6 +38,7 @@ AS $$
 DECLARE
     spare regclass;
 BEGIN
+    PERFORM retention._refuse_guard_on_hypertable(rel);
     PERFORM retention._checked_table(rel);
     EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION %s(%L%s)',
         trigger_name,

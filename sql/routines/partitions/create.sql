@@ -31,7 +31,10 @@ DECLARE
     has_created boolean := false;
 BEGIN
     PERFORM retention._assert_rotatable(policy);
-    IF retention._partition_strategy(policy) = 'r' THEN
+    IF retention._is_hypertable(to_regclass(policy.target)) THEN
+        SELECT NULL, false INTO resume_after, deferred;
+        RETURN;
+    ELSIF retention._partition_strategy(policy) = 'r' THEN
         SELECT s.resume_after, s.deferred, s.problems INTO resume_after, deferred, problems
         FROM retention._create_under(policy, to_regclass(policy.target), max_moved, at_most, resume_after) AS s;
         RETURN;

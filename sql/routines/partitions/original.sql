@@ -124,6 +124,7 @@ DECLARE
         SELECT p.partdefid FROM pg_partitioned_table AS p WHERE p.partrelid = retention._parent_of(partition));
 BEGIN
     RETURN (SELECT c.relkind = 'r' FROM pg_class AS c WHERE c.oid = partition)
+        AND NOT retention._is_chunk(partition)
         AND NOT retention._has_delete_trigger(ARRAY[partition])
         AND NOT retention._has_parts_not_copied(partition)
         AND NOT retention._is_declared_on(ARRAY[partition])

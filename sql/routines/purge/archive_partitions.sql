@@ -30,7 +30,7 @@ BEGIN
     IF NOT retention._has_archive(policy) THEN
         RETURN false;
     END IF;
-    RETURN retention._is_declared_on(retention._partition_tree(partition)) OR EXISTS (
+    RETURN retention._is_chunk(partition) OR retention._is_declared_on(retention._partition_tree(partition)) OR EXISTS (
         SELECT FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         LEFT JOIN pg_attribute AS k ON k.attrelid = retention._archive_of(policy.name, partition)
             AND (k.attname, k.atttypid) = (a.attname, a.atttypid)

@@ -260,7 +260,7 @@ RETURNS void
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    IF pg_partition_root(source) IS NULL
+    IF pg_partition_root(source) IS NULL AND NOT retention._is_hypertable(source)
         AND EXISTS (SELECT FROM pg_inherits AS i WHERE source IN (i.inhparent, i.inhrelid)) THEN
         RAISE feature_not_supported USING
             MESSAGE = format('%s cannot be archived, because it inherits or is inherited from', source::regclass),

@@ -54,6 +54,7 @@ DECLARE
     changes retention._change[] := '{}';
     groups text[];
     torn text[];
+    compressed_writes constant jsonb := retention._compressed_writes();
 BEGIN
     IF batch.pick IS NOT NULL THEN
         SELECT * INTO picked FROM retention._execute(picked, batch.context, batch.pick, inputs, held);
@@ -71,6 +72,9 @@ BEGIN
     -- An expression can queue work too, whether or not a row goes. A trim leaves keys to its caller's commit.
     IF run.run_id IS NOT NULL THEN
         PERFORM retention._run_deferred(batch.context);
+    END IF;
+    IF compressed_writes IS NOT NULL THEN
+        PERFORM retention._assert_compressed_unchanged(compressed_writes);
     END IF;
     IF batch.remnants IS NOT NULL AND cardinality(changes) > 0 THEN
         groups := (changes[cardinality(changes)]).text_ids;

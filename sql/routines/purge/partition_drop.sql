@@ -65,6 +65,9 @@ LANGUAGE plpgsql
 SET lock_timeout = 0
 AS $$
 BEGIN
+    IF retention._is_chunk(partition) THEN
+        RETURN; -- Dropping a chunk does not lock its hypertable.
+    END IF;
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     PERFORM retention._command(retention._partition_context(policy),
         format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE',
@@ -111,6 +114,9 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF (batch -> 'is_referenced')::boolean AND retention._is_chunk(partition) THEN
+        PERFORM retention._lock_against_new_children(policy, partition);
+    END IF;
     IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
         PERFORM retention._abort_batch('@pinned@');
     ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition))
@@ -187,7 +193,10 @@ BEGIN
     IF NOT parent_first THEN
         PERFORM retention._give_way(to_holds => false);
     END IF;
-    IF NOT retention._archive_partitions(run, policy, partitions) THEN
+    IF retention._is_chunk(partitions[1]) THEN
+        PERFORM retention._drop_chunks(
+            policy, partitions, retention._rows_in(entries), batches @? '$[*] ? (@.is_referenced == true)');
+    ELSIF NOT retention._archive_partitions(run, policy, partitions) THEN
         -- DROP locks the parent before the partition. CASCADE would take a whole foreign key with it.
         PERFORM retention._command(retention._partition_context(policy), concat(
             (SELECT string_agg(format('ALTER TABLE %s DETACH PARTITION %s; ',

@@ -58,7 +58,8 @@ DECLARE
 BEGIN
     SELECT * INTO shared FROM retention._policy_state AS s WHERE s.policy = stage.policy;
     RETURN retention._as_turn(retention._ask('purge.begin_turn', jsonb_build_object(
-        'own', stage.progress, 'shared', shared.progress, 'is_partitioned', rule.type = 'partition',
+        'own', stage.progress, 'shared', shared.progress,
+        'is_partitioned', rule.type = 'partition' OR retention._goes_by_chunk(rule),
         'run', retention._run_facts(run, shared, is_first_step => stage.stepped_at IS NULL))));
 END
 $$;
@@ -102,14 +103,16 @@ BEGIN
     ELSIF stage.rule IS NOT NULL THEN
         run.terms := run.terms || jsonb_build_object('erasing', rule.compiled #> '{erasure,kind}');
     END IF;
-    IF turn.next_step IS NULL OR turn.next_step = 'close' THEN
+    IF turn.next_step IS NOT NULL AND retention._has_timescale() THEN
+        turn := retention._timescale_step(run, rule, turn);
+    ELSIF turn.next_step IS NULL OR turn.next_step = 'close' THEN
         NULL; -- Another caller has done the work.
     ELSIF rule.type = 'partition' THEN
         turn := retention._partition_step(run, rule, turn);
     ELSE
         turn := retention._row_step(run, rule, turn);
     END IF;
-    IF turn.next_step = 'close' THEN
+    IF turn.next_step = 'close' AND retention._chunk_to_compress(run, stage.policy, turn) IS NULL THEN
         turn := retention._close_lap(run, stage.policy, turn);
     END IF;
     UPDATE retention._policy_state AS s SET progress = turn.cursor, last_attempt = clock_timestamp()

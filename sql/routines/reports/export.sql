@@ -127,8 +127,8 @@ DECLARE
         THEN target ELSE 'ONLY ' || rel::regclass END;
     rows_read bigint;
 BEGIN
-    RETURN QUERY EXECUTE format(
-        'SELECT $3, row_to_json(t.*) FROM %s AS t WHERE t.ctid = ANY ($2) AND t.tableoid = $1', source)
+    RETURN QUERY EXECUTE coalesce(retention._compressed_export(rel), format(
+        'SELECT $3, row_to_json(t.*) FROM %s AS t WHERE t.ctid = ANY ($2) AND t.tableoid = $1', source))
         USING rel, tids, CASE WHEN is_partition THEN target ELSE rel::regclass::text END;
     GET DIAGNOSTICS rows_read = ROW_COUNT;
     IF rows_read <> cardinality(tids) THEN

@@ -49,15 +49,19 @@ AS $$
     WITH others (locked) AS MATERIALIZED (
         SELECT retention._locked_by_others('{AccessExclusiveLock}')
     ), measured AS MATERIALIZED (
-        SELECT c.oid, c.relispartition, c.relkind, c.reltuples, size.bytes,
+        SELECT c.oid, c.relispartition OR part.is_chunk AS relispartition, c.relkind, size.bytes,
+            coalesce(part.hypertable, retention._root(c.oid)) AS root,
+            coalesce(part.rows, retention._estimated_rows(c.oid, c.reltuples)) AS rows,
             retention._free_bytes(c.oid, size.bytes, others.locked) AS free_bytes
-        FROM others, pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace,
+        FROM others, pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+            LEFT JOIN retention._timescale_parts() AS part ON part.rel = c.oid,
             LATERAL (SELECT retention._bytes_without_waiting(c.oid, others.locked) OFFSET 0) AS size (bytes)
         WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
+            AND (part.rel IS NULL OR part.hypertable IS NOT NULL)
     ), stored AS (
-        SELECT retention._root(c.oid) AS rel,
+        SELECT c.root AS rel,
             (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
-            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE retention._estimated_rows(c.oid, c.reltuples) END) AS rows,
+            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE c.rows END) AS rows,
             sum(c.bytes) AS bytes, sum(c.free_bytes) AS free_bytes,
             'VACUUM (FULL, ANALYZE) ' || string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid)
                 FILTER (WHERE retention._is_worth_rewriting(c.free_bytes, c.bytes)) || ';' AS reclaim_with

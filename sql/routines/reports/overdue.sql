@@ -46,7 +46,8 @@ BEGIN
             'can_lock', false),
         'relation', relation::bigint,
         'blocks', coalesce((
-            SELECT CASE WHEN retention._is_sharded(c.oid) OR c.relhassubclass THEN (SELECT sum(b) FROM unnest(retention._partition_blocks(c.oid)) AS b)
+            SELECT CASE WHEN retention._is_sharded(c.oid) OR c.relhassubclass OR relation IS NOT NULL
+                THEN (SELECT sum(b) FROM unnest(retention._partition_blocks(c.oid)) AS b)
                 ELSE pg_relation_size(c.oid) / block_size END
             FROM pg_class AS c WHERE c.oid = coalesce(relation, t.rel)), 0),
         'plan', NULL,

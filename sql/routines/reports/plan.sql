@@ -46,7 +46,7 @@ BEGIN
         RETURN 0;
     END IF;
     extent := retention._extent(rel);
-    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid))
+    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid)) + retention._compressed_bytes(ARRAY[rel])
         FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
         * row_count / greatest((extent -> 'rows')::numeric, row_count);
 END

@@ -25,7 +25,8 @@ BEGIN
     IF retention._is_sharded(partition) THEN
         RETURN retention._sharded_bytes(partition);
     END IF;
-    RETURN (SELECT sum(pg_total_relation_size(t)) FROM unnest(retention._partition_tree(partition)) AS t);
+    RETURN (SELECT sum(pg_total_relation_size(t)) FROM unnest(retention._partition_tree(partition)) AS t)
+        + retention._compressed_bytes(ARRAY[partition]);
 END
 $$;
 

@@ -88,7 +88,7 @@ DECLARE
     -- An extension looks after its own tables.
     tables constant oid[] := ARRAY(
         SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
-        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
+        WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^_timescaledb_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
             AND NOT EXISTS (SELECT FROM pg_inherits AS i WHERE i.inhrelid = c.oid)
             AND c.oid NOT IN (SELECT t.archive FROM retention._archive_tables() AS t)
             AND NOT EXISTS (

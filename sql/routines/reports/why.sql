@@ -36,7 +36,7 @@ AS $$
         string_agg(CASE c.name WHEN 'tableoid' THEN 't.tableoid::pg_catalog.regclass'
             ELSE format('pg_catalog.concat(%L, t.%I)', quote_ident(c.name) || ' = ', c.name) END,
             ', ' ORDER BY c.place),
-        retention._checked_table(target),
+        retention._with_ctids(retention._checked_table(target)),
         retention._ask('declare.checked_expression',
             jsonb_build_object('text', coalesce(condition, ''), 'argument', 'condition')) #>> '{}')
     FROM unnest(coalesce(

@@ -15,7 +15,7 @@ AS $$
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
             unguard, _held_like, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link,
-            _abort_batch, _abort_at_pinned_row,
+            _abort_batch, _abort_at_pinned_row, _abort_at_compressed_rows, _compressed_export,
             _dry_run, _assert_can_commit, _atomic_commit_error, _begin_run, _work, _step, _finish_run, _look_back,
             export, _export_places, _export_read, export_subject, _subject_places, _index_audit,
             _configure, _schedule, _note_tick, _tend_stored_statements, _begin_due_run, _expire_audit,

@@ -121,6 +121,9 @@ BEGIN
             MESSAGE = format('statements can no longer run as role "%s", their author', author),
             HINT = 'Declare the policy again, or call retention.resume() after a restore.';
     END IF;
+    IF retention._has_timescale() THEN
+        statement := retention._for_chunks(context, statement);
+    END IF;
     RETURN QUERY EXECUTE format('SELECT * FROM %s($1, $2, $3, $4, $5, $6, $7, $8)', retention._runner_name(author))
         USING shape, context ->> 'search_path', statement, returns_rows, inputs, held, rels, tids;
     -- A plain SET outlives the function that made it, and would steer our own code from here on.
@@ -172,6 +175,8 @@ EXCEPTION WHEN query_canceled THEN
     RAISE query_canceled USING MESSAGE = coalesce(
         substring(SQLERRM FROM '^canceling statement due to (?:user request|statement timeout)$'),
         'canceling statement');
+WHEN SQLSTATE '@compressed@' THEN
+    PERFORM retention._pass_on_compressed(SQLERRM);
 WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS constraint_named = CONSTRAINT_NAME, call_stack = PG_EXCEPTION_CONTEXT;
     IF statement ~ '^(WITH|SELECT|INSERT|UPDATE|DELETE)'
