@@ -38,6 +38,7 @@ def test_a_partition_goes_to_the_archive_and_returns(db, line, action):
     assert restored(db, run_id=1) == {"public.logs": 2}
     assert contents(db, "logs") == before
     assert (ids(db, "logs_old"), ids(db, "archive.logs")) == ([1, 2], [])
+    assert db.value("SELECT to_regclass('archive.logs_old')") is None
 
 
 def test_holds_erasure_and_expiry_reach_a_moved_partition(db):

@@ -1,5 +1,6 @@
 """A restore puts rows back exactly, and overwrites nothing."""
 
+import forms
 import psycopg
 import pytest
 from archived import SHOP, age_archives, contents, ids, restore, restored
@@ -56,6 +57,37 @@ def test_the_task_restores_and_says_what_stays(db):
     assert (ran["outcome"], sum(change["affected"] for change in ran["changes"])) == ("done", 6)
     assert "a newer row has its key" in run(db, "restore", "--confirm", "--run-id", 1, status=3).out
     assert ids(db, "archive.orders") == [1]
+
+
+def test_the_audit_names_restored_rows_as_it_did_when_they_went(db):
+    db.execute(SHOP + "ALTER TABLE orders ADD approver int REFERENCES users")
+    db.execute("UPDATE orders SET approver = 1 WHERE id = 1")
+    db.purge()
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="cannot be the id"):
+        db.select("plan_restore", kind="user", id="ann")
+    restore(db, run_id=1)
+    went, returned = (
+        {row.target: row.affected for row in db.select("audit_of", "user", "1") if row.run_id == n}
+        for n in (1, 2)
+    )
+    assert went == returned == {"public.orders": 3, "public.items": 6}
+
+
+def test_versions_return_without_a_pause_once_there_is_room_for_them(db):
+    db.execute("CREATE TABLE versions AS SELECT n AS id, n % 2 AS k FROM generate_series(1, 6) n")
+    newest = {"per": "k", "order_by": "id"}
+    db.select("set_delete_policy", "v", "versions", keep_newest=1, **newest)
+    db.select("set_archive", "v")
+    db.execute(SHOP)
+    db.purge(batch_size=1)
+    signed = {"confirm": True, "actor": "dba", "policy_ref": "v1"}
+    db.select("set_delete_policy", "v", "versions", keep_newest=2, **newest)
+    with pytest.raises(psycopg.Error, match=r"policies .* are not paused") as refusal:
+        db.call("restore", run_id=1, **signed)
+    assert all(name in refusal.value.diag.message_hint for name in ("'v'", "'orders'"))
+    db.select("set_delete_policy", "v", "versions", keep_newest=3, **newest)
+    db.call("restore", policy="v", **signed)
+    assert ids(db, "versions") == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_mended_policy_needs_no_pause(db):
@@ -168,11 +200,13 @@ def test_an_archive_does_not_keep_a_replaced_type_from_being_dropped(db):
         + "CREATE TYPE state AS ENUM ('a', 'b'); ALTER TABLE orders ADD state state DEFAULT 'b'"
     )
     db.purge()
-    db.execute("""
+    # The managed form has no event trigger to do that.
+    release = "SELECT retention.release_archived_types();" * forms.is_managed()
+    db.plain_session().execute(f"""
         ALTER TYPE state RENAME TO old_state; CREATE TYPE state AS ENUM ('b', 'c');
         ALTER TABLE orders ALTER state DROP DEFAULT,
             ALTER state TYPE state USING state::text::state;
-        DROP TYPE old_state""")
+        {release} DROP TYPE old_state""")
     restore(db, run_id=1)
     assert db.column("SELECT state::text FROM orders") == ["b"] * 6
 

@@ -100,6 +100,21 @@ def test_ids_that_only_the_live_table_was_given(db, name):
     assert ids(db, "archive.notes") == []
 
 
+def test_an_id_that_was_looked_up_in_a_row_that_is_gone(db):
+    db.execute(NOTES + "CREATE TABLE logins AS SELECT 5 AS id, 1 AS user_id")
+    db.execute("UPDATE notes SET who = 5 WHERE id = 1")
+    db.select("set_subject", "notes", "user", "(SELECT user_id FROM logins WHERE id = t.who)")
+    db.select("set_erasure_rule", "notes", "user", "delete")
+    db.purge()
+    db.execute("DELETE FROM logins")
+    assert erase(db, "2") == ("done", None), "the audit shows that none was hers"
+    assert "public.logins gives no id" in erase(db, "1").problem
+    age_archives(db)
+    db.hold("user", 1)
+    db.purge()
+    assert ids(db, "archive.notes") == [1]
+
+
 def test_a_row_that_never_had_a_subject_holds_nothing_up(db):
     db.execute(NOTES + "INSERT INTO notes VALUES (3, now(), 1, '{}', 'c')")
     db.select("set_subject", "notes", "user", "who")

@@ -108,6 +108,8 @@ def test_a_restore_reminds_of_later_requests_and_they_can_be_replayed(shop):
     with Database.created(shop.cluster, f"{shop.name}_restored", "template0") as restored:
         psql = [shop.cluster.bindir / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", restored.dsn]
         subprocess.run(psql, input=backup, capture_output=True, text=True, check=True)
+        # The managed form's planner is lent only to a connection that finds it installed.
+        restored = restored.session()
         restored.select("resume")
         assert any("requests have been replayed" in notice for notice in restored.notices)
         request(restored, made.subject_id, requested_at=made.requested_at)

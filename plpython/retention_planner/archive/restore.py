@@ -11,10 +11,13 @@ from ..model.destination import ARCHIVED_AT, RUN_ID, WROTE
 from ..model.facts import Facts, Needs, Query
 from ..model.policy import Policy
 from ..model.relations import Graph
+from ..purge.audit_records import audit_records, change_row
+from ..rules.effects import subject_field
 from ..rules.hold_coverage import covered_rows
-from ..rules.hold_scope import HoldScope, packed_type
+from ..rules.hold_scope import HoldScope
 from ..rules.row_sets import GIVEN, Statement, fetched
 from .conflicts import Conflicts, is_as_left, same
+from .returning import ReturnScope
 from .stored_rows import SourceFact, StoredRows
 from .tables import ArchiveFact
 
@@ -47,12 +50,13 @@ class _Restore:
     def __init__(self, given: RestoreFacts, kinds: list[str]) -> None:
         """Subjects of `kinds` are looked for as if they were held, and nothing else counts so."""
         facts: Facts = {**given["facts"], "held_kinds": kinds, "held_tables": [], "minimums": []}
-        self.scope = scope = HoldScope(Graph(facts), given["author"])
-        self.statement = Statement(scope)
+        graph = Graph(facts)
+        self.scope = HoldScope(graph, given["author"])
+        self.statement = Statement(self.scope)
         self.archives = [
-            StoredRows(scope.catalog, fact, given["sources"])
+            StoredRows(graph.catalog, fact, given["sources"])
             for fact in given["archives"]
-            if fact["source"] in scope.catalog.tables
+            if fact["source"] in graph.catalog.tables
         ]
         self.own = [archive for archive in self.archives if archive.policy == given["policy"]]
 
@@ -89,9 +93,25 @@ def _taken_again(restore: _Restore, name: str) -> str | None:
             if archive.action == action and policy.table.oid in archive.source.family:
                 for expression in policy.expressions:
                     scope.sql(expression, policy.author, policy.search_path)
-                rows, expired = archive.rows(archive.is_given), policy.expired(archive.source)
-                return f"SELECT EXISTS (SELECT FROM {rows} AS t WHERE {expired})"
+                rows = archive.rows(archive.is_given)
+                goes = all_of(policy.expired(archive.source), _may_be_surplus(policy, archive))
+                return f"SELECT EXISTS (SELECT FROM {rows} AS t WHERE {goes})"
     return None
+
+
+def _may_be_surplus(policy: Policy, archive: StoredRows) -> str:
+    """False if the key of the row `t` has room for all its versions, live and archived."""
+    if not policy.keep_newest:
+        return TRUE
+    key = columns("s", policy.per)
+    versions = " UNION ALL ".join(
+        f"SELECT {key} FROM {rows} AS s" for rows in (archive.source.name, archive.rows())
+    )
+    crowded = (
+        f"SELECT {key} FROM ({versions}) AS s GROUP BY {key or '()'}"
+        f" HAVING count(*) > {policy.keep_newest}"
+    )
+    return f"({columns('t', policy.per)}) IN ({crowded})" if key else f"EXISTS ({crowded})"
 
 
 def written_slots(given: RestoreFacts) -> Query:
@@ -145,28 +165,26 @@ def putting_back(
     for its source, which is how the check on triggers knows our own writes.
     """
     restore = _Restore(given, [])
-    statement, scope = restore.statement, restore.scope
-    scope.search_paths.add(given["search_path"])
     archives = [archive for archive in restore.own if archive.table.oid in tables]
-    reports, lost = [], []
+    scope = ReturnScope(restore.scope.graph, given["author"], archives)
+    scope.search_paths.add(given["search_path"])
+    statement = Statement(scope)
+    reports, lost, lines = [], [], {}
     for archive in archives:
+        fields = [archive.fields(to_insert=True), *subject_field(scope, archive.table)]
         taken = statement.add_change(
             "taken",
             f"DELETE FROM {archive.table.name} AS t"
-            f" WHERE {all_of(archive.is_given, _of_batch(batch))}"
-            f" RETURNING {archive.fields(to_insert=True)}",
+            f" WHERE {all_of(archive.is_given, _of_batch(batch))} RETURNING {', '.join(fields)}",
         )
-        subjects = [s for s in scope.catalog.subjects_of(archive.source) if not s.problem]
-        subject = subjects[0] if subjects and subjects[0].audit else None
-        id_ = scope.subject_id(subject, archive.source) if subject else None
         command = _command(archive, taken, _written(archive, slots))
-        put = statement.add_change("put", f"{command} RETURNING {id_.sql if id_ else 'true'} AS id")
+        put = statement.add_change("put", f"{command} RETURNING true")
         # A trigger may have skipped a row, or another transaction may have changed it.
         lost.append(f"(SELECT count(*) FROM {taken}) <> (SELECT count(*) FROM {put})")
-        action = "restore" if archive.action == "delete" else "clear"
-        named = (subject.kind, packed_type(id_.type)) if subject and id_ else None
-        reports.append(_change(archive.table.name, "delete", taken, None))
-        reports.append(_change(archive.source.name, action, put, named))
+        lines[archive.table, "restore" if archive.action == "delete" else "clear"] = [taken]
+        left = change_row(literal(archive.table.name), literal("delete"), "count(*)", "NULL", {})
+        reports.append(f"{left} FROM {taken} AS t")
+    reports += audit_records(scope, lines, sum_subjects=True)
     final = (
         f"SELECT * FROM ({' UNION ALL '.join(reports)}) AS changes WHERE"
         f" (SELECT retention._abort_batch(CASE WHEN {any_of(*lost)} THEN '{MISCOUNTED}' END))"
@@ -198,16 +216,3 @@ def _command(archive: StoredRows, taken: str, written: Sequence[str]) -> str:
         same(source, source.primary_key, "t", "s"), is_as_left(archive, written, "t", "s")
     )
     return f"UPDATE {source.name} AS t SET {assignments} FROM {taken} AS s WHERE {where}"
-
-
-def _change(target: str, action: str, rows: str, subject: tuple[str, str] | None) -> str:
-    kind, element = subject or (None, None)
-    ids = [
-        f"pg_catalog.array_agg(t.id::{packed})" if packed == element else f"NULL::{packed}[]"
-        for packed in ("uuid", "bigint", "text")
-    ]
-    return (
-        f"SELECT {literal(target)}::text, {literal(action)}::text, count(*),"
-        f" {literal(kind) if kind else 'NULL'}::text, {', '.join(ids)}, NULL::bigint[]"
-        f" FROM {rows} AS t HAVING count(*) > 0"
-    )

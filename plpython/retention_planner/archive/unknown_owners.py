@@ -41,12 +41,15 @@ class Doubt(NamedTuple):
     # Whose expression the test has, if any.
     author: str | None = None
     search_path: str = "pg_catalog, pg_temp"
+    # Whether the row still showed its owner when it was archived, so that the audit has the id.
+    is_audited: bool = False
 
 
 class DoubtQuery(Query):
     what: str
     # Those of the columns in which the rows lack a value. None if their parent is gone instead.
     slots: list[int] | None
+    is_audited: bool
 
 
 def doubts(graph: Graph, archive: Archive) -> Iterator[Doubt]:
@@ -76,11 +79,13 @@ def _about_subject(graph: Graph, archive: Archive, subject: Subject) -> Iterator
     elif all(archive.versions(name)[:1] == [name] for name in names):
         doubt = doubt._replace(author=subject.author, search_path=subject.search_path)
         is_filled = FALSE if _can_be_emptied(graph, archive, names) else _all_have(archive, value)
-        # The row that a subquery read may have been deleted or archived since.
-        is_suspect = TRUE if value.reads else is_filled
-        is_open = not archive.are_accepted(names)
-        lacks = [is_suspect if is_open else FALSE, *(_lacks(graph, archive, n) for n in names)]
-        yield doubt._replace(test=all_of(f"({value.sql}) IS NULL", any_of(*lacks)))
+        is_open, has_none = not archive.are_accepted(names), f"({value.sql}) IS NULL"
+        lacks = [is_filled if is_open else FALSE, *(_lacks(graph, archive, n) for n in names)]
+        yield doubt._replace(test=all_of(has_none, any_of(*lacks)))
+        if value.reads and is_open:
+            # The row that the subquery read may have been deleted or archived since.
+            what = f"for which {' or '.join(value.reads)} gives no id"
+            yield doubt._replace(test=has_none, what=what, is_audited=True)
     else:
         yield doubt._replace(test=TRUE)
 
@@ -155,6 +160,7 @@ def _orphans(graph: Graph, archive: Archive) -> Iterator[Doubt]:
             lacking=(),
             author=None if edges[0].is_key else edges[0].author,
             search_path=edges[0].search_path or "pg_catalog, pg_temp",
+            is_audited=True,
         )
 
 
@@ -193,7 +199,7 @@ def keeping(
     for doubt in (d for archive in archives for d in doubts(graph, archive) if d.test != FALSE):
         for kind in sorted(doubt.kinds & catalog.held_kinds):
             free = f"retention._runs_free_of_holds({doubt.archive.table.oid}, {literal(kind)})"
-            may_be_held = TRUE if doubt.lacking else f"{_RUN} NOT IN (SELECT {free})"
+            may_be_held = f"{_RUN} NOT IN (SELECT {free})" if doubt.is_audited else TRUE
             yield _minimum(doubt, f'a hold on a subject of kind "{kind}"', may_be_held)
         for held in catalog.held_tables:
             if catalog.oids_of(held) & doubt.owners:
@@ -258,6 +264,7 @@ def doubt_queries(facts: Facts, archive: ArchiveFact, kind: str | None) -> list[
                 {
                     "what": doubt.what,
                     "slots": slots if doubt.lacking else None,
+                    "is_audited": doubt.is_audited,
                     "statement": f"SELECT DISTINCT {_RUN} {rows}",
                     **scope.needs(),
                 }

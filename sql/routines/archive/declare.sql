@@ -192,6 +192,33 @@ $$;
 COMMENT ON FUNCTION retention.accept_missing_ids IS
 'Declares that archived rows which may have missed a backfill are nobody''s. Returns the columns concerned.';
 
+-- An archive's column can be the last to use a type that a migration has replaced, and would keep it from being dropped.
+CREATE OR REPLACE FUNCTION retention.release_archived_types()
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    unused record;
+BEGIN
+    FOR unused IN
+        SELECT t.archive::regclass AS archive, a.attname, pg_get_userbyid(c.relowner) AS owner
+        FROM retention._archive_tables() AS t
+        JOIN pg_class AS c ON c.oid = t.archive
+        JOIN pg_attribute AS a ON a.attrelid = t.archive AND a.atttypid >= 16384 AND NOT a.attisdropped
+        WHERE NOT EXISTS (
+            SELECT FROM retention._archive_pairs(t.stored, t.archive, t.source) AS p
+            WHERE p.kept_as = a.attname::text AND p.type = p.kept_type)
+    LOOP
+        PERFORM retention._make_runner(unused.owner);
+        PERFORM retention._archive_command(unused.owner,
+            format('ALTER TABLE %s ALTER %I TYPE text', unused.archive, unused.attname));
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION retention.release_archived_types IS
+'Turns into text each archived column of a type that its source no longer has, so that DROP TYPE can go ahead.';
+
 -- The rows of the archives view.
 CREATE OR REPLACE FUNCTION retention._archives()
 RETURNS TABLE (

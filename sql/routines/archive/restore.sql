@@ -28,7 +28,7 @@ RETURNS TABLE (policy text, batch timestamptz, rels oid[], tids tid[], is_taken_
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    known_kind constant text := CASE WHEN kind IS NOT NULL THEN retention._known_kind(kind) END;
+    known_kind constant text := CASE WHEN kind IS NOT NULL THEN retention._checked_subject(kind, id) END;
     query jsonb;
     listed retention._archived_batch;
 BEGIN
@@ -88,6 +88,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     listed record;
+    retaking text[] := '{}';
 BEGIN
     PERFORM retention._keep_in_step(t.stored, is_inline => false) FROM retention._archive_tables() AS t
     WHERE t.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
@@ -97,16 +98,20 @@ BEGIN
         SELECT s.*, row_number() OVER (ORDER BY s.batch DESC) AS place
         FROM retention._select_archived(run_id, kind, id, policy_name) AS s
     LOOP
-        IF listed.is_taken_again THEN
-            RAISE object_not_in_prerequisite_state USING
-                MESSAGE = format('policy "%s" is not paused, and would take these rows again', listed.policy),
-                HINT = format('Call retention.pause(''REASON'', ARRAY[%L]), or mend the policy first.', listed.policy);
+        IF listed.is_taken_again AND listed.policy <> ALL (retaking) THEN
+            retaking := retaking || listed.policy;
         END IF;
         INSERT INTO retention._restore_queue
         VALUES (own_run, listed.place, listed.policy, listed.batch, listed.rels, listed.tids);
     END LOOP;
     IF NOT FOUND THEN
         RAISE NOTICE 'no archived row matches, so there is nothing to restore';
+    ELSIF retaking <> '{}' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format(CASE cardinality(retaking) WHEN 1 THEN 'policy "%s" is' ELSE 'policies "%s" are' END
+                || ' not paused, and would take these rows again', array_to_string(retaking, '", "')),
+            HINT = format('Call retention.pause(''REASON'', ARRAY[%s]), or mend the period first.',
+                (SELECT string_agg(quote_literal(r.name), ', ') FROM unnest(retaking) AS r (name)));
     END IF;
     INSERT INTO retention._stage (run_id, policy, position, follows, rule)
     VALUES (own_run, 'restore from archives', 1, '{}', '{"type": "restore"}');

@@ -76,9 +76,10 @@ AS $$
 $$;
 
 -- Each way in which rows of an archive have lost an owner of this kind, or of any, with the runs that archived them.
--- `slots` are the columns in which they lack a value, or NULL if their parent is gone.
+-- `slots` are the columns in which they lack a value, or NULL if their parent is gone. `is_audited` says that
+-- they still showed their owner when they were archived.
 CREATE OR REPLACE FUNCTION retention._unowned_rows(archive oid, subject_kind text)
-RETURNS TABLE (what text, slots integer[], runs bigint[])
+RETURNS TABLE (what text, slots integer[], is_audited boolean, runs bigint[])
 LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
@@ -89,9 +90,10 @@ BEGIN
     FOR query IN
         SELECT * FROM jsonb_to_recordset(retention._ask('archive.doubt_queries', jsonb_build_object(
             'facts', retention._facts_around(archive, jsonb_build_object('reader', fact -> 'owner')),
-            'archive', fact, 'kind', subject_kind))) AS q (what text, slots integer[], statement text, context jsonb)
+            'archive', fact, 'kind', subject_kind))
+        ) AS q (what text, slots integer[], is_audited boolean, statement text, context jsonb)
     LOOP
-        SELECT query.what, query.slots, array_agg(r.id) INTO what, slots, runs
+        SELECT query.what, query.slots, query.is_audited, array_agg(r.id) INTO what, slots, is_audited, runs
         FROM retention._query(NULL::bigint, query.context, query.statement) AS r (id);
         CONTINUE WHEN runs IS NULL;
         RETURN NEXT;
@@ -129,10 +131,11 @@ BEGIN
     LOOP
         problem := format('%s has rows %s: %s', lost.archive, lost.what, CASE
             WHEN lost.slots IS NULL THEN 'remove those, since they may be this subject''s'
+            WHEN lost.is_audited THEN 'remove those, or call retention.accept_missing_ids() if they are nobody''s'
             ELSE 'fill that in there too, or call retention.accept_missing_ids()' END);
         RETURN QUERY
         WITH run AS MATERIALIZED (
-            SELECT * FROM retention._archived_ids(lost.archive, subject_kind, lost.runs) WHERE lost.slots IS NULL
+            SELECT * FROM retention._archived_ids(lost.archive, subject_kind, lost.runs) WHERE lost.is_audited
         )
         SELECT NULL::bigint, problem WHERE (SELECT count(*) FROM run) < cardinality(lost.runs)
         UNION

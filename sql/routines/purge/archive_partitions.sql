@@ -56,7 +56,9 @@ AS $$
         SELECT CASE k.contype WHEN 'f' THEN 2 ELSE 3 END, format('ALTER TABLE %s DROP CONSTRAINT %I', rel, k.conname)
         FROM pg_constraint AS k WHERE k.conrelid = rel AND k.contype NOT IN ('n', 't') AND k.conparentid = 0
         UNION ALL
-        SELECT 4, format('DROP INDEX IF EXISTS %s', i.indexrelid::regclass) FROM pg_index AS i WHERE i.indrelid = rel
+        SELECT 4, format('DROP INDEX %s', i.indexrelid::regclass) FROM pg_index AS i
+        WHERE i.indrelid = rel AND NOT EXISTS (
+            SELECT FROM pg_constraint AS k WHERE k.conrelid = rel AND k.conindid = i.indexrelid AND k.contype <> 'f')
         UNION ALL
         SELECT 4 + d.place, format('ALTER TABLE %s ALTER %I DROP %s', rel, a.attname, d.what)
         FROM pg_attribute AS a, unnest(ARRAY[

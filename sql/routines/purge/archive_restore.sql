@@ -186,6 +186,8 @@ BEGIN
         turn.affected := (SELECT coalesce(sum(o.affected), 0) FROM unnest(queued.outcome) AS o WHERE o.reason IS NULL);
     END IF;
     IF NOT EXISTS (SELECT FROM retention._restore_queue AS q WHERE q.run_id = run.run_id AND q.position > queued.position) THEN
+        PERFORM retention._drop_emptied_members(t.archive) FROM retention._archive_tables() AS t
+        WHERE t.policy IN (SELECT q.policy FROM retention._restore_queue AS q WHERE q.run_id = run.run_id);
         turn.problem := retention._close_restore(run);
         turn.outcome := CASE WHEN turn.problem IS NULL THEN 'done' ELSE 'deferred' END;
     END IF;

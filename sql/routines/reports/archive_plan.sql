@@ -16,13 +16,13 @@ BEGIN
     line.archived_bytes := (
         SELECT coalesce(sum(pg_table_size(t.oid::oid)), 0) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
         * line.affected / greatest((extent -> 'rows')::numeric, line.affected, 1);
-    line.note := concat_ws('; ', line.note, format('archived in %s (about %s)',
+    line.note := concat_ws('; ', line.note, format('archived in %s%s',
         coalesce((
             SELECT min(t.archive::regclass::text) FROM retention._archive_tables() AS t
             WHERE t.policy = (_with_archive.policy).name AND t.source = retention._root(rel)
                 AND t.action = CASE WHEN line.action IN ('clear', 'set_null') THEN line.action ELSE 'delete' END),
             'schema ' || quote_ident(home)),
-        pg_size_pretty(line.archived_bytes)));
+        ' (about ' || pg_size_pretty(nullif(line.archived_bytes, 0)) || ')'));
     RETURN line;
 END
 $$;
