@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "reports": _CORE | {"partitions", "purge"},
     "logfile": {"base"},
     "erasure": _CORE | {"purge", "declare", "reports"},
-    "archive": _CORE,
+    "archive": _CORE | {"purge"},
     "suggest": _CORE,
     "convert": {"base", "model", "partitions"},
     "timescale": _CORE | {"purge"},

@@ -22,7 +22,7 @@ AS $$
             _plan_conversion, _conversion_step,
             set_erasure_rule, drop_erasure_rule, _declare_erasure_rule, _drop_erasure_rule,
             erase, _dry_erase, _begin_erasure, _reopen_erasures, _settle_erasures,
-            accept_missing_ids, _runs_free_of_holds,
+            accept_missing_ids, release_archived_types, _runs_free_of_holds,
             set_archive, drop_archive, _declare_archive, restore, plan_restore, _begin_restore,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
