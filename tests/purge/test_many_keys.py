@@ -36,6 +36,30 @@ def test_one_table_with_many_children(db):
     assert set(purge_as_planned(db).values()) == {4}
 
 
+@pytest.mark.parametrize("owner", ["key", "link"])
+def test_the_search_for_rows_that_never_go_climbs_a_tree(db, owner):
+    db.execute("""
+        CREATE TABLE events (id int PRIMARY KEY, at timestamptz);
+        CREATE TABLE notes (id int PRIMARY KEY, parent int, event int REFERENCES events);
+        INSERT INTO events VALUES (1, '2020-01-01');
+        INSERT INTO notes VALUES (1, NULL, 1), (2, 1, 1);
+        CREATE TABLE topics (id int PRIMARY KEY, at timestamptz);
+        ALTER TABLE notes ADD topic int REFERENCES topics ON DELETE CASCADE""")
+    if owner == "key":
+        db.execute("ALTER TABLE notes ADD FOREIGN KEY (parent) REFERENCES notes ON DELETE CASCADE")
+    else:
+        db.select("set_link", "notes", "notes", "delete", match="c.parent = p.id")
+    for table in ("events", "topics"):
+        db.select("set_delete_policy", table, table, clock="at", keep="1 year")
+    db.execute("SET statement_timeout = '20s'")
+    db.purge()
+    state = "SELECT state FROM retention.status WHERE policy = 'events'"
+    assert db.value(state) == "behind"
+    db.execute("INSERT INTO topics VALUES (1, now()); UPDATE notes SET topic = 1 WHERE id = 1")
+    db.purge()
+    assert db.value(state) == "ok"
+
+
 def test_more_keys_than_any_real_schema_has_are_refused(db):
     keys = ", ".join(f"k{n} int REFERENCES t0" for n in range(1001))
     db.execute("CREATE TABLE t0 (id int PRIMARY KEY, at timestamptz)")

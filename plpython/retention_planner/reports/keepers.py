@@ -8,13 +8,13 @@ from typing import TypedDict
 from ..base.errors import Refusal
 from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, is_true, not_true
 from ..model.catalog import Table
-from ..model.edges import Edge
 from ..model.facts import Query, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step, stored_in
 from ..rules.hold_scope import HoldScope
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import GIVEN, Statement, among
+from ..rules.row_sets import GIVEN, Statement, among, union_all
+from ..rules.spreading import along
 from ..rules.verdict import judge
 from .findings import ERROR, Finding
 from .overdue import late_rows_below, waited_for
@@ -22,8 +22,6 @@ from .stalls import keeper_finding, keeping_steps
 
 # So many children of one relation are passed on to a statement of their own policy's author.
 MOST_CHILDREN = 1_000_000
-# So many relations are followed up from one child. That also ends a cycle.
-MOST_RELATIONS = 30
 
 _PLACES = "pg_catalog.array_agg(t.tableoid), pg_catalog.array_agg(t.ctid)"
 
@@ -50,11 +48,10 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
     conditions: list[tuple[Step, str]] = []
     for step, policies in keeping_steps(scope):
         untaken, sieves = _never_taken(scope, step, policies)
-        owners = _Owners(statement, scope, readable)
         condition = all_of(
             untaken,
             scope.still_kept(step) if step.edge.waits else TRUE,
-            not_true(owners.may_take(step.target, but=step.edge)),
+            not_true(_has_owner_that_goes(statement, scope, step, readable)),
         )
         if condition != FALSE:
             conditions.append((step, condition))
@@ -77,31 +74,49 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
     return {"statement": text, "suspects": suspects, **scope.needs()}
 
 
-class _Owners:
-    """Whether a cascade will take a row one day. Where that cannot be told, it is assumed."""
+def _has_owner_that_goes(
+    statement: Statement, scope: RemovalScope, keeping: Step, readable: list[int]
+) -> str:
+    """True for a child `t` with an owner that a policy can remove, at any height.
 
-    def __init__(self, statement: Statement, scope: RemovalScope, readable: list[int]) -> None:
-        self._statement, self._scope, self._readable = statement, scope, readable
-        self._relations_left = MOST_RELATIONS
-
-    def may_take(self, table: Table, but: Edge | None = None) -> str:
-        """True for a row `t` with an owner that a policy can remove, at any height."""
-        scope, tests = self._scope, []
+    Where that cannot be told, it is assumed. The owners are walked from row to row, because
+    PostgreSQL's memory doubles with each level of nested EXISTS tests.
+    """
+    tables, steps = [keeping.target], []
+    for table in tables:
         for step in scope.graph.parents(table):
             # Such an owner waits for the row's own policy, and so is no other way for it to go.
             waits = step.edge.waits and scope.policies_removing(table)
-            if step.edge.action != "cascade" or step.edge == but or waits:
-                continue
-            self._relations_left -= 1
-            if self._relations_left < 0:
-                return TRUE
-            untaken, sieves = _never_taken(scope, step, scope.policies_removing(step.target))
-            is_unknown = sieves or any(p.keep_newest for p in scope.policies_removing(step.target))
-            can_go = TRUE if is_unknown else any_of(not_true(untaken), self.may_take(step.target))
-            if can_go != FALSE and step.target.oid not in self._readable:
-                return TRUE
-            tests.append(self._statement.has_related(step, can_go))
-        return any_of(*tests)
+            if step.edge.action == "cascade" and step.edge != keeping.edge and not waits:
+                steps.append(step)
+                if step.target not in tables:
+                    tables.append(step.target)
+    goes = {step: _can_go(scope, step) for step in steps}
+    useful = [step for step in steps if goes[step] != FALSE]
+    for above in useful:
+        useful += [step for step in steps if step.target == above.source and step not in useful]
+    moves = [
+        f"SELECT {tables.index(step.target)}, t.tableoid, t.ctid, {is_true(goes[step])}"
+        f" {along(statement, step)} AND known.n = {tables.index(step.source)}"
+        if step.target.oid in readable
+        else "SELECT known.n, known.tableoid, known.ctid, true"
+        f" WHERE known.n = {tables.index(step.source)}"
+        for step in useful
+    ]
+    if not moves:
+        return FALSE
+    return (
+        "EXISTS (WITH RECURSIVE owners AS (SELECT 0 AS n, t.tableoid, t.ctid, false AS goes UNION"
+        f" SELECT moved.* FROM owners AS known, LATERAL ({union_all(moves)} OFFSET 0) AS moved)"
+        " SELECT FROM owners WHERE goes)"
+    )
+
+
+def _can_go(scope: RemovalScope, step: Step) -> str:
+    """True for a row `t` of the step's target that its own policy may take one day."""
+    policies = scope.policies_removing(step.target)
+    untaken, sieves = _never_taken(scope, step, policies)
+    return TRUE if sieves or any(p.keep_newest for p in policies) else not_true(untaken)
 
 
 def _never_taken(
