@@ -14,7 +14,7 @@ def test_every_declaration_that_keeps_a_tables_oid_is_rebound(db):
         "SELECT relname::text, attname::text FROM pg_class c JOIN pg_attribute ON attrelid = c.oid"
         " WHERE c.oid IN (SELECT retention._dumped_relations()) AND attnum > 0"
         " AND atttypid = 'oid'::regtype"
-        " AND relname NOT IN ('_guard_name', '_guard_role', '_renamed', '_shrink')"
+        " AND relname NOT IN ('_guard_check', '_guard_name', '_guard_role', '_renamed', '_shrink')"
     )
     assert set(stored) == set(db.select("_table_bindings"))
 

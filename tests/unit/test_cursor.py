@@ -76,7 +76,7 @@ def test_rows_and_partitions_wait_alike_for_a_lock_and_then_defer():
         waits.append(rows.wait_seconds)
     task = {"task": "drop", "oid": 1, "attachment": "7", "is_default": False}
     turn, drop_waits = drop_queue.with_queue(stored(HALFWAY), [task]), []
-    while (turn := drop_queue.after_drop(turn["cursor"], "locked", 1, 0, "p1"))["partition"]:
+    while (turn := drop_queue.after_drop(turn["cursor"], "locked", 1, 0, "p1", None))["partition"]:
         drop_waits.append(turn["wait_seconds"])
     assert waits == drop_waits == [0.05, 0.1, 0.2, 0.4]
     assert rows.deferred and turn["is_deferred"]
@@ -87,7 +87,7 @@ def test_a_pinned_partition_is_emptied_after_the_free_ones_are_dropped():
     turn = drop_queue.with_queue(stored(HALFWAY._replace(is_partitioned=True)), tasks)
     steps = []
     for result, tried in [("failed", 2), ("pinned", 1), ("gone", 1)]:
-        turn = drop_queue.after_drop(turn["cursor"], result, tried, 0, "p")
+        turn = drop_queue.after_drop(turn["cursor"], result, tried, 0, "p", None)
         steps.append((turn["next_step"], turn["partition"], len(turn["drops"])))
     assert steps == [("drop", 1, 1), ("drop", 2, 1), ("batch", 1, 1)]
 
