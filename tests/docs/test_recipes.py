@@ -9,9 +9,9 @@ import procrastinate
 import pytest
 from command import SIGNED, run
 from database import Database
+from doc_examples import BLOCK, CHECKOUT, SET_UP
 from outcomes import ago, ids, own_row
 from psycopg.conninfo import conninfo_to_dict
-from test_docs import BLOCK, CHECKOUT, SET_UP
 
 RECIPES = {
     section.partition("\n")[0]: "".join(block["code"] for block in BLOCK.finditer(section))
