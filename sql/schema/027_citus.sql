@@ -13,3 +13,10 @@ CREATE TYPE retention._shard AS (
     -- Its group in pg_dist_node; NULL for a reference table, which every node has.
     node integer
 );
+
+-- What a worker's batch has changed, on its way to the coordinator. A row is deleted before its transaction commits.
+CREATE UNLOGGED TABLE retention._shard_changes (changes retention._change [] NOT NULL);
+ALTER TABLE retention._shard_changes ALTER COLUMN changes SET STORAGE EXTERNAL;
+
+-- What a worker says of its step: the planner's class Report, and the changes to audit.
+CREATE TYPE retention._shard_step AS (report jsonb, changes retention._change []);

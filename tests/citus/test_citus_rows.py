@@ -3,7 +3,8 @@
 import psycopg
 import pytest
 from citus_nodes import create_shop
-from running import count, operator, problems, states
+from database import Database
+from running import count, last_run, operator, problems, states
 
 pytestmark = pytest.mark.citus
 DELETED = ("order", "public.orders", "delete")
@@ -191,3 +192,39 @@ def test_plan_why_status_and_doctor_read_the_shards(shop):
     ]
     (line,) = shop.rows("SELECT * FROM retention.inventory WHERE target = 'public.orders'")
     assert line.bytes == shop.value("SELECT citus_total_relation_size('orders')")
+
+
+def test_a_function_in_an_expression_runs_on_the_workers(shop):
+    shop.execute("CREATE SCHEMA app")
+    shop.execute("CREATE FUNCTION app.is_odd(n int) RETURNS boolean IMMUTABLE RETURN n % 2 = 1")
+    declare(shop, only_if="app.is_odd(id)")
+    assert purge_as_planned(shop)[DELETED] == 48
+
+
+def test_a_clock_in_another_unit_is_judged_on_all_shards_together(db):
+    db.execute("CREATE TABLE ticks (id int, at bigint)")
+    db.execute("SELECT create_distributed_table('ticks', 'id')")
+    db.execute("INSERT INTO ticks SELECT n, 1000000000 + n FROM generate_series(1, 50) AS n")
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="in most rows"):
+        db.select("set_delete_policy", "tick", "ticks", clock="at", keep="30 days", clock_unit="ms")
+    db.select("set_delete_policy", "tick", "ticks", clock="at", keep="30 days", clock_unit="s")
+    assert purge_as_planned(db) == {("tick", "public.ticks", "delete"): 50}
+
+
+def test_a_tick_purges_and_notes_the_real_size(shop):
+    declare(shop)
+    shop.select("configure", actor="system:retention", policy_ref="v1")
+    shop.call("maintain")
+    assert last_run(shop).outcome == "done" and count(shop, "orders") == 32
+    assert shop.value("SELECT max(bytes) FROM retention.trend") >= 4 * 8192
+
+
+def test_a_cluster_of_one_node_is_purged_too(citus_cluster):
+    with Database.created(citus_cluster.cluster, "alone") as db:
+        db.execute("CREATE EXTENSION citus")
+        db.execute("SELECT citus_set_coordinator_host(%s)", str(db.cluster.root))
+        db.execute("CREATE EXTENSION pg_retention CASCADE")
+        create_shop(db)
+        declare(db)
+        db.hold("user", 21)
+        assert purge_as_planned(db) == {DELETED: 90, CASCADED: 180}

@@ -6,11 +6,17 @@ A round is one transaction, in which each of those takes one step on its worker.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from ..model.facts import HeldSlot
 from ..purge.cursor import Cursor, Progress, Stayed, StoredCursor, Turn, turn_of
 from ..purge.passes import after_walk
+
+# Shards have the same indexes and like rows, so only the first need a survey and a small batch.
+_LEARNED = (
+    *("is_surveyed", "walk", "has_index", "bulk", "index_has_others"),
+    *("size", "budget", "sum_subjects", "reads_ahead"),
+)
 
 
 class Shard(TypedDict):
@@ -36,8 +42,8 @@ class Walks(TypedDict):
     ended: dict[str, Sequence[object]]
     # The held ids that the workers have asked for.
     held: list[HeldSlot]
-    # The size and the budget at which the last batches ran, for the next shard to start from.
-    pace: Sequence[int] | None
+    # What the walks have learned that holds for the next shard too: fields of Progress.
+    learned: dict[str, Any]
 
 
 class Round(TypedDict):
@@ -58,7 +64,7 @@ class Report(TypedDict):
 
 
 def _walks_of(cursor: Cursor) -> Walks:
-    return cast(Walks, cursor.rows.shards or {"open": [], "ended": {}, "held": [], "pace": None})
+    return cast(Walks, cursor.rows.shards or {"open": [], "ended": {}, "held": [], "learned": {}})
 
 
 def _with_walks(cursor: Cursor, walks: Walks) -> Cursor:
@@ -85,7 +91,9 @@ def next_round(cursor: StoredCursor, shards: Sequence[Shard]) -> Round:
         for walk in walks["open"]
         if (walk["shard_id"], walk["node"]) in places and Cursor.if_readable(walk["cursor"])
     }
-    rows = Progress(walk="chain" if state.rows.walk == "chain" else None)
+    if not state.rows.is_surveyed:
+        walks["learned"] = {}
+    rows = Progress(walk="chain") if state.rows.walk == "chain" else Progress(**walks["learned"])
     # The worker fills in when the lap began.
     fresh = Cursor(state.plan_id, state.began_at, state.keep, "", rows=rows).stored()
     for shard in ready:
@@ -112,8 +120,10 @@ def after_round(cursor: StoredCursor, shards: Sequence[Shard], reports: Sequence
         if report["lacks"]:
             walks["held"] += [slot for slot in report["lacks"] if slot not in walks["held"]]
             continue
-        own = _at_pace(Cursor.of(walk["cursor"]), Cursor.of(report["cursor"]), walks)
-        walk["cursor"], walk["horizon"] = own.stored(), report["horizon"]
+        own = Cursor.of(report["cursor"])
+        walk["cursor"], walk["horizon"] = report["cursor"], report["horizon"]
+        if report["affected"] and not (own.rows.setbacks or own.rows.ceiling):
+            walks["learned"] = {name: getattr(own.rows, name) for name in _LEARNED}
         state = state._replace(timed_out=state.timed_out or own.timed_out)
         if own.is_at_end:
             walks["open"].remove(walk)
@@ -130,17 +140,6 @@ def after_round(cursor: StoredCursor, shards: Sequence[Shard], reports: Sequence
     if all(shard["obstacle"] for shard in left):
         state = _at_end(state, walks, shards, left)
     return turn_of(state, affected, max((r["wait_seconds"] for r in reports), default=0))
-
-
-def _at_pace(before: Cursor, after: Cursor, walks: Walks) -> Cursor:
-    """Shards are alike, so after a first small batch each goes on at the pace of the others."""
-    rows, changed = after.rows, after.changed_in_lap > before.changed_in_lap
-    if changed and not before.changed_in_lap and walks["pace"] and not rows.setbacks:
-        size, budget = walks["pace"]
-        return after._replace(rows=rows._replace(size=size, budget=budget))
-    if changed and not after.is_at_end:
-        walks["pace"] = (rows.size, rows.budget)
-    return after
 
 
 def _at_end(state: Cursor, walks: Walks, shards: Sequence[Shard], left: Sequence[Shard]) -> Cursor:

@@ -94,10 +94,28 @@ BEGIN
 END
 $$;
 
+-- A row for each change that the steps have made, and one more for each step. Citus carries built-in types in
+-- binary and ours as text, in which the ids would take longer to carry than their rows take to delete.
+CREATE OR REPLACE FUNCTION retention._ask_anchor(request jsonb, keys integer[])
+RETURNS TABLE (
+    report jsonb, target text, action text, affected bigint, subject_kind text,
+    uuid_ids uuid[], bigint_ids bigint[], text_ids text[], counts bigint[]
+)
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($query$
+        SELECT (s.step).report, (unnest(array_append((s.step).changes, NULL))).*
+        FROM (SELECT retention._step_on_shard($1, key) AS step FROM retention_citus.anchor WHERE key = ANY (%L::oid[])) AS s
+    $query$, keys) USING request::text;
+END
+$$;
+
 -- Takes one step on each node that has a task in the request, in parallel, as part of this transaction.
 CREATE OR REPLACE FUNCTION retention._step_on_nodes(request jsonb)
-RETURNS SETOF jsonb
+RETURNS retention._shard_step[]
 LANGUAGE plpgsql
+SET work_mem = '32MB'
 AS $$
 DECLARE
     keys constant integer[] := ARRAY(SELECT jsonb_object_keys(request -> 'tasks')::integer);
@@ -106,17 +124,19 @@ DECLARE
     changed constant integer[] := CASE WHEN cardinality(keys) > 1 THEN keys ELSE keys || (
         SELECT k.other FROM retention._anchor_keys() AS a, LATERAL (VALUES (a.spare), (a.key)) AS k (other)
         WHERE k.other <> keys[1] ORDER BY a.key <> keys[1] LIMIT 1) END;
-    answered integer;
+    steps retention._shard_step[];
 BEGIN
     -- This deletes no row, so batches of different policies do not wait for each other.
     EXECUTE format('DELETE FROM retention_citus.anchor WHERE key = ANY (%L::oid[]) AND key < 1::oid', changed);
-    RETURN QUERY EXECUTE format(
-        'SELECT retention._step_on_shard($1, key) FROM retention_citus.anchor WHERE key = ANY (%L::oid[])', keys)
-    USING request::text;
-    GET DIAGNOSTICS answered = ROW_COUNT;
-    IF answered <> cardinality(keys) THEN
+    steps := ARRAY(
+        SELECT ROW(a.report, array_agg(ROW(
+            a.target, a.action, a.affected, a.subject_kind, a.uuid_ids, a.bigint_ids, a.text_ids, a.counts
+        )::retention._change) FILTER (WHERE a.target IS NOT NULL))::retention._shard_step
+        FROM retention._ask_anchor(request, keys) AS a GROUP BY a.report);
+    IF cardinality(steps) <> cardinality(keys) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = 'rows are missing from retention_citus.anchor', HINT = 'Drop that table. The next purge makes it anew.';
     END IF;
+    RETURN steps;
 END
 $$;

@@ -59,18 +59,18 @@ $$;
 
 -- Audits what one worker did, and keeps the rows that it had to leave.
 CREATE OR REPLACE FUNCTION retention._record_report(
-    run retention._run, policy retention._policy, relation oid, facts jsonb, fingerprint numeric, report jsonb
+    run retention._run, policy retention._policy, relation oid, facts jsonb, fingerprint numeric,
+    step retention._shard_step
 )
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._record_batch(
-        run, policy, relation, facts, fingerprint, (report ->> 'changes')::retention._change[]);
+    PERFORM retention._record_batch(run, policy, relation, facts, fingerprint, coalesce(step.changes, '{}'));
     INSERT INTO retention._left_row (policy, rel, tid, row_xmin, reason, cause, statement_timeout)
-    SELECT policy.name, retention._shard_rel((report -> 'shard_id')::bigint), l.tid, l.row_xmin, l.reason, l.cause,
+    SELECT policy.name, retention._shard_rel((step.report -> 'shard_id')::bigint), l.tid, l.row_xmin, l.reason, l.cause,
         l.statement_timeout
-    FROM jsonb_populate_recordset(NULL::retention._left_row, report -> 'left') AS l
+    FROM jsonb_populate_recordset(NULL::retention._left_row, step.report -> 'left') AS l
     ON CONFLICT ON CONSTRAINT _left_row_pkey DO UPDATE
     SET row_xmin = excluded.row_xmin, reason = excluded.reason, cause = excluded.cause, seen_at = excluded.seen_at;
 END
@@ -90,11 +90,14 @@ DECLARE
     shards jsonb;
     round jsonb;
     tables oid[];
-    report jsonb;
+    step retention._shard_step;
     reports jsonb[] := '{}';
 BEGIN
     IF turn.needs_survey THEN
-        PERFORM retention._check_policy(policy, with_data => true, params => run.terms || '{"any_hold": false}');
+        -- A worker would fail on a table that it lacks, but could not say why.
+        PERFORM retention._sharded_tables_in(s.statement, s.context #> '{shards,reads}')
+        FROM retention._sample_statements(policy, run.terms, reads_ahead => false) AS s WHERE s.step <> 'lock_tables';
+        PERFORM retention._assert_unit_fits(policy, run.terms, relation);
         PERFORM retention._forget_settled_batches();
     END IF;
     IF NOT retention._keep_anchor(walked) THEN
@@ -111,15 +114,17 @@ BEGIN
         IF retention._walked_shards(walked) IS DISTINCT FROM shards THEN
             PERFORM retention._abort_batch('@table_busy@');
         END IF;
-        FOR report IN SELECT retention._step_on_nodes(jsonb_build_object(
+        FOREACH step IN ARRAY retention._step_on_nodes(jsonb_build_object(
             'run', run, 'policy', policy, 'facts', facts,
             'tasks', retention._shard_tasks(walked, tables, shards, round -> 'walks'),
-            'slots', round -> 'held', 'held', retention._held_ids_of(run, round -> 'held')::text,
+            'slots', round -> 'held', 'held', ARRAY(
+                SELECT coalesce(h.uuids::text, h.bigints::text, h.texts::text)
+                FROM unnest(retention._held_ids_of(run, round -> 'held')) AS h),
             'settings', (SELECT jsonb_object_agg(s, retention._setting(s))
                 FROM unnest('{lock_timeout, batch_target, max_rows_per_second}'::text[]) AS s)))
         LOOP
-            PERFORM retention._record_report(run, policy, relation, facts, fingerprint, report);
-            reports := reports || (report - '{changes, left}'::text[]);
+            PERFORM retention._record_report(run, policy, relation, facts, fingerprint, step);
+            reports := reports || (step.report - 'left');
         END LOOP;
         PERFORM retention._note_prepared_batch() WHERE to_jsonb(reports) @? '$[*] ? (@.affected > 0)';
     END IF;

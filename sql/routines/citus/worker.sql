@@ -9,18 +9,21 @@ LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     known constant jsonb[] := ARRAY(SELECT jsonb_array_elements(sent -> 'slots'));
-    ids retention._ids[];
 BEGIN
     IF NOT ARRAY(SELECT jsonb_array_elements(slots)) <@ known THEN
         RAISE SQLSTATE '@answered@' USING MESSAGE = slots;
-    ELSIF slots <> '[]' THEN
-        ids := (sent ->> 'held')::retention._ids[];
     END IF;
-    RETURN ARRAY(SELECT ids[array_position(known, s.slot)] FROM jsonb_array_elements(slots) AS s (slot));
+    RETURN ARRAY(
+        SELECT ROW(
+            CASE s.slot ->> 'field' WHEN 'uuids' THEN h.ids::uuid[] END,
+            CASE s.slot ->> 'field' WHEN 'bigints' THEN h.ids::bigint[] END,
+            CASE s.slot ->> 'field' WHEN 'texts' THEN h.ids::text[] END)::retention._ids
+        FROM jsonb_array_elements(slots) AS s (slot),
+            LATERAL (SELECT sent -> 'held' ->> (array_position(known, s.slot) - 1)) AS h (ids));
 END
 $$;
 
--- For _record_batch(). A setting is taken back with the batch, and leaves nothing on disk.
+-- For _record_batch(). The audit names tables, not shards.
 CREATE OR REPLACE FUNCTION retention._keep_for_coordinator(sent jsonb, changes retention._change[])
 RETURNS void
 LANGUAGE plpgsql
@@ -28,12 +31,12 @@ AS $$
 DECLARE
     change retention._change;
 BEGIN
-    FOR n IN 1..cardinality(changes) LOOP
+    FOR n IN 1..coalesce(cardinality(changes), 0) LOOP
         change := changes[n];
         change.target := coalesce(sent -> 'tables' ->> change.target, change.target);
         changes[n] := change;
     END LOOP;
-    PERFORM set_config('pg_retention.changes', changes::text, true);
+    INSERT INTO retention._shard_changes SELECT changes WHERE cardinality(changes) > 0;
 END
 $$;
 
@@ -73,16 +76,17 @@ $$;
 
 -- The planner's class Report for a step that was taken, with its changes and the rows that the walk has left.
 CREATE OR REPLACE FUNCTION retention._report_step(policy retention._policy, turn retention._turn, tables jsonb)
-RETURNS jsonb
+RETURNS retention._shard_step
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    changes constant retention._change[] := current_setting('pg_retention.changes');
+    changes retention._change[];
     left_rows jsonb;
 BEGIN
+    DELETE FROM retention._shard_changes AS s RETURNING s.changes[:] INTO changes;
     -- No hold is known here for the tables that a function may have reached.
-    IF turn.cursor #> '{rows,watched}' <> '[]' OR EXISTS (SELECT FROM unnest(changes) AS c WHERE c.action = 'trigger')
-        OR turn.affected <> (SELECT coalesce(sum(c.affected), 0) FROM unnest(changes) AS c) THEN
+    IF turn.cursor #> '{rows,watched}' <> '[]'
+        OR EXISTS (SELECT FROM generate_subscripts(changes, 1) AS n WHERE (changes[n]).action = 'trigger') THEN
         RAISE feature_not_supported USING
             MESSAGE = format('a function changed rows during a batch on shard %s', policy.target),
             HINT = 'On a Citus table, use only expressions that change nothing.';
@@ -92,17 +96,16 @@ BEGIN
         SELECT jsonb_agg(to_jsonb(g) || jsonb_build_object('cause', format('%s in shard %s', g.cause, g.rel::regclass)))
         INTO left_rows FROM gone AS g WHERE g.seen_at >= turn.lap_began;
     END IF;
-    RETURN jsonb_build_object(
+    RETURN ROW(jsonb_build_object(
         'cursor', jsonb_set(turn.cursor, '{stayed,waits_on}',
             to_jsonb(ARRAY(SELECT coalesce(tables ->> w.name, w.name) FROM unnest(turn.waits_on) AS w (name)))),
-        'affected', turn.affected, 'wait_seconds', turn.wait_seconds, 'changes', changes::text,
-        'left', coalesce(left_rows, '[]'));
+        'affected', turn.affected, 'wait_seconds', turn.wait_seconds, 'left', coalesce(left_rows, '[]')), changes);
 END
 $$;
 
 -- Takes the step that the coordinator's request has for this row of the anchor.
 CREATE OR REPLACE FUNCTION retention._step_on_shard(request_text text, key oid)
-RETURNS jsonb
+RETURNS retention._shard_step
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp
 SET lock_timeout = 0
@@ -116,18 +119,18 @@ DECLARE
         SELECT jsonb_object_agg(s ->> 'shard_name', s -> 'name') FROM jsonb_array_elements(task -> 'shards') AS s);
     idle constant jsonb := jsonb_build_object(
         'shard_id', task -> 'shard_id', 'horizon', coalesce((task ->> 'horizon')::bigint, retention._xmin_horizon()),
-        'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'lacks', '[]'::jsonb, 'changes', '{}',
-        'left', '[]'::jsonb);
+        'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'lacks', '[]'::jsonb, 'left', '[]'::jsonb);
     run retention._run := jsonb_populate_record(NULL::retention._run, request -> 'run');
     policy retention._policy := jsonb_populate_record(NULL::retention._policy, request -> 'policy');
     here jsonb;
     turn retention._turn;
+    step retention._shard_step;
 BEGIN
     -- The anchor's shards can move too. The node that a shard has left keeps a dead copy of it for a while.
     PERFORM retention._abort_batch('@table_busy@') WHERE retention._own_node() <> (task -> 'node')::integer;
     PERFORM set_config('lock_timeout',
         ceil(1000 * extract(epoch FROM (request #>> '{settings,lock_timeout}')::interval))::text, true);
-    PERFORM retention._follow_settings(request -> 'settings'), set_config('pg_retention.changes', '{}', true);
+    PERFORM retention._follow_settings(request -> 'settings');
     PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
     here := retention._ask('citus.on_shard', jsonb_build_object(
         'facts', request -> 'facts', 'cursor', task -> 'cursor', 'now', retention._utc_text(clock_timestamp()),
@@ -142,8 +145,10 @@ BEGIN
     policy.target := here #>> '{facts,policy,table,name}';
     policy.arguments := '{}';
     turn := retention._row_step(run, policy, retention._as_turn(here -> 'turn'), (here #>> '{facts,relation}')::oid);
-    RETURN idle || retention._report_step(policy, turn, tables);
+    step := retention._report_step(policy, turn, tables);
+    step.report := idle || step.report;
+    RETURN step;
 EXCEPTION WHEN SQLSTATE '@answered@' THEN
-    RETURN idle || jsonb_build_object('lacks', SQLERRM::jsonb);
+    RETURN ROW(idle || jsonb_build_object('lacks', SQLERRM::jsonb), NULL::retention._change[]);
 END
 $$;
