@@ -84,17 +84,8 @@ def test_an_archive_that_was_left_on_the_coordinator_stops_its_policy(db):
     db.execute("CREATE TABLE orders AS SELECT 1 AS id, timestamptz '2001-01-01' AS at")
     archive(db)
     db.execute("SELECT create_distributed_table('orders', 'id')")
-    with pytest.raises(psycopg.Error, match="orders cannot be read from a shard"):
+    with pytest.raises(psycopg.Error, match="archive.orders is not distributed as public.orders"):
         db.purge()
     db.execute("SELECT create_distributed_table('archive.orders', 'id', colocate_with => 'orders')")
     db.purge()
     assert (count(db, "orders"), count(db, "archive.orders")) == (0, 1)
-
-
-def test_a_restore_is_refused(shop):
-    archive(shop)
-    shop.purge()
-    shop.select("pause", "undo", policies=["order"])
-    with pytest.raises(psycopg.Error, match="restore is not supported on"):
-        shop.call("restore", confirm=True, kind="user", id="7", actor="dba", policy_ref="v1")
-    assert count(shop, "archive.orders") == 96

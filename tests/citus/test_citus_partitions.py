@@ -1,12 +1,18 @@
 """Partition policies on distributed partitioned tables."""
 
+from contextlib import suppress
+
+import psycopg
 import pytest
+from citus_nodes import on_audit
 from partitioned import (
     DELETED,
     DROPPED,
     add_lines,
+    add_month,
     exists,
     make_lines,
+    month,
     partition_of_month,
     rotate_lines,
     users_left,
@@ -107,3 +113,58 @@ def test_a_drop_gives_up_on_a_lock_that_only_a_worker_has(db):
         assert exists(db, "lines_ago20")
     db.purge()
     assert not exists(db, "lines_ago20") and sum(db.audited().values()) == 3
+
+
+def test_no_partition_is_counted_while_a_prepared_writer_could_add_to_it(db):
+    make_lines(db, [-20])
+    distribute(db)
+    rotate_lines(db)
+    db.hold("user", 7)
+    worker = db.workers[0]
+    shard = db.value(
+        "SELECT min(shard_name) FROM citus_shards"
+        " WHERE nodename = %s AND table_name = 'lines_ago20'::regclass",
+        str(worker.cluster.root),
+    )
+    # What a crash of the coordinator leaves of an INSERT. Recovery commits it after the count.
+    worker.execute("BEGIN")
+    worker.execute(f"INSERT INTO {shard} (id, user_id, at) VALUES (0, 7, {month(-20)})")
+    worker.execute("PREPARE TRANSACTION 'cut short'")
+    on_audit(db, "run_command_on_workers($c$COMMIT PREPARED 'cut short'$c$)")
+    try:
+        db.purge()
+    finally:
+        with suppress(psycopg.errors.UndefinedObject):
+            worker.execute("COMMIT PREPARED 'cut short'")
+    assert 7 in users_left(db) and DROPPED not in db.audited()
+
+
+@pytest.mark.parametrize("is_tenant", [False, True])
+def test_partitions_with_a_key_to_a_reference_table_rotate(db, is_tenant):
+    author = operator(db)
+    author.execute("CREATE TABLE users (id) AS VALUES (1), (2)")
+    author.execute("ALTER TABLE users ADD PRIMARY KEY (id)")
+    author.execute("SELECT create_reference_table('users')")
+    if is_tenant:
+        db.execute(f"CREATE SCHEMA acme AUTHORIZATION {author.role}")
+        db.execute("SELECT citus_schema_distribute('acme')")
+        author.execute("SET search_path = acme, public")
+    author.execute(
+        "CREATE TABLE lines (id bigserial, user_id int REFERENCES users, at timestamptz)"
+        " PARTITION BY RANGE (at)"
+    )
+    if not is_tenant:
+        distribute(author)
+    for offset in (-20, -19, 0):
+        add_month(author, offset)
+        add_lines(author, offset)
+    rotate_lines(author)
+    author.call("create_partitions")
+    add_lines(author, 2)
+    hold = db.hold("user", 1)
+    author.purge()
+    assert users_left(author, "lines_ago20") == [1]
+    db.release(hold)
+    author.purge()
+    assert not exists(author, "lines_ago20") and count(author, "lines") == 6
+    assert sum(db.audited().values()) == 6 and states(db) == {"line": "ok"}

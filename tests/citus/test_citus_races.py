@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 import pytest
-from citus_nodes import create_shop, move_shard, shards_of
+from citus_nodes import create_shop, move_shard, on_audit, shards_of
 from database import in_background
 from running import count, last_run
 
@@ -25,17 +25,6 @@ def shop(db):
     create_shop(db)
     declare(db)
     return db
-
-
-def on_audit(db, action):
-    """Do this in each batch, when the workers have deleted its rows and nobody has committed."""
-    db.execute(f"""
-        SET LOCAL citus.enable_ddl_propagation = off;
-        CREATE SCHEMA probe;
-        CREATE FUNCTION probe.act() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN PERFORM {action}; RETURN NULL; END $$;
-        CREATE TRIGGER act AFTER INSERT ON retention._audit EXECUTE FUNCTION probe.act()
-    """)
 
 
 @contextmanager
@@ -205,6 +194,7 @@ def test_after_a_crash_a_hold_is_confirmed_only_once_the_prepared_batch_is_over(
     db, crashed = db.session(), db
     db.execute("SET search_path = acme, public")
     assert prepared(crashed) and db.audited() and count(db, "orders") == 128
+    assert any("still prepared on Citus node" in row.problem for row in db.select("doctor"))
     db.execute(f"SET default_transaction_isolation = '{isolation}'")
     db.select("place_table_hold", "orders", reason="case", actor="legal")
     assert not prepared(crashed)
@@ -239,6 +229,9 @@ def test_a_worker_that_dies_in_a_batch_takes_the_whole_batch_back(shop):
             shop.purge()
         shop.execute("SELECT recover_prepared_transactions()")
         assert shop.value("SELECT state FROM retention.status") != "ok"
+        errors = [row.problem for row in shop.select("doctor") if row.severity == "error"]
+        assert any(f"{worker.root}:{PORT} does not answer" in error for error in errors)
+        assert shop.column("SELECT bytes FROM retention.inventory") == [None] * 3
         shop.hold("user", 21)
     finally:
         worker.start()

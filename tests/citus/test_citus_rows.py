@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from citus_nodes import create_shop
 from database import Database
-from running import count, last_run, operator, problems, states
+from running import always_due, count, last_run, operator, problems, states
 
 pytestmark = pytest.mark.citus
 DELETED = ("order", "public.orders", "delete")
@@ -214,6 +214,7 @@ def test_a_clock_in_another_unit_is_judged_on_all_shards_together(db):
 def test_a_tick_purges_and_notes_the_real_size(shop):
     declare(shop)
     shop.select("configure", actor="system:retention", policy_ref="v1")
+    always_due(shop)
     shop.call("maintain")
     assert last_run(shop).outcome == "done" and count(shop, "orders") == 32
     assert shop.value("SELECT max(bytes) FROM retention.trend") >= 4 * 8192
@@ -223,6 +224,10 @@ def test_a_cluster_of_one_node_is_purged_too(citus_cluster):
     with Database.created(citus_cluster.cluster, "alone") as db:
         db.execute("CREATE EXTENSION citus")
         db.execute("SELECT citus_set_coordinator_host(%s)", str(db.cluster.root))
+        db.execute(
+            "SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true)"
+            " FROM pg_dist_node"
+        )
         db.execute("CREATE EXTENSION pg_retention CASCADE")
         create_shop(db)
         declare(db)

@@ -137,3 +137,14 @@ def move_shard(db, shard, mode="block_writes"):
         shard.nodename,
         target,
     )
+
+
+def on_audit(db, action):
+    """Do this in each batch, when the workers have deleted its rows and nobody has committed."""
+    db.execute(f"""
+        SET LOCAL citus.enable_ddl_propagation = off;
+        CREATE SCHEMA probe;
+        CREATE FUNCTION probe.act() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM {action}; RETURN NULL; END $$;
+        CREATE TRIGGER act AFTER INSERT ON retention._audit EXECUTE FUNCTION probe.act()
+    """)

@@ -27,7 +27,8 @@ def shards_for(scope: HoldScope) -> Shards | None:
             return None
         group = placement["group"]
         expressions += scope.policy.expressions
-    return {"group": group, "reads": sorted({name for e in expressions for name in e.reads})}
+    reads = {name for e in expressions if not e.reads_beside for name in e.reads}
+    return {"group": group, "reads": sorted(reads)}
 
 
 def _refusal(message: str, detail: str, hint: str) -> Refusal:
@@ -82,7 +83,7 @@ def _equates(edge: Edge, parent_column: str, child_column: str) -> bool:
 def _check_removal(scope: RemovalScope, placement: Placement) -> None:
     table, policy = scope.table, scope.policy
     for changed in scope.changed_tables:
-        _check_changeable(changed)
+        check_changeable(changed)
     if not (column := placement["column"]):
         return
     for argument, names, applies in (
@@ -106,7 +107,7 @@ def _check_removal(scope: RemovalScope, placement: Placement) -> None:
             )
 
 
-def _check_changeable(table: Table) -> None:
+def check_changeable(table: Table) -> None:
     if table.placement and table.placement["is_reference"]:
         raise _refusal(
             f"{table.name} is a Citus reference table",

@@ -13,9 +13,11 @@ from ..model.expression import tokens_of
 
 _BEFORE_A_TABLE = {"FROM", "JOIN", "UPDATE", "USING", "ONLY", "INTO", ",", "("}
 _NAME = ("word", "quoted")
-# The two ways in which the planner tells partitions apart: a list of OIDs, and a map from them.
+# The ways in which the planner tells tables apart: lists of OIDs, and a map from them.
+_OID_ROW = r"(?<=\.tableoid IN )\([\d, ]+\)"
 _OID_LIST = r"'\{[\d,]+\}'(?=::oid\[\])"
 _OID_MAP = r"'\{[^']*\}'(?=::jsonb ->> \w+\.tableoid)"
+_OID = r'(?:(?<=[{(,"])|(?<=, ))\d+(?=[,})]|":)'
 
 
 class _Mention(NamedTuple):
@@ -83,12 +85,12 @@ def template(statement: str, tables: Sequence[NamedTable]) -> Template:
     oids = {str(table["oid"]): f"%{n}$s" for n, table in enumerate(tables, len(tables) + 1)}
 
     def with_shards(found: re.Match[str]) -> str:
-        return re.sub(r'(?<=[{,"])\d+(?=[,}]|":)', lambda oid: oids.get(oid[0], "0"), found[0])
+        return re.sub(_OID, lambda oid: oids.get(oid[0], "0"), found[0])
 
     text = "".join(kept.replace("%", "%%") + name for kept, name in _pieces(statement, names))
     words = " ".join(token for kind, token in tokens_of(statement) if kind == "word")
     return {
-        "text": re.sub(f"{_OID_LIST}|{_OID_MAP}", with_shards, text),
+        "text": re.sub(f"{_OID_ROW}|{_OID_LIST}|{_OID_MAP}", with_shards, text),
         "writes": bool(re.search(r"\b(DELETE|UPDATE|INSERT)\b", words)),
         "locks_rows": bool(re.search(r"\bFOR (KEY )?SHARE\b", words)),
     }

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict, cast
+from typing import Any, TypedDict, TypeVar, cast
 
-from ..model.facts import RemovalFacts
+from ..model.facts import Facts, RemovalFacts, StoredExpression
 from ..purge.cursor import Cursor, StoredCursor, Turn, turn_of
 from .names import renamed
 
@@ -15,6 +15,7 @@ _NAMES = {"name", "reads", "subject_table"}
 _SQL = {"sql", "unaffected", "subject_sql"}
 # Stands for every table that has no shard beside this one, so that a statement on it fails.
 _ELSEWHERE = 'retention."table that is not co-located"'
+_T = TypeVar("_T")
 
 
 class ShardOfTable(TypedDict):
@@ -37,20 +38,25 @@ def on_shard(
     """`now` is the worker's time, by which it notes the rows that a walk leaves."""
     state = Cursor.of(cursor)
     state = state._replace(lap_began=state.lap_began or now)
-    return {"facts": _restated(facts, shards), "turn": turn_of(state)}
+    return {"facts": restate(facts, facts, shards), "turn": turn_of(state)}
 
 
-def _restated(facts: RemovalFacts, shards: Sequence[ShardOfTable]) -> RemovalFacts:
+def restate(whole: _T, facts: Facts, shards: Sequence[ShardOfTable]) -> _T:
+    """`whole` is the facts, or has them under the key `facts`."""
     oids = {shard["oid"]: shard["shard_oid"] for shard in shards}
     names = {shard["name"]: shard["shard_name"] for shard in shards}
     readable = {s["name"]: s["shard_name"] if s["is_whole"] else _ELSEWHERE for s in shards}
     readable = {**{table["name"]: _ELSEWHERE for table in facts["tables"]}, **readable}
+    beside = {**readable, **names}
 
     def restated(key: str, value: object, reads: Sequence[str]) -> object:
         if isinstance(value, list):
             return [restated(key, element, reads) for element in value]
-        # The keys of `slots` are the names of columns.
-        if isinstance(value, dict) and key != "slots":
+        if isinstance(value, dict) and value.get("reads_beside"):
+            plain = restated(key, {**value, "reads_beside": False}, reads)
+            return {**cast(StoredExpression, plain), "sql": renamed(value["sql"], beside)}
+        # The keys of `slots` and `defaults` are the names of columns.
+        if isinstance(value, dict) and key not in ("slots", "defaults"):
             reads = value["reads"] if isinstance(value.get("reads"), list) else reads
             return {name: restated(name, part, reads) for name, part in value.items()}
         if key in _OIDS and type(value) is int:
@@ -62,12 +68,12 @@ def _restated(facts: RemovalFacts, shards: Sequence[ShardOfTable]) -> RemovalFac
             return renamed(value, {**dict.fromkeys(reads, _ELSEWHERE), **readable})
         return value
 
-    local = cast(RemovalFacts, restated("", facts, ()))
-    for table in local["tables"]:
+    local: Any = restated("", whole, ())
+    for table in local.get("facts", local)["tables"]:
         if table["placement"] and table["oid"] in oids.values():
             table["placement"]["is_shard"] = True
         else:
             table["unsupported"] = (
                 table["unsupported"] or "is not co-located with the policy's table"
             )
-    return local
+    return cast(_T, local)

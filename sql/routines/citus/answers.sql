@@ -19,12 +19,14 @@ AS $$
 $$;
 
 -- A type that is not listed is refused, since its caller might take one shard's answer for the whole.
-CREATE OR REPLACE FUNCTION retention._combined(shape regtype, found_rows jsonb[], inputs jsonb)
+CREATE OR REPLACE FUNCTION retention._combined(shape regtype, statement text, found_rows jsonb[], inputs jsonb)
 RETURNS SETOF jsonb
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     CASE
+    WHEN starts_with(statement, 'SELECT DISTINCT ') THEN
+        RETURN QUERY SELECT DISTINCT unnest(found_rows);
     WHEN shape = 'bigint'::regtype THEN
         RETURN QUERY SELECT to_jsonb(sum(nullif(r, 'null')::bigint)) FROM unnest(found_rows) AS r HAVING count(*) > 0;
     WHEN shape = 'boolean'::regtype THEN
@@ -45,8 +47,8 @@ BEGIN
             max(c.eligible_at))::retention._candidate)
         FROM jsonb_populate_recordset(NULL::retention._candidate, to_jsonb(found_rows)) AS c
         GROUP BY c.subject_kind, c.subject_id ORDER BY max(c.eligible_at), c.subject_id;
-    WHEN shape = ANY ('{text, jsonb, retention._change, retention._left_id, retention._marked, retention._places}'::regtype[])
-    THEN
+    WHEN shape = ANY ('{text, jsonb, retention._archived_batch, retention._change, retention._left_id, retention._marked,
+        retention._places}'::regtype[]) THEN
         RETURN QUERY SELECT unnest(found_rows);
     ELSE
         RAISE feature_not_supported USING MESSAGE = format('rows of %s cannot be gathered from shards', shape);

@@ -50,6 +50,31 @@ AS $$
     $query$::text, ARRAY[cardinality(nodes)])) AS a
 $$;
 
+-- A writer whose commit a crash cut short has lost its lock on the table, and keeps only that on a shard. Its rows
+-- could appear after a partition was counted, and before it is dropped.
+CREATE OR REPLACE FUNCTION retention._refuse_prepared_writers(tables oid[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM (
+            SELECT retention._ask_nodes(array_agg(n.node), array_agg(format($query$
+                SELECT pg_catalog.to_jsonb(EXISTS (
+                    SELECT FROM pg_catalog.pg_locks AS l
+                    JOIN pg_catalog.pg_database AS d ON d.oid = l.database AND d.datname = pg_catalog.current_database()
+                    WHERE l.pid IS NULL AND l.mode = 'RowExclusiveLock' AND l.relation = ANY (%L::pg_catalog.regclass[])))
+            $query$, n.names)))
+            FROM (
+                SELECT s.node, array_agg(s.name) AS names FROM retention._shards(retention._with_descendants(tables)) AS s
+                WHERE s.node IS NOT NULL GROUP BY 1) AS n) AS a (is_locked)
+        WHERE a.is_locked = 'true'
+    ) THEN
+        RAISE lock_not_available USING MESSAGE = 'a prepared transaction has written to a shard';
+    END IF;
+END
+$$;
+
 -- For whoever has closed the hold gate. Returns once no earlier batch can take a row any more, or fails.
 CREATE OR REPLACE FUNCTION retention._settle_prepared_batches()
 RETURNS void

@@ -116,6 +116,22 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
 END
 $$;
 
+-- For shards on the coordinator. Another connection would not see the runner that a declaration has just made.
+CREATE OR REPLACE FUNCTION retention._read_own_shards(request jsonb, held retention._ids[], rels oid[], tids tid[])
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    answer jsonb;
+BEGIN
+    answer := retention._read_shards(request, held, rels, tids);
+    -- That gives up its locks and its settings.
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN answer;
+END
+$$;
+
 -- Puts each of `new` in the place of the same element of `old`. Any other OID becomes 0, which no table has.
 CREATE OR REPLACE FUNCTION retention._exchanged(rels oid[], old oid[], new oid[])
 RETURNS oid[]
@@ -137,13 +153,15 @@ AS $$
 $$;
 
 -- Whether this transaction has changed or made one of these tables. No other connection could then read its shards.
-CREATE OR REPLACE FUNCTION retention._is_migrating(tables oid[])
+-- With `or_indexing`, a new index counts too, which keeps others only from writing.
+CREATE OR REPLACE FUNCTION retention._is_migrating(tables oid[], or_indexing boolean DEFAULT false)
 RETURNS boolean
 LANGUAGE sql
 AS $$
     SELECT EXISTS (
         SELECT FROM pg_locks AS l
-        WHERE l.pid = pg_backend_pid() AND l.relation = ANY (tables) AND l.mode IN ('AccessExclusiveLock', 'ExclusiveLock'))
+        WHERE l.pid = pg_backend_pid() AND l.relation = ANY (tables)
+            AND (l.mode IN ('AccessExclusiveLock', 'ExclusiveLock') OR (or_indexing AND l.mode = 'ShareLock')))
 $$;
 
 -- As _as_author, for a statement on `tables`.
@@ -158,7 +176,7 @@ DECLARE
     is_explain constant boolean := starts_with(statement, 'EXPLAIN');
     -- A question about given rows is not put to the shards that have none of them.
     is_about_given constant boolean := rels IS NOT NULL
-        AND pg_typeof(shape) = ANY ('{jsonb, retention._kept_rows, retention._marked}'::regtype[]);
+        AND pg_typeof(shape) = ANY ('{boolean, jsonb, retention._kept_rows, retention._marked}'::regtype[]);
     template constant jsonb := retention._ask('citus.template', jsonb_build_object('statement', statement, 'tables', ARRAY(
         SELECT jsonb_build_object('name', t.rel::regclass::text, 'oid', t.rel::bigint) FROM unnest(tables) AS t (rel))));
     request constant jsonb := jsonb_build_object(
@@ -179,13 +197,17 @@ BEGIN
         PERFORM retention._abort_batch('@pinned@');
     END IF;
     FOR answer IN
-        SELECT retention._ask_nodes(array_agg(n.node), array_agg(format('SELECT retention._read_shards(%L, %L, %L, %L)',
-            request || jsonb_build_object('slices', n.slices), held, rels, tids)))
-        FROM (
-            SELECT s.node, jsonb_agg(s) AS slices FROM (
+        WITH asked AS MATERIALIZED (
+            SELECT s.node, request || jsonb_build_object('slices', jsonb_agg(s)) AS question FROM (
                 SELECT * FROM retention._slices(tables) AS l WHERE NOT is_about_given OR l.rels && _on_shards.rels
                 LIMIT CASE WHEN is_explain THEN 1 END) AS s
-            GROUP BY s.node) AS n
+            GROUP BY s.node
+        )
+        SELECT retention._ask_nodes(array_agg(a.node),
+            array_agg(format('SELECT retention._read_shards(%L, %L, %L, %L)', a.question, held, rels, tids)))
+        FROM asked AS a WHERE a.node <> 0
+        UNION ALL
+        SELECT retention._read_own_shards(a.question, held, rels, tids) FROM asked AS a WHERE a.node = 0
     LOOP
         IF answer ->> 'code' IS NOT NULL THEN
             RAISE USING ERRCODE = answer ->> 'code', MESSAGE = answer ->> 'message', CONSTRAINT = answer ->> 'constraint';
@@ -193,6 +215,6 @@ BEGIN
         found_rows := found_rows || ARRAY(SELECT jsonb_array_elements(answer -> 'rows'));
     END LOOP;
     RETURN QUERY SELECT * FROM retention._as_shape(shape, CASE WHEN is_explain THEN found_rows
-        ELSE ARRAY(SELECT retention._combined(pg_typeof(shape), found_rows, inputs)) END);
+        ELSE ARRAY(SELECT retention._combined(pg_typeof(shape), statement, found_rows, inputs)) END);
 END
 $$;

@@ -29,19 +29,56 @@ BEGIN
 END
 $$;
 
--- For each walk, by its node's key in the anchor: the shard of each table that lies beside its own.
+-- The shard of each table that lies beside this slice of `walked`.
+CREATE OR REPLACE FUNCTION retention._shards_beside(walked oid, tables oid[], slice text)
+RETURNS jsonb
+LANGUAGE sql
+AS $$
+    SELECT jsonb_agg(jsonb_build_object(
+        'oid', b.rel::bigint, 'name', b.rel::regclass::text, 'shard_name', b.name, 'is_whole', b.slice = '',
+        'rel', retention._shard_rel(b.shard_id)::bigint))
+    FROM retention._shards(tables, ARRAY[slice]) AS b
+    WHERE b.node IS NULL OR to_jsonb(b.colocation) = (SELECT retention._placements(ARRAY[walked]) #> ARRAY[walked::text, 'group'])
+$$;
+
+-- Each walk with its shards, by its node's key in the anchor.
 CREATE OR REPLACE FUNCTION retention._shard_tasks(walked oid, tables oid[], shards jsonb, walks jsonb)
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT jsonb_object_agg(s.key, w.walk || jsonb_build_object('shards', ARRAY(
-        SELECT jsonb_build_object(
-            'oid', b.rel::bigint, 'name', b.rel::regclass::text, 'shard_name', b.name, 'is_whole', b.slice = '')
-        FROM retention._shards(tables, ARRAY[s.slice]) AS b
-        WHERE b.node IS NULL OR to_jsonb(b.colocation) = retention._placements(ARRAY[walked]) #> ARRAY[walked::text, 'group'])))
+    SELECT jsonb_object_agg(s.key, w.walk || jsonb_build_object('shards', retention._shards_beside(walked, tables, s.slice)))
     FROM jsonb_array_elements(walks) AS w (walk)
     JOIN jsonb_to_recordset(shards) AS s (shard_id bigint, slice text, key integer)
         ON s.shard_id = (w.walk -> 'shard_id')::bigint
+$$;
+
+CREATE OR REPLACE FUNCTION retention._settings_for_workers()
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_object_agg(s, retention._setting(s)) FROM unnest(
+        '{lock_timeout, batch_target, max_rows_per_second, max_replica_lag, max_archive_lag, ignored_replicas}'::text[]) AS s
+$$;
+
+-- Shows in the run what a worker is waiting for, if any is. Returns the seconds to sleep: none while another works.
+CREATE OR REPLACE FUNCTION retention._wait_for_workers(run retention._run, reports jsonb[])
+RETURNS double precision
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    reason text;
+BEGIN
+    SELECT min(format('on Citus node %s, %s', retention._node_name((r -> 'node')::integer), r ->> 'waits_for'))
+    INTO reason FROM unnest(reports) AS r WHERE r ? 'waits_for';
+    IF reason IS NULL THEN
+        RETURN 0;
+    ELSIF run.waiting_for IS DISTINCT FROM reason THEN
+        RAISE NOTICE 'waiting: %', reason;
+    END IF;
+    UPDATE retention._run AS r SET waiting_for = reason WHERE r.run_id = run.run_id;
+    RETURN CASE WHEN EXISTS (SELECT FROM unnest(reports) AS r WHERE NOT r ? 'waits_for') THEN 0
+        ELSE greatest(least(1, extract(epoch FROM run.deadline - clock_timestamp())), 0) END;
+END
 $$;
 
 -- The tables of the facts, those that their subqueries read, and the archives, as far as Citus has them.
@@ -93,16 +130,17 @@ DECLARE
     step retention._shard_step;
     reports jsonb[] := '{}';
 BEGIN
-    IF turn.needs_survey THEN
+    PERFORM retention._assert_archives_beside(policy.name);
+    -- What either has done must be committed first.
+    IF retention._has_altered_sharded_archive() OR NOT retention._keep_anchor(walked) THEN
+        turn.affected := 0;
+        RETURN turn;
+    ELSIF turn.needs_survey THEN
         -- A worker would fail on a table that it lacks, but could not say why.
         PERFORM retention._sharded_tables_in(s.statement, s.context #> '{shards,reads}')
         FROM retention._sample_statements(policy, run.terms, reads_ahead => false) AS s WHERE s.step <> 'lock_tables';
         PERFORM retention._assert_unit_fits(policy, run.terms, relation);
         PERFORM retention._forget_settled_batches();
-    END IF;
-    IF NOT retention._keep_anchor(walked) THEN
-        turn.affected := 0;
-        RETURN turn;
     END IF;
     SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
     FROM retention._facts(policy, run.terms, relation) AS f (facts);
@@ -120,16 +158,17 @@ BEGIN
             'slots', round -> 'held', 'held', ARRAY(
                 SELECT coalesce(h.uuids::text, h.bigints::text, h.texts::text)
                 FROM unnest(retention._held_ids_of(run, round -> 'held')) AS h),
-            'settings', (SELECT jsonb_object_agg(s, retention._setting(s))
-                FROM unnest('{lock_timeout, batch_target, max_rows_per_second}'::text[]) AS s)))
+            'settings', retention._settings_for_workers()))
         LOOP
             PERFORM retention._record_report(run, policy, relation, facts, fingerprint, step);
             reports := reports || (step.report - 'left');
         END LOOP;
         PERFORM retention._note_prepared_batch() WHERE to_jsonb(reports) @? '$[*] ? (@.affected > 0)';
     END IF;
-    RETURN retention._as_turn(retention._ask('citus.after_round',
+    turn := retention._as_turn(retention._ask('citus.after_round',
         jsonb_build_object('cursor', round -> 'cursor', 'shards', shards, 'reports', reports)));
+    turn.wait_seconds := greatest(turn.wait_seconds, retention._wait_for_workers(run, reports));
+    RETURN turn;
 EXCEPTION WHEN SQLSTATE '@table_busy@' THEN
     RAISE lock_not_available USING MESSAGE = 'a table was changed, or a shard was moved, during the batch';
 END

@@ -14,15 +14,17 @@ DECLARE
 BEGIN
     PERFORM set_config('lock_timeout', lock_wait, true);
     FOR shard IN
-        SELECT n.name, c.oid FROM unnest(names) AS n (name) JOIN pg_class AS c ON c.oid = n.name::regclass
+        SELECT n.name, c.oid, c.reltuples FROM unnest(names) AS n (name) JOIN pg_class AS c ON c.oid = n.name::regclass
         WHERE c.relkind = 'r'
     LOOP
         EXECUTE format('SELECT EXISTS (SELECT FROM ONLY %s)', shard.oid::regclass) INTO has_rows;
         sizes := sizes || (
-            SELECT jsonb_build_object('name', shard.name, 'bytes', pg_total_relation_size(shard.oid),
+            SELECT jsonb_build_object('name', shard.name, 'bytes', bytes,
+                'table_bytes', pg_table_size(shard.oid), 'free_bytes', retention._free_bytes(shard.oid, bytes, '{}'),
+                'live_rows', retention._estimated_rows(shard.oid, shard.reltuples),
                 'blocks', (e -> 'blocks' -> 0)::bigint * has_rows::integer,
                 'row_count', (e -> 'rows')::numeric * has_rows::integer)
-            FROM retention._extent(shard.oid) AS e);
+            FROM retention._extent(shard.oid) AS e, pg_total_relation_size(shard.oid) AS bytes);
     END LOOP;
     RETURN jsonb_build_object('sizes', sizes);
 EXCEPTION WHEN lock_not_available THEN
@@ -30,9 +32,12 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $$;
 
--- Each shard of these tables and of their partitions. Of a reference table, one copy counts.
+-- Each shard of these tables and of their partitions. Of a reference table, one copy counts. `row_count` is
+-- judged from its size, and `live_rows` from its statistics.
 CREATE OR REPLACE FUNCTION retention._shard_sizes(of_tables oid[])
-RETURNS TABLE (rel oid, blocks bigint, row_count numeric, bytes bigint)
+RETURNS TABLE (
+    rel oid, blocks bigint, row_count numeric, live_rows bigint, bytes bigint, table_bytes bigint, free_bytes bigint
+)
 LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -48,8 +53,9 @@ BEGIN
         RAISE lock_not_available USING MESSAGE = format('a shard of %s is locked', of_tables[1]::regclass);
     END IF;
     RETURN QUERY
-    SELECT s.rel, m.blocks, m.row_count, m.bytes
-    FROM unnest(answers) AS a, jsonb_to_recordset(a -> 'sizes') AS m (name text, blocks bigint, row_count numeric, bytes bigint)
+    SELECT s.rel, m.blocks, m.row_count, m.live_rows, m.bytes, m.table_bytes, m.free_bytes
+    FROM unnest(answers) AS a, jsonb_to_recordset(a -> 'sizes')
+        AS m (name text, blocks bigint, row_count numeric, live_rows bigint, bytes bigint, table_bytes bigint, free_bytes bigint)
     JOIN retention._shards(tables) AS s USING (name);
 END
 $$;
@@ -60,7 +66,7 @@ RETURNS jsonb
 LANGUAGE sql
 AS $$
     SELECT jsonb_build_object(
-        'tables', coalesce(array_agg(DISTINCT s.rel::bigint), '{}'), 'files', '',
+        'tables', coalesce(array_agg(DISTINCT s.rel::bigint), '{}'), 'files', '', 'table_bytes', sum(s.table_bytes),
         'blocks', coalesce(array_agg(s.blocks), '{}'), 'rows', coalesce(sum(s.row_count), 0),
         'rows_per_block', greatest(sum(s.row_count) / nullif(sum(s.blocks), 0), 10))
     FROM retention._shard_sizes(ARRAY[rel]) AS s
@@ -86,7 +92,7 @@ $$;
 -- For lists of tables, which must neither wait nor fail: the size of each Citus table among `tables`, or among
 -- all for NULL. The sizes are NULL while a node is down or a shard is locked.
 CREATE OR REPLACE FUNCTION retention._sharded_sizes(tables oid[] DEFAULT null)
-RETURNS TABLE (rel oid, row_count bigint, bytes bigint)
+RETURNS TABLE (rel oid, row_count bigint, blocks bigint, bytes bigint, free_bytes bigint)
 LANGUAGE plpgsql
 SET lock_timeout = '50ms'
 AS $$
@@ -98,9 +104,21 @@ BEGIN
         coalesce(tables, ARRAY(SELECT c.oid FROM pg_class AS c WHERE c.relkind = 'r'))))::oid);
     BEGIN
         RETURN QUERY
-        SELECT s.rel, sum(s.row_count)::bigint, sum(s.bytes)::bigint FROM retention._shard_sizes(tables) AS s GROUP BY 1;
+        SELECT s.rel, sum(s.live_rows)::bigint, sum(s.blocks)::bigint, sum(s.bytes)::bigint, sum(s.free_bytes)::bigint
+        FROM retention._shard_sizes(tables) AS s GROUP BY 1;
     EXCEPTION WHEN lock_not_available OR connection_failure THEN
-        RETURN QUERY SELECT unnest(tables), NULL::bigint, NULL::bigint;
+        RETURN QUERY SELECT unnest(tables), NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint;
     END;
 END
 $$;
+
+-- The next two are NULL unless these are Citus tables whose sizes can be had at once.
+CREATE OR REPLACE FUNCTION retention._blocks_on_shards(tables oid[])
+RETURNS bigint
+LANGUAGE sql STRICT
+AS $$ SELECT sum(s.blocks)::bigint FROM retention._sharded_sizes(tables) AS s $$;
+
+CREATE OR REPLACE FUNCTION retention._rows_on_shards(tables oid[])
+RETURNS bigint
+LANGUAGE sql STRICT
+AS $$ SELECT sum(s.row_count)::bigint FROM retention._sharded_sizes(tables) AS s $$;

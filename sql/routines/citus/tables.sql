@@ -120,6 +120,16 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._node_name(node integer)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    PERFORM 'PRAGMA:disable:check';
+    RETURN (SELECT n.nodename || ':' || n.nodeport FROM pg_dist_node AS n WHERE n.groupid = node AND n.noderole = 'primary');
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._node_with(shard_id bigint)
 RETURNS integer
 LANGUAGE plpgsql STABLE

@@ -51,7 +51,8 @@ BEGIN
         PERFORM pg_advisory_xact_lock(1919251558, hashtext('retention_runner'));
         PERFORM retention._make_runner(author);
         EXECUTE format('GRANT USAGE ON SCHEMA retention TO %I', author);
-        EXECUTE format('GRANT EXECUTE ON FUNCTION retention._abort_batch, retention._abort_at_pinned_row TO %I', author);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION retention._abort_batch, retention._abort_at_pinned_row, '
+            'retention._runs_free_of_holds TO %I', author);
     END IF;
 END
 $$;
@@ -74,6 +75,18 @@ BEGIN
 END
 $$;
 
+-- No hold is known here for the tables that a function may have reached.
+CREATE OR REPLACE FUNCTION retention._refuse_changes_by_function(shard text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RAISE feature_not_supported USING
+        MESSAGE = format('a function changed rows during a batch on shard %s', shard),
+        HINT = 'On a Citus table, use only expressions that change nothing.';
+END
+$$;
+
 -- The planner's class Report for a step that was taken, with its changes and the rows that the walk has left.
 CREATE OR REPLACE FUNCTION retention._report_step(policy retention._policy, turn retention._turn, tables jsonb)
 RETURNS retention._shard_step
@@ -84,13 +97,9 @@ DECLARE
     left_rows jsonb;
 BEGIN
     DELETE FROM retention._shard_changes AS s RETURNING s.changes[:] INTO changes;
-    -- No hold is known here for the tables that a function may have reached.
-    IF turn.cursor #> '{rows,watched}' <> '[]'
-        OR EXISTS (SELECT FROM generate_subscripts(changes, 1) AS n WHERE (changes[n]).action = 'trigger') THEN
-        RAISE feature_not_supported USING
-            MESSAGE = format('a function changed rows during a batch on shard %s', policy.target),
-            HINT = 'On a Citus table, use only expressions that change nothing.';
-    END IF;
+    PERFORM retention._refuse_changes_by_function(policy.target)
+    WHERE turn.cursor #> '{rows,watched}' <> '[]'
+        OR EXISTS (SELECT FROM generate_subscripts(changes, 1) AS n WHERE (changes[n]).action = 'trigger');
     IF turn.next_step = 'close' THEN
         WITH gone AS (DELETE FROM retention._left_row AS l WHERE l.policy = (_report_step.policy).name RETURNING *)
         SELECT jsonb_agg(to_jsonb(g) || jsonb_build_object('cause', format('%s in shard %s', g.cause, g.rel::regclass)))
@@ -100,6 +109,47 @@ BEGIN
         'cursor', jsonb_set(turn.cursor, '{stayed,waits_on}',
             to_jsonb(ARRAY(SELECT coalesce(tables ->> w.name, w.name) FROM unnest(turn.waits_on) AS w (name)))),
         'affected', turn.affected, 'wait_seconds', turn.wait_seconds, 'left', coalesce(left_rows, '[]')), changes);
+END
+$$;
+
+-- The planner's class ShardOfTable, for what _shards_beside() gave on the coordinator.
+CREATE OR REPLACE FUNCTION retention._shards_here(shards jsonb)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    SELECT jsonb_agg(s || jsonb_build_object('shard_oid', (s ->> 'shard_name')::regclass::oid::bigint))
+    FROM jsonb_array_elements(shards) AS s
+$$;
+
+CREATE OR REPLACE FUNCTION retention._tables_of_shards(shards jsonb)
+RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT jsonb_object_agg(s ->> 'shard_name', s -> 'name') FROM jsonb_array_elements(shards) AS s
+$$;
+
+-- `idle` is the report of a step that does nothing.
+CREATE OR REPLACE FUNCTION retention._walk_on_shard(run retention._run, request jsonb, task jsonb, idle jsonb)
+RETURNS retention._shard_step
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    tables constant jsonb := retention._tables_of_shards(task -> 'shards');
+    here constant jsonb := retention._ask('citus.on_shard', jsonb_build_object(
+        'facts', request -> 'facts', 'cursor', task -> 'cursor', 'now', retention._utc_text(clock_timestamp()),
+        'shards', retention._shards_here(task -> 'shards')));
+    policy retention._policy := jsonb_populate_record(NULL::retention._policy, request -> 'policy');
+    turn retention._turn;
+BEGIN
+    run.terms := run.terms || jsonb_build_object('horizon', idle -> 'horizon', 'shard', jsonb_build_object(
+        'facts', here -> 'facts', 'tables', tables, 'slots', request -> 'slots', 'held', request -> 'held'));
+    -- Under a name of its own, the walk shares nothing with a policy of this node. Without arguments, the unit of
+    -- its clock is not judged again on one shard's rows.
+    policy.name := format('%s on shard %s', policy.name, task -> 'shard_id');
+    policy.target := here #>> '{facts,policy,table,name}';
+    policy.arguments := '{}';
+    turn := retention._row_step(run, policy, retention._as_turn(here -> 'turn'), (here #>> '{facts,relation}')::oid);
+    RETURN retention._report_step(policy, turn, tables);
 END
 $$;
 
@@ -115,15 +165,11 @@ AS $$
 DECLARE
     request constant jsonb := request_text::jsonb;
     task constant jsonb := request -> 'tasks' -> key::text;
-    tables constant jsonb := (
-        SELECT jsonb_object_agg(s ->> 'shard_name', s -> 'name') FROM jsonb_array_elements(task -> 'shards') AS s);
+    run constant retention._run := jsonb_populate_record(NULL::retention._run, request -> 'run');
     idle constant jsonb := jsonb_build_object(
         'shard_id', task -> 'shard_id', 'horizon', coalesce((task ->> 'horizon')::bigint, retention._xmin_horizon()),
         'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'lacks', '[]'::jsonb, 'left', '[]'::jsonb);
-    run retention._run := jsonb_populate_record(NULL::retention._run, request -> 'run');
-    policy retention._policy := jsonb_populate_record(NULL::retention._policy, request -> 'policy');
-    here jsonb;
-    turn retention._turn;
+    lag text;
     step retention._shard_step;
 BEGIN
     -- The anchor's shards can move too. The node that a shard has left keeps a dead copy of it for a while.
@@ -131,21 +177,14 @@ BEGIN
     PERFORM set_config('lock_timeout',
         ceil(1000 * extract(epoch FROM (request #>> '{settings,lock_timeout}')::interval))::text, true);
     PERFORM retention._follow_settings(request -> 'settings');
+    -- The WAL is written here, so it is this node's replicas and archiver that can fall behind.
+    lag := coalesce(retention._lagging_replica(), retention._lagging_archive(run));
+    IF lag IS NOT NULL THEN
+        RETURN ROW(idle || jsonb_build_object('waits_for', lag, 'node', task -> 'node'), NULL::retention._change[]);
+    END IF;
     PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
-    here := retention._ask('citus.on_shard', jsonb_build_object(
-        'facts', request -> 'facts', 'cursor', task -> 'cursor', 'now', retention._utc_text(clock_timestamp()),
-        'shards', ARRAY(
-            SELECT s || jsonb_build_object('shard_oid', (s ->> 'shard_name')::regclass::oid::bigint)
-            FROM jsonb_array_elements(task -> 'shards') AS s)));
-    run.terms := run.terms || jsonb_build_object('horizon', idle -> 'horizon', 'shard', jsonb_build_object(
-        'facts', here -> 'facts', 'tables', tables, 'slots', request -> 'slots', 'held', request -> 'held'));
-    -- Under a name of its own, the walk shares nothing with a policy of this node. Without arguments, the unit of
-    -- its clock is not judged again on one shard's rows.
-    policy.name := format('%s on shard %s', policy.name, task -> 'shard_id');
-    policy.target := here #>> '{facts,policy,table,name}';
-    policy.arguments := '{}';
-    turn := retention._row_step(run, policy, retention._as_turn(here -> 'turn'), (here #>> '{facts,relation}')::oid);
-    step := retention._report_step(policy, turn, tables);
+    step := CASE WHEN request ? 'restore' THEN retention._restore_on_shard(run, request, task)
+        ELSE retention._walk_on_shard(run, request, task, idle) END;
     step.report := idle || step.report;
     RETURN step;
 EXCEPTION WHEN SQLSTATE '@answered@' THEN
