@@ -15,8 +15,21 @@ CREATE TYPE retention._shard AS (
 );
 
 -- What a worker's batch has changed, on its way to the coordinator. A row is deleted before its transaction commits.
-CREATE UNLOGGED TABLE retention._shard_changes (changes retention._change [] NOT NULL);
+CREATE UNLOGGED TABLE retention._shard_changes (changes retention._change[] NOT NULL);
 ALTER TABLE retention._shard_changes ALTER COLUMN changes SET STORAGE EXTERNAL;
 
 -- What a worker says of its step: the planner's class Report, and the changes to audit.
 CREATE TYPE retention._shard_step AS (report jsonb, changes retention._change []);
+
+-- The same on its way to the coordinator: the report beside the fields of one change.
+CREATE TYPE retention._reported_change AS (
+    report jsonb,
+    target text,
+    action text,
+    affected bigint,
+    subject_kind text,
+    uuid_ids uuid [],
+    bigint_ids bigint [],
+    text_ids text [],
+    counts bigint []
+);

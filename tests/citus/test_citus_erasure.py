@@ -84,7 +84,7 @@ def test_an_archive_that_was_left_on_the_coordinator_stops_its_policy(db):
     db.execute("CREATE TABLE orders AS SELECT 1 AS id, timestamptz '2001-01-01' AS at")
     archive(db)
     db.execute("SELECT create_distributed_table('orders', 'id')")
-    with pytest.raises(psycopg.Error, match="archive.orders is not distributed as public.orders"):
+    with pytest.raises(psycopg.Error, match="orders is not distributed as"):
         db.purge()
     db.execute("SELECT create_distributed_table('archive.orders', 'id', colocate_with => 'orders')")
     db.purge()

@@ -39,8 +39,9 @@ def change_draws(monkeypatch, **changes):
     """Pass what each of these functions of cases.py draws to its change."""
     cases = importlib.import_module("cases")
     for name, change in changes.items():
+        draw = getattr(cases, name)
 
-        def changed(*arguments, draw=getattr(cases, name), change=change):
+        def changed(*arguments, draw=draw, change=change):
             drawn = draw(*arguments)
             change(drawn, *arguments)
             return drawn
@@ -79,7 +80,9 @@ def as_tenant(case, statements, scripts):
 
 
 def as_distributed(case, statements, scripts):
-    statements = [re.sub(r'(PRIMARY KEY \("(?:[^"]|"")*")\)', r'\1, "part")', s) for s in statements]
+    statements = [
+        re.sub(r'(PRIMARY KEY \("(?:[^"]|"")*")\)', r'\1, "part")', s) for s in statements
+    ]
     place = next(n for n, s in enumerate(statements) if re.search("^CREATE VIEW|FOREIGN KEY", s))
     names = (scripts.name_of(case, scripts.Place(table)) for table in case.tables)
     statements[place:place] = [
@@ -133,6 +136,8 @@ def test_random_schemas_are_purged_as_the_reference_says(db, model, monkeypatch,
         except RefusedByCitus as refusal:
             seen[f"not built: {refusal}"[:70]] += 1
         except (AssertionError, psycopg.Error) as error:
-            raise AssertionError(";\n".join([f"-- case {number}", *scripts.set_up(case)])) from error
+            raise AssertionError(
+                ";\n".join([f"-- case {number}", *scripts.set_up(case)])
+            ) from error
     print(dict(seen))
     assert seen["checked"] >= CASES / 2

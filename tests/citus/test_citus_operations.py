@@ -84,7 +84,9 @@ def test_tenant_schemas_are_cleared_trimmed_and_erased_wherever_they_move(db):
 
 
 def test_a_hold_on_a_reference_table_reaches_into_a_tenant_schema(db):
-    db.execute("CREATE TABLE users AS SELECT n::bigint AS id, n / 10 AS org FROM generate_series(1, 99) n")
+    db.execute(
+        "CREATE TABLE users AS SELECT n::bigint AS id, n / 10 AS org FROM generate_series(1, 99) n"
+    )
     db.execute("ALTER TABLE users ADD PRIMARY KEY (id)")
     db.execute("SELECT create_reference_table('users')")
     create_tenant(db, "acme")

@@ -90,7 +90,9 @@ def test_cleared_columns_return_with_their_authors_rights(db):
     for table in ("orders", "items", "tenants"):
         db.execute(f"ALTER TABLE {table} OWNER TO {author.role}")
     author.select("set_subject", "orders", "user", "user_id")
-    author.select("set_clear_policy", "note", "orders", clock="at", keep="30 days", columns=["note"])
+    author.select(
+        "set_clear_policy", "note", "orders", clock="at", keep="30 days", columns=["note"]
+    )
     author.select("set_archive", "note")
     author.purge()
     db.execute("UPDATE orders SET note = 'newer' WHERE (tenant_id, id) = (2, 1)")
@@ -108,7 +110,10 @@ def test_an_operators_archive_follows_migrations_before_a_purge_and_before_a_res
     author.execute("ALTER TABLE items RENAME seller_id TO vendor_id")
     author.execute("CREATE TABLE notes (tenant_id int, order_id int)")
     author.execute("SELECT create_distributed_table('notes', 'tenant_id')")
-    author.execute("ALTER TABLE notes ADD FOREIGN KEY (tenant_id, order_id) REFERENCES orders ON DELETE CASCADE")
+    author.execute(
+        "ALTER TABLE notes ADD FOREIGN KEY (tenant_id, order_id)"
+        " REFERENCES orders ON DELETE CASCADE"
+    )
     author.execute("INSERT INTO notes SELECT tenant_id, id FROM orders")
     author.purge()
     assert (count(db, "archive.orders WHERE added = 5"), count(db, "archive.notes")) == (96, 96)
@@ -177,7 +182,9 @@ def test_a_restore_that_fails_on_the_coordinator_leaves_the_workers_unchanged(sh
 
 
 def test_an_archive_that_is_distributed_by_another_column_is_refused(shop):
-    shop.execute("SELECT alter_distributed_table('archive.orders', 'id', colocate_with => 'orders')")
+    shop.execute(
+        "SELECT alter_distributed_table('archive.orders', 'id', colocate_with => 'orders')"
+    )
     with refused("archive.orders is not distributed as public.orders is"):
         planned(shop, policy="order")
     shop.execute("UPDATE orders SET at = '2001-01-01'")
@@ -191,7 +198,9 @@ def test_an_archived_child_whose_parent_is_gone_may_be_anybodys(shop):
     rule(shop, "orders", "delete")
     request(shop, 31)
     erase(shop)
-    assert states(shop) == ["incomplete"] and "whose parent in public.orders is gone" in problem(shop)
+    assert states(shop) == ["incomplete"] and "whose parent in public.orders is gone" in problem(
+        shop
+    )
     hold = shop.hold("user", 21)
     for table in ("orders", "items"):
         shop.execute(f"UPDATE archive.{table} SET retention_archived_at = '2001-01-01'")

@@ -97,10 +97,7 @@ $$;
 -- A row for each change that the steps have made, and one more for each step. Citus carries built-in types in
 -- binary and ours as text, in which the ids would take longer to carry than their rows take to delete.
 CREATE OR REPLACE FUNCTION retention._ask_anchor(request jsonb, keys integer[])
-RETURNS TABLE (
-    report jsonb, target text, action text, affected bigint, subject_kind text,
-    uuid_ids uuid[], bigint_ids bigint[], text_ids text[], counts bigint[]
-)
+RETURNS SETOF retention._reported_change
 LANGUAGE plpgsql
 AS $$
 BEGIN

@@ -37,4 +37,27 @@ SAFEGUARDS = [
         "citus/test_citus_refusals.py::test_a_link_stops_its_policy_once_its_rows_can_be_apart"
         "[distributed3-does not compare the distribution columns]",
     ),
+    Safeguard(
+        "citus: a partition is not counted beside a prepared writer",
+        sql("citus/prepared"),
+        "WHERE a.is_locked = 'true'",
+        "WHERE false",
+        "citus/test_citus_partitions.py::"
+        "test_no_partition_is_counted_while_a_prepared_writer_could_add_to_it",
+    ),
+    Safeguard(
+        "citus: a restore leaves a shard that has moved",
+        sql("citus/restore"),
+        "IF (run.terms -> 'placements' @>",
+        "IF (true OR run.terms -> 'placements' @>",
+        "citus/test_citus_restore.py::test_a_shard_that_moves_during_a_restore_is_left_to_the_next",
+    ),
+    Safeguard(
+        "citus: an archive is distributed as its source is",
+        sql("citus/round"),
+        "PERFORM retention._assert_archives_beside(policy.name);",
+        "",
+        "citus/test_citus_restore.py::"
+        "test_an_archive_that_is_distributed_by_another_column_is_refused",
+    ),
 ]
