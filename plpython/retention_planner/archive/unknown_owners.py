@@ -225,6 +225,7 @@ def _minimum(doubt: Doubt, keeper: str, applies: str, keep: str | None = None) -
         "column": None if doubt.author else ARCHIVED_AT,
         "calls": bool(doubt.author),
         "reads": [doubt.archive.source.name],
+        "reads_beside": True,
         "declared_under": {},
     }
     compiled: StoredMinimum = {

@@ -43,6 +43,8 @@ class Expression(NamedTuple):
     columns: Mapping[str, str] = MappingProxyType({})
     # Tables that its subqueries read.
     reads: Sequence[str] = ()
+    # Whether they join those tables by keys and links, so that on Citus one shard of each will do.
+    reads_beside: bool = False
     # Whether it uses a function, an operator or a view that is not built in.
     calls: bool = False
     # Whether a function in it, built in or not, is VOLATILE.
@@ -78,6 +80,7 @@ class Expression(NamedTuple):
             column=stored.get("column"),
             columns=stored.get("columns", {}),
             reads=stored.get("reads", ()),
+            reads_beside=stored.get("reads_beside", False),
             calls=stored.get("calls", False),
             is_volatile=stored.get("is_volatile", False),
             switches=bool(switches),

@@ -22,6 +22,7 @@ class StoredExpression(_ParsedExpression, total=False):
     column: str | None
     columns: dict[str, str]
     reads: list[str]
+    reads_beside: bool
     calls: bool
     is_volatile: bool
     # The session's settings that gave it its meaning, if any did.

@@ -236,6 +236,9 @@ AS $$
     JOIN pg_namespace AS n ON n.oid = c.relnamespace
     CROSS JOIN LATERAL (
         SELECT sum(retention._estimated_rows(m.oid, m.reltuples))::bigint, sum(pg_total_relation_size(m.oid))::bigint
-        FROM pg_class AS m WHERE m.oid = ANY (retention._family(c.oid))) AS size (estimated_rows, bytes)
+        FROM pg_class AS m WHERE m.oid = ANY (retention._family(c.oid)) HAVING NOT retention._is_sharded(c.oid)
+        UNION ALL
+        SELECT sum(s.row_count)::bigint, sum(s.bytes)::bigint FROM retention._sharded_sizes(ARRAY[c.oid]) AS s
+        HAVING retention._is_sharded(c.oid)) AS size (estimated_rows, bytes)
     FULL JOIN retention._archive AS a ON a.policy = t.policy
 $$;

@@ -92,6 +92,8 @@ DECLARE
 BEGIN
     PERFORM retention._keep_in_step(t.stored, is_inline => false) FROM retention._archive_tables() AS t
     WHERE t.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
+    PERFORM retention._prepare_restore_on_shards(own_run,
+        ARRAY(SELECT retention._policies_to_restore(run_id, kind, id, policy_name)));
     DELETE FROM retention._restore_queue AS q
     WHERE NOT EXISTS (SELECT FROM retention._run AS r WHERE r.run_id = q.run_id AND retention._is_alive(r));
     FOR listed IN
@@ -144,8 +146,12 @@ BEGIN
         RAISE NOTICE 'policy "%" would take these rows again, so pause it before you restore them', policy;
     END LOOP;
     FOREACH policy IN ARRAY policies LOOP
-        sorting := retention._sorting(retention._restore_facts(policy), NULL, rels, tids);
-        sorted := retention._sort_out(sorting.query, sorting.erased, rels, tids);
+        IF retention._sharded_archive(policy) IS NULL THEN
+            sorting := retention._sorting(retention._restore_facts(policy), NULL, rels, tids);
+            sorted := retention._sort_out(sorting.query, sorting.erased, rels, tids);
+        ELSE
+            sorted := retention._sort_out_on_shards(retention._restore_facts(policy), rels, tids);
+        END IF;
         outcome := outcome || sorted.staying;
         rels := sorted.rels;
         tids := sorted.tids;

@@ -150,14 +150,15 @@ AS $$
 DECLARE
     target constant oid := to_regclass(policy.target);
     author constant oid := to_regrole(quote_ident(policy.author));
-    around constant jsonb := retention._facts_around(target, params,
-        CASE WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
-            WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
-        END);
+    around jsonb;
 BEGIN
     IF params -> 'shard' IS NOT NULL THEN
         RETURN params #> '{shard,facts}';
     END IF;
+    around := retention._facts_around(target, params,
+        CASE WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
+            WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
+        END);
     PERFORM retention._assert_tenants_declared(target);
     RETURN around || jsonb_build_object(
         'relation', relation::bigint,

@@ -40,7 +40,7 @@ DECLARE
         JOIN pg_class AS c ON c.oid = t.archive WHERE t.policy = policy_name);
     tables oid[];
 BEGIN
-    PERFORM retention._refuse_on_shards(sources, 'restore', 'Copy the rows back from the archive with INSERT ... SELECT.');
+    PERFORM retention._assert_archives_beside(policy_name) WHERE retention._has_citus();
     SELECT retention._with_descendants(retention._closure(
         related || ARRAY(SELECT t.archive FROM retention._archive_tables() AS t WHERE t.source = ANY (related)),
         array_agg(r.child), array_agg(r.parent)))

@@ -26,6 +26,7 @@ BEGIN
             UNION ALL SELECT * FROM retention._examine_erasure(params)
             UNION ALL SELECT * FROM retention._examine_tenants()
             UNION ALL SELECT * FROM retention._examine_timescale(params)
+            UNION ALL SELECT * FROM retention._examine_citus(locked)
             UNION ALL SELECT * FROM retention._examine_bindings()
             UNION ALL SELECT * FROM retention._examine_guards(locked)
             UNION ALL SELECT * FROM retention._examine_schedule()

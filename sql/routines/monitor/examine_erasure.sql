@@ -26,7 +26,7 @@ AS $$
     FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attname::text = route.id
     WHERE c.oid = ANY (retention._family(to_regclass(route.target))) AND c.relkind = 'r' AND NOT EXISTS (
         SELECT FROM pg_index AS i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indkey[0] = a.attnum)
-    HAVING sum(c.relpages) > 1000
+    HAVING coalesce(retention._blocks_on_shards(array_agg(c.oid)), sum(c.relpages)) > 1000
 $$;
 
 CREATE OR REPLACE FUNCTION retention._examine_kind(subject_kind text, params jsonb)

@@ -13,6 +13,9 @@ BEGIN
     -- Before this run has a number that the question could mean.
     PERFORM retention._policies_to_restore(run_id, kind, id, policy_name);
     PERFORM retention._refuse_on_subscriber(), retention._bound_lock_waits();
+    IF NOT retention._are_sharded_archives_ready(ARRAY(SELECT retention._policies_to_restore(run_id, kind, id, policy_name))) THEN
+        RETURN NULL;
+    END IF;
     own_run := retention._begin_run('restore', '{}', NULL, NULL, NULL, actor, policy_ref, NULL, max_duration, call_id);
     PERFORM retention._queue_restore(own_run, run_id, kind, id, policy_name);
     RETURN own_run;
@@ -51,9 +54,11 @@ BEGIN
         RETURN;
     END IF;
     CALL retention._assert_can_commit();
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    own_run := retention._begin_restore(run_id, kind, id, policy, actor, policy_ref, max_duration, call_id);
+    WHILE own_run IS NULL LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        own_run := retention._begin_restore(run_id, kind, id, policy, actor, policy_ref, max_duration, call_id);
+    END LOOP;
     CALL retention._work(own_run);
 END
 $$;

@@ -8,7 +8,8 @@ CREATE OR REPLACE FUNCTION retention._sorting(
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    ids constant jsonb := retention._erased_ids();
+    -- A Citus worker is sent them.
+    ids constant jsonb := coalesce(given -> 'erased', retention._erased_ids());
 BEGIN
     query := retention._ask('restore.written_slots', jsonb_build_object('given', given));
     slots := retention._query(slots, query -> 'context', query ->> 'statement', NULL, NULL, rels, tids);
@@ -101,7 +102,9 @@ BEGIN
             rejection := 'a trigger that it sets off would take a row that must stay';
     END;
     half := cardinality(tids) / 2;
-    IF rejection IS NULL THEN
+    IF rejection IS NULL AND run.terms -> 'shard' IS NOT NULL THEN
+        PERFORM retention._keep_for_coordinator(run.terms -> 'shard', changes);
+    ELSIF rejection IS NULL THEN
         PERFORM retention._record(run, given ->> 'policy', NULL, changes) WHERE cardinality(changes) > 0;
     ELSIF half > 0 THEN
         RETURN QUERY SELECT * FROM retention._put_back(run, given, query, erased, slots, batch, rels[:half], tids[:half]);
@@ -119,25 +122,22 @@ LANGUAGE sql STABLE
 AS $$
     SELECT ARRAY(
         SELECT ROW(t.source::regclass::text, s.reason, cardinality(s.tids))::retention._restored
-        FROM unnest(sorted) AS s JOIN retention._archive_tables() AS t ON t.archive = retention._topmost(s.rel))
+        FROM unnest(sorted) AS s
+        JOIN retention._archive_tables() AS t ON t.archive = retention._topmost(retention._table_of(s.rel)))
 $$;
 
--- The rows were listed when the run began, so each is judged again here.
-CREATE OR REPLACE FUNCTION retention._restore_batch(
-    run retention._run, policy_name text, batch timestamptz, rels oid[], tids tid[]
+-- What became of each of the rows that is still there.
+CREATE OR REPLACE FUNCTION retention._put_all_back(
+    run retention._run, given jsonb, batch timestamptz, rels oid[], tids tid[]
 )
-RETURNS retention._restored[]
+RETURNS retention._sorted_rows[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    listed constant integer := cardinality(tids);
-    given jsonb;
     sorting record;
     tried retention._sorted_rows[];
     outcome retention._sorted_rows[] := '{}';
-    missed bigint;
 BEGIN
-    given := retention._restore_facts(policy_name);
     sorting := retention._sorting(given, batch, rels, tids);
     -- What one round puts back can be the parent that another row was waiting for.
     LOOP
@@ -148,7 +148,29 @@ BEGIN
         EXIT WHEN tids IS NULL OR NOT EXISTS (SELECT FROM unnest(tried) AS s WHERE s.reason IS NULL);
         outcome := outcome || ARRAY(SELECT s FROM unnest(tried) AS s WHERE s.reason IS NULL);
     END LOOP;
-    outcome := outcome || tried;
+    RETURN outcome || tried;
+END
+$$;
+
+-- The rows were listed when the run began, so each is judged again here. NULL if a Citus worker has to wait.
+CREATE OR REPLACE FUNCTION retention._restore_batch(
+    run retention._run, policy_name text, batch timestamptz, rels oid[], tids tid[]
+)
+RETURNS retention._restored[]
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    listed constant integer := cardinality(tids);
+    given constant jsonb := retention._restore_facts(policy_name);
+    outcome retention._sorted_rows[];
+    missed bigint;
+BEGIN
+    outcome := CASE WHEN retention._sharded_archive(policy_name) IS NULL
+        THEN retention._put_all_back(run, given, batch, rels, tids)
+        ELSE retention._put_back_on_shard(run, given, batch, rels, tids) END;
+    IF outcome IS NULL THEN
+        RETURN NULL;
+    END IF;
     missed := listed - (SELECT coalesce(sum(cardinality(s.tids)), 0) FROM unnest(outcome) AS s);
     RETURN retention._as_restored(outcome) || ARRAY(
         SELECT ROW(format('policy "%s"', policy_name), 'it was moved or removed during the restore', missed
@@ -181,6 +203,11 @@ BEGIN
     WHERE q.run_id = run.run_id AND q.outcome IS NULL ORDER BY q.position LIMIT 1;
     IF FOUND THEN
         queued.outcome := retention._restore_batch(run, queued.policy, queued.batch, queued.rels, queued.tids);
+        IF queued.outcome IS NULL THEN
+            turn.affected := 0;
+            turn.wait_seconds := 1;
+            RETURN turn;
+        END IF;
         UPDATE retention._restore_queue AS q SET outcome = queued.outcome, rels = NULL, tids = NULL
         WHERE (q.run_id, q.position) = (queued.run_id, queued.position);
         turn.affected := (SELECT coalesce(sum(o.affected), 0) FROM unnest(queued.outcome) AS o WHERE o.reason IS NULL);

@@ -14,7 +14,8 @@ BEGIN
     rel := to_regclass(line.target);
     extent := retention._extent(rel);
     line.archived_bytes := (
-        SELECT coalesce(sum(pg_table_size(t.oid::oid)), 0) FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
+        SELECT coalesce((extent ->> 'table_bytes')::numeric, sum(pg_table_size(t.oid::oid)), 0)
+        FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
         * line.affected / greatest((extent -> 'rows')::numeric, line.affected, 1);
     line.note := concat_ws('; ', line.note, format('archived in %s%s',
         coalesce((

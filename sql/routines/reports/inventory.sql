@@ -51,11 +51,16 @@ AS $$
     ), measured AS MATERIALIZED (
         SELECT c.oid, c.relispartition OR part.is_chunk AS relispartition, c.relkind, size.bytes,
             coalesce(part.hypertable, retention._root(c.oid)) AS root,
-            coalesce(part.rows, retention._estimated_rows(c.oid, c.reltuples)) AS rows,
-            retention._free_bytes(c.oid, size.bytes, others.locked) AS free_bytes
+            CASE WHEN shards.rel IS NOT NULL THEN shards.row_count
+                ELSE coalesce(part.rows, retention._estimated_rows(c.oid, c.reltuples)) END AS rows,
+            CASE WHEN shards.rel IS NOT NULL THEN shards.free_bytes
+                ELSE retention._free_bytes(c.oid, size.bytes, others.locked) END AS free_bytes
         FROM others, pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
-            LEFT JOIN retention._timescale_parts() AS part ON part.rel = c.oid,
-            LATERAL (SELECT retention._bytes_without_waiting(c.oid, others.locked) OFFSET 0) AS size (bytes)
+            LEFT JOIN retention._timescale_parts() AS part ON part.rel = c.oid
+            LEFT JOIN retention._sharded_sizes() AS shards ON shards.rel = c.oid,
+            LATERAL (
+                SELECT CASE WHEN shards.rel IS NOT NULL THEN shards.bytes
+                    ELSE retention._bytes_without_waiting(c.oid, others.locked) END OFFSET 0) AS size (bytes)
         WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
             AND (part.rel IS NULL OR part.hypertable IS NOT NULL)
     ), stored AS (
