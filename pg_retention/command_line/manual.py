@@ -16,10 +16,13 @@ _PLACEHOLDERS = {
     "approval": "REF",
     "as_of": "TIME",
     "batch_size": "N",
+    "by": "COLUMN",
     "cancel": "REQUEST_ID",
+    "clock_unit": "UNIT",
     "column": "NAME",
     "coverage": "HOLD_ID",
     "destdir": "DIR",
+    "drop_key": "KEY",
     "due": "PERIOD",
     "env_file": "FILE",
     "env_prefix": "PREFIX",
@@ -29,6 +32,8 @@ _PLACEHOLDERS = {
     "html": "FILE",
     "keep": "NAME=PERIOD",
     "max_duration": "PERIOD",
+    "max_wait": "PERIOD",
+    "owner": "ROLE",
     "pg_config": "PATH",
     "policy": "NAME",
     "policy_ref": "REF",
@@ -38,7 +43,12 @@ _PLACEHOLDERS = {
     "save": "FILE",
     "since": "TIME",
     "target": "TABLE",
+    "time_zone": "ZONE",
     "until": "TIME",
+    "widen_key": "KEY",
+    # In one task, these mean something else.
+    "convert every": "PERIOD",
+    "convert keep": "PERIOD",
 }
 
 
@@ -60,9 +70,9 @@ def of_program() -> str:
 
 def of_task(task: OperatorTask) -> str:
     arguments = task.arguments_for([])
-    bare = {_placeholder(a): a.help or "" for a in arguments if a.positional}
+    bare = {_placeholder(task, a): a.help or "" for a in arguments if a.positional}
     options = {
-        f"{flag_of(a)} {_placeholder(a) * a.takes_value}".strip(): a.help or ""
+        f"{flag_of(a)} {_placeholder(task, a) * a.takes_value}".strip(): a.help or ""
         for a in arguments
         if not a.positional
     }
@@ -74,9 +84,10 @@ def of_task(task: OperatorTask) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _placeholder(argument: Argument) -> str:
+def _placeholder(task: OperatorTask, argument: Argument) -> str:
     name = str(argument.name)
-    return _PLACEHOLDERS.get(name, "N" if argument.kind is int else name.upper())
+    usual = _PLACEHOLDERS.get(name, "N" if argument.kind is int else name.upper())
+    return _PLACEHOLDERS.get(f"{task.name} {name}", usual)
 
 
 def _section(title: str, entries: dict[str, str], indent: int = _INDENT) -> str:

@@ -12,6 +12,7 @@ from invoke.program import Program
 
 from pg_retention import builder
 from pg_retention.__main__ import main
+from pg_retention.command_line import manual
 from pg_retention.tasks import namespace
 
 PURGE = ["purge", "--confirm", "--yes"]
@@ -158,3 +159,8 @@ def test_bash_completes_tasks_and_options(typed, offered):
         ' _pg_retention; echo "${COMPREPLY[@]}"'
     )
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == offered
+
+
+def test_an_option_that_two_tasks_share_is_shown_with_the_value_that_each_takes():
+    assert "--keep PERIOD" in manual.of_task(namespace["convert"])
+    assert "--keep NAME=PERIOD" in manual.of_task(namespace["purge"])
