@@ -6,6 +6,7 @@ import pytest
 from doc_examples import BLOCK, CHECKOUT, examples, overlooked, run_examples, set_up_of
 
 README = CHECKOUT / "README.md"
+ARCHITECTURE = "docs/contributing/architecture.md"
 PAGES = [README, *sorted(CHECKOUT.glob("docs/**/*.md"))]
 # A page that needs more than one plain server names the test that runs it.
 RUN_BY = re.compile(r"^<!-- run by: (\S+) -->$", re.MULTILINE)
@@ -88,6 +89,13 @@ def test_links_lead_to_files_and_headings_that_exist():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert not broken
+
+
+def test_the_architecture_page_names_files_that_exist():
+    roots = ("", "sql/routines", "plpython/retention_planner", "pg_retention", "sql/forms/managed")
+    named = re.findall(r"`([\w/]+\.(?:sql|py))`", prose(CHECKOUT / ARCHITECTURE))
+    assert named
+    assert [name for name in named if not any((CHECKOUT / r / name).exists() for r in roots)] == []
 
 
 def test_the_readme_lists_every_page():
