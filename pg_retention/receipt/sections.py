@@ -12,6 +12,7 @@ _ACTIONS = {
     "clear": "fields erased",
     "set_null": "reference removed",
     "restore": "restored from an archive",
+    "offload": "moved from an archive to a file",
 }
 _REASONS = {
     "hold": "on hold",
@@ -53,19 +54,23 @@ def verdict(receipt: Row) -> str:
     lines = (line for table in receipt["tables"] for line in table["stays"])
     if state == "done" and any(line["why"] not in ("rule", "cleared", "needed") for line in lines):
         return "The erasure was completed, but there are rows again."
+    if state == "done" and receipt.get("files"):
+        return "The erasure is complete in the database. It does not reach the files listed below."
     return _STATES[state]
 
 
 def sections(receipt: Row, *, is_for_subject: bool) -> list[Section]:
-    """The reason for a hold is a note among staff, which a page for the subject leaves out."""
+    """A hold's reason and a file's address are for staff, and not on a page for the subject."""
     tables = receipt["tables"]
     went = [_change(t["target"], line) for t in tables for line in t["went"] + t["restored"]]
     stays = [_stay(t["target"], line) for t in tables for line in t["stays"]]
     holds = [_hold(hold, is_for_subject) for hold in receipt["holds"]]
+    files = [_file(file, is_for_subject) for file in receipt.get("files", ())]
     return [
         Section("Requests", [_request(request) for request in receipt["requests"]], "None."),
         Section("What went", went, "The audit lists no rows."),
         Section("What stays", stays, "No rows were found."),
+        *([Section("Files outside the database", files, "")] if files else []),
         Section("Holds", holds, "None."),
     ]
 
@@ -77,6 +82,7 @@ def _request(request: Row) -> Row:
 
 def _change(target: str, line: Row) -> Row:
     is_erasure = line["policy"].startswith("erase ") and ": " in line["policy"]
+    under = "an erasure" if is_erasure else f"policy {line['policy']}"
     what = _ACTIONS.get(line["action"], line["action"])
     if line["archived"]:
         is_edit = line["action"] in ("clear", "set_null")
@@ -85,7 +91,7 @@ def _change(target: str, line: Row) -> Row:
         "table": target,
         "rows": line["affected"],
         "what": what,
-        "under": "an erasure" if is_erasure else f"policy {line['policy']}",
+        "under": "an offload" if line["action"] == "offload" else under,
         "first_at": _time(line["first_at"]),
         "last_at": _time(line["last_at"]),
     }
@@ -94,6 +100,15 @@ def _change(target: str, line: Row) -> Row:
 def _stay(target: str, line: Row) -> Row:
     why = ": ".join(filter(None, (_REASONS[line["why"]], line["detail"])))
     return {"table": target, "rows": line["affected"], "why": why, "until": _time(line["until"])}
+
+
+def _file(file: Row, is_for_subject: bool) -> Row:
+    return {
+        "file": file["file"] if is_for_subject else f"{file['destination']}/{file['file']}",
+        "table": file["target"],
+        "rows": file["affected"] or "not known",
+        "moved_at": _time(file["moved_at"]),
+    }
 
 
 def _hold(hold: Row, is_for_subject: bool) -> Row:

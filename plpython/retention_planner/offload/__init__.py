@@ -1,0 +1,1 @@
+"""Which archived rows may leave for a file, and the batch that then removes them."""
