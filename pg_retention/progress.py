@@ -23,9 +23,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    def __init__(self, planned: Mapping[str, int]) -> None:
-        self._planned = planned
-        self._done: dict[str, Counter[UUID]] = {}
+    def __init__(self, planned: Mapping[str, int], whole: str = "all policies") -> None:
+        self._planned, self._title = planned, whole
+        self._done: dict[str, Counter[UUID | None]] = {}
         self._lock = threading.Lock()
         self._last_line = time.monotonic()
         self._bars = _bars() if sys.stderr.isatty() and not output.is_diverted() else None
@@ -34,7 +34,7 @@ class Progress:
     def __enter__(self) -> Self:
         if self._bars:
             total = sum(self._planned.values()) or None
-            self._whole = self._bars.add_task("all policies", total=total)
+            self._whole = self._bars.add_task(self._title, total=total)
             self._bars.start()
         return self
 
@@ -47,10 +47,13 @@ class Progress:
         found = _PROGRESS.fullmatch(notice.message_primary or "")
         if notice.sqlstate != sqlstates.PROGRESS or not found:
             return False
-        with self._lock:
-            self._done.setdefault(found[1], Counter())[call_id] = int(found[2])
-            self._show(found[1])
+        self.reach(found[1], int(found[2]), call_id)
         return True
+
+    def reach(self, name: str, rows: int, call_id: UUID | None = None) -> None:
+        with self._lock:
+            self._done.setdefault(name, Counter())[call_id] = rows
+            self._show(name)
 
     def _show(self, policy: str) -> None:
         rows = self._done[policy].total()

@@ -10,6 +10,7 @@ from pg_retention.tasks.holding import hold, hold_table, holds, release
 from pg_retention.tasks.installing import change_form, completion, install, uninstall
 from pg_retention.tasks.looking import audit, doctor, inventory, partitions, why
 from pg_retention.tasks.monitoring import runs, status
+from pg_retention.tasks.offloading import offload
 from pg_retention.tasks.proving import export, receipt, report
 from pg_retention.tasks.purging import plan, purge, rotate
 from pg_retention.tasks.querying import sql
@@ -34,6 +35,7 @@ __all__ = [
     "install",
     "inventory",
     "maintain",
+    "offload",
     "partitions",
     "pause",
     "plan",
@@ -74,7 +76,7 @@ GROUPS = {
     "Purging": (plan, purge, rotate, maintain, pause, resume),
     "Holding": (hold, hold_table, release, holds),
     "Erasing": (erase, erasures),
-    "Archives": (restore,),
+    "Archives": (restore, offload),
     "Watching": (status, runs, doctor, inventory, partitions, why),
     "Proving": (audit, export, receipt, report),
 }

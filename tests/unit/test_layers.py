@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "logfile": {"base"},
     "erasure": _CORE | {"purge", "declare", "reports"},
     "archive": _CORE | {"purge"},
+    "offload": _CORE | {"archive", "purge"},
     "suggest": _CORE,
     "convert": {"base", "model", "partitions"},
     "timescale": _CORE | {"purge"},

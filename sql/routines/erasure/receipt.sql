@@ -205,6 +205,7 @@ BEGIN
                 'starts_at', e.starts_at, 'due_at', e.due_at, 'finished_at', e.finished_at)
             FROM retention._erasures_of(known, id) AS e),
         'tables', tables,
+        'files', retention._receipt_files(known, id),
         'holds', retention._receipt_holds(known, id, names),
         'notes', ARRAY(SELECT retention._receipt_notes(known, id)));
 END

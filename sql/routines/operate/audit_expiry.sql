@@ -106,6 +106,8 @@ BEGIN
     RETURN ARRAY(
         SELECT a.audit_id FROM retention._audit AS a
         WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit'
+            -- Nothing else says whose rows are in a file.
+            AND a.action <> 'offload'
             AND a.purged_at <> ALL (held_batches));
 END
 $$;

@@ -100,6 +100,8 @@ DECLARE
 BEGIN
     IF rule.type = 'restore' THEN
         RETURN retention._restore_step(run, turn);
+    ELSIF rule.type = 'offload' THEN
+        RETURN retention._offload_step(run, rule.arguments, turn);
     ELSIF stage.rule IS NOT NULL THEN
         run.terms := run.terms || jsonb_build_object('erasing', rule.compiled #> '{erasure,kind}');
     END IF;
