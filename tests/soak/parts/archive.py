@@ -37,9 +37,8 @@ class Poster(Actor):
         if self.random.random() < 0.2:
             db.execute("SELECT put_up_shelf()")
         # A snapshot that is older than its locks would miss a partition that has changed tables.
-        db.execute(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; LOCK shelves, archive.shelves IN ACCESS SHARE MODE"
-        )
+        db.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        db.execute("LOCK shelves, archive.shelves IN ACCESS SHARE MODE")
         if wrong := db.execute("TABLE misplaced LIMIT 3").fetchall():
             self.findings.append(f"a snapshot had rows not exactly once: {wrong}")
         db.execute("COMMIT")
@@ -59,7 +58,7 @@ class Archiver(Actor):
 
 
 class Restorer(Actor):
-    """There are two, so one can resume a policy, or take the same rows, while the other is at work."""
+    """There are two, so one can resume a policy or take the same rows while the other works."""
 
     def act(self, db):
         policy = self.random.choice(_POLICIES)
