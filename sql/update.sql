@@ -57,6 +57,28 @@ EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
 END
 $$;
 
+-- A view that keeps its shape must outlast the routines under it. So until it is defined again, it reads nothing.
+CREATE FUNCTION retention_update.empty_views(shapes text[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    kept record;
+BEGIN
+    FOR kept IN
+        SELECT o.name, string_agg(concat(
+            'NULL::', format_type(a.atttypid, a.atttypmod), ' COLLATE ' || nullif(a.attcollation, 0)::regcollation,
+            ' AS ', quote_ident(a.attname)), ', ' ORDER BY a.attnum) AS columns
+        FROM retention_update.objects() AS o
+        JOIN pg_attribute AS a ON (o.classid, o.objid) = ('pg_class'::regclass, a.attrelid)
+        WHERE EXISTS (SELECT FROM unnest(shapes) AS new WHERE starts_with(new, o.shape))
+        GROUP BY o.name
+    LOOP
+        EXECUTE format('CREATE OR REPLACE %s AS SELECT %s', kept.name, kept.columns);
+    END LOOP;
+END
+$$;
+
 -- What has no successor of its shape, and whatever of ours depends on that.
 CREATE FUNCTION retention_update.outdated(shapes text[])
 RETURNS SETOF text
@@ -109,6 +131,7 @@ DECLARE
 $definitions$;
     shapes constant text[] := retention_update.rehearse(definitions);
 BEGIN
+    PERFORM retention_update.empty_views(shapes);
     PERFORM retention_update.drop_all(ARRAY(SELECT retention_update.outdated(shapes)));
     EXECUTE definitions;
 END

@@ -23,7 +23,7 @@ SELECT
     s.type,
     s.audit,
     s.position,
-    s.author,
+    s.author::name::text AS author, -- The collation of a name. An update can keep a view only if that stays.
     s.declared
 FROM retention._subjects() AS s;
 COMMENT ON VIEW retention.subjects IS

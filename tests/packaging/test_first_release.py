@@ -92,6 +92,10 @@ def old(both_versions):
     if db.has_cron:
         db.execute("CREATE EXTENSION pg_cron")
         db.select("schedule", "0 0 29 2 *")
+    db.execute("CREATE SCHEMA monitoring")
+    db.execute("CREATE VIEW monitoring.planned AS SELECT * FROM retention.plan()")
+    for view in db.column("SELECT viewname FROM pg_views WHERE schemaname = 'retention'"):
+        db.execute(f"CREATE VIEW monitoring.{view} AS TABLE retention.{view}")
     db.columns = dict(
         db.rows(
             "SELECT attrelid::regclass::text, array_agg(quote_ident(attname)) FROM pg_attribute"
@@ -142,6 +146,13 @@ def test_everything_that_was_stored_is_there(old, new):
     assert new.found == old.stored
     if old.has_cron:
         assert new.column("SELECT schedule FROM cron.job") == ["0 0 29 2 *"]
+
+
+def test_a_users_view_on_any_of_its_views_still_works(new):
+    views = new.column("SELECT viewname FROM pg_views WHERE schemaname = 'monitoring'")
+    rows = {view: len(new.rows(f"TABLE monitoring.{view}")) for view in views}
+    assert rows["status"] == rows["policies"] > 0
+    assert all(rows[view] for view in ("subjects", "inventory", "planned"))
 
 
 def test_it_equals_a_fresh_install(new, fresh):
