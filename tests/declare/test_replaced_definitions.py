@@ -96,15 +96,16 @@ def test_a_replaced_function_frees_no_row_until_it_is_approved(db, keeper):
     assert count(db) < OLD + NEW
 
 
-def test_two_minimums_are_approved_in_turn_and_a_guard_lets_other_rows_go_meanwhile(db):
+def test_two_minimums_are_approved_in_turn(db):
     arguments = {"clock": "at", "keep": "1 year", "only_if": "id > 90 + limit_of()"}
     for name in "ab":
         db.select("set_minimum", name, "events", **arguments)
     db.execute(WIDEN)
-    db.select("guard", "events")
-    assert db.execute("DELETE FROM events WHERE id = 1").rowcount == 1
     for name in "ab":
         db.select("set_minimum", name, "events", **arguments, approval="CHG-1")
+    declare(db)
+    db.purge()
+    assert count(db) == NEW
 
 
 def test_a_function_that_is_replaced_while_a_batch_waits_takes_nothing(db):

@@ -181,7 +181,7 @@ def test_it_works_in_a_restored_database_before_anyone_resumes(shop):
         with refused():
             copy.execute("DELETE FROM orders")
         copy.execute("DELETE FROM orders WHERE id = 20")
-        assert copy.column("SELECT complete FROM retention.guards") == [True]
+        assert copy.session().column("SELECT complete FROM retention.guards") == [True]
 
 
 def test_rotation_moves_held_rows_and_drops_free_partitions_under_a_guard(db):

@@ -3,6 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
+import forms
 import psycopg
 import pytest
 from database import Database, in_background
@@ -82,11 +83,14 @@ def test_the_applications_statements_do_not_call_the_planner(shop):
 def test_renames_before_and_after_a_restore_are_followed(shop):
     shop.execute(RENAMES)
     with restored(shop) as copy:
+        if forms.is_managed():
+            # With no event trigger, it takes a statement to find the columns of the copy.
+            assert_tells_rows_apart(copy, 6)
         copy.execute("ALTER TABLE crm.users RENAME address TO email")
         assert_tells_rows_apart(copy, 9)
         copy.execute("ALTER TABLE purchases RENAME TO sales")
         assert_tells_rows_apart(copy, 8)
-        copy.select("resume")
+        copy.session().select("resume")
         assert_tells_rows_apart(copy, 7)
 
 
@@ -94,7 +98,7 @@ def test_an_old_snapshot_does_not_plan_with_old_names(shop):
     app = shop.session()
     app.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
     shop.execute("ALTER TABLE users RENAME TO people")
-    with pytest.raises(psycopg.errors.SerializationFailure):
+    with refused() if forms.is_managed() else pytest.raises(psycopg.errors.SerializationFailure):
         app.execute("DELETE FROM notes WHERE id = 1")
 
 
@@ -143,7 +147,7 @@ DEPARTURES = {
 
 @pytest.mark.parametrize("departure", DEPARTURES)
 def test_a_guard_outlasts_its_author(authored, departure):
-    authored.execute(DEPARTURES[departure].format(author=f"author_{authored.name}"))
+    authored.superuser.execute(DEPARTURES[departure].format(author=f"author_{authored.name}"))
     app = authored.session(f"owner_{authored.name}")
     assert_tells_rows_apart(app)
     app.execute("SET default_transaction_isolation = 'repeatable read'")
@@ -163,7 +167,7 @@ def test_an_authors_function_runs_only_as_its_author(authored):
     hold = authored.hold("writer", 3)
     authored.execute(f"ALTER ROLE {author} RENAME TO {author}_2")
     authored.execute("DELETE FROM notes WHERE id = 4")
-    authored.execute(LEAVES.format(author=f"{author}_2"))
+    authored.superuser.execute(LEAVES.format(author=f"{author}_2"))
     # Any row could now be the writer's.
     with refused():
         authored.execute("DELETE FROM notes WHERE id = 5")

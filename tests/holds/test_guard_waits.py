@@ -137,3 +137,59 @@ def test_deletes_that_keep_overlapping_do_not_starve_a_hold(shop):
     shop.wait_until_blocked(legal)
     second.execute("ROLLBACK")
     assert placing.result()
+
+
+LATE = {
+    "many rows": ("DELETE FROM carts WHERE id > {}", 1000, 100),
+    "an update": ("UPDATE carts SET user_id = 0 WHERE id > {}", 1000, 100),
+}
+
+
+@pytest.mark.parametrize("statement, free, held", LATE.values(), ids=LATE)
+def test_a_statement_that_comes_while_a_hold_waits_neither_delays_nor_escapes_it(
+    shop, statement, free, held
+):
+    shop.execute("INSERT INTO carts SELECT n, n FROM generate_series(101, 1400) AS n")
+    first, legal, placing = waiting_hold(shop, 400)
+    shop.wait_until(STANDS_ASIDE, legal.pid)
+    harmless, harmful = application(shop), application(shop)
+    harmless.execute(f"BEGIN; {statement.format(free)}")
+    harmful.execute(
+        f"BEGIN; {statement.format(held)} AND id <= {free}; SET CONSTRAINTS ALL IMMEDIATE"
+    )
+    first.execute("COMMIT")
+    assert placing.result(timeout=30)
+    harmless.execute("COMMIT")
+    with refused():
+        harmful.execute("COMMIT")
+    assert shop.value("SELECT count(*) FROM carts WHERE user_id > 100") == 900
+
+
+def test_open_deletes_that_came_later_keep_no_declaration_waiting(shop):
+    first, legal = application(shop), shop.session()
+    first.execute("BEGIN; DELETE FROM orders WHERE id = 9")
+    placing = in_background(
+        legal.execute,
+        "SELECT retention.place_table_hold('orders', 'case', 'legal'),"
+        " retention.set_minimum('tax', 'carts', 'at', '100 years')",
+    )
+    shop.wait_until(STANDS_ASIDE, legal.pid)
+    application(shop).execute("DELETE FROM carts WHERE id = 1")
+    held, unknown = application(shop), application(shop)
+    held.execute("BEGIN; DELETE FROM orders WHERE id = 2")
+    unknown.execute("BEGIN; DELETE FROM carts WHERE id = 2")
+    first.execute("COMMIT")
+    placing.result(timeout=30)
+    with refused():
+        held.execute("COMMIT")
+    # It did not keep the column that the minimum reads.
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        unknown.execute("COMMIT")
+
+
+def test_a_declaration_that_has_locked_a_table_does_not_wait_for_long(shop):
+    deleter = application(shop)
+    shop.execute("CREATE TABLE notes (order_id int)")
+    deleter.execute("BEGIN; DELETE FROM carts WHERE id = 9")
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        application(shop).select("set_link", "orders", "notes", "delete", "c.order_id = p.id")

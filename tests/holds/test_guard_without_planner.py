@@ -101,3 +101,24 @@ def test_a_new_key_keeps_only_the_rows_that_use_it(managed_shop):
     for statement in ("DELETE FROM notes WHERE id = 5", "UPDATE notes SET writer = NULL"):
         with refused():
             app.execute(statement)
+
+
+def test_a_subject_whose_column_went_unnoticed_could_be_anyones(managed_shop):
+    app = managed_shop.plain_session(managed_shop.user)
+    app.execute("INSERT INTO logs VALUES (1, 1), (2, 1); ALTER TABLE logs ADD person int")
+    app.execute("UPDATE logs SET person = who; ALTER TABLE logs DROP who")
+    for _ in range(2):
+        with refused():
+            app.execute("DELETE FROM logs WHERE person = 1")
+        managed_shop.call("maintain")
+    managed_shop.select("set_subject", "logs", "user", "person")
+    assert app.execute("DELETE FROM logs WHERE person = 2").rowcount == 1
+
+
+def test_a_hold_of_a_kind_that_was_not_held_before_binds_at_once(managed_db):
+    managed_db.execute(f"{SHOP}; {DECLARATIONS.partition('SELECT retention.place_hold')[0]}")
+    app = managed_db.plain_session(managed_db.user)
+    app.execute("DELETE FROM notes WHERE id = 8")
+    app.hold("user", 1)
+    app.hold("mail", "u2")
+    assert_tells_rows_apart(app)

@@ -1,5 +1,7 @@
 """trim_versions runs from stored statements: it starts no Python, and needs no planner."""
 
+from contextlib import suppress
+
 import psycopg
 import pytest
 from planners import has_started_python
@@ -85,3 +87,19 @@ def test_trims_stop_while_their_lines_cannot_be_logged(db):
     db.call("maintain")
     assert trim(db, 2) == 3
     assert problems(db) == {}
+
+
+def test_a_stored_trim_does_not_run_a_replaced_subject(documents):
+    define = "CREATE OR REPLACE FUNCTION shift() RETURNS int LANGUAGE sql AS 'SELECT {}'".format
+    documents.execute(define(0))
+    documents.select("set_subject", "versions", "editor", "writer + shift()")
+    documents.hold("editor", 1)
+    app, older = (documents.plain_session(documents.user) for _ in range(2))
+    assert trim(documents, 1) == 2
+    older.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    app.execute(define(100))
+    for session in (older, app):
+        with suppress(psycopg.errors.ObjectNotInPrerequisiteState):
+            trim(session, 2)
+        session.connection.commit()
+        assert app.value("SELECT count(*) FROM versions WHERE doc = 2") == 4

@@ -22,7 +22,7 @@ from ..rules.hold_coverage import covered_rows
 from ..rules.hold_scope import HoldScope
 from ..rules.row_sets import Statement
 from ..rules.verdict import covered_through_owners, owner_steps
-from .guard_facts import LostSubject, Roles, TolerantGraph, fitted, replaced
+from .guard_facts import LostSubject, Roles, TolerantGraph, columns_named, fitted, replaced
 from .guard_rows import Bounds, GuardScope, PassedRows
 from .guard_updates import lets_go_of_children, lost_own_cover, owning_steps
 
@@ -70,14 +70,17 @@ def plan_check(
     bounds: Bounds | None,
 ) -> GuardPlan:
     """One plan serves a table and all its partitions."""
-    facts = fitted(facts, reader, roles, lost)
+    declared, facts = facts, fitted(facts, reader, roles, lost)
     scope, prober = GuardScope(facts, reader), GuardScope(facts, reader, probes=True)
     target = scope.catalog.tables[table]
     tests = " ".join(_tests_on_row(scope, target))
     needs_bounds = "tableoid" in columns_of(tests, "t") and len(target.family) > 1
-    names = _columns_read(scope, target, tests, bounds or {})
+    unusable = replaced(_near(facts, scope, target))
+    # An expression that has been left out still says which columns an UPDATE must leave alone.
+    unread = columns_named(declared, target) if unusable else set()
+    names = _columns_read(scope, target, tests, bounds or {}, unread)
     gathering, probing = (
-        _checks(each, PassedRows(each.catalog.tables[table], names, bounds or {}))
+        _checks(each, PassedRows(each.catalog.tables[table], names, bounds or {}), bool(unusable))
         for each in (scope, prober)
     )
     whole_table = _whole_table(scope, target)
@@ -89,7 +92,7 @@ def plan_check(
         "columns": names,
         "kinds": sorted(scope.kinds),
         "binds_always": _binds_without_subjects(facts, reader, table),
-        "unusable": replaced(_near(facts, scope, target)),
+        "unusable": unusable,
         "has_minimum": any(map(scope.minimums_of, _with_owners(scope, target))),
         "gathering": gathering,
         "probing": probing if is_quick and not _ignores_spelling(scope) else None,
@@ -152,19 +155,23 @@ def _tests_on_row(scope: HoldScope, table: Table) -> list[str]:
     return [scope.matched(table), *(scope.on(s, "t", "s") for s in scope.covering_owners(table))]
 
 
-def _columns_read(scope: GuardScope, table: Table, tests: str, bounds: Bounds) -> list[str]:
-    read = set(columns_of(tests, "t"))
+def _columns_read(
+    scope: GuardScope, table: Table, tests: str, bounds: Bounds, further: set[str]
+) -> list[str]:
+    read = {*columns_of(tests, "t"), *further}
     read.update(name for step in owning_steps(scope, table) for name in step.edge.parent.columns)
     in_bounds = " ".join(filter(None, bounds.values())).replace('""', '"')
     return [name for name in table.columns if name in read or name in in_bounds]
 
 
-def _checks(scope: GuardScope, rows: PassedRows) -> Checks:
+def _checks(scope: GuardScope, rows: PassedRows, is_guessing: bool) -> Checks:
+    # A check that cannot tell why a row stays takes any change to its columns for a way out.
+    any_moved = _any_covered if is_guessing else _any_moved
     return {
         "plain": _any_covered(scope, rows, lock=False),
         "locking": _any_covered(scope, rows, lock=True),
-        "plain_update": _any_moved(scope, rows, lock=False),
-        "locking_update": _any_moved(scope, rows, lock=True),
+        "plain_update": any_moved(scope, rows, lock=False),
+        "locking_update": any_moved(scope, rows, lock=True),
     }
 
 

@@ -82,10 +82,9 @@ def _fits(expression: StoredExpression, table: Table, alias: str = "t") -> bool:
 
 
 def _usable(expression: StoredExpression, role: str | None) -> StoredExpression | None:
-    if role is None or Expression.of(expression).lacks_settings():
+    if role is None or expression.get("replaced") or Expression.of(expression).lacks_settings():
         return None
     # SQL has tried it on the columns' present types, and its meaning has just been checked.
-    # A replaced function stops the policies, but must not stop the application.
     present = without_doubts(expression)
     return {**present, "columns": {}, "declared_under": expression.get("declared_under", {})}
 
@@ -226,3 +225,23 @@ def replaced(facts: Facts) -> list[str]:
     ]
     stand_ins = (UNKNOWN_ID, _UNKNOWN_TIME, _ANY_ROW)
     return sorted({name for name, part in named if part and part["sql"] in stand_ins})
+
+
+def columns_named(facts: Facts, table: Table) -> set[str]:
+    """Every column of the table that some declaration's expression reads."""
+    expressions: list[tuple[BindingFact, str, StoredExpression | None]] = [
+        *((subject["table"], "t", subject["id"]) for subject in facts["subjects"]),
+        *((link["parent"], "p", link["match"]) for link in facts["links"]),
+        *((link["child"], "c", link["match"]) for link in facts["links"]),
+        *(
+            (minimum["table"], "t", part)
+            for minimum in facts["minimums"]
+            for part in (minimum["compiled"]["clock"], minimum["compiled"].get("only_if"))
+        ),
+    ]
+    return {
+        name
+        for binding, alias, expression in expressions
+        if expression and binding["oid"] in table.family
+        for name in columns_of(expression["sql"], alias)
+    }

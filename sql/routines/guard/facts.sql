@@ -113,7 +113,8 @@ AS $$
     SELECT DISTINCT m.table_oid::bigint, s.kind
     FROM retention._subject AS s, retention._meanings(s.target) AS m, jsonb_object_keys(s.compiled -> 'columns') AS c
     WHERE NOT EXISTS (
-            SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c))
+            SELECT FROM retention._guard_name AS n WHERE (n.declared_table, n.declared_column) = (s.target, c)
+                AND (n.present_column IS NOT NULL OR retention._has_event_triggers()))
         AND NOT EXISTS (
             SELECT FROM retention._subject AS later
             WHERE (later.target_oid, later.kind) = (s.target_oid, s.kind) AND later.position > s.position)

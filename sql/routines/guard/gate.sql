@@ -3,31 +3,37 @@
 -- A hold promises nothing until it has committed, so this part is closed only during the COMMIT. A transaction
 -- that places a hold and stays open therefore delays no delete of other rows.
 
--- Returns whether another transaction may be placing a hold. A caller that `may_probe` must go on to
--- _confirm_passage() if so.
-CREATE OR REPLACE FUNCTION retention._pass_guard_gate(may_probe boolean DEFAULT false)
-RETURNS boolean
+-- Returns how the caller has got through:
+--
+--   passed   in the ordinary way
+--   placing  the same, while another transaction may be placing a hold
+--   beside   only if it now looks up each of its ids, which a caller that `may_probe` expects to do
+--   late     not yet; a caller that `may_be_late` keeps its rows for its COMMIT, as late.sql says
+CREATE OR REPLACE FUNCTION retention._pass_guard_gate(may_probe boolean DEFAULT false, may_be_late boolean DEFAULT false)
+RETURNS text
 LANGUAGE plpgsql
 AS $$
 DECLARE
     own constant xid8 := pg_current_xact_id();
     has_passed boolean;
 BEGIN
-    -- The first lock is this transaction's alone. A hold can wait on it without making anyone else queue.
-    has_passed := pg_try_advisory_xact_lock(1919251570, (own::text::bigint % 2147483648)::integer);
-    IF may_probe AND retention._gate_is_closed_by_another() THEN
-        IF retention._pass_beside_holds() THEN
-            RETURN true;
+    IF may_be_late AND retention._gate_is_closed_by_another() THEN
+        IF may_probe AND retention._pass_beside_holds() THEN
+            RETURN 'beside';
+        ELSIF retention._closer_stands_aside() THEN
+            RETURN 'late';
         END IF;
     END IF;
+    -- The first lock is this transaction's alone. A hold can wait on it without making anyone else queue.
+    has_passed := pg_try_advisory_xact_lock(1919251570, (own::text::bigint % 2147483648)::integer);
     has_passed := pg_try_advisory_xact_lock_shared(1919251557, 2);
-    IF NOT has_passed THEN
-        PERFORM retention._wait_at_guard_gate();
-    END IF;
+    WHILE NOT has_passed LOOP
+        has_passed := retention._wait_at_guard_gate();
+    END LOOP;
     IF retention._has_one_snapshot() THEN
         PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
     END IF;
-    RETURN retention._gate_is_closed_by_another();
+    RETURN CASE WHEN retention._gate_is_closed_by_another() THEN 'placing' ELSE 'passed' END;
 END
 $$;
 
@@ -60,28 +66,43 @@ EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
 END
 $$;
 
--- A statement that could not look up its ids after all passes the gate in the ordinary way.
-CREATE OR REPLACE FUNCTION retention._confirm_passage(has_probed boolean)
-RETURNS void
+-- A closer whose first try has failed says so with lock 6.
+CREATE OR REPLACE FUNCTION retention._closer_stands_aside()
+RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF has_probed THEN
-        -- Under an old snapshot, a hold that has just committed is neither pending nor visible.
-        PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
-    ELSE
-        PERFORM retention._pass_guard_gate();
+    IF NOT pg_try_advisory_xact_lock_shared(1919251557, 6) THEN
+        RETURN true;
     END IF;
+    RAISE SQLSTATE '@rolled_back@';
+EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
+    RETURN false;
 END
 $$;
 
--- The closer bounds this wait, and the application's own lock_timeout must not turn it into a failure.
+-- The closer bounds this wait, and the application's own lock_timeout must not turn it into a failure. Only a closer
+-- that has been prepared can stay for ever. What it declares cannot be read, so any row could be covered.
 CREATE OR REPLACE FUNCTION retention._wait_at_guard_gate()
-RETURNS void
-LANGUAGE sql
-SET lock_timeout = 0
+RETURNS boolean
+LANGUAGE plpgsql
+SET lock_timeout = '2s'
 AS $$
-    SELECT pg_advisory_xact_lock_shared(1919251557, 2)
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(1919251557, 2);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    IF EXISTS (
+        SELECT FROM pg_locks AS l JOIN pg_database AS d ON d.oid = l.database AND d.datname = current_database()
+        WHERE l.locktype = 'advisory' AND (l.classid, l.objid, l.objsubid) = (1919251557, 2, 2)
+            AND l.mode = 'ExclusiveLock' AND l.pid IS NULL
+    ) THEN
+        RAISE lock_not_available USING
+            MESSAGE = 'a prepared transaction may be about to put these rows on hold',
+            HINT = 'Commit it or roll it back; see pg_prepared_xacts.';
+    END IF;
+    RETURN false;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._try_to_close_guard_gate(milliseconds integer)
@@ -98,9 +119,8 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $$;
 
--- Every guarded delete queues behind a closer that waits. So it waits only briefly, and between tries it stands
--- aside until those in its way have ended. A try gets longer only if others have taken their place by then,
--- and so never becomes more than twice as long as the longest of them.
+-- Every guarded delete queues behind a closer that waits. So it waits only briefly, and then stands aside until those
+-- in its way have ended. Those who come meanwhile pass only as they commit, so a later try has just that to wait for.
 CREATE OR REPLACE FUNCTION retention._close_guard_gate()
 RETURNS void
 LANGUAGE plpgsql
@@ -108,6 +128,10 @@ AS $$
 DECLARE
     milliseconds integer := 50;
 BEGIN
+    -- The application cannot write to a table that has got a trigger until we end.
+    IF current_setting('pg_retention.has_added_triggers', true) = 'on' AND current_setting('lock_timeout') = '0' THEN
+        SET LOCAL lock_timeout = '2s';
+    END IF;
     -- Tells a delete that is waiting to see whether our hold commits to give up; see _is_being_held().
     PERFORM pg_advisory_xact_lock(1919251557, 3);
     BEGIN
@@ -119,10 +143,11 @@ BEGIN
         WHERE current_setting('pg_retention.adds_more_than_ids', true) IS DISTINCT FROM 'on';
     END;
     WHILE NOT retention._try_to_close_guard_gate(milliseconds) LOOP
+        PERFORM pg_advisory_xact_lock(1919251557, 6);
         PERFORM retention._wait_until_free(1919251570, l.objid::integer) FROM pg_locks AS l
         WHERE l.locktype = 'advisory' AND l.classid = 1919251570 AND l.objsubid = 2 AND l.mode = 'ExclusiveLock'
             AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database());
-        milliseconds := milliseconds * 2;
+        milliseconds := least(milliseconds * 2, 800);
     END LOOP;
     PERFORM retention._note_closed('retention._guard_gate');
 END

@@ -40,6 +40,7 @@ DECLARE
 BEGIN
     PERFORM retention._refuse_guard_on_hypertable(rel);
     PERFORM retention._checked_table(rel);
+    SET LOCAL pg_retention.has_added_triggers = on;
     EXECUTE format('CREATE OR REPLACE TRIGGER %I %s EXECUTE FUNCTION %s(%L%s)',
         trigger_name,
         format(CASE trigger_name

@@ -185,6 +185,7 @@ BEGIN
         planned.old_values := retention._old_values(rel, planned.plan -> 'columns');
         planned.problem := (
             SELECT 'it cannot evaluate ' || string_agg(u, ', ')
+                || coalesce(' (' || retention._first_replaced(planned.relies_on) || ' was replaced or dropped)', '')
             FROM jsonb_array_elements_text(planned.plan -> 'unusable') AS u);
     END IF;
     RETURN planned;

@@ -93,6 +93,14 @@ AS $$
     UNION SELECT to_regclass(n.present_table) FROM retention._guard_name AS n WHERE n.declared_table = declared_name
 $$;
 
+-- Changes with a declaration's expressions, and when something that they rely on is replaced.
+CREATE OR REPLACE FUNCTION retention._meaning_digest(compiled jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT md5(concat(compiled, CASE WHEN retention._calls_something(compiled) THEN retention._replacements(compiled) END))
+$$;
+
 -- All that could keep a row of the first of `owners`. A reason binds while its `kind` is held, or always if it has
 -- none. A key or a link has a `parent` instead, and binds while a reason on that does.
 CREATE OR REPLACE FUNCTION retention._guard_reasons(owners oid[], known_tables jsonb)
@@ -109,19 +117,20 @@ BEGIN
     SELECT concat_ws(' ', r.what, retention._place_in(known_tables, r.rel, r.column_names),
         retention._place_in(known_tables, r.parent)), r.rel, r.kind, r.parent, r.column_names
     FROM (
-        SELECT concat_ws(' ', 'subject', s.kind, s.author, md5(s.compiled::text)), t.oid, s.kind, NULL::oid, '{}'::text[]
+        SELECT concat_ws(' ', 'subject', s.kind, s.author, retention._meaning_digest(s.compiled)), t.oid, s.kind,
+            NULL::oid, '{}'::text[]
         FROM retention._subject AS s, retention._meant_tables(s.target, s.target_oid, ours) AS t (oid)
         UNION ALL
         SELECT 'key to ' || (d.subject).kind, (d.subject).target_oid, (d.subject).kind, NULL, ARRAY[(d.subject).id]
         FROM retention._derived_subjects(tables) AS d
         UNION ALL
-        SELECT concat_ws(' ', 'minimum', m.name, m.author, md5(m.compiled::text)), t.oid, NULL, NULL, '{}'
+        SELECT concat_ws(' ', 'minimum', m.name, m.author, retention._meaning_digest(m.compiled)), t.oid, NULL, NULL, '{}'
         FROM retention._minimum AS m, retention._meant_tables(m.target, m.target_oid, ours) AS t (oid)
         UNION ALL
         SELECT 'key', k.child, NULL, k.parent, retention._column_names(k.child, c.conkey)
         FROM retention._keys(tables) AS k JOIN pg_constraint AS c ON c.oid = k.key WHERE k.owns
         UNION ALL
-        SELECT concat_ws(' ', 'link', l.author, md5(l.compiled::text)), c.oid, NULL, p.oid, '{}'
+        SELECT concat_ws(' ', 'link', l.author, retention._meaning_digest(l.compiled)), c.oid, NULL, p.oid, '{}'
         FROM retention._link AS l, retention._meant_tables(l.child, l.child_oid, ours) AS c (oid),
             retention._meant_tables(l.parent, l.parent_oid, ours) AS p (oid)
         WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds AND p.oid = ANY (tables)
@@ -149,6 +158,8 @@ BEGIN
     blank.changes := retention._guard_changes(rel);
     blank.owners := retention._with_owners(rel);
     blank.catalog_mark := retention._catalog_mark(blank.owners);
+    blank.relies_on := retention._definitions_near(blank.owners);
+    blank.definitions_mark := retention._definitions_mark(blank.relies_on);
     blank.check_id := gen_random_uuid();
     blank.home := retention._database_identity();
     blank.rel := rel;

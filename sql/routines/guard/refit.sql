@@ -40,7 +40,9 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object('number', c.present_number, 'name', c.present_name, 'type', c.type)
                 ORDER BY c.place) AS columns,
             jsonb_object_agg(c.name, c.present_name) FILTER (WHERE u.is_used) AS names,
-            bool_or(c.has_changed AND u.is_used) AS has_changed,
+            -- Only an event trigger makes sure that no covered row relied on a column that is gone.
+            bool_or(u.is_used AND (c.has_changed OR (c.present_name IS NULL AND NOT retention._has_event_triggers())))
+                AS has_changed,
             bool_or(c.present_name IS DISTINCT FROM c.name AND u.is_used) AS is_renamed,
             string_agg(format('%s AS %I', coalesce('t.' || quote_ident(c.present_name), 'NULL::' || c.type), c.name),
                 ', ') FILTER (WHERE u.is_used) AS fields
@@ -172,7 +174,7 @@ BEGIN
     END IF;
     fitted.kinds := ARRAY(SELECT unnest(blank.kinds) UNION SELECT jsonb_array_elements_text(fitted.plan -> 'kinds'));
     fitted.problem := CASE WHEN fitted.plan -> 'unusable' <> '[]' THEN stored.problem
-        WHEN fitted.new_reasons IS NOT NULL THEN 'a hold or a key has been added after the last tick' END;
+        WHEN fitted.new_reasons IS NOT NULL THEN 'a hold, a key or a function has changed after the last tick' END;
     fitted.old_values := retention._old_values(rel, fitted.plan -> 'columns' || to_jsonb(ARRAY(
         SELECT unnest(r.column_names) FROM retention._guard_reasons(ARRAY[rel], fitted.known_tables) AS r
         WHERE r.id <> ALL (fitted.known_reasons))));

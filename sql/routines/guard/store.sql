@@ -100,7 +100,8 @@ LANGUAGE plpgsql
 SET lock_timeout = '50ms'
 AS $$
 BEGIN
-    IF planned.plan ->> 'probing' IS NOT NULL AND planned.new_reasons IS NULL THEN
+    -- The function looks at no definition, so it would not notice that a replaced one is back.
+    IF planned.plan ->> 'probing' IS NOT NULL AND planned.new_reasons IS NULL AND planned.problem IS NULL THEN
         planned.routine := retention._make_check_routine(planned.plan, 'VOLATILE');
         planned.routine_owner := quote_ident(retention._acting_role(planned.plan #>> '{context,role}'))::regrole;
         IF (planned.plan -> 'has_subqueries')::boolean THEN

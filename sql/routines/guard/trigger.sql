@@ -21,6 +21,7 @@ DECLARE
     new_rows constant text := CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($4).*)' ELSE 'kept' END;
     row_count integer;
     inputs jsonb := '{}';
+    passage text;
     is_placing boolean;
     stored record;
     checked retention._guard_check;
@@ -49,7 +50,11 @@ BEGIN
     IF row_count = 0 THEN
         RETURN NULL;
     END IF;
-    is_placing := retention._pass_guard_gate(may_probe => row_count <= few);
+    passage := retention._pass_guard_gate(may_probe => row_count <= few, may_be_late => command <> 'TRUNCATE');
+    is_placing := passage <> 'passed';
+    IF passage = 'late' THEN
+        EXECUTE retention._keeping_for_commit(root, TG_ARGV[0], command, old_rows, new_rows) USING inputs, false, OLD, NEW;
+    END IF;
 
     SELECT c.old_values, c.binds_always, c.changes, c.owners, c.catalog_mark, c.stable_routine,
         retention._held_among(c.kinds) AS held_kinds,
@@ -80,10 +85,16 @@ BEGIN
             NULL; -- The way below mends the check, or else fails without quoting a row.
         END;
     END IF;
-    IF is_placing AND NOT is_covered THEN
-        PERFORM retention._confirm_passage(has_probed => stored.stable_routine IS NULL);
-    ELSIF is_covered IS NULL THEN
-        PERFORM retention._confirm_passage(has_probed => false);
+    IF passage = 'beside' AND is_covered IS NOT true AND (is_covered IS NULL OR stored.stable_routine IS NOT NULL) THEN
+        -- It could not look up its ids after all.
+        IF retention._pass_guard_gate(may_be_late => true) = 'late' THEN
+            EXECUTE retention._keeping_for_commit(root, TG_ARGV[0], command, old_rows, new_rows) USING inputs, false, OLD, NEW;
+        END IF;
+    ELSIF is_placing AND NOT is_covered THEN
+        -- Under an old snapshot, a hold that has just committed is neither pending nor visible.
+        PERFORM retention._assert_fresh_snapshot('retention._guard_gate');
+    END IF;
+    IF is_covered IS NULL THEN
         checked := retention._usable_check(root, TG_ARGV[0],
             must_renew => row_count <= few AND stored.routine IS NOT NULL);
         inputs['kinds'] := to_jsonb(retention._held_among(checked.kinds));
@@ -102,7 +113,7 @@ BEGIN
                 USING NULL::jsonb, false, OLD, NEW
             LOOP
                 is_covered := retention._any_is_covered(
-                    checked.plan, inputs || jsonb_build_object('rows', chunk), is_update => command = 'UPDATE');
+                    checked, inputs || jsonb_build_object('rows', chunk), is_update => command = 'UPDATE');
                 EXIT WHEN is_covered IS NOT false;
             END LOOP;
         END IF;
@@ -128,6 +139,7 @@ BEGIN
     IF FOUND AND checked.plan IS NULL THEN
         RETURN checked; -- It has a problem, which the next tick looks at again.
     ELSIF must_renew IS NOT TRUE AND retention._has_runner(checked.plan #>> '{context,role}')
+        AND checked.definitions_mark = retention._definitions_mark(checked.relies_on)
         AND (checked.routine IS NULL OR checked.routine_owner = (
             SELECT p.proowner FROM pg_proc AS p WHERE p.oid = to_regproc(checked.routine))) THEN
         IF retention._why_not_runnable(checked.plan -> 'context', retention._gathering(checked.plan, is_update => false),
@@ -157,18 +169,21 @@ WHEN serialization_failure THEN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._any_is_covered(plan jsonb, inputs jsonb, is_update boolean)
+CREATE OR REPLACE FUNCTION retention._any_is_covered(checked retention._guard_check, inputs jsonb, is_update boolean)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    held constant retention._ids[] := retention._held_ids(plan -> 'held', '{}');
-    statement constant text := retention._gathering(plan, is_update);
+    held constant retention._ids[] := retention._held_ids(checked.plan -> 'held', '{}');
+    statement constant text := retention._gathering(checked.plan, is_update);
+    is_covered boolean;
 BEGIN
     IF retention._has_one_snapshot() THEN
-        RETURN retention._execute(NULL::boolean, plan -> 'context', statement, inputs, held);
+        is_covered := retention._execute(NULL::boolean, checked.plan -> 'context', statement, inputs, held);
+    ELSE
+        is_covered := retention._query(NULL::boolean, checked.plan -> 'context', statement, inputs, held);
     END IF;
-    RETURN retention._query(NULL::boolean, plan -> 'context', statement, inputs, held);
+    RETURN is_covered OR retention._ran_replaced_definition(checked);
 END
 $$;
 
@@ -177,6 +192,8 @@ CREATE OR REPLACE FUNCTION retention._has_covered_rows(rel regclass, checked ret
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    is_covered boolean;
 BEGIN
     IF retention._has_one_snapshot() THEN
         RAISE restrict_violation USING
@@ -184,9 +201,10 @@ BEGIN
             DETAIL = 'It also removes rows that this transaction cannot see.',
             HINT = 'Run it under READ COMMITTED.';
     END IF;
-    RETURN retention._query(NULL::boolean, checked.plan -> 'context',
+    is_covered := retention._query(NULL::boolean, checked.plan -> 'context',
         replace(checked.plan ->> 'whole_table', '"#partition"', rel::text),
         jsonb_build_object('kinds', retention._held_among(checked.kinds)),
         retention._held_ids(checked.plan -> 'held', '{}'), retention._partition_tree(rel));
+    RETURN is_covered OR retention._ran_replaced_definition(checked);
 END
 $$;

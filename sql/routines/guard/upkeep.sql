@@ -111,7 +111,8 @@ DECLARE
         WHERE NOT EXISTS (
             SELECT FROM retention._guard_check AS c
             WHERE c.rel = g.rel AND retention._is_current(c.rel, c.changes, c.owners, c.catalog_mark)
-                AND NOT c.is_refitted AND c.problem IS NULL
+                AND NOT c.is_refitted AND c.problem IS NULL AND c.relies_on = retention._definitions_near(c.owners)
+                AND c.definitions_mark = retention._definitions_mark(c.relies_on)
                 AND (retention._has_event_triggers() OR c.tables @> retention._tables_around(g.rel))));
 BEGIN
     IF due <> '{}' AND retention._start_watching() THEN

@@ -39,8 +39,9 @@ SAFEGUARDS = [
     Safeguard(
         "a table guard passes the gate",
         sql("guard/trigger"),
-        "is_placing := retention._pass_guard_gate(may_probe => row_count <= few);",
-        "is_placing := false;",
+        "retention._pass_guard_gate(may_probe => row_count <= few,"
+        " may_be_late => command <> 'TRUNCATE');",
+        "'passed';",
         "holds/test_guard.py::test_a_delete_waits_for_a_hold_that_is_being_placed",
     ),
     Safeguard(
