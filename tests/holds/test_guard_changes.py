@@ -7,6 +7,7 @@ import forms
 import psycopg
 import pytest
 from database import Database, in_background
+from running import try_to_purge
 
 SHOP = """
     CREATE TABLE users (id int PRIMARY KEY, mail text);
@@ -201,3 +202,33 @@ def test_the_only_guarded_table_cannot_be_dropped(db):
     for statement in ("DROP TABLE cases", "DROP SCHEMA public CASCADE"):
         with refused():
             db.execute(statement)
+
+
+def test_no_cascade_drops_the_column_by_which_a_hold_finds_rows(db):
+    db.execute("""
+        CREATE EXTENSION citext; CREATE DOMAIN code AS int; CREATE DOMAIN unused AS int;
+        CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN $1 * 2;
+        CREATE TABLE cases (mail citext, who code, n int, other unused,
+            even int GENERATED ALWAYS AS (twice(n)) STORED);
+        INSERT INTO cases VALUES ('2', 2, 1);
+        SELECT retention.set_subject('cases', c, c), retention.place_hold(c, '2', 'case', 'legal')
+        FROM unnest('{mail, who, even}'::text[]) AS c;
+        SELECT retention.guard('cases')""")
+    for dropped in ("EXTENSION citext", "DOMAIN code", "FUNCTION twice"):
+        with refused():
+            db.execute(f"DROP {dropped} CASCADE")
+    db.execute("DROP DOMAIN unused CASCADE")
+
+
+def test_a_dump_that_follows_a_rename_at_once_keeps_the_tables_hold(db):
+    db.execute("""
+        CREATE TABLE orders (id int PRIMARY KEY, at timestamptz);
+        CREATE TABLE notes (order_id int REFERENCES orders ON DELETE CASCADE);
+        INSERT INTO orders VALUES (1, '2020-01-01'); INSERT INTO notes VALUES (1);
+        SELECT retention.set_delete_policy('orders', 'orders', clock => 'at', keep => '1 day');
+        SELECT retention.place_table_hold('notes', 'case', 'legal')""")
+    db.execute("ALTER TABLE notes RENAME TO remarks")
+    with restored(db) as copy:
+        copy.select("resume")
+        try_to_purge(copy)
+        assert copy.column("TABLE remarks") == [1]

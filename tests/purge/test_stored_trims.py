@@ -5,7 +5,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 from planners import has_started_python
-from running import problems
+from running import problems, states
 
 DOCUMENTS = """
     CREATE TABLE versions (team text, doc int, n int, writer int, part int DEFAULT 1)
@@ -84,6 +84,7 @@ def test_trims_stop_while_their_lines_cannot_be_logged(db):
         db.call("maintain")
     db.execute("ALTER FUNCTION retention._broken RENAME TO _write_log")
     assert trim(db, 2) == 0
+    assert states(db) == {"v": "behind"}
     db.call("maintain")
     assert trim(db, 2) == 3
     assert problems(db) == {}
@@ -103,3 +104,19 @@ def test_a_stored_trim_does_not_run_a_replaced_subject(documents):
             trim(session, 2)
         session.connection.commit()
         assert app.value("SELECT count(*) FROM versions WHERE doc = 2") == 4
+
+
+def test_lines_that_no_tick_writes_show_in_status_and_do_not_pile_up(documents):
+    app = documents.plain_session(documents.user)
+    app.execute("SET default_transaction_isolation = 'repeatable read'")
+    assert trim(app, 1) == 3
+    documents.execute("""
+        UPDATE retention._trim SET planned_at = planned_at - interval '2 days';
+        UPDATE retention._log_queue SET queued_at = queued_at - interval '2 days'""")
+    assert "no tick has written" in app.value("SELECT problem FROM retention.status")
+    if documents.value("SELECT retention._is_managed()"):
+        assert trim(app, 2) == 0
+        documents.call("maintain")
+    assert trim(app, 2) == 3
+    assert states(documents) == {"v": "waiting"}
+    assert problems(documents) == {}

@@ -15,7 +15,8 @@ BEGIN
         EXECUTE format($ddl$
             CREATE EVENT TRIGGER %1$I ON %2$s WHEN TAG IN (
                 'CREATE TABLE', 'ALTER TABLE', 'DROP TABLE', 'CREATE SCHEMA', 'ALTER SCHEMA', 'DROP SCHEMA',
-                'ALTER TYPE', 'DROP TYPE', 'ALTER DOMAIN', 'DROP DOMAIN', 'ALTER EXTENSION', 'DROP OWNED')
+                'ALTER TYPE', 'DROP TYPE', 'ALTER DOMAIN', 'DROP DOMAIN', 'ALTER EXTENSION', 'DROP OWNED',
+                'DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP EXTENSION')
             EXECUTE FUNCTION %3$s();
             ALTER EVENT TRIGGER %1$I ENABLE ALWAYS
         $ddl$, watch.name, watch.event, watch.routine);

@@ -1,7 +1,7 @@
 -- The functions and views that expressions rely on. Replacing one can widen a purge or narrow a hold, so an
 -- expression is stored with digests of their definitions. Whatever is built in or part of an extension is left out.
 
--- The functions and views that a piece of SQL names. A name with no schema is looked up on `path`.
+-- The functions, views and tables that a piece of SQL names. A name with no schema is looked up on `path`.
 CREATE OR REPLACE FUNCTION retention._objects_named_in(source text, path text)
 RETURNS TABLE (classid oid, objid oid)
 LANGUAGE sql STABLE
@@ -21,7 +21,7 @@ AS $$
     WHERE n.is_call
     UNION
     SELECT c.tableoid, c.oid FROM named AS n JOIN pg_class AS c ON c.relname = n.name AND c.relnamespace = n.namespace
-    WHERE c.relkind IN ('v', 'm')
+    WHERE c.relkind IN ('v', 'm', 'r', 'p')
     UNION
     SELECT o.tableoid, o.oid FROM regexp_matches(source, '(?i)OPERATOR\("?([^."]+)"?\.([^)]+)\)', 'g') AS m
     JOIN pg_namespace AS n ON n.nspname = m[1]::name
@@ -88,6 +88,33 @@ AS $$
     SELECT c.oid, concat('v', r.ctid, r.xmin), '', r.ev_action::text
     FROM pg_namespace AS n JOIN pg_class AS c ON c.relnamespace = n.oid JOIN pg_rewrite AS r ON r.ev_class = c.oid
     WHERE named.kind = 'view' AND n.nspname = named.schema_name::name AND c.relname = named.name::name AND r.ev_type = '1'
+$$;
+
+-- Adds to a subject the tables that its functions read, and the words in their bodies. A hold would lose its rows
+-- if a policy emptied those tables.
+CREATE OR REPLACE FUNCTION retention._with_function_reads(subject jsonb, path text)
+RETURNS jsonb
+LANGUAGE sql STABLE
+AS $$
+    WITH used AS (
+        SELECT r.objid, CASE d.kind WHEN 'view' THEN 'pg_class' ELSE 'pg_proc' END::regclass AS classid, f.prosrc,
+            concat(f.prosrc, pg_get_function_sqlbody(f.oid)) AS body
+        FROM jsonb_populate_recordset(NULL::retention._definition, subject -> 'relies_on') AS d
+        CROSS JOIN retention._catalog_row(d) AS r LEFT JOIN pg_proc AS f ON d.kind = 'function' AND f.oid = r.objid
+    ), read AS (
+        SELECT c.oid::regclass::text AS name FROM used AS u, retention._objects_used_by(u.classid, u.objid, path) AS o
+        JOIN pg_class AS c ON o.classid = c.tableoid AND c.oid = o.objid AND c.relkind IN ('r', 'p')
+        WHERE coalesce(u.prosrc, '') = '' OR EXISTS (
+            SELECT FROM regexp_matches(u.prosrc, '\m(?:from|join)\M[^;]*', 'gi') AS m
+            WHERE strpos(lower(m[1]), lower(c.relname)) > 0)
+        EXCEPT SELECT jsonb_array_elements_text(subject -> 'reads'))
+    SELECT subject || coalesce((
+        SELECT jsonb_build_object(
+            'reads', coalesce(subject -> 'reads', '[]') || jsonb_agg(r.name ORDER BY r.name),
+            'function_words', ARRAY(
+                SELECT DISTINCT w.word FROM used AS u, regexp_matches(u.body, '[[:alpha:]_][\w$]*', 'g') AS m,
+                    unnest(ARRAY[m[1], lower(m[1])]) AS w (word) ORDER BY 1))
+        FROM read AS r HAVING count(*) > 0), '{}')
 $$;
 
 -- The parsed part of a definition as SQL, whatever the caller's settings.

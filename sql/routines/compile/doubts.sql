@@ -130,6 +130,7 @@ AS $$
 DECLARE
     was_copying constant text := coalesce(current_setting('pg_retention.is_copying', true), '');
     declared record;
+    renewed jsonb;
 BEGIN
     FOR declared IN
         SELECT * FROM (
@@ -142,11 +143,14 @@ BEGIN
         WHERE retention._calls_something(d.compiled)
             AND (NOT only_missing OR d.compiled @? 'strict $.** ? (@.calls == true && !exists(@.keyvalue() ? (@.key == "relies_on")))')
     LOOP
+        renewed := retention._with_fresh_digests(declared.compiled, declared.written, declared.search_path);
+        IF declared.rel = 'retention._subject'::regclass AND declared.compiled -> 'relies_on' IS NULL THEN
+            renewed := retention._with_function_reads(renewed, declared.search_path);
+        END IF;
         -- Guards need not hear of this, and would lock their tables.
         PERFORM set_config('pg_retention.is_copying', 'on', true);
         EXECUTE format('UPDATE %s SET compiled = $1 WHERE ctid = $2 AND compiled = $3 AND compiled <> $1', declared.rel)
-        USING retention._with_fresh_digests(declared.compiled, declared.written, declared.search_path),
-            declared.tid, declared.compiled;
+        USING renewed, declared.tid, declared.compiled;
         PERFORM set_config('pg_retention.is_copying', was_copying, true);
     END LOOP;
 EXCEPTION WHEN lock_not_available THEN

@@ -13,6 +13,23 @@ BEGIN
 END
 $$;
 
+-- These commands reach a table only with CASCADE. Our own drops of functions never say that.
+CREATE OR REPLACE FUNCTION retention._cannot_change_tables(tag text)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    call_stack text;
+BEGIN
+    IF tag NOT IN ('DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP EXTENSION') THEN
+        RETURN false;
+    END IF;
+    GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    RETURN concat(current_query(), ' ', call_stack) !~* '\mcascade\M'
+        OR call_stack ~ 'retention\._(drop_old_checks|renew_runners)\(';
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._before_ddl()
 RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -23,12 +40,14 @@ BEGIN
     PERFORM set_config('pg_retention.tables_at_risk', '', true);
     IF NOT retention._may_have_guards() THEN
         RETURN;
+    ELSIF retention._cannot_change_tables(TG_TAG) THEN
+        RETURN;
     END IF;
     IF NOT retention._is_restoring()
         AND EXISTS (SELECT FROM retention._guard_name AS n WHERE n.home <> (SELECT retention._database_identity())) THEN
         PERFORM retention._renumber_names();
     END IF;
-    IF TG_TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED') THEN
+    IF TG_TAG = 'ALTER TABLE' OR TG_TAG ^@ 'DROP' THEN
         PERFORM retention._note_tables_at_risk(TG_TAG);
     END IF;
 END
@@ -47,9 +66,14 @@ DECLARE
         SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c
         WHERE c.classid = 'pg_class'::regclass AND c.schema_name NOT IN ('pg_temp', 'retention'));
 BEGIN
+    -- A dump that is made before the next tick must know the new name of a held table.
+    IF TG_TAG ^@ 'ALTER' AND current_query() ~* '\m(rename|schema)\M'
+        AND to_regproc('retention._tell_guards_of_hold') IS NOT NULL THEN
+        PERFORM retention._note_renames() WHERE NOT retention._is_restoring();
+    END IF;
     -- The command may have dropped the last guard along with its table.
     IF current_setting('pg_retention.tables_at_risk', true) <> '' OR retention._may_have_guards() THEN
-        PERFORM retention._follow_ddl(TG_TAG, altered);
+        PERFORM retention._follow_ddl(TG_TAG, altered) WHERE NOT retention._cannot_change_tables(TG_TAG);
     END IF;
 END
 $$;
@@ -64,7 +88,7 @@ DECLARE
         || ARRAY(SELECT k.confrelid FROM pg_constraint AS k WHERE k.conrelid = ANY (altered) AND k.contype = 'f');
     concerned oid[];
 BEGIN
-    IF tag IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED') THEN
+    IF tag = 'ALTER TABLE' OR tag ^@ 'DROP' THEN
         PERFORM retention._refuse_loss_by_ddl();
     END IF;
     IF altered = '{}' AND tag IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') THEN

@@ -28,6 +28,19 @@ AS $$
             OR retention._mentions(command, CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE c.relname END))
 $$;
 
+-- Those that CASCADE could drop or take a column from, along with a type, a collation or a function that they use.
+CREATE OR REPLACE FUNCTION retention._tables_at_indirect_risk(tag text, command text)
+RETURNS SETOF regclass
+LANGUAGE sql STABLE
+AS $$
+    SELECT g.tgrelid FROM pg_trigger AS g
+    WHERE g.tgname = 'pg_retention_guard_truncate' AND tag <> 'ALTER TABLE' AND command ~* '\mcascade\M'
+        AND NOT (tag = 'DROP EXTENSION' AND command ~* '\m(pg_retention|plpython3u)\M')
+        AND (EXISTS (SELECT FROM pg_attribute AS a WHERE a.attrelid = g.tgrelid AND a.attgenerated <> '') OR EXISTS (
+            SELECT FROM pg_depend AS d
+            WHERE d.classid = 'pg_class'::regclass AND d.objid = g.tgrelid AND d.refclassid <> 'pg_namespace'::regclass))
+$$;
+
 CREATE OR REPLACE FUNCTION retention._may_have_covered_rows(rel regclass)
 RETURNS boolean
 LANGUAGE plpgsql
@@ -61,7 +74,11 @@ BEGIN
     -- The stack has the text of dynamic SQL. It also shows a drop of our own, which has been judged already.
     GET DIAGNOSTICS call_stack = PG_CONTEXT;
     command := concat(current_query(), ' ', call_stack);
-    FOR rel IN SELECT retention._tables_at_risk(tag, command) WHERE call_stack !~ 'retention\._as_author\(' LOOP
+    FOR rel IN
+        SELECT t.rel FROM (
+            SELECT retention._tables_at_risk(tag, command) UNION SELECT retention._tables_at_indirect_risk(tag, command)
+        ) AS t (rel) WHERE call_stack !~ 'retention\._as_author\('
+    LOOP
         PERFORM retention._pass_guard_gate();
         CONTINUE WHEN NOT retention._may_have_covered_rows(rel);
         -- This form commits halfway, so it cannot be refused afterwards.

@@ -9,7 +9,9 @@
 --   placing  the same, while another transaction may be placing a hold
 --   beside   only if it now looks up each of its ids, which a caller that `may_probe` expects to do
 --   late     not yet; a caller that `may_be_late` keeps its rows for its COMMIT, as late.sql says
-CREATE OR REPLACE FUNCTION retention._pass_guard_gate(may_probe boolean DEFAULT false, may_be_late boolean DEFAULT false)
+CREATE OR REPLACE FUNCTION retention._pass_guard_gate(
+    may_probe boolean DEFAULT false, may_be_late boolean DEFAULT false
+)
 RETURNS text
 LANGUAGE plpgsql
 AS $$

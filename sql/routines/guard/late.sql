@@ -3,7 +3,9 @@
 -- their own COMMIT, and their rows are checked again if the hold has got in first.
 
 -- A statement that keeps the old rows for that. Its $1 is the trigger's inputs.
-CREATE OR REPLACE FUNCTION retention._keeping_for_commit(root oid, author name, command text, old_rows text, new_rows text)
+CREATE OR REPLACE FUNCTION retention._keeping_for_commit(
+    root oid, author name, command text, old_rows text, new_rows text
+)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
@@ -106,7 +108,6 @@ BEGIN
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'retention._late_rows'::regclass) THEN
         CREATE CONSTRAINT TRIGGER check_late_rows AFTER INSERT ON retention._late_rows
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION retention._check_late_rows_if_committing();
-        ALTER TABLE retention._late_rows ENABLE ALWAYS TRIGGER check_late_rows;
     END IF;
 END
 $$;

@@ -157,7 +157,8 @@ LANGUAGE plpgsql
 SET jit = off
 AS $$
 DECLARE
-    planned retention._guard_check := retention._blank_check(rel);
+    blank constant retention._guard_check := retention._blank_check(rel);
+    planned retention._guard_check := blank;
     reader name;
     plan jsonb;
     problem text;
@@ -188,6 +189,16 @@ BEGIN
                 || coalesce(' (' || retention._first_replaced(planned.relies_on) || ' was replaced or dropped)', '')
             FROM jsonb_array_elements_text(planned.plan -> 'unusable') AS u);
     END IF;
+    FOR problem IN
+        SELECT retention._describe_lost_key(l.known, l.rel) FROM retention._lost_keys(retention._with_descendants(blank.owners)) AS l
+        WHERE NOT retention._has_event_triggers() LIMIT 1
+    LOOP
+        planned.kinds := ARRAY(SELECT unnest(planned.kinds) UNION SELECT unnest(blank.kinds));
+        planned.binds_always := planned.binds_always OR blank.binds_always;
+        planned.new_reasons := retention._new_reasons(planned);
+        planned.old_values := retention._values_with_new_reasons(planned);
+        planned.problem := coalesce(planned.problem, problem);
+    END LOOP;
     RETURN planned;
 END
 $$;

@@ -134,6 +134,12 @@ BEGIN
         FROM retention._link AS l, retention._meant_tables(l.child, l.child_oid, ours) AS c (oid),
             retention._meant_tables(l.parent, l.parent_oid, ours) AS p (oid)
         WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds AND p.oid = ANY (tables)
+        UNION ALL
+        -- No event trigger could refuse to drop the key. The planner never knows of this reason.
+        SELECT 'lost key', l.rel, (l.known).kind, NULL, ARRAY(
+            SELECT a.attname::text FROM pg_attribute AS a
+            WHERE a.attrelid = l.rel AND a.attname::text = ANY ((l.known).column_names))
+        FROM retention._lost_keys(tables) AS l WHERE NOT retention._has_event_triggers()
     ) AS r (what, rel, kind, parent, column_names)
     WHERE r.rel = ANY (tables)
     UNION ALL
@@ -168,7 +174,8 @@ BEGIN
     blank.tables := retention._tables_around(rel);
     blank.is_refitted := false;
     blank.known_tables := retention._describe_tables(blank.tables);
-    SELECT coalesce(array_agg(r.id), '{}'), array_remove(coalesce(array_agg(DISTINCT r.kind), '{}'), NULL),
+    SELECT coalesce(array_agg(r.id) FILTER (WHERE NOT r.id ^@ 'lost key'), '{}'),
+        array_remove(coalesce(array_agg(DISTINCT r.kind), '{}'), NULL),
         bool_or(r.kind IS NULL AND r.parent IS NULL) IS TRUE
     INTO blank.known_reasons, blank.kinds, blank.binds_always
     FROM retention._guard_reasons(blank.owners, blank.known_tables) AS r;

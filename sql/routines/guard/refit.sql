@@ -133,6 +133,16 @@ AS $$
     WHERE new.id <> ALL (checked.known_reasons)
 $$;
 
+-- The plan's values of a row, and after them those that the reasons which it does not know could read.
+CREATE OR REPLACE FUNCTION retention._values_with_new_reasons(checked retention._guard_check)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._old_values(checked.rel, coalesce(checked.plan -> 'columns', '[]') || to_jsonb(ARRAY(
+        SELECT unnest(r.column_names) FROM retention._guard_reasons(ARRAY[checked.rel], checked.known_tables) AS r
+        WHERE r.id <> ALL (checked.known_reasons))))
+$$;
+
 -- With `only_if_exact`, NULL unless the planner would refuse the same rows.
 CREATE OR REPLACE FUNCTION retention._refit_check(rel oid, author name, only_if_exact boolean)
 RETURNS retention._guard_check
@@ -175,9 +185,7 @@ BEGIN
     fitted.kinds := ARRAY(SELECT unnest(blank.kinds) UNION SELECT jsonb_array_elements_text(fitted.plan -> 'kinds'));
     fitted.problem := CASE WHEN fitted.plan -> 'unusable' <> '[]' THEN stored.problem
         WHEN fitted.new_reasons IS NOT NULL THEN 'a hold, a key or a function has changed after the last tick' END;
-    fitted.old_values := retention._old_values(rel, fitted.plan -> 'columns' || to_jsonb(ARRAY(
-        SELECT unnest(r.column_names) FROM retention._guard_reasons(ARRAY[rel], fitted.known_tables) AS r
-        WHERE r.id <> ALL (fitted.known_reasons))));
+    fitted.old_values := retention._values_with_new_reasons(fitted);
     RETURN fitted;
 END
 $$;

@@ -225,7 +225,8 @@ BEGIN
     FOR ours IN
         SELECT g.tgrelid::regclass AS rel, g.tgname FROM pg_trigger AS g
         WHERE g.tgfoid IN ('retention._tell_guards'::regproc, 'retention._close_guard_gate_if_committing'::regproc,
-            'retention._tell_guards_of_hold'::regproc, 'retention._renew_check_at_commit'::regproc)
+            'retention._tell_guards_of_hold'::regproc, 'retention._renew_check_at_commit'::regproc,
+            'retention._check_late_rows_if_committing'::regproc)
     LOOP
         EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', ours.rel, ours.tgname);
     END LOOP;

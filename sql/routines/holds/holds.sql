@@ -162,6 +162,7 @@ BEGIN
             HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
     END IF;
     new_id := retention._add_hold(hold, reason, actor, category);
+    PERFORM retention._remember_keys(ARRAY[hold.kind], '{}') WHERE unreached IS NOT NULL;
     PERFORM retention._warn_of_unreached(new_id, unreached) WHERE unreached <> '{}';
     RETURN new_id;
 END
@@ -183,6 +184,7 @@ BEGIN
     hold.target := retention._checked_table(target);
     hold.target_oid := target;
     PERFORM retention._close_gate();
+    PERFORM retention._remember_keys('{}', ARRAY[hold.target]);
     RETURN retention._add_hold(hold, reason, actor, category);
 END
 $$;

@@ -17,7 +17,8 @@ BEGIN
         SELECT DISTINCT ON (f.target, f.problem) * FROM (
             SELECT f.* FROM retention._policy AS p, retention._examine_policy(p, params, locked) AS f
             WHERE NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
-            AND retention._undeclared_tenant(to_regclass(p.target)) IS NULL
+                AND retention._undeclared_tenant(to_regclass(p.target)) IS NULL
+                AND p.name NOT IN (SELECT s.policy FROM retention._stopped_by_lost_keys() AS s)
             UNION ALL SELECT (k.stall).* FROM retention._known_stalls() AS k
             UNION ALL SELECT * FROM retention._examine_coverage()
             UNION ALL SELECT * FROM retention._examine_forgotten()

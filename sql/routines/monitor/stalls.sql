@@ -161,6 +161,34 @@ AS $$
     ORDER BY u.rel, p.name
 $$;
 
+CREATE OR REPLACE FUNCTION retention._stopped_by_lost_keys()
+RETURNS TABLE (policy text, stall retention.finding)
+LANGUAGE sql STABLE
+AS $$
+    SELECT DISTINCT p.name, ROW('error', l.rel::text,
+        retention._describe_lost_key(l.known, l.rel) || '; add it again, or declare a subject or a link in its place',
+        format('SELECT retention.forget_key(%L, %L, approval => ''REFERENCE''); -- only if those rows may go',
+            l.rel, (l.known).name))::retention.finding
+    FROM retention._lost_keys() AS l
+    JOIN retention._policy AS p ON l.rel = ANY (retention._tables_around(to_regclass(p.target)))
+$$;
+
+-- Trims leave their log lines to a tick or a purge.
+CREATE OR REPLACE FUNCTION retention._unlogged_trims()
+RETURNS TABLE (policy text, stall retention.finding)
+LANGUAGE sql STABLE
+AS $$
+    SELECT p.name, ROW('error', p.target, q.problem, 'CALL retention.maintain();')::retention.finding
+    FROM (SELECT CASE
+        WHEN retention._log_queue_is_stuck()
+            THEN 'the lines of trims could not be written to the system log, so nothing is trimmed; repair the log'
+        WHEN retention._log_queue_is_overdue()
+            THEN 'no tick has written the lines of trims to the system log for too long; schedule maintain()'
+        END) AS q (problem)
+    JOIN retention._policy AS p ON p.compiled ->> 'keep_newest' IS NOT NULL
+    WHERE q.problem IS NOT NULL
+$$;
+
 CREATE OR REPLACE FUNCTION retention._known_stalls()
 RETURNS TABLE (policy text, stall retention.finding)
 LANGUAGE sql
@@ -170,6 +198,8 @@ AS $$
     UNION ALL SELECT * FROM retention._half_detached_partitions()
     UNION ALL SELECT * FROM retention._leaked_large_objects()
     UNION ALL SELECT * FROM retention._unrotated_tenants()
+    UNION ALL SELECT * FROM retention._stopped_by_lost_keys()
+    UNION ALL SELECT * FROM retention._unlogged_trims()
 $$;
 
 -- Why the job that schedule() made no longer reaches this database; NULL if it does, or if there was none.

@@ -121,6 +121,21 @@ EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
 END
 $$;
 
+-- Does a missing tick's work for the log, where there is a planner. False if no further line may be queued.
+CREATE OR REPLACE FUNCTION retention._catch_up_with_log()
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._has_planner() THEN
+        RETURN retention._write_queued_log() IS NULL;
+    END IF;
+    RETURN NOT retention._log_queue_is_overdue();
+EXCEPTION WHEN serialization_failure THEN
+    RETURN true; -- Another transaction has written them.
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._trim_key(policy retention._policy, key text)
 RETURNS bigint
 LANGUAGE plpgsql
@@ -133,13 +148,17 @@ DECLARE
     fingerprint numeric;
     chosen jsonb;
 BEGIN
+    IF is_neglected THEN
+        IF NOT retention._catch_up_with_log() THEN
+            RETURN 0;
+        END IF;
+    END IF;
     IF stored.planned_at <= clock_timestamp() AND NOT (is_neglected AND retention._has_planner()) THEN
         SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
         FROM retention._facts(policy, stored.params) AS f (facts);
         chosen := retention._fitting_trim(stored, facts);
     END IF;
     IF chosen IS NULL AND retention._has_planner() THEN
-        PERFORM retention._write_queued_log() WHERE is_neglected AND NOT retention._has_one_snapshot();
         stored := retention._plan_trim(policy);
         facts := stored.facts;
         fingerprint := stored.fingerprint;

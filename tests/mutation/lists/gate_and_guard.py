@@ -11,6 +11,8 @@ WAITS = "holds/test_guard_waits.py::"
 UPDATES = "holds/test_guard_updates.py::"
 UNPLANNED = "holds/test_guard_without_planner.py::"
 MANAGED = "operate/test_managed_safeties.py::"
+DEFINITIONS = "holds/test_guard_definitions.py::"
+INDIRECT = "holds/test_indirect_losses.py::"
 CHANGES = "holds/test_guard_changes.py::"
 
 SAFEGUARDS = [
@@ -169,5 +171,71 @@ SAFEGUARDS = [
         "retention._is_managed() AND",
         "false AND",
         MANAGED + "test_a_database_pauses_when_it_is_reached_at_a_new_address",
+    ),
+    Safeguard(
+        "a guard notices a replaced function",
+        sql("guard/reasons"),
+        "retention._definitions_near(blank.owners);",
+        "'[]';",
+        DEFINITIONS + "test_a_replaced_subject_keeps_every_row_while_its_kind_is_held[managed_db]",
+    ),
+    Safeguard(
+        "a guard's plan leaves out a replaced function",
+        planner("purge/guard_facts"),
+        ' or expression.get("replaced")',
+        "",
+        DEFINITIONS + "test_a_replaced_filter_keeps_the_young_rows_until_the_old_view_is_back",
+    ),
+    Safeguard(
+        "a guard looks for a replacement after its check",
+        sql("guard/definitions"),
+        "RETURN retention._first_replaced(checked.relies_on) IS NOT NULL;",
+        "RETURN false;",
+        DEFINITIONS + "test_a_replacement_during_the_check_or_after_the_snapshot_frees_no_row",
+    ),
+    Safeguard(
+        "a late statement is checked again at its commit",
+        sql("guard/late"),
+        "PERFORM retention._check_again(kept);",
+        "NULL;",
+        WAITS + "test_open_deletes_that_came_later_keep_no_declaration_waiting",
+    ),
+    Safeguard(
+        "a late statement keeps no hold waiting",
+        sql("guard/gate"),
+        "PERFORM pg_advisory_xact_lock(1919251557, 6);",
+        "",
+        WAITS + "test_open_deletes_that_came_later_keep_no_declaration_waiting",
+    ),
+    Safeguard(
+        "a lost key stops its policies",
+        sql("holds/covering_keys"),
+        "FOR lost IN SELECT * FROM retention._lost_keys(tables) LOOP",
+        "FOR lost IN SELECT * FROM retention._lost_keys('{}') LOOP",
+        "holds/test_lost_keys.py::test_a_lost_key_stops_the_policy_until_something_takes_its_place"
+        "[dropped]",
+    ),
+    Safeguard(
+        "a subject's function counts as reading its tables",
+        sql("declare/subjects"),
+        "retention._with_function_reads(new.compiled, new.search_path);",
+        "new.compiled;",
+        INDIRECT + "test_no_policy_empties_the_table_that_a_subjects_function_reads[quoted]",
+    ),
+    Safeguard(
+        "a trigger's DDL is watched",
+        sql("purge/writes"),
+        "ELSE moved.deleted END > 0",
+        "ELSE moved.deleted END < 0",
+        INDIRECT
+        + "test_a_trigger_drops_no_column_and_detaches_no_partition_of_held_rows[DROP body]",
+    ),
+    Safeguard(
+        "trims stop when no tick writes their lines",
+        sql("purge/trim"),
+        "RETURN NOT retention._log_queue_is_overdue();",
+        "RETURN true;",
+        "purge/test_stored_trims.py::"
+        "test_lines_that_no_tick_writes_show_in_status_and_do_not_pile_up[managed_db]",
     ),
 ]
