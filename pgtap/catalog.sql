@@ -86,7 +86,7 @@ SELECT is_empty(
           SELECT FROM pg_proc WHERE proname IN ('_bind_by_name', '_renumber_names', '_restored_oid')
               AND prosrc ~ ('retention\.' || relname || '\M'))
           -- Their rows say in which database their OIDs are valid.
-          AND relname NOT IN ('_archive_table', '_guard_check')
+          AND relname NOT IN ('_archive_table', '_covering_key', '_guard_check')
           -- A copy is found by its name and its comment.
           AND relname <> '_shrink'$$,
     'every table that stores OIDs is bound again after a restore or a cutover'

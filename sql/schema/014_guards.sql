@@ -25,6 +25,19 @@ CREATE UNLOGGED TABLE retention._pending_hold (
     PRIMARY KEY (kind, id_key)
 );
 
+-- Always empty. Each row that is inserted has some old rows of a statement checked again at COMMIT.
+CREATE UNLOGGED TABLE retention._late_rows (
+    rel oid NOT NULL,
+    author name NOT NULL,
+    command text NOT NULL,
+    began_under pg_snapshot NOT NULL,
+    -- The planner's $1, and the columns whose values its rows have.
+    columns jsonb NOT NULL,
+    inputs jsonb NOT NULL,
+    -- The statement in which the trigger last fired for them.
+    fired_in text
+);
+
 -- The latest changes that bear on each guarded table. Two transactions that cannot see each other leave
 -- a row each, so a check that was planned by either one is seen to be out of date. Table 0 stands for all.
 CREATE UNLOGGED TABLE retention._guard_change (
@@ -50,6 +63,9 @@ CREATE TABLE retention._guard_check (
     -- The table and its owners, and the state of their catalog rows. That stands in for event triggers.
     owners oid[] NOT NULL,
     catalog_mark text NOT NULL,
+    -- The functions and views that its expressions use, and the state of their catalog rows.
+    relies_on jsonb NOT NULL,
+    definitions_mark text NOT NULL,
     -- The check runs while one of these kinds has a hold, and always if it binds without one.
     kinds text[] NOT NULL,
     binds_always boolean NOT NULL,

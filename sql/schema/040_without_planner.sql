@@ -38,8 +38,10 @@ CREATE TABLE retention._log_queue (
     queue_id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     path text NOT NULL,
     entries jsonb NOT NULL,
-    has_failed boolean NOT NULL DEFAULT false
+    has_failed boolean NOT NULL DEFAULT false,
+    queued_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
+CREATE INDEX _log_queue_age ON retention._log_queue (queued_at);
 CREATE INDEX _log_queue_failed ON retention._log_queue (queue_id) WHERE has_failed;
 
 -- Digests of the addresses at which the command has reached this database, in the managed form.

@@ -32,8 +32,9 @@ ACCEPTED = (
     'target type is different type than source type: cast "(text|jsonb)" value',
     # It tries on purpose, to learn from the error whether its caller could commit.
     "_assert_can_commit .* cannot commit while a subtransaction is active",
-    # Each row has a whole plan_row in one column.
+    # Each row has a whole record in one column.
     '_plan_lines .* composite OUT variable "line"',
+    '_lost_keys .* composite OUT variable "known"',
     # The table that it reads is known only when it runs.
     "_export_read .* cannot to determine result of dynamic SQL",
 )

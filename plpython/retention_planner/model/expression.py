@@ -56,6 +56,8 @@ class Expression(NamedTuple):
     # A function or view that has changed since, or something in it that 0.1.0 may have misread.
     replaced: str | None = None
     misread: str | None = None
+    # The words in the bodies of a subject's functions, if those read tables.
+    function_words: frozenset[str] = frozenset()
 
     @property
     def may_vary(self) -> bool:
@@ -87,6 +89,7 @@ class Expression(NamedTuple):
             has_settings="declared_under" in stored,
             replaced=stored.get("replaced"),
             misread=stored.get("misread"),
+            function_words=frozenset(stored.get("function_words", ())),
         )
 
     def lacks_settings(self, zone: str | None = None) -> bool:

@@ -36,6 +36,7 @@ class StoredExpression(_ParsedExpression, total=False):
     # The functions and views that it uses, as rows of retention._definition. Only SQL reads them.
     relies_on: list[object]
     # Never stored. SQL adds these to name what has changed its meaning; see doubts.sql.
+    function_words: list[str]
     replaced: str
     misread: str
 

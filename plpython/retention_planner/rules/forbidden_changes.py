@@ -98,7 +98,7 @@ def _keeps(
     scope: RemovalScope, reader: Subject, table: Table, written: Iterable[str] | None
 ) -> bool:
     """Whether a hold on the reader's row also keeps the rows of `table` that it reads."""
-    catalog, names = scope.catalog, names_in(reader.id.sql)
+    catalog, names = scope.catalog, {*names_in(reader.id.sql), *reader.id.function_words}
     if any(other.kind == reader.kind and other != reader for other in catalog.subjects_of(table)):
         return True
     root, own = catalog.tables[table.root], catalog.oids_of(reader.table)

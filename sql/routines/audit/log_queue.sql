@@ -51,6 +51,16 @@ BEGIN
 END
 $$;
 
+-- Whether a line has waited for longer than a purge may.
+CREATE OR REPLACE FUNCTION retention._log_queue_is_overdue()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT (min(q.queued_at) < statement_timestamp()
+        - greatest('1 hour', 1.5 * (SELECT retention._setting('purge_interval')::interval))) IS TRUE
+    FROM retention._log_queue AS q
+$$;
+
 -- The queued lines, as _read_log() gives the written ones.
 CREATE OR REPLACE FUNCTION retention._queued_lines()
 RETURNS TABLE (audit_id uuid, digest text, affected numeric, origin text, xid xid8, purged_at timestamptz)

@@ -160,6 +160,7 @@ BEGIN
             WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
         END);
     PERFORM retention._assert_tenants_declared(target);
+    PERFORM retention._assert_no_lost_key(ARRAY(SELECT jsonb_path_query(around, '$.tables[*].oid')::bigint::oid));
     RETURN around || jsonb_build_object(
         'relation', relation::bigint,
         'policy', retention._policy_facts(policy, params, retention._oids_are_ours()) || jsonb_build_object(

@@ -13,6 +13,8 @@ AS $$
         ('_hold', 'target_oid'),
         ('_archive_table', 'source_oid'),
         ('_archive_table', 'table_oid'),
+        ('_covering_key', 'child_oid'),
+        ('_covering_key', 'parent_oid'),
         ('_erasure_rule', 'target_oid'),
         ('_minimum', 'target_oid')
 $$;

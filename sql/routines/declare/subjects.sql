@@ -95,6 +95,9 @@ BEGIN
     new.compiled := retention._compile_again(context, 'id', new.id, jsonb_build_object('t', new.target), (
         SELECT s.compiled FROM retention._subject AS s
         WHERE s.target = new.target AND lower(s.kind) = lower(new.kind) AND s.id = new.id LIMIT 1));
+    IF new.compiled -> 'calls' = 'true' THEN
+        new.compiled := retention._with_function_reads(new.compiled, new.search_path);
+    END IF;
     PERFORM retention._check_subject(new, context);
     neighbours := retention._neighbours(new.target_oid, new.author);
     IF retention._store_subject(new, is_rehearsal => true, approval => approval) THEN

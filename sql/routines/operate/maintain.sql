@@ -93,6 +93,7 @@ BEGIN
     PERFORM retention._drop_abandoned_copies();
     PERFORM retention._forget_future_times();
     PERFORM retention._note_renames();
+    PERFORM retention._review_covering_keys();
     PERFORM retention._follow_archive_tables();
     PERFORM retention._renew_digests(only_missing => true);
     PERFORM retention._sample_sizes();

@@ -106,6 +106,7 @@ BEGIN
     -- If that fails, so will the first batch, with the cause.
     PERFORM retention._write_queued_log();
     PERFORM retention._note_renames();
+    PERFORM retention._review_covering_keys();
     PERFORM retention._follow_archive_tables();
     PERFORM retention._sample_sizes();
     INSERT INTO retention._run (

@@ -24,7 +24,7 @@ CREATE OR REPLACE FUNCTION retention._unexplained(
 RETURNS TABLE (relation oid, is_emptied boolean, surplus bigint, ended bigint, has_new_versions boolean)
 LANGUAGE sql
 AS $$
-    SELECT w.rel, true, NULL::bigint, NULL::bigint, NULL::boolean FROM unnest(writes) AS w WHERE w.filenode IS NULL
+    SELECT DISTINCT w.rel, true, NULL::bigint, NULL::bigint, NULL::boolean FROM unnest(writes) AS w WHERE w.filenode IS NULL
     UNION ALL
     SELECT t.top, false,
         greatest(sum(t.deleted + t.updated) - sum(t.own_deleted + t.own_updated + t.repeats), 0)::bigint,
@@ -51,6 +51,7 @@ AS $$
 DECLARE
     statements constant jsonb := retention._ask('purge.watch', retention._read_by(author, relation, run.terms));
 BEGIN
+    PERFORM retention._assert_no_lost_key(retention._tables_around(relation));
     -- A trigger that is a definer can reach tables that the policy's author cannot.
     IF statements IS NULL OR has_table_privilege(author, relation, 'SELECT') THEN
         RETURN statements;

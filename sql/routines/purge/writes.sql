@@ -16,8 +16,8 @@ BEGIN
         SELECT ROW(c.oid, pg_relation_filenode(c.oid), pg_stat_get_xact_tuples_inserted(c.oid),
             pg_stat_get_xact_tuples_updated(c.oid), pg_stat_get_xact_tuples_deleted(c.oid))::retention._writes
         FROM pg_class AS c
-        WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384
-            AND c.relnamespace <> 'retention'::regnamespace);
+        WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.relnamespace <> 'retention'::regnamespace
+            AND (c.oid >= 16384 OR c.oid IN ('pg_attribute'::regclass, 'pg_inherits'::regclass)));
 END
 $$;
 
@@ -37,8 +37,15 @@ BEGIN
         HAVING min(s.sign) = -1 AND (count(w.filenode) < 2 OR min(w.filenode) <> max(w.filenode)
             OR sum(s.sign * (w.inserted + w.updated + w.deleted)) <> 0)
     LOOP
+        IF moved.rel < 16384 THEN
+            -- A column may have been dropped or a partition detached, which takes from every row.
+            RETURN QUERY
+            SELECT w.rel, NULL::oid, w.inserted, w.updated, w.deleted FROM unnest(before) AS w
+            WHERE CASE moved.rel WHEN 'pg_attribute'::regclass THEN moved.updated ELSE moved.deleted END > 0
+                AND w.rel IN (
+                    SELECT l.relation FROM pg_locks AS l WHERE l.pid = pg_backend_pid() AND l.mode = 'AccessExclusiveLock');
         -- Other sessions replace files too.
-        IF moved.filenode IS NOT NULL OR EXISTS (
+        ELSIF moved.filenode IS NOT NULL OR EXISTS (
             SELECT FROM pg_locks AS l
             WHERE l.pid = pg_backend_pid() AND l.relation = moved.rel AND l.mode = 'AccessExclusiveLock'
         ) THEN

@@ -9,7 +9,7 @@ AS $$
         ('{operator}'::text[], '{
             set_delete_policy, set_clear_policy, set_partition_policy, drop_policy,
             set_subject, drop_subject, set_link, drop_link, set_minimum, drop_minimum, _declare_minimum,
-            guard, configure,
+            guard, configure, forget_key,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
             suggest, _schema_facts, _chosen_tables, _draft, _answers, _answer,
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
