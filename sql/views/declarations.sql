@@ -23,7 +23,8 @@ SELECT
     s.type,
     s.audit,
     s.position,
-    s.author::name::text AS author, -- The collation of a name. An update can keep a view only if that stays.
+    -- An update can keep a view only if its columns keep their collations.
+    s.author COLLATE "C" AS author, -- noqa: RF03
     s.declared
 FROM retention._subjects() AS s;
 COMMENT ON VIEW retention.subjects IS
