@@ -2,7 +2,7 @@
 CREATE TABLE retention._decompressed_chunk (
     chunk text PRIMARY KEY,
     policy text NOT NULL,
-    -- The chunk whose rows were being purged then; NULL if it was a whole table.
+    -- The chunk whose rows were being purged then, or the batch of a restore; NULL if it was a whole table.
     for_chunk text,
     -- The xmin that this gave its rows, which tells them from rows that somebody has written.
     decompressed_by text,

@@ -1,8 +1,8 @@
-"""Hypertables on the real TimescaleDB. docs/contributing/testing.md has the command."""
+"""Hypertables on the real TimescaleDB. docs/guides/timescaledb.md has the command."""
 
 from contextlib import contextmanager
 
-import psycopg
+import forms
 from servers import Cluster
 
 # The server listens on a Unix socket only, sends no telemetry and runs no job by itself.
@@ -12,6 +12,25 @@ SETTINGS = {
     "timescaledb.telemetry_level": "off",
     "timescaledb.max_background_workers": "0",
 }
+# How to compress a chunk that a key refers to, which cannot be truncated.
+BY_DELETING = "SET LOCAL timescaledb.compress_truncate_behaviour = truncate_disabled"
+# Makes a hypertable of a table with the column `id`, and keeps the keys that refer to it.
+DIVIDE = """
+CREATE FUNCTION divide(target regclass, width int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    key record;
+    keys text := '';
+BEGIN
+    FOR key IN
+        SELECT *, pg_get_constraintdef(oid) AS text FROM pg_constraint WHERE confrelid = target
+    LOOP
+        EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', key.conrelid::regclass, key.conname);
+        keys := keys || format('ALTER TABLE %s ADD %s;', key.conrelid::regclass, key.text);
+    END LOOP;
+    PERFORM create_hypertable(target, by_range('id', width), migrate_data => true);
+    EXECUTE keys;
+END $$
+"""
 # Ten users with ten readings on each of three old days and today, and a chunk for each day.
 READINGS = """
 CREATE TABLE readings (id int, at timestamptz NOT NULL, user_id int, body text DEFAULT 'secret');
@@ -71,9 +90,10 @@ def everyone(rows, but=()):
 
 
 @contextmanager
-def server():
-    with Cluster(settings=SETTINGS) as cluster:
-        with psycopg.connect(cluster.dsn("template1"), autocommit=True) as template:
-            template.execute("CREATE EXTENSION timescaledb")
-            template.execute("CREATE EXTENSION pg_retention CASCADE")
+def server(**settings):
+    """A cluster whose new databases have TimescaleDB, and pg_retention in the chosen form."""
+    with Cluster(settings=SETTINGS | settings) as cluster:
+        with forms.superuser_of(cluster, "template1") as superuser:
+            superuser.execute("CREATE EXTENSION timescaledb")
+        forms.install(cluster, "template1")
         yield cluster

@@ -1,6 +1,7 @@
 """What a purge and an erasure do to continuous aggregates, and what doctor says of them."""
 
 import erasing
+import psycopg
 import pytest
 from hypertables import by_user, everyone, readings
 
@@ -73,3 +74,20 @@ def test_doctor_reports_a_retention_job_once_holds_can_reach_its_table(db):
     assert (finding.severity, finding.target) == ("error", "public.readings")
     db.execute(finding.fix)
     assert not findings(db, "retention job")
+
+
+def test_an_aggregate_gets_a_policy_through_the_table_that_stores_it(db):
+    readings(db)
+    aggregate(db)
+    with pytest.raises(psycopg.errors.WrongObjectType, match="continuous aggregate") as caught:
+        db.select("set_partition_policy", "p", "daily", keep="1 year")
+    stored_in = caught.value.diag.message_hint.split()[1].rstrip(",")
+    db.select("set_partition_policy", "p", stored_in, keep="1 year")
+    db.select("set_subject", stored_in, "user", "user_id")
+    db.execute("SELECT add_retention_policy('daily', interval '1 year')")
+    (finding,) = findings(db, "retention job")
+    assert (finding.severity, finding.target) == ("error", "public.daily")
+    db.execute(finding.fix)
+    db.hold("user", 1)
+    db.purge()
+    assert by_user(db, "daily") == everyone(1) | {1: 4}

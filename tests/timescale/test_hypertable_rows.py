@@ -44,13 +44,9 @@ def test_a_clear_policy_and_its_undoing(db, store):
     db.hold("user", 1)
     purge_as_planned(db)
     assert by_user(db, where="body IS NULL") == everyone(30, but=[1])
-    run_id = db.value("SELECT max(run_id) FROM retention.audit")
-    if is_compressed:
-        with pytest.raises(psycopg.Error, match=r"Call decompress_chunk\(\) for"):
-            restore(db, run_id=run_id)
-        db.execute("SELECT decompress_chunk(c) FROM show_chunks('readings') AS c")
-    restore(db, run_id=run_id)
+    restore(db, run_id=db.value("SELECT max(run_id) FROM retention.audit"))
     assert not by_user(db, where="body IS NULL")
+    assert chunks(db) == [is_compressed] * 4
 
 
 def test_a_group_waits_for_its_row_in_another_chunk(db, store):
@@ -253,3 +249,80 @@ def test_a_guard_outlives_the_making_of_a_hypertable_and_says_that_chunks_are_op
         db.execute("DELETE FROM readings")
     db.execute("DELETE FROM readings WHERE user_id = 2")
     assert db.column("SELECT complete FROM retention.guards") == [False]
+
+
+def test_a_trim_takes_uncompressed_versions_and_leaves_the_others_to_a_purge(db):
+    readings(db)
+    db.select("set_delete_policy", "p", "readings", keep_newest=15, per="user_id", order_by="id")
+    trim = "SELECT retention.trim_versions('p', %s)"
+    application = db.plain_session()
+    assert application.value(trim, "1") == 25
+    compress(db)
+    assert application.value(trim, "2") == 0
+    db.purge()
+    assert by_user(db) == everyone(15)
+    assert audit_by_user(db) == everyone(25)
+
+
+def test_equal_rows_in_a_compressed_chunk_are_explained_exported_and_audited(db):
+    readings(db)
+    db.execute("INSERT INTO readings TABLE readings")
+    compress(db)
+    expire(db)
+    db.hold("user", 1)
+    assert [row.state for row in db.select("why", "readings", "id = 1")] == ["held"] * 2
+    db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL timezone = 'Asia/Tokyo'")
+    assert len(db.select("export")) == 540
+    assert len({row.data["id"] for row in db.select("export_subject", "user", "2")}) == 40
+    db.execute("COMMIT")
+    purge_as_planned(db)
+    assert audit_by_user(db) == everyone(60, but=[1])
+
+
+def test_the_index_that_doctor_advises_is_one_for_the_whole_hypertable(db):
+    readings(db)
+    db.select("set_partition_policy", "p", "readings", keep="1 year")
+    advice = "SELECT fix FROM retention.doctor() WHERE fix LIKE '%INDEX%'"
+    db.execute(db.value(advice))
+    assert not db.rows(advice)
+    indexes = "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%(user_id)'"
+    assert db.value(indexes) == 1 + len(chunks(db))
+
+
+def test_suggest_samples_compressed_rows(db):
+    readings(db)
+    before = db.rows("SELECT finding, arguments FROM retention.suggest()")
+    compress(db)
+    assert "Not sampled" not in str(db.select("suggest"))
+    assert db.rows("SELECT finding, arguments FROM retention.suggest()") == before
+
+
+def test_a_minimum_binds_an_erasure_in_compressed_chunks(db):
+    readings(db)
+    compress(db)
+    db.select("set_minimum", "law", "readings", clock="at", keep="1 year")
+    erasing.rule(db, "readings", "delete")
+    erasing.erase_as_planned(db, 2)
+    assert by_user(db) == everyone(40) | {2: 10}
+    assert db.column("SELECT state FROM retention.erasures") == ["blocked"]
+
+
+def test_another_release_of_timescaledb_is_refused_and_its_jobs_are_still_reported(db):
+    readings(db)
+    expire(db)
+    db.execute("SELECT add_retention_policy('readings', interval '1 year')")
+    known = db.value("SELECT pg_get_functiondef('retention._has_timescale'::regproc)")
+    db.execute(known.replace("2.28.", "1.0."))
+    assert_stopped(db, "p", "a hypertable of another TimescaleDB", "readings")
+    assert db.column("SELECT severity FROM retention.doctor() WHERE problem ~ 'retention job'") == [
+        "error"
+    ]
+
+
+def test_rows_of_several_chunks_that_protect_each_other_go_together(db, store):
+    readings(db)
+    store()
+    db.select("set_link", "readings", "readings", "protect", match="c.user_id = p.user_id")
+    erasing.rule(db, "readings", "delete")
+    erasing.erase_as_planned(db, 2)
+    assert by_user(db) == everyone(40, but=[2])

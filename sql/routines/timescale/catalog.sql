@@ -178,7 +178,7 @@ BEGIN
     hypertables := ARRAY(SELECT h.rel FROM retention._hypertables() AS h);
     RETURN (
         SELECT coalesce(jsonb_agg(t.fact || CASE
-            WHEN (t.fact ->> 'oid')::oid = ANY (hypertables) THEN '{"kind": "p"}'
+            WHEN (t.fact ->> 'oid')::oid = ANY (hypertables) THEN '{"kind": "p", "is_hypertable": true}'
             WHEN (t.fact #>> '{parents,0}')::oid = ANY (hypertables)
                 THEN jsonb_build_object('root', t.fact #> '{parents,0}', 'columns', NULL, 'primary_key', NULL)
             ELSE '{}' END ORDER BY t.place), '[]')
@@ -187,17 +187,26 @@ END
 $$;
 
 -- TimescaleDB makes, merges and drops chunks by itself, so nothing that was declared on one would last.
-CREATE OR REPLACE FUNCTION retention._refuse_chunk(relation regclass)
+CREATE OR REPLACE FUNCTION retention._refuse_chunk_or_aggregate(relation regclass)
 RETURNS void
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
-    hypertable constant regclass := (
-        SELECT c.hypertable FROM retention._chunks() AS c WHERE relation IN (c.rel, c.compressed_in));
+    hypertable regclass;
 BEGIN
-    IF hypertable IS NOT NULL THEN
+    IF NOT retention._has_timescale() THEN
+        RETURN;
+    END IF;
+    SELECT c.hypertable INTO hypertable FROM retention._chunks() AS c WHERE relation IN (c.rel, c.compressed_in);
+    IF FOUND THEN
         RAISE wrong_object_type USING
             MESSAGE = format('%s is a chunk of a hypertable', relation), HINT = format('Name %s.', hypertable);
+    END IF;
+    SELECT a.rel INTO hypertable FROM retention._continuous_aggregates() AS a WHERE a.name = relation::text;
+    IF FOUND THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('%s is the view of a continuous aggregate', relation),
+            HINT = format('Name %s, which stores its rows.', hypertable);
     END IF;
 END
 $$;

@@ -91,8 +91,11 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    -- A chunk that a key refers to cannot be truncated. TimescaleDB can compress it by deleting its rows
+    -- instead, but statements that were prepared before then find it empty.
     PERFORM retention._convert_chunk(policy, chunk_name, 'compress_chunk')
-    WHERE (retention._hypertable_at(retention._parent_of(to_regclass(chunk_name)))).can_compress;
+    FROM retention._hypertable_at(retention._parent_of(to_regclass(chunk_name))) AS h
+    WHERE h.can_compress AND NOT EXISTS (SELECT FROM pg_constraint AS k WHERE k.confrelid = h.rel);
     DELETE FROM retention._decompressed_chunk AS d WHERE d.chunk = chunk_name;
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING '%: chunk % stays decompressed until the next purge: %', policy.name, chunk_name, SQLERRM;

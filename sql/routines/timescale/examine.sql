@@ -26,33 +26,43 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._timescale_jobs(kind text)
+CREATE OR REPLACE FUNCTION retention._refresh_jobs()
 RETURNS SETOF retention._timescale_job
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN QUERY EXECUTE format($query$
         SELECT j.id, h.rel, j.config FROM %s AS j JOIN retention._hypertables() AS h ON h.id = j.hypertable_id
-        WHERE j.proc_name = $1 AND j.proc_schema LIKE '\_timescaledb\_%%'
-    $query$, retention._timescale_catalog('bgw_job')) USING kind;
+        WHERE j.proc_name = 'policy_refresh_continuous_aggregate' AND j.proc_schema LIKE '\_timescaledb\_%%'
+    $query$, retention._timescale_catalog('bgw_job'));
 END
 $$;
 
--- A job that is not scheduled counts too, since one call runs it.
+-- A job that is not scheduled counts too, since one call runs it. This reads a view that every release of
+-- TimescaleDB has, because such a job is as dangerous on a hypertable that is refused.
 CREATE OR REPLACE FUNCTION retention._examine_retention_jobs()
 RETURNS SETOF retention.finding
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT CASE WHEN j.is_reached THEN 'error' ELSE 'warning' END, j.name,
-        format('TimescaleDB''s retention job %s drops its chunks %s', j.id,
-            CASE WHEN j.is_reached THEN 'whatever holds and minimums say, and with no audit' ELSE 'with no audit' END),
-        format('SELECT %s.remove_retention_policy(%L);', retention._timescale_schema(), j.name)
-    FROM (
-        SELECT j.id, j.rel, coalesce(a.name, j.rel::regclass::text) AS name,
-            j.rel IN (SELECT unnest(retention._tables_that_holds_reach())) AS is_reached
-        FROM retention._timescale_jobs('policy_retention') AS j
-        LEFT JOIN retention._continuous_aggregates() AS a ON a.rel = j.rel) AS j
-    WHERE j.is_reached OR j.rel IN (SELECT to_regclass(p.target) FROM retention._policy AS p)
+BEGIN
+    RETURN QUERY EXECUTE format($query$
+        SELECT CASE WHEN j.is_reached THEN 'error' ELSE 'warning' END, j.name,
+            'TimescaleDB''s retention job ' || j.id || ' drops its chunks '
+                || CASE WHEN j.is_reached THEN 'whatever holds and minimums say, and ' ELSE '' END || 'with no audit',
+            'SELECT ' || $1 || '.remove_retention_policy(' || quote_literal(j.name) || ');'
+        FROM (
+            SELECT j.job_id AS id, t.rel, t.rel = ANY ($2) AS is_reached,
+                coalesce(quote_ident(a.view_schema) || '.' || quote_ident(a.view_name), t.rel::regclass::text) AS name
+            FROM %s AS j
+            LEFT JOIN %s AS a ON (j.hypertable_schema, j.hypertable_name) IN (
+                (a.view_schema, a.view_name), (a.materialization_hypertable_schema, a.materialization_hypertable_name)),
+            retention._table_named(coalesce(a.materialization_hypertable_schema, j.hypertable_schema),
+                coalesce(a.materialization_hypertable_name, j.hypertable_name)) AS t (rel)
+            WHERE j.proc_name = 'policy_retention') AS j
+        WHERE j.is_reached OR j.rel IN (SELECT to_regclass(p.target) FROM retention._policy AS p)
+    $query$, to_regclass('timescaledb_information.jobs'), to_regclass('timescaledb_information.continuous_aggregates'))
+    USING retention._timescale_schema()::text, retention._tables_that_holds_reach();
+END
 $$;
 
 -- A purge marks its times as changed, so a refresh that reaches back to them finds no rows there.
@@ -64,7 +74,7 @@ AS $$
         format('its refresh job %s reaches back to rows that policy "%s" removes, and will remove their sums too',
             j.id, p.name),
         NULL
-    FROM retention._timescale_jobs('policy_refresh_continuous_aggregate') AS j
+    FROM retention._refresh_jobs() AS j
     JOIN retention._continuous_aggregates() AS a ON a.rel = j.rel
     JOIN retention._policy AS p ON to_regclass(p.target) = a.source AND p.type <> 'clear'
     -- An offset that is a number is in the table's own unit, and is not judged.
@@ -105,9 +115,11 @@ RETURNS SETOF retention.finding
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
+    IF retention._timescale_schema() IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM retention._examine_retention_jobs();
+    END IF;
     IF retention._has_timescale() THEN
-        RETURN QUERY SELECT * FROM retention._examine_retention_jobs()
-        UNION ALL SELECT * FROM retention._examine_refresh_jobs(params)
+        RETURN QUERY SELECT * FROM retention._examine_refresh_jobs(params)
         UNION ALL SELECT * FROM retention._examine_aggregates();
     END IF;
 END

@@ -64,36 +64,92 @@ BEGIN
 END
 $$;
 
+-- The hypertables that can have compressed chunks, each with the list of its tables that `statement` names.
+CREATE OR REPLACE FUNCTION retention._compressible_in(statement text)
+RETURNS TABLE (hypertable retention._hypertable, named text)
+LANGUAGE sql STABLE
+AS $$
+    SELECT h, string_agg(t.name, ', ')
+    FROM retention._hypertables() AS h,
+        unnest(retention._partition_tree(h.rel)) AS r (rel), retention._partition_name(r.rel) AS t (name)
+    WHERE h.can_compress AND strpos(statement, t.name || ' ') > 0
+    GROUP BY h
+$$;
+
+-- TimescaleDB plans by a chunk's latest form, so an older snapshot would miss the rows that have moved since.
+CREATE OR REPLACE FUNCTION retention._assert_snapshot_knows_chunks(hypertable retention._hypertable)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    chunk regclass;
+BEGIN
+    -- Bit 1 is COMPRESSED, and bit 8 is PARTIAL. A chunk that has only become partial has lost no row.
+    EXECUTE format($query$
+        SELECT min(c.rel) FROM retention._chunks($1) AS c
+        JOIN %s AS seen ON retention._table_named(seen.schema_name, seen.table_name) = c.rel
+        LEFT JOIN pg_class AS z ON z.oid = c.compressed_in,
+        %s(c.rel) AS latest (status)
+        WHERE seen.status & 1 <> latest.status & 1 OR seen.status & 8 > latest.status & 8
+            OR pg_relation_filenode(z.oid) IS DISTINCT FROM z.relfilenode
+    $query$, retention._timescale_catalog('chunk'), to_regproc('_timescaledb_functions.chunk_status'))
+    INTO chunk USING ARRAY[hypertable.rel];
+    IF chunk IS NOT NULL THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('chunk %s was compressed or decompressed after the snapshot was taken', chunk),
+            HINT = 'Try again in a new transaction.';
+    END IF;
+END
+$$;
+
 -- The caller has SET plan_cache_mode, so the change that is made here ends with the statement.
 CREATE OR REPLACE FUNCTION retention._for_chunks(context jsonb, statement text)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    hypertable retention._hypertable;
-    named text;
+    met record;
     facts jsonb[];
 BEGIN
     IF statement !~ '^(WITH|SELECT|INSERT|UPDATE|DELETE|EXPLAIN)' OR strpos(statement, ' AS ') = 0 THEN
         RETURN statement;
     END IF;
-    FOR hypertable IN SELECT * FROM retention._hypertables() AS h WHERE h.can_compress LOOP
-        named := (
-            SELECT string_agg(t.name, ', ')
-            FROM unnest(retention._partition_tree(hypertable.rel)) AS r (rel), retention._partition_name(r.rel) AS t (name)
-            WHERE strpos(statement, t.name || ' ') > 0);
-        CONTINUE WHEN named IS NULL;
+    FOR met IN SELECT * FROM retention._compressible_in(statement) LOOP
         -- Compressing ends with an exclusive lock, so no chunk changes its form between here and the statement.
-        PERFORM retention._command(context, format('LOCK TABLE %s IN ACCESS SHARE MODE', named));
-        facts := array_remove(facts || retention._hypertable_facts(hypertable, statement), NULL);
+        PERFORM retention._command(context, format('LOCK TABLE %s IN ACCESS SHARE MODE', met.named));
+        IF retention._has_one_snapshot() THEN
+            -- The application's statement must not fail, so a trim leaves its versions to the next purge.
+            PERFORM retention._abort_batch('@table_busy@') WHERE retention._is_trimming();
+            PERFORM retention._assert_snapshot_knows_chunks(met.hypertable);
+        END IF;
+        facts := array_remove(facts || retention._hypertable_facts(met.hypertable, statement), NULL);
     END LOOP;
     IF coalesce(cardinality(facts), 0) = 0 THEN
         RETURN statement;
+    ELSIF retention._is_trimming() AND NOT retention._has_planner() THEN
+        PERFORM retention._abort_batch('@table_busy@');
     END IF;
     -- Under a generic plan, a foreign key's action would decompress whole chunks to find nothing.
     PERFORM set_config('plan_cache_mode', 'force_custom_plan', true);
     RETURN retention._ask('timescale.for_chunks',
         jsonb_build_object('statement', statement, 'hypertables', facts)) #>> '{}';
+END
+$$;
+
+-- The same for a sample of suggest(), which its caller runs with her own rights.
+CREATE OR REPLACE FUNCTION retention._for_reading_chunks(statement text)
+RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF NOT retention._has_timescale() THEN
+        RETURN statement;
+    END IF;
+    RETURN retention._ask('timescale.for_chunks', jsonb_build_object('statement', statement, 'hypertables', ARRAY(
+        SELECT f.facts
+        FROM retention._compressible_in(statement) AS c, retention._hypertable_facts(c.hypertable, statement) AS f (facts)
+        WHERE f.facts IS NOT NULL))) #>> '{}';
 END
 $$;
 
@@ -128,8 +184,8 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._abort_at_compressed_rows(retention._chunks_named_in(message));
-    -- They have been dropped meanwhile.
+    PERFORM retention._abort_at_compressed_rows(retention._chunks_named_in(message)) WHERE NOT retention._is_trimming();
+    -- They have been dropped meanwhile, or a trim leaves them to the next purge.
     PERFORM retention._abort_batch('@table_busy@');
 END
 $$;
@@ -156,8 +212,9 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._abort_at_compressed_rows(array_agg(w.key::oid))
-    FROM jsonb_each(retention._compressed_writes()) AS w WHERE w.value <> coalesce(before -> w.key, '0');
+    PERFORM retention._pass_on_compressed(array_agg(w.key::oid)::text)
+    FROM jsonb_each(retention._compressed_writes()) AS w WHERE w.value <> coalesce(before -> w.key, '0')
+    HAVING count(*) > 0;
 END
 $$;
 
@@ -176,14 +233,20 @@ END
 $$;
 
 -- For the export, which reads with the caller's rights: the query for some rows of a compressed chunk, else NULL.
+-- Rows that are equal in every column share a stand-in, and each place that is asked for gets one of them.
 CREATE OR REPLACE FUNCTION retention._compressed_export(relation oid)
 RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    RETURN CASE WHEN retention._is_compressed(relation) THEN format(
-        'SELECT $3, row_to_json(t.*) FROM %s AS t WHERE %s = ANY ($2)',
-        relation::regclass, retention._stand_in_ctid(retention._parent_of(relation))) END;
+    IF NOT (retention._has_timescale() AND retention._is_compressed(relation)) THEN
+        RETURN NULL;
+    END IF;
+    RETURN format(
+        'SELECT $3, r.data::json FROM unnest($2) AS p (place)'
+        ' JOIN (SELECT DISTINCT %1$s, row_to_json(t.*)::text FROM %2$s AS t WHERE %1$s = ANY ($2)) AS r (place, data)'
+        ' USING (place)',
+        retention._stand_in_ctid(retention._parent_of(relation)), relation::regclass);
 END
 $$;

@@ -1,17 +1,26 @@
 -- A step of any policy in a database with TimescaleDB.
 
 -- Whether a row policy takes one chunk after another, so that few are decompressed at a time.
--- Groups and ranks reach across chunks.
+-- Groups and ranks reach across chunks, and so do rows that protect each other and can only go together.
 CREATE OR REPLACE FUNCTION retention._goes_by_chunk(policy retention._policy)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
+DECLARE
+    target oid;
 BEGIN
     IF NOT retention._has_timescale() THEN
         RETURN false;
     END IF;
-    RETURN (retention._hypertable_at(to_regclass(policy.target))).can_compress IS TRUE
-        AND coalesce(policy.compiled ->> 'group_by', policy.compiled ->> 'keep_newest') IS NULL;
+    target := to_regclass(policy.target);
+    IF (retention._hypertable_at(target)).can_compress IS NOT TRUE
+        OR coalesce(policy.compiled ->> 'group_by', policy.compiled ->> 'keep_newest') IS NOT NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (
+        SELECT target <> ALL (retention._closure(
+            array_agg(r.child) FILTER (WHERE r.parent = target), array_agg(r.parent), array_agg(r.child)))
+        FROM retention._live_relations() AS r WHERE NOT r.is_upward) IS NOT FALSE;
 END
 $$;
 
@@ -124,5 +133,35 @@ EXCEPTION WHEN SQLSTATE '@compressed@' THEN
         RETURN retention._after_drop(turn, 'pinned');
     END IF;
     RETURN retention._decompress(policy, turn, retention._chunks_named_in(SQLERRM));
+END
+$$;
+
+-- A step of a restore, which may have to put values back into compressed rows. Batches went a chunk at a time,
+-- so those that earlier ones needed are compressed again when another is wanted, and at the end.
+CREATE OR REPLACE FUNCTION retention._restore_to_chunks(run retention._run, stage_name text, turn retention._turn)
+RETURNS retention._turn
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    batch text;
+    restorer retention._policy;
+    wanted oid[];
+BEGIN
+    SELECT format('batch %s', q.position), stage_name, pg_get_userbyid(c.relowner), 'pg_catalog, pg_temp'
+    INTO batch, restorer.name, restorer.author, restorer.search_path
+    FROM retention._restore_queue AS q JOIN pg_class AS c ON c.oid = q.rels[1]
+    WHERE q.run_id = run.run_id AND q.outcome IS NULL ORDER BY q.position LIMIT 1;
+    BEGIN
+        turn := retention._restore_step(run, turn);
+    EXCEPTION WHEN SQLSTATE '@compressed@' THEN
+        wanted := retention._chunks_named_in(SQLERRM);
+    END;
+    PERFORM retention._compress_again(run, restorer, d.chunk) FROM retention._decompressed_chunk AS d
+    WHERE d.policy = restorer.name AND (turn.outcome IS NOT NULL OR (wanted IS NOT NULL AND d.for_chunk <> batch));
+    IF wanted IS NOT NULL THEN
+        turn := retention._decompress(restorer, turn, wanted);
+        UPDATE retention._decompressed_chunk AS d SET for_chunk = batch WHERE d.policy = restorer.name;
+    END IF;
+    RETURN turn;
 END
 $$;
