@@ -52,6 +52,7 @@ class Table(NamedTuple):
     # Why its rows are not where a purge assumes, in words that can follow its name.
     unsupported: str | None
     placement: Placement | None
+    is_hypertable: bool
 
     def __hash__(self) -> int:
         return self.oid
@@ -243,5 +244,6 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             is_detaching=top != fact["root"],
             unsupported=fact["unsupported"],
             placement=fact["placement"],
+            is_hypertable="is_hypertable" in fact,
         )
     return tables

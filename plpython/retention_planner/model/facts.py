@@ -113,7 +113,11 @@ class Placement(TypedDict):
     is_shard: bool
 
 
-class TableFact(TypedDict):
+class _OnlyWithTimescale(TypedDict, total=False):
+    is_hypertable: bool
+
+
+class TableFact(_OnlyWithTimescale):
     oid: int
     name: str
     kind: str

@@ -77,7 +77,11 @@ class Indexes:
     def _fix(
         self, table: Table, lacking: Sequence[Table], keys: Sequence[str], where: str = ""
     ) -> str:
-        shape = _unqualified(f"({', '.join(keys)}){where and ' WHERE '}{where}")
+        # TimescaleDB has no CONCURRENTLY, but can lock one chunk at a time.
+        options = " WITH (timescaledb.transaction_per_chunk)" if table.is_hypertable else ""
+        shape = _unqualified(f"({', '.join(keys)}){options}{where and ' WHERE '}{where}")
+        if table.is_hypertable:
+            return f"CREATE INDEX ON {table.name} {shape};"
         lines = [f"CREATE INDEX CONCURRENTLY ON {leaf.name} {shape};" for leaf in lacking]
         leaves = self._leaves(table.family)
         if table.kind == "p" and len(lacking) == len(leaves):

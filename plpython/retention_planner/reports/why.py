@@ -65,7 +65,7 @@ def _same_as_given(statement: Statement, table: Table, names: Sequence[str]) -> 
     return all_of(
         *(
             f"{column.expression.sql} {operator(column.operators, '=')}"
-            f" (SELECT {column.expression.sql} {statement.scan(table, is_given(table))})"
+            f" (SELECT {column.expression.sql} {statement.scan(table, is_given(table))} LIMIT 1)"
             for column in map(table.column, names)
         )
     )
@@ -85,7 +85,8 @@ def _verdict(scope: RemovalScope, times: Timing) -> str:
         touched.setdefault(effect.table, []).append(effect.rows)
 
     def of_given(value: str, rows: str) -> str:
-        return f"(SELECT {value} FROM {rows} AS t WHERE {among(GIVEN)})"
+        # In a compressed chunk, rows that are equal in every column have one place.
+        return f"(SELECT {value} FROM {rows} AS t WHERE {among(GIVEN)} LIMIT 1)"
 
     narrowed = all_of(is_given(table), scope.selector.row_test, times.partition_has_expired)
     rank = "NULL"

@@ -90,12 +90,12 @@ DECLARE
             ELSE '' END
         FROM pg_class AS c WHERE c.oid = target);
 BEGIN
+    PERFORM retention._refuse_chunk_or_aggregate(target);
     IF problem IS DISTINCT FROM '' THEN
         RAISE wrong_object_type USING
             MESSAGE = coalesce(target::text || ' ' || problem, 'no table was named'),
             HINT = 'Name a table of the application.';
     END IF;
-    PERFORM retention._refuse_chunk(target);
     RETURN target::text;
 END
 $$;

@@ -27,6 +27,7 @@ DECLARE
     key pg_partitioned_table;
     of_tenants name;
 BEGIN
+    PERFORM retention._refuse_chunk_or_aggregate(target);
     IF retention._is_hypertable(target) THEN
         RETURN (retention._hypertable_at(target)).time_column;
     END IF;

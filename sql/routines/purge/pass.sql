@@ -99,7 +99,8 @@ DECLARE
     turn retention._turn := retention._begin_turn(run, stage, rule);
 BEGIN
     IF rule.type = 'restore' THEN
-        RETURN retention._restore_step(run, turn);
+        RETURN CASE WHEN retention._has_timescale()
+            THEN retention._restore_to_chunks(run, stage.policy, turn) ELSE retention._restore_step(run, turn) END;
     ELSIF rule.type = 'offload' THEN
         RETURN retention._offload_step(run, rule.arguments, turn);
     ELSIF stage.rule IS NOT NULL THEN

@@ -20,7 +20,7 @@ DECLARE
 BEGIN
     SET LOCAL transaction_read_only = on;
     IF author IS NULL THEN
-        EXECUTE statement INTO counts;
+        EXECUTE retention._for_reading_chunks(statement) INTO counts;
     ELSE
         counts := retention._query(
             NULL::jsonb, jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'), statement);

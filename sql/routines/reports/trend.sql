@@ -39,7 +39,8 @@ DECLARE
     heaps oid[];
 BEGIN
     SELECT coalesce(sum(retention._estimated_rows(c.oid, c.reltuples)), 0),
-        CASE WHEN (SELECT t.relkind FROM pg_class AS t WHERE t.oid = rel) = 'p' THEN count(*) END,
+        CASE WHEN (SELECT t.relkind FROM pg_class AS t WHERE t.oid = rel) = 'p' THEN count(*)
+            WHEN retention._is_hypertable(rel) THEN count(*) - 1 END,
         array_agg(c.oid) || array_agg(c.reltoastrelid)
     INTO row_count, partitions, heaps
     FROM pg_class AS c WHERE c.oid = ANY (members) AND c.relkind <> 'p';

@@ -11,7 +11,7 @@ AS $$
             set_subject, drop_subject, set_link, drop_link, set_minimum, drop_minimum, _declare_minimum,
             guard, configure, forget_key,
             purge, last_run, create_partitions, maintain, schedule, unschedule, pause, resume, set_enabled, why,
-            suggest, _schema_facts, _chosen_tables, _draft, _answers, _answer,
+            suggest, _schema_facts, _chosen_tables, _draft, _answers, _answer, _for_reading_chunks,
             set_pattern, drop_pattern, matching_schemas, is_scheduled,
             unguard, _held_like, _place_guard, _remove_guard, _why, _why_search,
             _declare_policy, _declare_subject, _declare_link, _drop_subject, _drop_link,
