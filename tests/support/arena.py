@@ -65,9 +65,10 @@ BEGIN
 END $$;
 """
 _WAITING = """
-SELECT cardinality(pg_blocking_pids(a.pid)) > 0 AS is_blocked, a.wait_event = 'PgSleep' AND NOT EXISTS (
-    SELECT FROM pg_locks AS l WHERE l.pid = a.pid AND l.relation = to_regclass('retention._reply')
-) AS is_asleep
+SELECT cardinality(pg_blocking_pids(a.pid)) > 0 AS is_blocked,
+    a.wait_event = 'PgSleep' AND NOT EXISTS (
+        SELECT FROM pg_locks WHERE pid = a.pid AND relation = to_regclass('retention._reply')
+    ) AS is_asleep
 FROM pg_stat_get_activity(%s) AS a
 """
 _RESET = """
