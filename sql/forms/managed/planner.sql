@@ -73,7 +73,10 @@ BEGIN
                 HINT = 'A pooler needs two server connections for each client. '
                     'To wait longer, set pg_retention.planner_timeout.';
         END IF;
-        PERFORM pg_sleep(least(0.05, extract(epoch FROM clock_timestamp() - asked_at) / 20 + 0.0005));
+        -- The shortest sleep is a millisecond, which is longer than a nearby client takes for most replies.
+        IF clock_timestamp() > asked_at + interval '2 ms' THEN
+            PERFORM pg_sleep(least(0.05, extract(epoch FROM clock_timestamp() - asked_at) / 20));
+        END IF;
         reply := CASE WHEN has_one_snapshot THEN retention._frozen_reply_to(ticket) ELSE retention._reply_to(ticket) END;
     END LOOP;
     RAISE SQLSTATE '@rolled_back@';

@@ -60,8 +60,11 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     -- Whatever the role's defaults are.
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
+    IF pg_catalog.current_setting('transaction_isolation') <> 'read committed'
+        OR pg_catalog.current_setting('transaction_read_only') = 'on' THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
+    END IF;
     PERFORM retention._store_reply(ticket, content, is_frozen, last_ticket);
 END
 $$;
