@@ -37,7 +37,11 @@ class _Piece(NamedTuple):
 def address_of(connection: psycopg.Connection[Any]) -> str:
     """Where the client dialled. Nothing inside the server tells some copies from their original."""
     dialled = connection.pgconn
-    return (b"%s:%s/%s" % (dialled.host, dialled.port, dialled.db)).decode(errors="replace")
+    # Some poolers have one host for all, and choose the server by what follows the role's name.
+    role = dialled.parameter_status(b"session_authorization") or b""
+    route = dialled.user[len(role) :] if role and dialled.user.startswith(role) else b""
+    place = b"%s:%s/%s%s" % (dialled.host, dialled.port, dialled.db, route)
+    return place.decode(errors="replace")
 
 
 class Answerer:

@@ -4,10 +4,10 @@ from pg_retention import builder
 from pg_retention.errors import Failure
 from pg_retention.installer import OLDEST_SERVER
 from pg_retention.managed.installed import Installed, installed_in
-from pg_retention.server import Server
+from pg_retention.server import HANG_LIMIT, Server
 
 # The first of the gate's locks in holds/gate.sql. It keeps batches, and other installs, out.
-CLOSE_GATE = "SELECT pg_catalog.pg_advisory_xact_lock(1919251557, 0)"
+CLOSE_GATE = f"{HANG_LIMIT}; SELECT pg_catalog.pg_advisory_xact_lock(1919251557, 0)"
 
 
 def install(server: Server) -> Installed | None:

@@ -41,6 +41,10 @@ BEGIN
         -- A job of pg_cron has no planner, and the command chooses its own folder for the log.
         PERFORM retention.unschedule() WHERE (retention._last_schedule()).change = 'scheduled';
         DELETE FROM retention._setting AS s WHERE s.name = 'system_log';
+    ELSE
+        -- The owner needed no level so far. Without one, its policies would stop.
+        PERFORM pg_temp.later(format('GRANT USAGE ON TYPE retention._level_operator TO %I', r.rolname))
+        FROM pg_namespace AS n JOIN pg_roles AS r ON r.oid = n.nspowner WHERE n.nspname = 'retention' AND NOT r.rolsuper;
     END IF;
     PERFORM pg_temp.set_table_aside(c.oid) FROM pg_class AS c
     WHERE c.oid IN (SELECT retention._dumped_relations()) AND c.relkind = 'r';

@@ -1,5 +1,6 @@
 """`pg-retention sql`, and declaring from a migration."""
 
+import io
 import subprocess
 import sys
 
@@ -7,9 +8,10 @@ import psycopg
 import pytest
 from command import CHECKOUT, run, with_events
 from outcomes import refused
-from running import count
+from running import count, role
 
 import pg_retention
+from pg_retention import output
 
 DECLARE = "SELECT retention.set_delete_policy('e', 'events', clock => 'at', keep => '90 days')"
 DJANGO = f"""
@@ -67,3 +69,14 @@ def test_attach_stays_in_the_callers_transaction_and_leaves_no_trace(managed_db)
     assert count(managed_db, "retention.policies") == 0
     with pytest.raises(TypeError, match="psycopg 3"), pg_retention.attach(object()):
         pass
+
+
+def test_an_eraser_on_a_terminal_is_asked_although_she_gets_no_plan(managed_db, monkeypatch):
+    with_events(managed_db).select("set_erasure_rule", "events", "user", "delete")
+    monkeypatch.setattr(output, "is_interactive", lambda: True)
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"no\n{managed_db.name}\n"))
+    privacy = role(managed_db, "eraser")
+    erase = ("erase", "user", "3", "--confirm", "--grace", "1 day", "--reason", "r", "--actor", "a")
+    assert "was not confirmed" in run(privacy, *erase, status=1).err
+    assert "the erasure of user 3" in run(privacy, *erase).err
+    assert managed_db.column("SELECT subject_id FROM retention.erasures") == ["3"]

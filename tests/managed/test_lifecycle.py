@@ -97,9 +97,11 @@ def test_the_form_changes_both_ways_with_holds_and_audit_whole(managed_db):
     before, superuser = in_use(managed_db), managed_db.superuser
     assert "only a superuser" in run(managed_db, "change-form", "extension", status=1).err
     run(superuser, "change-form", "extension")
-    extension = superuser.plain_session(superuser.user)
-    assert state(extension) == before
-    assert extension.value("SELECT count(*) FROM retention.plan()") > 0
+    extension = managed_db.plain_session(managed_db.user)
+    assert state(extension) == before | {
+        "access": sorted([*before["access"], f"({forms.OWNER},operator)"])
+    }
+    assert sum(extension.planned().values()) == OLD - OLD // 10
     assert "as an extension" in run(superuser, "install", "--managed", status=1).err
     run(superuser, "change-form", "managed")
     owner = managed_db.session()

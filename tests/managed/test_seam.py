@@ -6,6 +6,7 @@ import queue
 import signal
 import uuid
 
+import forms
 import psycopg
 import pytest
 from command import block_deleting, started, wait_until_blocking, with_events
@@ -15,6 +16,7 @@ from running import NEW, OLD, count, expiring, log_lines, operator, problems, ro
 
 import pg_retention
 from pg_retention.managed import planner
+from pg_retention.server import connect
 
 QUESTION = "SELECT retention._ask('run.condition_name', '{\"sqlstate\": \"22012\"}')"
 
@@ -157,3 +159,24 @@ def test_the_batch_of_a_lost_command_rolls_back_and_frees_its_locks(managed_db, 
         db.hold("user", 1)
         db.execute("SELECT FROM events FOR UPDATE")
         assert (count(db), db.audited()) == (100, {})
+
+
+def test_a_command_that_hangs_between_statements_is_cut_off(managed_db):
+    limit = "SHOW idle_in_transaction_session_timeout"
+    with connect(managed_db.dsn) as server:
+        for transaction in (server.transaction, server.snapshot):
+            with transaction():
+                assert server.value(limit) == "1min"
+
+
+def test_an_update_does_not_come_between_a_question_and_its_reply(managed_db):
+    asker, tickets = asking_by_hand(managed_db)
+    asker.execute("SET pg_retention.planner_timeout = '1 min'")
+    asked = in_background(asker.value, QUESTION)
+    ticket = tickets.get(timeout=30)
+    managed_db.wait_until(
+        "count(*) > 0 FROM pg_locks WHERE relation = 'retention._reply'::regclass"
+    )
+    forms.install_managed(f"{managed_db.dsn} options='-c lock_timeout=10s'")
+    answer(managed_db, ticket, "own")
+    assert asked.result() == "own"

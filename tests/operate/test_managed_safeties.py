@@ -1,6 +1,7 @@
 """The managed form from a connection with no planner, and where a service withholds a privilege."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import forms
 import psycopg
@@ -9,6 +10,7 @@ from database import Database, in_background
 from running import NEW, OLD, count, expiring, last_run
 
 import pg_retention
+from pg_retention.managed.answering import address_of
 
 
 @pytest.fixture
@@ -52,6 +54,28 @@ def test_a_database_pauses_when_it_is_reached_at_a_new_address(db, tmp_path_fact
         branch.execute("CALL retention.maintain()")
     db.purge()
     assert count(db) == NEW
+
+
+def test_what_follows_the_role_in_a_poolers_user_name_is_part_of_the_address(db):
+    def address(dialled_as):
+        pgconn = db.connection.pgconn
+        same = {name: getattr(pgconn, name) for name in ("host", "port", "db", "parameter_status")}
+        return address_of(SimpleNamespace(pgconn=SimpleNamespace(user=dialled_as.encode(), **same)))
+
+    assert address(db.user) == address("another_role") == address_of(db.connection)
+    assert address(f"{db.user}.main") != address(f"{db.user}.branch")
+
+
+def test_a_partition_that_we_make_is_guarded_before_the_next_tick(db):
+    db.execute("CREATE TABLE lines (at timestamptz, user_id int) PARTITION BY RANGE (at)")
+    db.select("set_subject", "lines", "user", "user_id")
+    db.select("guard", "lines")
+    db.hold("user", 1)
+    db.select("set_partition_policy", "line", "lines", keep="1 year")
+    app = db.plain_session(db.user)
+    partition = app.value("INSERT INTO lines VALUES (now(), 1) RETURNING tableoid::regclass::text")
+    with pytest.raises(psycopg.errors.RestrictViolation):
+        app.execute(f"TRUNCATE {partition}")
 
 
 def test_a_failover_is_noticed_where_the_wal_functions_fail(db):

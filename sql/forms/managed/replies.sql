@@ -7,8 +7,17 @@ CREATE UNLOGGED TABLE IF NOT EXISTS retention._reply (
     is_frozen boolean NOT NULL,
     content bytea NOT NULL
 );
--- It is read once, so compressing it would only take time.
-ALTER TABLE retention._reply ALTER content SET STORAGE EXTERNAL;
+
+-- It is read once, so compressing it would only take time. An update must not lock the table: it would wait for
+-- a call that is asking, and the reply to that call would wait behind it.
+DO $$
+BEGIN
+    IF (SELECT a.attstorage FROM pg_attribute AS a
+        WHERE a.attrelid = 'retention._reply'::regclass AND a.attname = 'content') <> 'e' THEN
+        ALTER TABLE retention._reply ALTER content SET STORAGE EXTERNAL;
+    END IF;
+END
+$$;
 
 -- A transaction with one snapshot cannot see a row that is written after it began. But REFRESH writes its rows
 -- frozen, and every snapshot sees those.

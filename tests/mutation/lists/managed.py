@@ -37,6 +37,21 @@ SAFEGUARDS = [
         seam("the_command_takes_no_path_and_no_unlisted_entry"),
     ),
     Safeguard(
+        "managed: our own partitions are guarded at once",
+        "sql/forms/managed/new_partitions.sql",
+        "WHERE g.rel = root\n",
+        "WHERE false\n",
+        "operate/test_managed_safeties.py"
+        "::test_a_partition_that_we_make_is_guarded_before_the_next_tick",
+    ),
+    Safeguard(
+        "managed: the former owner's policies go on under the extension",
+        "sql/forms/change.sql",
+        "AND NOT r.rolsuper",
+        "AND false",
+        "managed/test_lifecycle.py::test_the_form_changes_both_ways_with_holds_and_audit_whole",
+    ),
+    Safeguard(
         "managed: removal spares holds and the audit",
         "pg_retention/managed/removing.py",
         "if losses and not discard:",
