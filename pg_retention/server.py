@@ -29,8 +29,11 @@ _SETTINGS = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres;"
     " SET LOCAL client_min_messages = notice"
 )
-# A command that hangs must not keep its locks. Only one that reads may wait, as for a pager.
-_IDLE_LIMIT = "; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+# A command that hangs must not keep its locks, whether it stops sending or stops reading.
+# Only one that streams our own records may wait, as for a pager.
+HANG_LIMIT = (
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL tcp_user_timeout = '60s'"
+)
 
 
 class Server:
@@ -48,6 +51,11 @@ class Server:
     @property
     def is_managed(self) -> bool:
         return self._answerer is not None
+
+    def lacks_planner(self) -> bool:
+        """In the managed form, a role that is no operator gets none."""
+        may_answer = "SELECT has_function_privilege('retention._store_reply'::regproc, 'EXECUTE')"
+        return self.is_managed and not self.value(may_answer)
 
     def lend_planner(self) -> None:
         """Answer the questions that the managed form asks on this connection."""
@@ -69,7 +77,7 @@ class Server:
         is_inner = self._in_transaction
         with self.connection.transaction(force_rollback=not commit):
             if not is_inner:
-                limit = _IDLE_LIMIT if self.is_managed and not may_idle else ""
+                limit = f"; {HANG_LIMIT}" if self.is_managed and not may_idle else ""
                 self.connection.execute(
                     f"{mode and f'SET TRANSACTION {mode};'}{_SETTINGS}{limit}".encode()
                 )
@@ -82,7 +90,7 @@ class Server:
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         """Make every query in the block read the same moment."""
-        with self.transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY", may_idle=True):
+        with self.transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY"):
             yield
 
     def execute(self, statement: str, *parameters: object) -> psycopg.Cursor[Row]:

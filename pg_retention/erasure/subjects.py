@@ -28,6 +28,9 @@ class Subjects:
                 " so nothing was requested",
                 detail=_some([f"{entries[row['place'] - 1]} {row['problem']}." for row in unfit]),
             )
+        if server.lacks_planner():
+            output.remark("In the managed form, only an operator is told which ids have no rows.")
+            return ids
         found = {row["given"] for row in server.select("find_subjects", self.kind, ids)}
         if absent := [f"{entry}." for entry in entries if entry.id not in found]:
             output.warn(

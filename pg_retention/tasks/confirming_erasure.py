@@ -38,6 +38,14 @@ class Erasure(Confirmed):
             self._show_plan(server, name)
         output.remark("This was a dry run: nothing was requested or changed.")
 
+    def _preview(self, server: Server, name: str) -> None:
+        if not (self.subjects and server.lacks_planner()):
+            super()._preview(server, name)
+            return
+        whom = _spelled(self.subjects.kind, self._ids_in(server, name, self.subjects))
+        output.say(f"This requests the erasure of {whom}. Only an operator can see its plan.")
+        self._shown[name] = [{"subjects": whom}]
+
     def _show_plan(self, server: Server, name: str) -> list[Row]:
         plans = self._plans(server, name)
         for whom, rows in plans:

@@ -47,6 +47,8 @@ def pooled(db, pgbouncer):
     """The database as the command sees it, behind a pool whose backends all have odd settings."""
     with_events(db)
     dsn = make_conninfo(db.dsn, host=str(pgbouncer), port=6432)
+    # The managed form pauses at a new address.
+    run(types.SimpleNamespace(dsn=dsn), "resume")
     on_every_backend(dsn, "SET IntervalStyle = iso_8601; SET client_min_messages = error; SELECT 1")
     return types.SimpleNamespace(dsn=dsn)
 

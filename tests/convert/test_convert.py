@@ -139,6 +139,7 @@ def test_an_owner_converts_a_table_with_every_kind_of_part_and_an_awkward_name(d
         COMMENT ON TRIGGER once ON {name} IS 'about';
         COMMENT ON POLICY own ON {name} IS 'about'; COMMENT ON STATISTICS pairs IS 'about'
     """)
+    db.execute(f"GRANT {owner.role} TO CURRENT_USER")
     before = db.connection.execute(DESCRIPTION, {"t": name}).fetchall()
 
     run(owner, "convert", name, "--by", "At (utc)", "--keep", "1 year", "--confirm")

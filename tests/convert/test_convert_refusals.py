@@ -117,6 +117,8 @@ def test_the_options_are_checked(db):
 
 def test_only_an_operator_who_owns_all_that_changes_may_convert(db):
     stranger, owner = operator(db), role(db)
+    db.execute(f"GRANT {owner.role}, {stranger.role} TO CURRENT_USER")
+    db.execute(f"GRANT CREATE ON SCHEMA public TO {owner.role}")
     db.execute(f"GRANT ALL ON events TO {stranger.role}; ALTER TABLE events OWNER TO {owner.role}")
     assert "must be owner" in convert(stranger, status=1).err
     assert "must be owner" in run(stranger, "convert", "events", "--abandon", status=1).err

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import forms
 import psycopg
 import pytest
 from database import in_background
@@ -113,5 +114,6 @@ def test_a_clean_restore_replaces_a_database_that_has_holds(db, dumping, loading
     db.hold("user", 2)
     subprocess.check_output([bindir / loading[0], *loading[1:], "-d", db.dsn], input=dump)
     assert (holds(db), db.audited()) == before
-    with pytest.raises(psycopg.errors.ObjectInUse):
-        db.execute("DROP EXTENSION pg_retention CASCADE")
+    if not forms.is_managed():
+        with pytest.raises(psycopg.errors.ObjectInUse):
+            db.execute("DROP EXTENSION pg_retention CASCADE")

@@ -84,7 +84,7 @@ def contents(db):
 
 
 def test_everything_can_be_stopped_and_changed_under_a_publication(db):
-    db.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    db.superuser.execute("CREATE PUBLICATION everything FOR ALL TABLES")
     expiring(db, "events", "bodies")
     db.select("guard", "events")
     for _ in range(2):

@@ -12,7 +12,7 @@ OTHER = 'uses the table access method "other"'
 
 @pytest.fixture(autouse=True)
 def another_access_method(db):
-    db.execute("CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler")
+    db.superuser.execute("CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler")
 
 
 def test_another_access_method_is_refused_at_declaration(db):
@@ -68,11 +68,11 @@ def test_a_partition_with_another_access_method_is_not_dropped(db):
 
 
 def test_a_foreign_partition_of_a_protecting_child_stops_the_parents_policy(db):
+    db.add_foreign_server()
     expiring(db)
     db.execute("CREATE TABLE refunds (id int) PARTITION BY LIST (id)")
     db.select("set_link", "events", "refunds", "protect", match="c.id = p.id")
     db.execute("""
-        CREATE FOREIGN DATA WRAPPER nowhere; CREATE SERVER nowhere FOREIGN DATA WRAPPER nowhere;
         CREATE FOREIGN TABLE remote PARTITION OF refunds DEFAULT SERVER nowhere
     """)
     assert_stopped(db, "events", "public.remote is a foreign table", "events")

@@ -133,12 +133,16 @@ def likeness(db, table):
     )[0]
 
 
-def test_a_partition_looks_as_if_the_owner_had_made_it(db):
+def test_a_partition_looks_as_if_the_owner_had_made_it(db, request):
+    # Forced row security binds every author but a superuser.
+    db.superuser.execute("ALTER ROLE postgres BYPASSRLS")
+    request.addfinalizer(lambda: db.superuser.execute("ALTER ROLE postgres NOBYPASSRLS"))
     owner, reader, stranger = (f"{db.name}_{role}" for role in ("owner", "reader", "stranger"))
     make_lines(db)
     add_month(db, -1, suffix="WITH (fillfactor = 70, toast.autovacuum_enabled = off)")
     db.execute(f"""
-        CREATE ROLE {owner}; CREATE ROLE {reader} LOGIN; CREATE ROLE {stranger};
+        CREATE ROLE {owner} ROLE CURRENT_USER; CREATE ROLE {reader} LOGIN; CREATE ROLE {stranger};
+        GRANT CREATE ON SCHEMA public TO {owner};
         ALTER TABLE lines OWNER TO {owner}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY,
             REPLICA IDENTITY FULL;
         GRANT SELECT ON lines TO {reader} WITH GRANT OPTION;
@@ -286,14 +290,14 @@ def test_creating_inside_a_transaction_block_is_refused(db):
         ),
         (
             "(at timestamptz) PARTITION BY RANGE (at);"
-            " CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
-            " CREATE FOREIGN TABLE t1 PARTITION OF t DEFAULT SERVER s",
+            " CREATE FOREIGN TABLE t1 PARTITION OF t DEFAULT SERVER nowhere",
             {},
             "foreign table",
         ),
     ],
 )
 def test_a_table_or_period_that_cannot_rotate_is_refused(db, table, arguments, message):
+    db.add_foreign_server()
     db.execute(f"CREATE TABLE t {table}")
     before = bounds(db, "t")
     with pytest.raises(psycopg.Error, match=message):

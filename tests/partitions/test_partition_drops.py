@@ -299,9 +299,13 @@ def test_a_long_reader_defers_the_drop_and_no_insert_or_held_row_is_lost(db):
 @pytest.mark.pg_partman
 def test_a_table_that_pg_partman_set_up_is_adopted_and_rotated(db):
     make_lines(db)
+    db.superuser.execute("""
+        CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;
+        GRANT ALL ON SCHEMA partman TO postgres;
+        GRANT ALL ON ALL TABLES IN SCHEMA partman TO postgres
+    """)
     db.execute("""
         ALTER TABLE lines ALTER at SET NOT NULL;
-        CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;
         SET timezone = 'America/New_York';
         SELECT partman.create_parent('public.lines', 'at', 'native', 'monthly', p_premake => 3);
         DELETE FROM partman.part_config WHERE parent_table = 'public.lines';

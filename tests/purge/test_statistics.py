@@ -5,6 +5,15 @@ import json
 import pytest
 from outcomes import ago
 
+EXPLAINING = (
+    "session_preload_libraries = auto_explain",
+    "auto_explain.log_min_duration = 0",
+    "auto_explain.log_nested_statements = on",
+    "auto_explain.log_analyze = on",
+    "auto_explain.log_timing = off",
+    "auto_explain.log_format = json",
+    "auto_explain.log_level = notice",
+)
 ROWS = 1500
 COLUMNS = "id int PRIMARY KEY, at timestamptz, who int, parent int"
 # The keys of the tables p and c, and how the policy on p differs from the plain one.
@@ -69,10 +78,9 @@ def test_rows_are_not_compared_in_pairs(db, shape, history):
     db.select("set_subject", "c", "user", "who")
     db.select("set_delete_policy", "old", "p", clock="at", keep="30 days", **arguments)
     db.hold("user", 1)
-    db.execute("""LOAD 'auto_explain';
-        SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on;
-        SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off;
-        SET auto_explain.log_format = json; SET auto_explain.log_level = notice""")
+    for setting in EXPLAINING:
+        db.superuser.execute(f"ALTER DATABASE {db.name} SET {setting}")
+    db = db.session()
     planned = db.planned()
     db.purge()
     plans = [json.loads(n[n.index("{") :]) for n in db.notices if "FROM public.p AS t" in n]

@@ -123,7 +123,7 @@ def test_a_standby_plans_does_nothing_and_is_paused_once_promoted(own_db, standb
     standby.call("maintain")
     assert "standby" in standby.notices[-1]
     standby.cluster.promote()
-    with pytest.raises(psycopg.Error, match="failed over"):
+    with pytest.raises(psycopg.Error, match="new address" if forms.is_managed() else "failed over"):
         standby.call("maintain")
     try_to_purge(standby)
     assert (count(standby), states(standby)) == (OLD + NEW, {"events": "paused"})

@@ -59,6 +59,14 @@ class Database:
         name = forms.superuser_name(self.cluster)
         return self if self.user == name else self.session(name)
 
+    def add_foreign_server(self):
+        """Let foreign tables be made with SERVER nowhere."""
+        self.superuser.execute(
+            "CREATE FOREIGN DATA WRAPPER nowhere;"
+            "CREATE SERVER nowhere FOREIGN DATA WRAPPER nowhere;"
+            "GRANT USAGE ON FOREIGN SERVER nowhere TO PUBLIC"
+        )
+
     def rename(self, name):
         """Set application_name, and keep the mark of the managed form's planner at its end."""
         mark = "coalesce(substring(current_setting('application_name') FROM '[+]planner:.*'), '')"

@@ -62,6 +62,7 @@ BEGIN
         PERFORM retention._put_guard_trigger(t.rel, placed.name, placed.author, placed.is_asked AND t.rel = new)
         FROM unnest(retention._partition_tree(new)) AS t (rel);
     END LOOP;
+    PERFORM retention._guard_new_partitions(new);
     -- Guards would otherwise take the first partition for a renamed table that declarations still mean.
     UPDATE retention._guard_name AS n
     SET table_oid = new, column_number = coalesce((

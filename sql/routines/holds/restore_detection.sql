@@ -34,6 +34,8 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM retention._address AS a WHERE a.digest = retention._reached_at())
         ON CONFLICT DO NOTHING;
     END IF;
+EXCEPTION WHEN serialization_failure THEN
+    NULL; -- It is there, but newer than our snapshot.
 END
 $$;
 

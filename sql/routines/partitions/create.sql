@@ -147,6 +147,9 @@ BEGIN
         PERFORM retention._command(context, coalesce(retention._replica_index_ddl(
             (parent ->> 'name')::regclass, (new_partition ->> 'name')::regclass), ''));
     END IF;
+    IF obstacle IS NULL THEN
+        PERFORM retention._guard_new_partitions((new_partition ->> 'name')::regclass);
+    END IF;
     RETURN obstacle;
 END
 $$;

@@ -48,6 +48,7 @@ BEGIN
     WHERE retention._original(turn.partition, policy.author) <> original
         OR NOT retention._can_be_replaced(turn.partition);
     PERFORM retention._command(context, statements ->> 'swap');
+    PERFORM retention._guard_new_partitions(copy);
     PERFORM retention._abort_batch('@raced@') FROM pg_class WHERE oid = turn.partition;
     PERFORM retention._forget_copy(copy);
     RETURN retention._finish_drop(statements -> 'context', entries, moment);
