@@ -1,10 +1,9 @@
-"""A purge on Citus beside one distributed DELETE: python -m bench.citus [SCALE [REPEATS [SHARDS]]].
+"""A purge on Citus beside one distributed DELETE: invoke bench --workloads citus.
 
 The harness copies one server's database for each run. A cluster cannot be copied so, and here
 each run fills its table anew.
 """
 
-import sys
 import time
 from collections import defaultdict
 from contextlib import closing
@@ -12,18 +11,21 @@ from contextlib import closing
 from citus_nodes import citus_database, started_nodes
 from database import Database
 
+from pg_retention.errors import Failure
+from pg_retention.installer import Installation
+
 from . import tables
 from .harness import SERVER_SETTINGS, WrongResult
 from .model import CUTOFF, HELD, OURS, Ratio, Workload, scaled
 from .results import Result
 
-# The default of Citus.
-SHARDS = 32
+# The default of Citus, and few enough that no batch is cut short by the end of its shard.
+SHARDS = (32, 4)
 WORK = {OURS: tables.PURGE, "one statement": f"DELETE FROM events WHERE at < {CUTOFF}"}
 GOAL = Ratio(OURS, "one statement", at_most=2.5)
 
 
-def _set_up(db, rows, holds, shards=SHARDS):
+def _set_up(db, rows, holds, shards):
     db.execute(f"SET citus.shard_count = {shards}")
     for statement in tables.events(rows, "source"):
         db.execute(statement)
@@ -56,19 +58,23 @@ def _run(db, name, rows, held):
     return seconds
 
 
-def main(scale=1.0, repeats=5, shards=SHARDS):
-    rows, samples = scaled(2_000_000, float(scale)), defaultdict(list)
-    with started_nodes(SERVER_SETTINGS) as nodes, citus_database(nodes) as db:
-        held = _set_up(db, rows, scaled(2000, float(scale)), int(shards))
+def _race(nodes, scale, repeats, shards):
+    rows, samples = scaled(2_000_000, scale), defaultdict(list)
+    with citus_database(nodes) as db:
+        held = _set_up(db, rows, scaled(2000, scale), shards)
         print(db.value("SELECT citus_version()"), "with", db.value("SHOW server_version"))
         print(f"Delete {rows // 2} of {rows} rows in {shards} shards on two workers")
-        for turn in range(int(repeats)):
+        for turn in range(repeats):
             for name in WORK if turn % 2 == 0 else reversed(WORK):
                 samples[name].append({"seconds": _run(db, name, rows, held)})
                 print(f"  {name}: {samples[name][-1]['seconds']:.3f} s", flush=True)
-    for row in Result(Workload("citus", "", (), (GOAL,)), samples, {}).ratios():
-        print("  =>", *row, sep="  ")
+    return Result(Workload("citus", "", (), (GOAL,)), samples, {})
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def run(scale=1.0, repeats=5, pg_config=None):
+    if not Installation.find(pg_config).has_extension("citus"):
+        raise Failure("this PostgreSQL lacks citus; name another with --pg-config")
+    with started_nodes(SERVER_SETTINGS, pg_config) as nodes:
+        for shards in SHARDS:
+            for row in _race(nodes, scale, repeats, shards).ratios():
+                print("  =>", *filter(None, row), sep="  ")

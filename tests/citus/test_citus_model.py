@@ -1,6 +1,6 @@
 """The model of tests/model, on a tenant schema and on tables that are distributed by their part.
 
-MODEL_CASES sets the number of cases of each kind, and MODEL_SEED chooses other ones.
+MODEL_CASES and UNDO_MODEL_CASES set the numbers of cases of each kind. MODEL_SEED chooses others.
 """
 
 import importlib
@@ -12,9 +12,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from citus_nodes import RESET
+from running import last_run
 
 pytestmark = pytest.mark.citus
 CASES = int(os.environ.get("MODEL_CASES", 10))
+UNDO_CASES = int(os.environ.get("UNDO_MODEL_CASES", 4))
 SEED = int(os.environ.get("MODEL_SEED", 0))
 
 
@@ -107,37 +110,75 @@ def put_the_parts_on_two_nodes(db, parts):
     raise AssertionError("the parts are always on one node")
 
 
-@pytest.mark.parametrize("spread", [as_tenant, as_distributed])
-def test_random_schemas_are_purged_as_the_reference_says(db, model, monkeypatch, spread):
+def prepare_draws(db, monkeypatch, spread):
     scripts = importlib.import_module("scripts")
     change_draws(monkeypatch, _table=without_inheritance)
     if spread is as_distributed:
         change_draws(monkeypatch, _relation=within_a_part, _policy=by_part)
         put_the_parts_on_two_nodes(db, scripts.PART_TIMES)
+    return scripts
 
-    def set_up(case):
-        """Citus wants its commands one at a time, so they are run here."""
-        for statement in spread(case, list(scripts.set_up(case)), scripts):
-            try:
-                db.execute(statement)
-            except psycopg.Error as error:
-                if "retention." in statement:
-                    raise
-                raise RefusedByCitus(error.diag.message_primary) from error
-        return ["SELECT"]
 
-    monkeypatch.setattr(model, "set_up", set_up)
-    seen = Counter()
-    for number in range(SEED * 1000, SEED * 1000 + CASES):
-        case = model.draw_case(random.Random(number))
-        db.execute(f"DROP SCHEMA IF EXISTS {scripts.SCHEMA} CASCADE")
+def build(db, case, spread, scripts):
+    """Citus wants its commands one at a time."""
+    for statement in spread(case, list(scripts.set_up(case)), scripts):
         try:
-            seen.update(["checked", *model.check_case(db, case)])
+            db.execute(statement)
+        except psycopg.Error as error:
+            if "retention." in statement:
+                raise
+            raise RefusedByCitus(error.diag.message_primary) from error
+    return ["SELECT"]
+
+
+def check_cases(count, scripts, draw, check):
+    seen = Counter()
+    for number in range(SEED * 1000, SEED * 1000 + count):
+        case = draw(number)
+        try:
+            seen.update(["checked", *check(case)])
         except RefusedByCitus as refusal:
             seen[f"not built: {refusal}"[:70]] += 1
         except (AssertionError, psycopg.Error) as error:
-            raise AssertionError(
-                ";\n".join([f"-- case {number}", *scripts.set_up(case)])
-            ) from error
+            script = ";\n".join([f"-- case {number}", *scripts.set_up(case)])
+            raise AssertionError(script) from error
     print(dict(seen))
-    assert seen["checked"] >= CASES / 2
+    assert seen["checked"] >= count / 2
+
+
+@pytest.mark.parametrize("spread", [as_tenant, as_distributed])
+def test_random_schemas_are_purged_as_the_reference_says(db, model, monkeypatch, spread):
+    scripts = prepare_draws(db, monkeypatch, spread)
+    monkeypatch.setattr(model, "set_up", lambda case: build(db, case, spread, scripts))
+
+    def check(case):
+        db.execute(f"DROP SCHEMA IF EXISTS {scripts.SCHEMA} CASCADE")
+        return model.check_case(db, case)
+
+    check_cases(CASES, scripts, lambda number: model.draw_case(random.Random(number)), check)
+
+
+@pytest.mark.parametrize("spread", [as_tenant, as_distributed])
+def test_a_purge_and_a_restore_change_nothing(db, monkeypatch, spread):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "model")
+    scripts = prepare_draws(db, monkeypatch, spread)
+    undo = importlib.import_module("test_undo_model")
+
+    def check(case):
+        db.execute(RESET)
+        db.execute(f"DROP SCHEMA IF EXISTS {scripts.SCHEMA} CASCADE")
+        build(db, case, spread, scripts)
+        for name in db.column("SELECT name FROM retention.policies"):
+            db.select("set_archive", name, schema=scripts.SCHEMA.strip('"'), keep="7 days")
+        before = undo.state(db)
+        db.purge(batch_size=case.batch_size)
+        removed, run = sum(db.audited().values()), last_run(db).run_id
+        assert undo.archived_rows(db) == removed
+        db.select("pause", reason="restoring")
+        assert sum(row.affected for row in db.select("plan_restore", run_id=run)) == removed
+        db.call("restore", confirm=True, run_id=run, actor="dba", policy_ref="v1")
+        assert undo.state(db) == before, db.notices
+        assert (undo.archived_rows(db), sum(db.audited().values())) == (0, 2 * removed)
+        return ["rows restored"] * removed
+
+    check_cases(UNDO_CASES, scripts, undo.restorable_case, check)

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 from citus_nodes import SHOP, SHOP_ROWS, create_shop
+from command import run
 from database import Database, in_background
 from erasing import erase_as_planned, rule, states
 from running import count, last_run
@@ -81,6 +82,33 @@ def test_tenant_schemas_are_cleared_trimmed_and_erased_wherever_they_move(db):
     assert 100 <= count(db, "zenith.orders") <= 106
     assert erase_as_planned(db, 31)["acme.orders", "delete"] == 8
     assert states(db) == ["done"] and count(db, "zenith.orders WHERE user_id = 31") == 0
+
+
+PATTERN = """
+[[subject]]
+target = "tenant_*.orders"
+kind = "user"
+id = "user_id"
+
+[policy."{schema}_orders"]
+type = "delete"
+target = "tenant_*.orders"
+clock = "at"
+keep = "30 days"
+"""
+
+
+def test_the_command_applies_a_pattern_to_tenant_schemas_and_reports(db, tmp_path):
+    for tenant in ("tenant_a", "tenant_b"):
+        create_tenant(db, tenant)
+    (file := tmp_path / "retention.toml").write_text(PATTERN)
+    run(db, "apply", file, "--confirm", "--approval", "CHG-1")
+    db.hold("user", 21)
+    run(db, "purge", "--confirm", "--actor", "dba", "--policy-ref", "v1")
+    assert count(db, "tenant_a.orders") == count(db, "tenant_b.orders") == 32 + 6
+    assert "tenant_b_orders" in run(db, "status").out
+    run(db, "report", tmp_path / "report.html")
+    assert "tenant_b.orders" in (tmp_path / "report.html").read_text()
 
 
 def test_a_hold_on_a_reference_table_reaches_into_a_tenant_schema(db):

@@ -94,11 +94,13 @@ def test_a_delete_policy_walks_the_partitions_of_each_shard(db):
 
 def test_rows_in_the_default_partition_stay_where_they_are(db):
     make_lines(db, [-1], default=True)
-    rotate_lines(db)
-    add_lines(db, 5)
+    add_lines(db, 2)
     distribute(db)
-    db.call("create_partitions")
-    assert count(db, "lines") == 6
+    rotate_lines(db)
+    with pytest.raises(psycopg.Error, match=r"cannot leave \S+lines_default: they are not in"):
+        db.call("create_partitions")
+    assert count(db, "lines_default") == 3 and count(db, "lines") == 6
+    assert exists(db, partition_of_month(db, 1)) and not exists(db, partition_of_month(db, 2))
 
 
 def test_a_drop_gives_up_on_a_lock_that_only_a_worker_has(db):

@@ -6,6 +6,8 @@ import psycopg
 import pytest
 from citus_nodes import create_shop, move_shard, on_audit, shards_of
 from database import in_background
+from erasing import erase, request, rule, states
+from partitioned import DROPPED, exists, make_lines, rotate_lines
 from running import count, last_run
 
 from pg_retention.cluster import PORT
@@ -98,6 +100,20 @@ def test_a_row_stays_that_becomes_held_or_young_while_its_batch_waits(shop, chan
     purge.result()
     assert count(shop, "orders") == 32 + staying
     assert shop.audited()[DELETED] == 96 - staying
+
+
+def test_a_group_stays_whole_that_a_writer_is_adding_to(db):
+    create_shop(db)
+    db.execute("DELETE FROM orders WHERE id > 12")
+    by_user = {"clock": "at", "keep": "30 days", "group_by": "tenant_id, user_id"}
+    db.select("set_delete_policy", "order", "orders", **by_user)
+    db.select("configure", lock_timeout="20 ms")
+    writer = db.session()
+    with writer.connection.transaction():
+        writer.execute("INSERT INTO orders VALUES (3, 99, 31, now())")
+        db.purge()
+    db.purge()
+    assert db.column("SELECT user_id FROM orders") == [31] * 7
 
 
 def test_a_move_waits_for_the_open_batch_and_brings_no_row_back(shop):
@@ -240,3 +256,35 @@ def test_a_worker_that_dies_in_a_batch_takes_the_whole_batch_back(shop):
     shop.purge()
     assert count(shop, "orders") == 32 + 6
     assert_audit_is_exact(shop)
+
+
+def test_a_drop_that_a_crash_cuts_short_is_finished_by_recovery(db):
+    make_lines(db, [-20, 0])
+    db.execute("SELECT create_distributed_table('lines', 'id')")
+    rotate_lines(db)
+    db.call("create_partitions")
+    with commits_that_hang(db):
+        half_committed_batch(db)
+        db.cluster.stop("immediate")
+    db.cluster.start()
+    db, crashed = db.session(), db
+    assert prepared(crashed) and db.audited() == {DROPPED: 3}
+    db.execute("SELECT recover_prepared_transactions()")
+    assert count(db, "lines") == 3 and not exists(db, "lines_ago20")
+
+
+def test_no_erasure_is_done_while_a_worker_is_down(shop):
+    rule(shop, "orders", "delete")
+    request(shop, 31)
+    request(shop, 21)
+    worker = shop.workers[0].cluster
+    worker.stop()
+    try:
+        with pytest.raises(psycopg.Error):
+            erase(shop)
+        assert "done" not in states(shop)
+    finally:
+        worker.start()
+    shop = shop.session()
+    erase(shop)
+    assert states(shop) == ["done", "done"] and count(shop, "orders") == 128 - 16

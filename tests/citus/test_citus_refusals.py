@@ -3,6 +3,8 @@
 import psycopg
 import pytest
 from citus_nodes import create_shop
+from command import run
+from converting import convert
 from refusals import assert_stopped, refused
 from running import NEW, count, create_table, declare, expiring
 
@@ -136,6 +138,18 @@ def test_what_runs_in_the_applications_transaction_is_refused(db):
     with refused("an export is not supported on public."):
         db.select("export")
     assert count(db, "orders") == 128
+
+
+def test_an_offload_and_a_conversion_are_refused(db, tmp_path):
+    create_shop(db)
+    db.select("set_delete_policy", "order", "orders", **BY_AGE)
+    db.select("set_archive", "order")
+    db.purge()
+    for mode in (["--dry-run"], ["--confirm", "--actor", "dba", "--policy-ref", "v1"]):
+        ran = run(db, "offload", tmp_path / "cold", *mode, status=1)
+        assert "offload is not supported on archive." in ran.out + ran.err
+    assert count(db, "archive.orders") == 96 and not list(tmp_path.rglob("*.parquet"))
+    assert "Citus" in convert(db, table="orders", status=1).err
 
 
 def test_a_worker_takes_no_hold_and_no_policy(db):

@@ -64,9 +64,9 @@ class Node(Cluster):
 
 
 @contextmanager
-def started_nodes(settings=None):
+def started_nodes(settings=None, pg_config=None):
     with ExitStack() as stack:
-        yield [stack.enter_context(Node(settings=settings)) for _ in range(3)]
+        yield [stack.enter_context(Node(pg_config, settings)) for _ in range(3)]
 
 
 @contextmanager

@@ -182,7 +182,7 @@ DECLARE
     request constant jsonb := jsonb_build_object(
         'template', template -> 'text', 'shape', pg_typeof(shape)::text, 'returns_rows', returns_rows,
         -- The coordinator's transaction ids mean nothing on a worker.
-        'inputs', inputs - 'horizon', 'context', context,
+        'inputs', CASE jsonb_typeof(inputs) WHEN 'object' THEN inputs - 'horizon' ELSE inputs END, 'context', context,
         'settings', (SELECT jsonb_object_agg(s, current_setting(s)) FROM unnest('{lock_timeout, statement_timeout,
             work_mem, enable_sort, enable_incremental_sort, max_parallel_workers_per_gather}'::text[]) AS s));
     answer jsonb;
