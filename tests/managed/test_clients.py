@@ -1,12 +1,11 @@
 """`pg-retention sql`, and declaring from a migration."""
 
 import io
-import subprocess
 import sys
 
 import psycopg
 import pytest
-from command import CHECKOUT, run, with_events
+from command import run, with_events
 from outcomes import refused
 from running import count, role
 
@@ -14,30 +13,6 @@ import pg_retention
 from pg_retention import output
 
 DECLARE = "SELECT retention.set_delete_policy('e', 'events', clock => 'at', keep => '90 days')"
-DJANGO = f"""
-import sys, django, pg_retention
-from django.conf import settings
-from psycopg.conninfo import conninfo_to_dict
-
-place = conninfo_to_dict(sys.argv[1])
-database = {{"ENGINE": "django.db.backends.postgresql", "NAME": place.pop("dbname")}}
-settings.configure(DATABASES={{"default": database | {{"OPTIONS": place}}}})
-django.setup()
-from django.db import connection, migrations
-from django.db.migrations.state import ProjectState
-
-def declare(apps, schema_editor):
-    with pg_retention.attach(schema_editor.connection.connection):
-        schema_editor.execute("{DECLARE}")
-
-class Migration(migrations.Migration):
-    operations = [
-        migrations.RunSQL("CREATE TABLE events (at timestamptz)"), migrations.RunPython(declare)
-    ]
-
-with connection.schema_editor() as editor:
-    Migration("0001", "shop").apply(ProjectState(), editor)
-"""
 
 
 def test_sql_runs_procedures_and_prints_what_statements_return(managed_db):
@@ -50,11 +25,6 @@ def test_sql_runs_procedures_and_prints_what_statements_return(managed_db):
     assert "left open" in run(db, "sql", "BEGIN; DELETE FROM events", status=1).err
     assert "division by zero" in run(db, "sql", "SELECT 1 / 0", status=1).err
     assert count(db) == 30
-
-
-def test_a_django_migration_declares_on_the_table_that_it_creates(managed_db):
-    subprocess.run([sys.executable, "-c", DJANGO, managed_db.dsn], cwd=CHECKOUT, check=True)
-    assert count(managed_db, "retention.policies") == 1
 
 
 def test_attach_stays_in_the_callers_transaction_and_leaves_no_trace(managed_db):

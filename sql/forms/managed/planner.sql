@@ -70,7 +70,7 @@ BEGIN
                 MESSAGE = format('the planner in the client did not answer within %s seconds',
                     trim_scale(extract(epoch FROM patience))),
                 DETAIL = 'The client has stopped, or got no second connection. The open batch was rolled back.',
-                HINT = 'A pooler needs two server connections for each client. '
+                HINT = 'A pooler needs a spare server connection. '
                     'To wait longer, set pg_retention.planner_timeout.';
         END IF;
         -- The shortest sleep is a millisecond, which is longer than a nearby client takes for most replies.
