@@ -107,25 +107,6 @@ def test_held_children_stay_when_their_parent_becomes_a_hypertable(db):
     assert db.column("SELECT customer FROM notes JOIN readings USING (id, at)") == [1] * 10
 
 
-def test_a_trigger_cannot_take_a_held_row_from_a_compressed_chunk(db):
-    readings(db)
-    db.execute("""
-        CREATE TABLE jobs (id int, at timestamptz DEFAULT '2020-01-01');
-        INSERT INTO jobs VALUES (1), (2);
-        CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            DELETE FROM public.readings WHERE user_id = old.id; RETURN NULL;
-        END $$;
-        CREATE TRIGGER tidy AFTER DELETE ON jobs FOR EACH ROW EXECUTE FUNCTION tidy()
-    """)
-    compress(db)
-    expire(db, "jobs")
-    db.hold("user", 1)
-    db.purge()
-    assert db.column("SELECT id FROM jobs") == [1]
-    assert by_user(db) == everyone(40, but=[2])
-    assert db.audited()["p", "public.readings", "trigger"] == 40
-
-
 @pytest.mark.parametrize("has_own_rule", [True, False])
 def test_an_erasure_reaches_every_chunk(db, store, has_own_rule):
     with_users(db, "ON DELETE CASCADE")

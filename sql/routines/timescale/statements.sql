@@ -111,7 +111,7 @@ DECLARE
     met record;
     facts jsonb[];
 BEGIN
-    IF statement !~ '^(WITH|SELECT|INSERT|UPDATE|DELETE|EXPLAIN)' OR strpos(statement, ' AS ') = 0 THEN
+    IF statement !~ '^(WITH|SELECT|INSERT|UPDATE|DELETE|EXPLAIN|DECLARE)' OR strpos(statement, ' AS ') = 0 THEN
         RETURN statement;
     END IF;
     FOR met IN SELECT * FROM retention._compressible_in(statement) LOOP

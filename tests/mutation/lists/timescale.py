@@ -11,7 +11,8 @@ SAFEGUARDS = [
         sql("purge/batch"),
         "PERFORM retention._assert_compressed_unchanged(compressed_writes);",
         "NULL;",
-        f"{ROWS}test_a_trigger_cannot_take_a_held_row_from_a_compressed_chunk",
+        "timescale/test_hypertable_triggers.py::"
+        "test_a_trigger_cannot_take_a_held_row_from_a_compressed_chunk[all]",
     ),
     Safeguard(
         "timescale: a compressed row that a lock passes over stops the batch",
