@@ -21,7 +21,7 @@ from pg_retention.server import Row, Server, as_failure
 
 # So much of COPY's text makes one row group. It is what bounds the memory.
 GROUP_BYTES = 16 << 20
-# How often in a row a file is written again because one of its rows changed or must now stay.
+# How often in a row a table may be locked, or a row of a file change or turn out to have to stay.
 _ATTEMPTS = 5
 
 
@@ -131,16 +131,18 @@ class Offload:
             self._check_time()
             try:
                 listed = self._list(archive, rel, after)
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                listed = None
             except psycopg.Error as error:
                 if self._server.connection.closed or stopping.requested.is_set():
                     raise
                 # One archive's trouble does not stop the others.
                 self._note(error)
                 return 0
-            if not listed.get("file_id") or self._move_file(archive, rel, listed):
+            if listed and (not listed.get("file_id") or self._move_file(archive, rel, listed)):
                 after, protected, attempts = listed["after"], protected + listed["protected"], 0
             elif (attempts := attempts + 1) == _ATTEMPTS:
-                self._outcome.unfinished.append(f"rows of {archive} keep changing")
+                self._outcome.unfinished.append(f"{archive} stayed locked, or its rows kept changing")
                 return 0
         return protected
 

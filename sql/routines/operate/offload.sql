@@ -109,6 +109,31 @@ BEGIN
 END
 $$;
 
+-- The owners of each row are looked up by their key. An archive that never expires has no index for that yet.
+CREATE OR REPLACE FUNCTION retention._index_archived_owners(archive oid)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    around constant oid[] := retention._tables_around(archive);
+    needed record;
+BEGIN
+    FOR needed IN
+        SELECT DISTINCT c.oid::regclass AS rel, pg_get_userbyid(c.relowner) AS owner, a.attname
+        FROM retention._archive_tables() AS parent
+        JOIN pg_constraint AS k ON k.contype = 'f' AND retention._root(k.confrelid) = parent.source
+        JOIN retention._archive_tables() AS child ON child.source = retention._root(k.conrelid)
+        JOIN pg_class AS c ON c.oid = ANY (retention._family(parent.archive))
+        JOIN pg_attribute AS a ON a.attrelid = c.oid
+            AND a.attname::text = (retention._column_names(k.confrelid, k.confkey))[cardinality(k.confkey)]
+        WHERE parent.action = 'delete' AND ARRAY[parent.archive, child.archive] <@ around
+            AND NOT EXISTS (SELECT FROM pg_index AS i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum)
+    LOOP
+        PERFORM retention._archive_command(needed.owner, format('CREATE INDEX ON %s (%I)', needed.rel, needed.attname));
+    END LOOP;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._assert_may_offload(caller name, archive regclass)
 RETURNS void
 LANGUAGE plpgsql STABLE
@@ -161,6 +186,7 @@ BEGIN
     IF coalesce(places, '{}') = '{}' THEN
         RETURN '{"after": null, "protected": 0}';
     END IF;
+    PERFORM retention._index_archived_owners(rule.target_oid);
     query := retention._ask('offload.listing', jsonb_build_object(
         'given', retention._offload_facts(retention._facts(rule, params), params), 'relation', rel::bigint));
     SELECT * INTO listed FROM retention._query(listed, query -> 'context', query ->> 'statement', NULL,
