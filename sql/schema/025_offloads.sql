@@ -11,6 +11,10 @@ CREATE TABLE retention._offload_file (
     source text NOT NULL,
     policy text NOT NULL,
     row_count bigint NOT NULL,
+    -- From the first to the last of the runs that archived its rows. Trims count as run 0.
+    archived_by int8range NOT NULL,
+    -- True if a row no longer showed whose it was, so that the audit may not name its subject.
+    has_ownerless boolean NOT NULL,
     -- When the archive would have let its last row expire.
     expires_at timestamptz,
     -- The rest is filled in by the transaction that removes the rows.
@@ -37,7 +41,12 @@ CREATE UNLOGGED TABLE retention._offload_rows (
 ALTER TABLE retention._offload_rows ALTER COLUMN tids SET STORAGE EXTERNAL;
 
 -- Some rows of one table, with a sum over their versions.
-CREATE TYPE retention._listed_rows AS (tids tid [], checksum numeric, last_archived_at timestamptz, protected bigint);
+CREATE TYPE retention._listed_rows AS (
+    tids tid [], checksum numeric, last_archived_at timestamptz, archived_by int8range, protected bigint
+);
+
+-- Some rows of one table, and the room that their values take.
+CREATE TYPE retention._sized_rows AS (tids tid [], bytes numeric);
 
 -- What an offload would do with the rows of one archive table.
 CREATE TYPE retention._offload_count AS (

@@ -6,7 +6,7 @@ import sys
 
 import pyarrow.parquet
 import pytest
-from archived import age_archives, erase, ids
+from archived import age_archives, erase, ids, restore
 from command import on_terminal, run
 from offloading import SIGNED, archived_shop, assert_tidy, duck, in_files, offload
 from running import log_lines, operator, own_log, problems, role
@@ -103,6 +103,17 @@ def test_a_row_with_no_known_owner_stays_while_anybody_is_to_be_erased(db, tmp_p
     offload(db, tmp_path)
 
     assert in_files(tmp_path, "archive.items", "DISTINCT order_id") == [2, 4]
+
+
+def test_a_restore_says_that_rows_are_in_files(db, tmp_path):
+    archived_shop(db).hold("user", 2)
+    offload(db, tmp_path)
+
+    def warns(**which):
+        return any("have been offloaded" in said for said in restore(db, dry_run=True, **which))
+
+    assert warns(run_id=1) and warns(kind="user", id="1")
+    assert not warns(run_id=2) and not warns(kind="user", id="2")
 
 
 def test_rows_that_own_each_other_leave_from_the_leaves_up(db, tmp_path):
@@ -215,6 +226,23 @@ def test_a_receipt_lists_the_files_that_the_audit_cannot_rule_out(db, tmp_path):
     assert files("note", "note 1") == [("public.items", None), ("public.orders", None)]
     assert files("item", "1") == [("public.items", None)]
     assert files("user", "99") == []
+
+
+def test_a_receipt_lists_a_file_whose_rows_had_lost_their_parent(db, tmp_path):
+    archived_shop(db).execute("DELETE FROM archive.orders WHERE user_id = 2")
+    offload(db, tmp_path)
+
+    (receipt,) = db.select("receipt", "user", "2")[0]
+
+    assert ("public.items", None) in [(f["target"], f["affected"]) for f in receipt["files"]]
+
+
+def test_an_archive_that_cannot_be_judged_stays_and_stops_no_other(db, tmp_path):
+    archived_shop(db).execute("DROP TABLE tickets")
+
+    assert "public.tickets, which is gone" in offload(db, tmp_path, status=1).err
+
+    assert (ids(db, "archive.tickets"), in_files(tmp_path, "archive.items")) == ([1], ITEMS)
 
 
 def test_only_a_role_that_may_read_and_delete_the_rows_offloads_them(db, tmp_path):

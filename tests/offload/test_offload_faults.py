@@ -154,6 +154,24 @@ def test_a_pause_stops_a_file_that_is_already_written(db, tmp_path, monkeypatch)
     assert_tidy(db, tmp_path)
 
 
+def test_a_removal_is_on_disk_before_its_file_is_published(db, tmp_path):
+    archived_events(db).execute(
+        f"ALTER DATABASE {db.name} SET synchronous_commit = off; CREATE TABLE seen (setting text);"
+        "CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        " INSERT INTO public.seen VALUES (current_setting('synchronous_commit'));"
+        " RETURN NULL; END $$;"
+        # The batch has made all constraints immediate, and this is to run at its commit.
+        "CREATE FUNCTION defer() RETURNS boolean LANGUAGE plpgsql"
+        " AS 'BEGIN SET CONSTRAINTS ALL DEFERRED; RETURN true; END';"
+        "CREATE CONSTRAINT TRIGGER see AFTER UPDATE ON retention._offload_file INITIALLY DEFERRED"
+        " FOR EACH ROW WHEN (NEW.state = 'moved' AND defer()) EXECUTE FUNCTION see()"
+    )
+
+    offload(db, tmp_path)
+
+    assert db.column("TABLE seen") == ["local"]
+
+
 def test_two_offloads_at_once_move_each_row_once(db, tmp_path, monkeypatch):
     archived_events(db)
     # The second has no rows to move, but it discards the first one's file.

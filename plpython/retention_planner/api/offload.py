@@ -1,5 +1,5 @@
 """What an offload asks."""
 
-from ..offload.statements import counting, listing, removal
+from ..offload.statements import counting, listing, ownerless, removal
 
-__all__ = ["counting", "listing", "removal"]
+__all__ = ["counting", "listing", "ownerless", "removal"]

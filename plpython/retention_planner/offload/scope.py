@@ -39,7 +39,7 @@ class OffloadScope(RemovalScope):
             "policy": {**facts["policy"], "archive": None},
             "policies": [],
             "held_kinds": [*facts["held_kinds"], *kinds],
-            "minimums": [*facts["minimums"], *_keeping_ownerless(given)],
+            "minimums": [*facts["minimums"], *keeping_ownerless(given, kinds)],
         }
         if relation not in (None, facts["policy"]["table"]["oid"]):
             facts = _as_partition(facts, relation)
@@ -63,14 +63,14 @@ class OffloadScope(RemovalScope):
             self._requested_kinds = before
 
 
-def _keeping_ownerless(given: OffloadFacts) -> Iterator[MinimumFact]:
-    """A row that no longer shows whose it is may be that of anyone who has asked to be erased."""
-    if not given["requested_kinds"]:
+def keeping_ownerless(given: OffloadFacts, kinds: Sequence[str]) -> Iterator[MinimumFact]:
+    """What keeps the rows that no longer show to which subject of these kinds they belong."""
+    if not kinds:
         return
     graph = Graph(given["facts"])
     for archive in archives_among(graph.catalog, given["archives"]):
         for doubt in doubts(graph, archive):
-            if doubt.test != FALSE and not doubt.kinds.isdisjoint(given["requested_kinds"]):
+            if doubt.test != FALSE and not doubt.kinds.isdisjoint(kinds):
                 yield _minimum(doubt, "an erasure request", TRUE)
 
 

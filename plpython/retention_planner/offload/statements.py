@@ -6,8 +6,8 @@ from typing import TypedDict
 
 from ..base.sql import FALSE, TRUE, literal, not_true
 from ..model.catalog import Table
-from ..model.destination import ARCHIVED_AT
-from ..model.facts import Query
+from ..model.destination import ARCHIVED_AT, RUN_ID
+from ..model.facts import Query, RemovalFacts
 from ..model.relations import Step
 from ..purge.batch import Batch, statements
 from ..purge.cursor import Progress
@@ -15,8 +15,8 @@ from ..purge.window import Window
 from ..rules.hold_coverage import covered_rows
 from ..rules.row_sets import among, fetched
 from ..rules.spreading import spread
-from ..rules.verdict import PROTECTED, judge
-from .scope import OffloadFacts, OffloadScope
+from ..rules.verdict import HELD, PROTECTED, judge
+from .scope import OffloadFacts, OffloadScope, keeping_ownerless
 
 # Over rows `t`. It is the same only while no row has been changed, and no place used again.
 _CHECKSUM = "sum(pg_catalog.hashtidextended(t.ctid, t.xmin::text::bigint))"
@@ -40,11 +40,31 @@ def listing(given: OffloadFacts, relation: int) -> Query:
     scope = OffloadScope(given, relation)
     statement = scope.statement()
     verdict = judge(statement, scope, scope.selector.among_given(statement))
+    run = f"coalesce(t.{RUN_ID}, 0)"
     final = (
         f"SELECT pg_catalog.array_agg(t.ctid), {_CHECKSUM}, max(t.{ARCHIVED_AT}),"
+        f" pg_catalog.int8range(min({run}), max({run}), '[]'),"
         f" (SELECT count(*) FROM {verdict.judged} WHERE {PROTECTED})"
         f" {statement.scan(scope.table, fetched(scope.table, verdict.going))}"
     )
+    return {"statement": statement.text(final), **scope.needs()}
+
+
+def ownerless(given: OffloadFacts, relation: int) -> Query | None:
+    """A query for whether a given row no longer shows whose it is. None if no row can be so."""
+    kinds = [subject["kind"] for subject in given["facts"]["subjects"]]
+    if not (minimums := list(keeping_ownerless(given, kinds))):
+        return None
+    facts: RemovalFacts = {
+        **given["facts"],
+        "held_kinds": [],
+        "held_tables": [],
+        "minimums": minimums,
+    }
+    scope = OffloadScope({**given, "facts": facts, "requested_kinds": []}, relation)
+    statement = scope.statement()
+    judged = judge(statement, scope, scope.selector.among_given(statement)).judged
+    final = f"SELECT count(*) > 0 FROM {judged} WHERE {HELD}"
     return {"statement": statement.text(final), **scope.needs()}
 
 

@@ -87,14 +87,14 @@ DECLARE
         WHERE a.attrelid = rel AND a.attlen = -1 AND NOT a.attisdropped);
     room numeric := 256e6;
     block bigint := (after::text::point)[0];
-    part retention._listed_rows;
+    part retention._sized_rows;
     tids tid[] := '{}';
 BEGIN
     WHILE block < blocks AND cardinality(tids) < most_rows AND room > 0 LOOP
         block := block + blocks_at_once;
         SELECT * INTO part
         FROM retention._query(part, jsonb_build_object('role', author, 'search_path', 'pg_catalog, pg_temp'), format($query$
-            SELECT array_agg(t.ctid ORDER BY t.ctid), sum(t.size)::numeric, NULL::timestamptz, NULL::bigint FROM (
+            SELECT array_agg(t.ctid ORDER BY t.ctid), sum(t.size)::numeric FROM (
                 SELECT t.*, sum(t.size) OVER (ORDER BY t.ctid ROWS UNBOUNDED PRECEDING) - t.size AS before FROM (
                     SELECT t.ctid, 0::bigint%s AS size FROM ONLY %s AS t
                     WHERE t.ctid > %L AND t.ctid < '(%s,0)' AND (t.retention_archived_at <@ %L::tstzrange) IS TRUE
@@ -102,7 +102,7 @@ BEGIN
             WHERE t.before < %s
         $query$, size, rel, after, block, tstzrange(least(since, until), until), most_rows - cardinality(tids), room));
         tids := tids || part.tids;
-        room := room - coalesce(part.checksum, 0);
+        room := room - coalesce(part.bytes, 0);
         after := format('(%s,0)', block);
     END LOOP;
     RETURN tids;
@@ -147,6 +147,21 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._has_ownerless(given jsonb, rel oid, tids tid[])
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    query constant jsonb := nullif(retention._ask('offload.ownerless', given), 'null');
+BEGIN
+    IF query IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN retention._query(NULL::boolean, query -> 'context', query ->> 'statement', NULL, NULL,
+        array_fill(rel, ARRAY[cardinality(tids)]), tids);
+END
+$$;
+
 -- Lists the rows for the next file of one table of an archive, and returns what the command needs to write it.
 -- `after` is where the next one begins, or NULL at the table's end. There is no file if none of the rows may leave.
 CREATE OR REPLACE FUNCTION retention._list_offload(
@@ -167,6 +182,7 @@ DECLARE
     rule constant retention._policy := retention._offload_rule(archive::regclass);
     params constant jsonb := retention._with_open_requests(run.terms);
     places tid[];
+    given jsonb;
     query jsonb;
     listed retention._listed_rows;
     new_id uuid;
@@ -187,13 +203,16 @@ BEGIN
         RETURN '{"after": null, "protected": 0}';
     END IF;
     PERFORM retention._index_archived_owners(rule.target_oid);
-    query := retention._ask('offload.listing', jsonb_build_object(
-        'given', retention._offload_facts(retention._facts(rule, params), params), 'relation', rel::bigint));
+    given := jsonb_build_object(
+        'given', retention._offload_facts(retention._facts(rule, params), params), 'relation', rel::bigint);
+    query := retention._ask('offload.listing', given);
     SELECT * INTO listed FROM retention._query(listed, query -> 'context', query ->> 'statement', NULL,
         retention._held_ids(query -> 'held', params), array_fill(rel, ARRAY[cardinality(places)]), places);
-    INSERT INTO retention._offload_file (origin, run_id, destination, archive, source, policy, row_count, expires_at)
+    INSERT INTO retention._offload_file (
+        origin, run_id, destination, archive, source, policy, row_count, archived_by, has_ownerless, expires_at)
     SELECT retention._database_identity(), run.run_id, destination, rule.target, (t.stored).source, t.policy,
-        cardinality(listed.tids), listed.last_archived_at + (t.stored).keep::interval
+        cardinality(listed.tids), listed.archived_by, retention._has_ownerless(given, rel, listed.tids),
+        listed.last_archived_at + (t.stored).keep::interval
     FROM retention._archive_tables() AS t WHERE t.archive = rule.target_oid AND listed.tids IS NOT NULL
     RETURNING file_id INTO new_id;
     INSERT INTO retention._offload_rows

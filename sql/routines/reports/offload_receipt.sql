@@ -25,6 +25,28 @@ BEGIN
         WHERE f.audit_id IS NOT NULL AND (n.affected IS NOT NULL OR EXISTS (
             SELECT FROM reached AS r WHERE r.name IN (f.archive, f.source) AND NOT EXISTS (
                 SELECT FROM retention._audit AS a
-                WHERE a.audit_id = f.audit_id AND a.names_all AND a.purged_at > r.known_since))));
+                WHERE a.audit_id = f.audit_id AND a.names_all AND a.purged_at > r.known_since
+                    AND NOT f.has_ownerless))));
+END
+$$;
+
+-- A restore would otherwise seem whole while some of the rows that it is about are in files.
+CREATE OR REPLACE FUNCTION retention._warn_of_offloaded(policy_name text, run_id bigint, subject_kind text, id text)
+RETURNS void
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    of_subject constant jsonb := CASE WHEN subject_kind IS NOT NULL THEN retention._receipt_files(subject_kind, id) END;
+    sources constant text := (
+        SELECT string_agg(DISTINCT f.source, ', ') FROM retention._offload_file AS f
+        WHERE f.policy = policy_name AND f.audit_id IS NOT NULL
+            AND (f.archived_by @> _warn_of_offloaded.run_id) IS NOT false
+            AND (of_subject @> jsonb_build_array(jsonb_build_object('file', f.path))) IS NOT false);
+BEGIN
+    IF sources IS NOT NULL THEN
+        RAISE WARNING USING
+            MESSAGE = format('rows of %s have been offloaded, and a restore does not bring those back', sources),
+            HINT = 'See retention.offloaded_files.';
+    END IF;
 END
 $$;
