@@ -33,6 +33,7 @@ DECLARE
     listed retention._archived_batch;
 BEGIN
     FOR policy IN SELECT retention._policies_to_restore(run_id, kind, id, policy_name) LOOP
+        PERFORM retention._warn_of_offloaded(policy, run_id, known_kind, id);
         query := retention._ask('restore.selection', jsonb_build_object(
             'given', retention._restore_facts(policy), 'run_id', run_id, 'kind', known_kind));
         FOR listed IN SELECT * FROM retention._query(listed, query -> 'context', query ->> 'statement', NULL,
