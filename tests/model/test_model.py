@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 from cases import draw_case
-from hypothesis import HealthCheck, Phase, event, given, note, seed, settings
+from hypothesis import HealthCheck, Phase, assume, event, given, note, seed, settings
 from hypothesis import strategies as st
 from reference import Judge, Place, Policy
 from scripts import SCHEMA, name_of, set_up
@@ -180,12 +180,13 @@ def check_case(db, case):
     first_return = next((n for n in range(1, len(places)) if places[n] < places[n - 1]), None)
     batches, later = batches[:first_return], batches[first_return:] if first_return else []
     estimated = {row.policy for row in plan if "estimate" in (row.note or "")}
-    state, seen = case.state, set()
+    state, seen, ended = case.state, set(), {}
     for policy in policies:
         start, own = state, [batch for batch in batches if batch.policy is policy]
         for batch in own:
             check_batch(case, state, batch)
             state = batch.state
+        ended[policy.name] = state
         free = [Judge(case.rules, s).with_verdict(policy, "goes") for s in (start, state)]
         # A row that the policy itself has edited may have moved behind its cursor.
         missed = {n for n in free[0] & free[1] if start[n] == state[n]}
@@ -199,12 +200,28 @@ def check_case(db, case):
         seen |= {why for why in ("held", "protected") for row in rows if getattr(row, why)}
     for batch in later:
         assert batch.policy.name in estimated, f"the plan of {batch.policy.name} showed too little"
+        changed = changes(batch.policy, state, batch.state).keys()
+        was_free = Judge(case.rules, ended[batch.policy.name]).with_verdict(batch.policy, "goes")
+        assert changed.isdisjoint(was_free), f"{batch.policy.name} ran out of its order"
         check_batch(case, state, batch)
         state = batch.state
         seen.add("a later lap")
     assert read_state(case, db.value("SELECT current_state()")) == state
+    for policy in policies:
+        assert not Judge(case.rules, state).with_verdict(policy, "goes"), f"{policy.name} has more"
     assert all(state.get(n) == case.state[n] for n in Judge(case.rules, case.state).covered)
     return seen
+
+
+def drop_may_free_a_key(case):
+    """A partition's own NOT NULL goes with it, but the reference settles each key only once."""
+    rotated = {policy.target.table for policy in case.rules.policies if policy.rotates}
+    return any(
+        place.part is not None and column in key.resets
+        for key in case.rules.relations
+        if key.child.table in rotated and key.on_delete in ("SET NULL", "SET DEFAULT")
+        for column, place in case.tables[key.child.table].not_null.items()
+    )
 
 
 @pytest.fixture
@@ -224,6 +241,7 @@ def test_random_schemas_are_purged_as_the_reference_says(witnessed):
     )
     @given(st.randoms(use_true_random=False).map(draw_case))
     def check(case):
+        assume(not drop_may_free_a_key(case))
         note(";\n".join([*set_up(case), f"-- batch_size => {case.batch_size}"]))
         witnessed.notices.clear()
         for feature in check_case(witnessed, case):
