@@ -117,7 +117,7 @@ def _workload(name, title, start, row_id):
     return Workload(name, title, (*contenders, Contender("purge, psql", start, _psql(PURGE))))
 
 
-def _with_policies(rows, count):
+def with_policies(rows, count):
     table = (
         "EXECUTE format($$CREATE TABLE t%s AS SELECT n AS id, md5(n::text)::uuid AS subject,"
         f" {tables.clock('n', 100)} AS at FROM generate_series(1, 100) n;"
@@ -159,7 +159,7 @@ def workloads(scale, rows):
         _workload("calls-rows", f"Calls at {rows:,} rows", _start(rows), rows // 3),
         Workload("calls-cron", "A purge through pg_cron; each run waits for the minute", (cron,)),
         _workload(
-            "calls-policies", "Calls with 500 policies", _with_policies(few, policies), few // 3
+            "calls-policies", "Calls with 500 policies", with_policies(few, policies), few // 3
         ),
         _workload(
             "calls-partitions",

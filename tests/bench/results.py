@@ -15,6 +15,9 @@ class Result:
     errors: dict[str, str]
 
     def figure(self, side):
+        """A side that is a number is a fixed limit."""
+        if not isinstance(side, str):
+            return side
         contender, _, figure = side.partition("/")
         runs = self.samples.get(contender)
         return median(run[figure or "seconds"] for run in runs) if runs else None
@@ -47,7 +50,7 @@ class Result:
                 goal, met = f"at least {ratio.at_least}", value >= ratio.at_least
             elif ratio.at_most:
                 goal, met = f"at most {ratio.at_most}", value <= ratio.at_most
-            sides = " / ".join(side.replace("/", ": ") for side in (ratio.over, ratio.under))
+            sides = " / ".join(str(side).replace("/", ": ") for side in (ratio.over, ratio.under))
             yield [sides, f"{value:.2f}", goal, {True: "met", False: "MISSED", None: ""}[met]]
 
 
