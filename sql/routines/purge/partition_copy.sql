@@ -7,11 +7,14 @@
 -- A smaller table is not worth a lock.
 CREATE OR REPLACE FUNCTION retention._is_large(partition oid)
 RETURNS boolean
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
+BEGIN
     -- What a Citus table has on the coordinator is left from before it was distributed.
-    SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE AND NOT retention._is_sharded(partition)
-    FROM unnest(retention._partition_tree(partition)) AS t (rel)
+    RETURN (
+        SELECT (sum(pg_table_size(t.rel)) >= 512 * 1024) IS TRUE AND NOT retention._is_sharded(partition)
+        FROM unnest(retention._partition_tree(partition)) AS t (rel));
+END
 $$;
 
 -- Whether the rows that a sample measures are under `most_bytes`, and need less than a third of the table's space.
