@@ -30,28 +30,31 @@ if planner is None:
 
     is_compiled = (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}
     form = "bytecode" if is_compiled else "source"
-    packed = plpy.execute(f"SELECT retention._planner_{{form}}() AS packed")[0]["packed"]
+    # Calling the function would parse its text, which takes several times as long as reading it.
+    query = f"SELECT pg_catalog.pg_get_functiondef('retention._planner_{{form}}'::regproc) AS text"
+    top, *packed = plpy.execute(query)[0]["text"].split("'")[1].split(" ")
 
     class Finder:
-        package, modules = marshal.loads(binascii.a2b_base64(packed))
+        modules = {{name: rest for name, *rest in zip(packed[::3], packed[1::3], packed[2::3])}}
         load = staticmethod(
             (lambda code, name: marshal.loads(code)) if is_compiled
             else (lambda code, name: compile(code, name, "exec")))
 
         def find_spec(self, name, path=None, target=None):
             if name in self.modules:
-                is_package, _ = self.modules[name]
-                return importlib.machinery.ModuleSpec(name, self, is_package=is_package)
+                kind, _ = self.modules[name]
+                return importlib.machinery.ModuleSpec(name, self, is_package=kind == "package")
 
         def create_module(self, spec):
             return None
 
         def exec_module(self, module):
             _, code = self.modules[module.__name__]
-            exec(self.load(zlib.decompress(code), module.__name__), vars(module))
+            code = zlib.decompress(binascii.a2b_base64(code))
+            exec(self.load(code, module.__name__), vars(module))
 
     sys.meta_path.insert(0, Finder())
-    planner = SD["planner"] = importlib.import_module(Finder.package + ".api")"""
+    planner = SD["planner"] = importlib.import_module(top + ".api")"""
 
 
 # SET clauses are stored as they would be printed, and the routines compare them.
@@ -89,12 +92,13 @@ def _with_planner(definitions: str, sources: Path) -> str:
     package = "retention_planner_" + _digest(repr(modules))[:16]
 
     def packed(content_of: Callable[[str, str], bytes]) -> str:
-        contents = {}
+        words = [package]
         for parts, source in modules.items():
             name = ".".join((package, *parts)).removesuffix(".__init__")
-            contents[name] = (parts[-1] == "__init__", zlib.compress(content_of(source, name)))
-        # Encoded, because CREATE EXTENSION rewrites the text that it gets.
-        return base64.b64encode(marshal.dumps((package, contents), _MARSHAL_FORMAT)).decode()
+            # Encoded, because CREATE EXTENSION rewrites the text that it gets.
+            content = base64.b64encode(zlib.compress(content_of(source, name))).decode()
+            words += [name, "package" if parts[-1] == "__init__" else "module", content]
+        return " ".join(words)
 
     # Bytecode changes only between minor versions, and between their pre-releases.
     is_final = sys.version_info.releaselevel == "final"

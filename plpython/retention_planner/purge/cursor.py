@@ -176,10 +176,15 @@ class Cursor(NamedTuple):
         return cls.of(stored) if stored and stored.get("format") == FORMAT else None
 
 
+_DEFAULTS = {
+    record: [record._field_defaults.get(name, ...) for name in record._fields]
+    for record in (Cursor, Progress, Stayed)
+}
+
+
 def _changed(record: Cursor | Progress | Stayed) -> dict[str, object]:
-    defaults = record._field_defaults
-    fields = zip(record._fields, record)
-    return {name: value for name, value in fields if value != defaults.get(name, ...)}
+    fields = zip(record._fields, record, _DEFAULTS[type(record)])
+    return {name: value for name, value, default in fields if value != default}
 
 
 class Turn(TypedDict):

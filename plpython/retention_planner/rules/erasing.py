@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 from ..base.errors import WRONG_STATE, Refusal
 from ..base.sql import all_of, not_true
 from ..model.edges import Edge
@@ -22,6 +20,8 @@ def requested_rows(scope: HoldScope) -> RequestedRows:
         raise Refusal("an erasure's rule is used outside an erasure", sqlstate=WRONG_STATE)
     rows = RequestedRows(scope, Routes(scope.graph, erasure), erasure["is_plan"])
     if rows.is_plan:
+        import copy  # Only a plan of an erasure should pay for loading it.
+
         scope.graph = copy.copy(scope.graph)
         scope.graph.set_edges([_unless_cleared(rows, edge) for edge in scope.graph.edges])
     return rows

@@ -142,6 +142,7 @@ RETURNS oid[]
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off
 SET jit = off
+SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     RETURN ARRAY(

@@ -192,10 +192,16 @@ $$;
 -- For the fingerprint: the versions of the catalog rows behind the expressions in these facts.
 CREATE OR REPLACE FUNCTION retention._definition_versions(facts jsonb)
 RETURNS SETOF text
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT r.row_version
+BEGIN
+    -- Most expressions call nothing, and planning the query would cost more than the rest of the fingerprint.
+    IF NOT facts - '{tables, keys}'::text[] @? 'strict $.** ? (@.calls == true)' THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT r.row_version
     FROM unnest('{policy, policies, subjects, links, minimums, erasure}'::text[]) AS part (name),
         jsonb_path_query(facts -> part.name, 'strict $.** ? (@.calls == true).relies_on[*]', silent => true) AS d (stored),
-        jsonb_populate_record(NULL::retention._definition, d.stored) AS named, retention._catalog_row(named) AS r
+        jsonb_populate_record(NULL::retention._definition, d.stored) AS named, retention._catalog_row(named) AS r;
+END
 $$;

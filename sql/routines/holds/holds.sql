@@ -87,14 +87,17 @@ AS $$
 DECLARE
     known_kind constant text := (
         SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(subject_kind)) LIMIT 1);
+    reached oid[];
 BEGIN
     -- Not read from the holds: under SERIALIZABLE, two calls that both read and add holds can fail each other.
     IF current_setting('pg_retention.last_held_kind', true) = known_kind THEN
         RETURN NULL;
     END IF;
     PERFORM set_config('pg_retention.last_held_kind', known_kind, true);
+    -- As an argument below, it would be worked out again for each policy.
+    reached := retention._tables_of_kind(known_kind);
     RETURN ARRAY(
-        SELECT p.name FROM retention._policies_outside(retention._tables_of_kind(known_kind)) AS p
+        SELECT p.name FROM retention._policies_outside(reached) AS p
         WHERE (parse_ident(p.target))[1] NOT IN (SELECT unnest(retention._other_tenants(known_kind))) ORDER BY 1);
 END
 $$;

@@ -40,7 +40,8 @@ AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM retention._subject) OR NOT EXISTS (
         SELECT FROM pg_constraint AS k
-        WHERE k.contype = 'f' AND k.conparentid = 0 AND (tables IS NULL OR retention._root(k.conrelid) = ANY (tables))
+        WHERE k.contype = 'f' AND k.conparentid = 0 AND k.connamespace <> 'retention'::regnamespace
+            AND (tables IS NULL OR retention._root(k.conrelid) = ANY (tables))
     ) THEN
         RETURN;
     END IF;
@@ -94,20 +95,30 @@ $$;
 -- The tables in which a hold of this kind can cover rows. Each stands for its partitions.
 CREATE OR REPLACE FUNCTION retention._tables_of_kind(subject_kind text)
 RETURNS oid[]
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT retention._with_owned(ARRAY(
-        SELECT c.oid FROM retention._subjects() AS s JOIN pg_class AS c ON c.oid = ANY (ARRAY[
-            to_regclass(s.target), CASE WHEN retention._oids_are_ours() THEN s.target_oid END])
-        WHERE s.kind = subject_kind) || retention._archives_with_former(subject_kind))
+DECLARE
+    ours constant boolean := retention._oids_are_ours();
+    tables oid[] := ARRAY(
+        SELECT c.oid FROM retention._subjects() AS s, LATERAL (
+            SELECT oid FROM pg_class
+            WHERE oid = ANY (ARRAY[to_regclass(s.target), CASE WHEN ours THEN s.target_oid END]) OFFSET 0) AS c
+        WHERE s.kind = subject_kind);
+BEGIN
+    IF EXISTS (SELECT FROM retention._archive_table) THEN
+        tables := tables || retention._archives_with_former(subject_kind);
+    END IF;
+    RETURN retention._with_owned(tables);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._policies_outside(tables oid[])
 RETURNS SETOF retention._policy
 LANGUAGE sql STABLE
 AS $$
-    SELECT * FROM retention._policy AS p WHERE (retention._root(to_regclass(p.target)) = ANY (tables)) IS NOT TRUE
-        AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
+    SELECT * FROM retention._policy AS p WHERE CASE
+        WHEN retention._root(to_regclass(p.target)) IN (SELECT unnest(tables)) THEN false
+        ELSE NOT retention._is_of_dropped_tenant(p.target, p.target_oid) END
 $$;
 
 -- A column's ids are compared in the type that it has now.

@@ -10,12 +10,17 @@ DECLARE
     -- Planning a DELETE takes ROW EXCLUSIVE.
     locked constant oid[] := retention._locked_by_others(
         '{ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
+    -- Probing the policies together is several times faster than one by one.
+    in_order constant retention._probe[] := ARRAY(
+        SELECT e FROM retention._probe_all(params) AS e
+        WHERE locked = '{}' AND e.problem IS NULL AND e.is_exact IS NOT NULL);
 BEGIN
     -- A risk that has become a stall is listed once, as the error.
     RETURN QUERY
     SELECT * FROM (
         SELECT DISTINCT ON (f.target, f.problem) * FROM (
-            SELECT f.* FROM retention._policy AS p, retention._examine_policy(p, params, locked) AS f
+            SELECT f.* FROM retention._policy AS p LEFT JOIN unnest(in_order) AS e ON e.policy = p.name,
+                retention._examine_policy(p, params, locked, e) AS f
             WHERE NOT retention._is_of_dropped_tenant(p.target, p.target_oid)
                 AND retention._undeclared_tenant(to_regclass(p.target)) IS NULL
                 AND p.name NOT IN (SELECT s.policy FROM retention._stopped_by_lost_keys() AS s)

@@ -1,6 +1,9 @@
 -- What doctor() finds in one policy and its tables.
 
-CREATE OR REPLACE FUNCTION retention._examine_policy(policy retention._policy, params jsonb, locked oid[])
+-- A `probe` is given only if it found the policy in order, which then need not be checked and sampled again.
+CREATE OR REPLACE FUNCTION retention._examine_policy(
+    policy retention._policy, params jsonb, locked oid[], probe retention._probe
+)
 RETURNS SETOF retention.finding
 LANGUAGE plpgsql
 AS $$
@@ -12,7 +15,7 @@ DECLARE
     survey jsonb;
 BEGIN
     RETURN QUERY SELECT * FROM retention._examine_row_security(policy, tables);
-    problem := retention._problem_of(policy, params) WHERE may_read;
+    problem := retention._problem_of(policy, params) WHERE may_read AND probe.policy IS NULL;
     BEGIN
         survey := retention._ask('purge.survey', jsonb_build_object('facts', facts));
         RETURN QUERY SELECT 'info', policy.target, format(
@@ -29,7 +32,7 @@ BEGIN
             RETURN QUERY SELECT * FROM retention._examine_partitions(policy, survey -> 'context', may_read);
         END IF;
         IF may_read THEN
-            RETURN QUERY SELECT * FROM retention._examine_progress(policy, params);
+            RETURN QUERY SELECT * FROM retention._examine_progress(policy, params, probe);
         END IF;
     EXCEPTION WHEN OTHERS THEN
         IF retention._hides_the_answer(SQLSTATE) THEN
@@ -48,16 +51,17 @@ END
 $$;
 
 -- The stalls that a sample of the rows shows.
-CREATE OR REPLACE FUNCTION retention._examine_progress(policy retention._policy, params jsonb)
+CREATE OR REPLACE FUNCTION retention._examine_progress(policy retention._policy, params jsonb, probe retention._probe)
 RETURNS SETOF retention.finding
 LANGUAGE plpgsql
 AS $$
 DECLARE
     state constant retention._policy_state := (
         SELECT s FROM retention._policy_state AS s WHERE s.policy = _examine_progress.policy.name);
-    probe retention._probe;
 BEGIN
-    probe := retention._sample_policy(policy, params);
+    IF probe.policy IS NULL THEN
+        probe := retention._sample_policy(policy, params);
+    END IF;
     RETURN QUERY SELECT * FROM unnest(probe.stalls);
     RETURN QUERY
     SELECT 'error', policy.target, format('policy "%s" has rows that are overdue for its purge', policy.name),

@@ -25,6 +25,10 @@ BEGIN
     FROM retention._policy AS p, retention._partition_layout(p) AS layout
     WHERE p.type = 'partition' AND (policies IS NULL OR p.name = ANY (policies))
         AND NOT retention._is_of_dropped_tenant(p.target, p.target_oid);
+    -- A tick with nothing else to do then need not start Python.
+    IF layouts = '[]' THEN
+        RETURN coalesce(unreadable, '{}');
+    END IF;
     RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('partitions.lacking_partitions',
         jsonb_build_object('tables', layouts, 'now', retention._microseconds(now()))))) || unreadable;
 END
