@@ -61,6 +61,24 @@ def test_a_value_written_while_a_clear_waits_is_the_one_archived(db):
     assert db.column("SELECT body FROM archive.events WHERE id = 1") == ["newer"]
 
 
+@pytest.mark.parametrize("has_subject", [False, True])
+def test_a_row_that_changes_between_its_copy_and_its_delete_is_copied_again(db, has_subject):
+    db.execute(EVENTS)
+    if has_subject:
+        db.select("set_subject", "events", "user", "who")
+    db.select("set_delete_policy", "p", "events", clock="at", keep="1 year")
+    db.select("set_archive", "p")
+    db.select("configure", lock_timeout="20 seconds")
+    writer, purger = db.session(), db.session()
+    writer.execute("BEGIN; UPDATE events SET body = 'newer' WHERE id = 1")
+    purge = in_background(purger.purge)
+    db.wait_until_blocked(purger)
+    writer.execute("COMMIT")
+    purge.result()
+    assert ids(db, "archive.events") == [1, 2, 3, 4, 5, 6]
+    assert db.value("SELECT body FROM archive.events WHERE id = 1") == "newer"
+
+
 def test_a_trim_archives_in_its_callers_transaction(db):
     db.execute(EVENTS)
     db.select("set_delete_policy", "p", "events", keep_newest=1, per="who", order_by="id")

@@ -65,6 +65,11 @@ class Copies:
         )
         self.name = self._statement.add_change("archived", self.command)
 
+    def keep_ahead(self, table: Table, where: str) -> None:
+        """Copy the rows that the next statement is to delete, which is faster than RETURNING."""
+        rows = f"(SELECT {', '.join(self.fields(table))} FROM {table.name} AS t WHERE {where})"
+        self.keep(table, "delete", rows)
+
 
 def _field(number: int) -> str:
     return f'"#copy{number}"'

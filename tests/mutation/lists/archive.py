@@ -3,6 +3,7 @@
 from ..safeguard import Safeguard, planner, sql
 
 _ARCHIVING = "archive/test_archiving.py::"
+_OWNERS = "archive/test_unknown_owners.py::"
 _PARTITIONS = "archive/test_archived_partitions.py::"
 _RESTORE = "archive/test_restore.py::"
 
@@ -13,6 +14,28 @@ SAFEGUARDS = [
         "and step.edge.acts_itself\n        and not scope.policy.archive",
         "and step.edge.acts_itself",
         _ARCHIVING + "test_children_that_could_be_left_to_their_key_are_archived",
+    ),
+    Safeguard(
+        "only the archived version of a row is deleted",
+        planner("purge/change_rows"),
+        "all_of(where, _SETTLED)",
+        "where",
+        _ARCHIVING + "test_a_row_that_changes_between_its_copy_and_its_delete_is_copied_again",
+    ),
+    Safeguard(
+        "an archived row whose owner is unknown stays under a hold",
+        planner("archive/mirror"),
+        'facts["minimums"] += list(keeping(facts, known, declared_at))',
+        "pass",
+        _OWNERS + "test_an_id_that_was_looked_up_in_a_row_that_is_gone",
+    ),
+    Safeguard(
+        "an erasure is not done while an archived row may be the subject's",
+        sql("erasure/looking"),
+        "coalesce(trouble, doubts ->> e.request_id::text)",
+        "trouble",
+        _OWNERS
+        + "test_an_erasure_is_not_done_while_a_child_without_its_parent_may_be_the_subjects",
     ),
     Safeguard(
         "a batch does not run while its archive lacks a column",
