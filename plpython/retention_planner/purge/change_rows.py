@@ -111,8 +111,9 @@ class Change:
     def listed(self, where: str) -> None:
         """List the rows, then change no others: if as many change, they were the same."""
         scope, table, action = self._scope, self._scope.table, own_action(self._scope)
-        (subject,) = subject_field(scope, table)
-        rows = f"SELECT {subject} FROM {table.name} AS t WHERE {where}"
+        subjects = ", ".join(subject_field(scope, table))
+        rows = f"SELECT {subjects} FROM {table.name} AS t WHERE {where}"
+        self._copies.keep_ahead(table, where)
         self._effects.append(Effect(table, action, self._statement.add("listed", rows)))
         command = self._update() if action == "clear" else f"DELETE FROM {table.name} AS t"
         self._bare, self._is_listed = f"{command} WHERE {all_of(where, _SETTLED)}", True
@@ -134,13 +135,14 @@ class Change:
         name_of = self._scope.name_of
         if self._copies.lacks_a_table:
             self.abort_if(TRUE, TABLE_BUSY)
+        first, is_plain = self._effects[0], not (most_rows or self._aborts)
+        counts = {"target": name_of(first.table), "action": first.action}
         if self._is_listed and self._bare:
+            if is_plain and not subject_field(self._scope, first.table):
+                return ChangeStatements(self._bare, self._copies.command, row_count_is=counts)
             return ChangeStatements(self._bare, listing=self._reporting(most_rows, sum_subjects))
-        if self._bare and not (most_rows or self._aborts):
-            counts = {"target": name_of(self._effects[0].table), "action": self._effects[0].action}
-            change = self._statement.text(
-                self._bare, in_place_of=self._copies.name or self._effects[0].rows
-            )
+        if self._bare and is_plain:
+            change = self._statement.text(self._bare, in_place_of=self._copies.name or first.rows)
             return ChangeStatements(change, row_count_is=counts)
         return ChangeStatements(
             self._reporting(most_rows, sum_subjects),

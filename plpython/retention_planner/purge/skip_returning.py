@@ -13,12 +13,12 @@ from ..rules.verdict import is_checked_on_delete, is_related, must_stay
 
 
 def can_list(scope: RemovalScope) -> bool:
-    """Whether the audit needs the subjects, and nothing else of the rows."""
+    """Whether the rows are wanted for their subjects or their archive, and for nothing else."""
     policy = scope.policy
     return (
-        bool(scope.audited_subject(scope.table))
+        (policy.type != "clear" if policy.archive else bool(scope.audited_subject(scope.table)))
         # An erasure finds few rows far apart, and finding them twice costs more than RETURNING.
-        and not (policy.archive or policy.is_erasure)
+        and not policy.is_erasure
         and not (scope.steps or policy.group_by or policy.set_to or scope.table.has_triggers)
         and _is_judged_alike(scope)
     )

@@ -49,6 +49,14 @@ DECLARE
 BEGIN
     IF batch.listing IS NOT NULL THEN
         inputs['settled'] := to_jsonb(pg_snapshot_xmin(pg_current_snapshot()));
+    END IF;
+    IF batch.listing IS NOT NULL AND batch.row_count_is IS NOT NULL THEN
+        -- The listing is the copy to an archive, and gives only its row count too.
+        change.affected := retention._execute(changed, batch.context, batch.listing, inputs, held, returns_rows => false);
+        IF change.affected = 0 THEN
+            RETURN '{}';
+        END IF;
+    ELSIF batch.listing IS NOT NULL THEN
         FOR listed IN SELECT * FROM retention._execute(listed, batch.context, batch.listing, inputs, held) LOOP
             IF listed.affected IS NULL THEN
                 further := further || listed;
