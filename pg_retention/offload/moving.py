@@ -142,7 +142,9 @@ class Offload:
             if listed and (not listed.get("file_id") or self._move_file(archive, rel, listed)):
                 after, protected, attempts = listed["after"], protected + listed["protected"], 0
             elif (attempts := attempts + 1) == _ATTEMPTS:
-                self._outcome.unfinished.append(f"{archive} stayed locked, or its rows kept changing")
+                self._outcome.unfinished.append(
+                    f"{archive} stayed locked, or its rows kept changing"
+                )
                 return 0
         return protected
 
