@@ -47,6 +47,7 @@ def instant(moment):
 
 def layout(kind="timestamptz", zone="UTC", every="1 month", premake=5, bounds=()):
     facts = {"kind": kind, "time_zone": zone, "every": every, "premake": premake, "exact": False}
+    facts["grows_by_itself"] = False
     return read_layout({**facts, "bounds": list(bounds), "oids": list(range(len(bounds)))})
 
 
