@@ -132,3 +132,11 @@ def test_a_partition_whose_child_reads_what_an_earlier_policy_removes(months):
     declare(months, "pins", "pins")
     declare(months, "b", "b", only_if="NOT EXISTS (SELECT FROM pins)")
     assert_was_an_estimate(months, "p")
+
+
+def test_a_subquery_reads_a_table_that_a_later_policy_changes(db):
+    db.execute(f"""CREATE TABLE a (id int, {OLD}); CREATE TABLE b (id int, {OLD});
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)""")
+    declare(db, "first", "a", only_if="NOT EXISTS (SELECT FROM b WHERE b.id = t.id)")
+    declare(db, "second", "b")
+    assert_was_an_estimate(db, "first")

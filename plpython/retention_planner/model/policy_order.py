@@ -27,6 +27,8 @@ class Slot(TypedDict):
     followed: bool
     # A later policy whose removals could free rows that this one has to leave.
     freed_by: str | None
+    # The tables in which it can change rows.
+    changes: list[int]
 
 
 def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Slot]:
@@ -46,9 +48,12 @@ def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Sl
     removed = {table: reachable([table], removes).keys() for table in removing}
     frees = _frees(removed, protectors)
     leads: dict[int, list[int]] = {table: list(freed) for table, freed in frees.items()}
-    for table, reached in removed.items():
-        unset = {c for t in reached for c in children.get(t, ()) if c not in protectors.get(t, ())}
-        leads.setdefault(table, []).extend(unset)
+    below = {
+        table: {c for t in reached for c in children.get(t, ()) if c not in protectors.get(t, ())}
+        for table, reached in removed.items()
+    }
+    for table, changed_too in below.items():
+        leads.setdefault(table, []).extend(changed_too)
     tables = {policy["table"] for policy in policies}
     # Where two tables each have a reason to come first, the parent does.
     rank, depth = _depths(tables, leads), _depths(tables, children)
@@ -58,6 +63,10 @@ def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Sl
             return {policy["table"]}
         reached = removed[policy["table"]]
         return {*reached, *(child for table in reached for child in children.get(table, ()))}
+
+    def changed(policy: Placed) -> set[int]:
+        table = policy["table"]
+        return {table} if policy["type"] == "clear" else {*removed[table], *below[table]}
 
     def precedence(policy: Placed) -> tuple[bool, int, int, bool, str]:
         kind, table = policy["type"], policy["table"]
@@ -73,7 +82,13 @@ def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Sl
             slots[other]["followed"] = True
         for table in mine:
             touching.setdefault(table, []).append(name)
-        slots[name] = {"policy": name, "follows": follows, "followed": False, "freed_by": None}
+        slots[name] = {
+            "policy": name,
+            "follows": follows,
+            "followed": False,
+            "freed_by": None,
+            "changes": sorted(changed(policy)),
+        }
         if policy["type"] != "clear":
             for other in (o for t in frees.get(policy["table"], ()) for o in earlier.get(t, ())):
                 slots[other]["freed_by"] = name

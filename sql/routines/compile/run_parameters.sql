@@ -113,9 +113,9 @@ AS $$
 $$;
 
 -- `follows` are the earlier policies that touch the same tables; `followed` says that a later one does.
--- `freed_by` is a later policy that removes rows which protect this one's.
+-- `freed_by` is a later policy that removes rows which protect this one's. `changes` are the tables that it can change.
 CREATE OR REPLACE FUNCTION retention._in_order(policies text[])
-RETURNS TABLE (policy text, follows text[], followed boolean, freed_by text, place bigint)
+RETURNS TABLE (policy text, follows text[], followed boolean, freed_by text, changes oid[], place bigint)
 LANGUAGE sql
 AS $$
     SELECT * FROM ROWS FROM (jsonb_to_recordset(retention._ask('run.order_policies', jsonb_build_object(
@@ -132,6 +132,6 @@ AS $$
                 SELECT x.parent, x.child, x.removes, x.protects FROM retention._relations() AS x
                 UNION ALL
                 SELECT k.parent, k.child, false, true FROM retention._keys_that_cannot_unset() AS k
-            ) AS r)))) AS (policy text, follows text[], followed boolean, freed_by text))
+            ) AS r)))) AS (policy text, follows text[], followed boolean, freed_by text, changes oid[]))
         WITH ORDINALITY
 $$;

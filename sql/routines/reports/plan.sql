@@ -115,6 +115,26 @@ BEGIN
 END
 $$;
 
+-- For each table, the last policy of a purge that can change it, and its place in the order.
+CREATE OR REPLACE FUNCTION retention._last_to_change(policies text[])
+RETURNS jsonb
+LANGUAGE sql
+AS $$
+    SELECT coalesce(jsonb_object_agg(t.rel, jsonb_build_object('policy', o.policy, 'place', o.place) ORDER BY o.place), '{}')
+    FROM retention._in_order(policies) AS o, jsonb_object_keys(retention._changed_tables(o.changes, o.policy)) AS t (rel)
+$$;
+
+-- A purge returns to a policy if a later one has changed a table that its subqueries read.
+CREATE OR REPLACE FUNCTION retention._doubt_from_later(reads text[], own_place bigint, last_to_change jsonb)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT 'policy "' || min(later.policy) || '" runs later, and may change which rows expire'
+    FROM unnest(reads) AS r (name),
+        jsonb_to_record(last_to_change -> retention._root(to_regclass(r.name))::text) AS later (policy text, place bigint)
+    WHERE later.place > own_place
+$$;
+
 -- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
 CREATE OR REPLACE FUNCTION retention._plan_lines(params jsonb, policies text[], with_gone boolean)
 RETURNS TABLE (line retention.plan_row, without_rels oid[], without_tids tid[])
@@ -136,6 +156,7 @@ DECLARE
     -- By table: a policy whose changes there cannot be left out in that way, and one that changes it at all.
     unforeseen jsonb := '{}'::jsonb;
     changed_by jsonb := '{}'::jsonb;
+    last_to_change jsonb;
     counted retention._count;
     rotation retention.plan_row[];
 BEGIN
@@ -168,9 +189,13 @@ BEGIN
             RETURN NEXT;
             CONTINUE;
         END;
+        IF planned.reads <> '{}' THEN
+            last_to_change := coalesce(last_to_change, retention._last_to_change(policies));
+        END IF;
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
             CASE WHEN (planned.counts[1]).protected > 0
-                THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END);
+                THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END,
+            CASE WHEN planned.reads <> '{}' THEN retention._doubt_from_later(planned.reads, turn.place, last_to_change) END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
                 CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));
