@@ -12,7 +12,7 @@ import scripts
 import test_erasure_model
 import test_model
 from database import Database
-from hypertables import BY_DELETING, server
+from hypertables import BY_DELETING, list_at_most, server
 from psycopg import sql
 from reference import Place
 from scripts import DAY, name_of
@@ -46,6 +46,14 @@ def draw(chance):
             for name in names:
                 case.tables[name].shape = "hypertable"
             return case
+
+
+def draw_for_erasure(chance):
+    case = draw(chance)
+    # On any table, rows that protect each other go only in a batch that has room for them all.
+    if any(r.parent.table == r.child.table for r in case.rules.relations):
+        case.batch_size = None
+    return case
 
 
 def compressing(case, table, store):
@@ -93,7 +101,7 @@ def witnessed():
 @pytest.fixture(params=STORES)
 def store(request, monkeypatch):
     monkeypatch.setattr(cases, "Dice", Dice)
-    monkeypatch.setattr(test_erasure_model, "draw_case", draw)
+    monkeypatch.setattr(test_erasure_model, "draw_case", draw_for_erasure)
     for model in (test_model, test_erasure_model):
         monkeypatch.setattr(model, "set_up", lambda case: set_up(case, request.param))
     return request.param
@@ -104,12 +112,14 @@ def test_hypertables_are_purged_as_the_reference_says(witnessed, store, number):
     case = draw(random.Random(f"{test_model.SEED}/{store}/{number}"))
     print(*set_up(case, store), f"-- batch_size => {case.batch_size}", sep=";\n")
     witnessed.execute("DELETE FROM retention._erasure; DELETE FROM retention._erasure_rule")
+    list_at_most(witnessed, number % 2 * 32)
     test_model.check_case(witnessed, case)
     assert not witnessed.rows("TABLE retention._decompressed_chunk")
 
 
 @pytest.mark.parametrize("number", range(CASES // 4))
 def test_an_erasure_from_hypertables_changes_only_what_it_should(witnessed, store, number):
+    list_at_most(witnessed, number % 2 * 32)
     check = test_erasure_model.test_an_erasure_changes_only_what_its_rules_and_its_plan_say
     check(witnessed, f"{store}/{number}")
     assert not witnessed.rows("TABLE retention._decompressed_chunk")

@@ -7,9 +7,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import psycopg
 import pytest
 from hypertables import DIVIDE, SETTINGS
+from psycopg import errors
 from servers import Cluster
 
 from soak import parts, run
@@ -32,8 +32,8 @@ class Compressor(Actor):
     def act(self, db):
         db.execute("SET default_transaction_isolation = 'read committed'")
         self.dawdle(0.2)
-        # The chunk may have been dropped since it was listed.
-        with suppress(psycopg.errors.UndefinedTable, psycopg.errors.InvalidParameterValue):
+        # A purge may have dropped or decompressed the chunk since it was listed.
+        with suppress(errors.UndefinedTable, errors.InvalidParameterValue, errors.DuplicateObject):
             for chunk, is_compressed in db.execute(_SOME_CHUNK).fetchall():
                 job = "decompress" if is_compressed and self.random.random() < 0.3 else "compress"
                 db.execute(f"SELECT {job}_chunk(%s)", [chunk])

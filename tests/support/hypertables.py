@@ -63,6 +63,14 @@ def compress(db, table="readings", segment_by="user_id"):
     )
 
 
+def list_at_most(db, count):
+    """With 0, a small hypertable is read in the way of one that has hundreds of chunks."""
+    db.execute(
+        "CREATE OR REPLACE FUNCTION retention._most_listed_chunks() RETURNS integer"
+        f" LANGUAGE sql STABLE AS 'SELECT {count}'"
+    )
+
+
 def chunks(db, table="readings"):
     """Whether each chunk is compressed, oldest first."""
     return db.column(

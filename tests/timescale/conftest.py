@@ -2,7 +2,7 @@
 
 import pytest
 from database import Database
-from hypertables import compress, server
+from hypertables import compress, list_at_most, server
 
 
 @pytest.fixture(scope="session")
@@ -17,13 +17,15 @@ def db(timescale):
         yield database
 
 
-@pytest.fixture(params=["plain", "compressed"])
+@pytest.fixture(params=["plain", "compressed", "many_compressed"])
 def store(request, db):
     """Call it to put the chunks in the form under test. It returns whether they are compressed."""
 
     def in_form():
-        if request.param == "compressed":
+        if request.param != "plain":
             compress(db)
-        return request.param == "compressed"
+        if request.param == "many_compressed":
+            list_at_most(db, 0)
+        return request.param != "plain"
 
     return in_form

@@ -189,3 +189,20 @@ def test_an_archive_gets_the_rows_of_dropped_chunks_and_gives_them_back(db, stor
     assert len(chunks(db)) == 3
     restore(db, run_id=db.value("SELECT max(run_id) FROM retention.audit"))
     assert db.rows(everything) == before
+
+
+def test_a_foreign_chunk_stops_the_policy(db):
+    readings(db)
+    rotate(db)
+    db.superuser.execute("""
+        CREATE FOREIGN DATA WRAPPER nowhere;
+        CREATE SERVER tier FOREIGN DATA WRAPPER nowhere;
+        CREATE FOREIGN TABLE tiered (id int, at timestamptz NOT NULL, user_id int, body text)
+            SERVER tier;
+        ALTER TABLE tiered OWNER TO postgres;
+        SELECT _timescaledb_functions.attach_osm_table_chunk('readings', 'tiered')
+    """)
+    with pytest.raises(psycopg.Error, match="foreign table"):
+        db.purge()
+    assert states(db) == {"reading": "broken"}
+    assert not db.audited()

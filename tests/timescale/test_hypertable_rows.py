@@ -1,6 +1,10 @@
 """Row policies, keys and erasure on hypertables, and the reports about them."""
 
+import re
+from pathlib import Path
+
 import erasing
+import forms
 import psycopg
 import pytest
 from archived import restore
@@ -160,7 +164,7 @@ def test_a_run_that_stops_leaves_its_chunk_for_the_next_to_compress(db):
 
 
 def test_only_the_owner_may_decompress(db):
-    readings(db)
+    readings(db, subject=False)
     compress(db)
     author = operator(db)
     db.execute(f"GRANT ALL ON readings TO {author.role}")
@@ -168,7 +172,7 @@ def test_only_the_owner_may_decompress(db):
     with pytest.raises(psycopg.Error, match=r"must own public\.readings"):
         db.purge()
     assert states(db) != {"p": "ok"}
-    db.execute(f"ALTER TABLE readings OWNER TO {author.role}")
+    db.superuser.execute(f"ALTER TABLE readings OWNER TO {author.role}")
     db.purge()
     assert by_user(db) == everyone(10)
 
@@ -211,7 +215,8 @@ def test_a_guard_says_that_it_does_not_extend_to_a_new_hypertable_child(db):
     db.execute(USERS)
     db.select("guard", "users")
     db.execute("ALTER TABLE readings ADD FOREIGN KEY (user_id) REFERENCES users ON DELETE CASCADE")
-    assert "does not extend to public.readings" in "".join(db.notices)
+    # The managed form has no event trigger to say so at once.
+    assert forms.is_managed() or "does not extend to public.readings" in "".join(db.notices)
     assert db.column("SELECT complete FROM retention.guards") == [False]
     db.execute("INSERT INTO readings VALUES (999, '2021-01-01', 5)")
     db.hold("user", 1)
@@ -307,3 +312,18 @@ def test_rows_of_several_chunks_that_protect_each_other_go_together(db, store):
     erasing.rule(db, "readings", "delete")
     erasing.erase_as_planned(db, 2)
     assert by_user(db) == everyone(40, but=[2])
+
+
+def test_hundreds_of_compressed_chunks_take_little_memory(db):
+    readings(db)
+    db.execute(
+        "INSERT INTO readings SELECT 1000 + n, date '2019-01-01' + n, n % 10"
+        " FROM generate_series(0, 299) AS n"
+    )
+    compress(db)
+    expire(db)
+    db.hold("user", 1)
+    asker = db.session()
+    assert [row.state for row in asker.select("why", "readings", "id = 1001")] == ["held"]
+    status = Path(f"/proc/{asker.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 800_000

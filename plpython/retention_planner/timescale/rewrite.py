@@ -46,6 +46,7 @@ _LOCK = re.compile(
 _HEAD = re.compile(
     r"(?:WITH(?: RECURSIVE)?(?:,?\s+\w+ AS (?:(?:NOT )?MATERIALIZED )?\0G\d+\0)+\s+)?"
 )
+_FETCH = re.compile(r"\bt\.ctid = ANY \0G(\d+)\0")
 _NEEDS_A_TABLE = re.compile(r"\b(?:ctid|xmin|xmax|TABLESAMPLE)\b")
 
 
@@ -145,6 +146,8 @@ class _Rewriting:
             outline = _SCAN.sub(self._scan, outline)
         if source:
             outline = re.sub(r"\bt\.ctid(?= (?:>=|<) )", f"t.{PLACE}", outline)
+            if len(source.chunks) > 1:
+                outline = _FETCH.sub(self._in_their_chunks, outline)
             fields = source.fields("t")
             whole_row = f"ROW({fields})::{source.hypertable['name']}"
             if outline == "t.*":
@@ -164,6 +167,15 @@ class _Rewriting:
             return f"({text})"
 
         return _PART.sub(text_of, outline)
+
+    def _in_their_chunks(self, fetch: re.Match[str]) -> str:
+        """A stand-in is slow to compute, so look for given rows only in their own chunks."""
+        array = re.fullmatch(r"ARRAY\0G(\d+)\0", self._parts[int(fetch[1])])
+        if not array or not (rows := self._parts[int(array[1])]).startswith("SELECT s.ctid FROM"):
+            return fetch[0]
+        chunks = self._part("G", "ARRAY" + self._part("G", rows.replace("ctid", "tableoid", 1)))
+        both = self._query(f"t.tableoid = ANY {chunks} AND {fetch[0]}", None)
+        return self._part("Q", f"({both})")
 
     def _scan(self, scan: re.Match[str]) -> str:
         percent = scan["percent"] and self._filled(scan["percent"], None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from ..base.sql import FALSE, columns, literal
+from ..base.sql import FALSE, any_of, columns, literal
 
 # Where a row lies for a sweep by blocks. All compressed rows count as lying in the first block.
 PLACE = '"#place"'
@@ -32,6 +32,8 @@ class HypertableFacts(TypedDict):
     # A condition on the row `t` that keeps the compressed chunks out of a plan.
     is_writable: str
     chunks: list[ChunkFacts]
+    # Up to this many chunks are each read by name.
+    most_listed: int
 
 
 class Source(NamedTuple):
@@ -53,26 +55,53 @@ class Source(NamedTuple):
 
         With `as_written`, decompressing a row does not count as writing it.
         """
-        # Branches without a WHERE let PostgreSQL skip chunks and use their indexes.
-        branches = (self._branch(chunk, percent, as_written) for chunk in self.chunks)
+        if percent or len(self.chunks) <= max(self.hypertable["most_listed"], 1):
+            # Branches without a WHERE let a join skip chunks and use their indexes.
+            branches = [self._chunk(chunk, percent, as_written) for chunk in self.chunks]
+        else:
+            branches = self._through_hypertable(as_written)
         return f"({' UNION ALL '.join(branches)})"
 
-    def _branch(self, chunk: ChunkFacts, percent: str | None, as_written: bool) -> str:
-        ctid, place, xmin, xmax, sample = "t.ctid", "t.ctid", "t.xmin", "t.xmax", ""
-        if chunk["is_compressed"]:
-            ctid, place = self.hypertable["stand_in_ctid"], "'(0,1)'::tid"
-            xmin, xmax = _LONG_AGO, "'0'::xid"
-        elif as_written and (xid := chunk["decompressed_by"]):
-            xmin = f"CASE WHEN t.xmin = {literal(xid)}::xid THEN {_LONG_AGO} ELSE t.xmin END"
-        if percent and chunk["is_compressed"]:
+    def _through_hypertable(self, as_written: bool) -> list[str]:
+        """A few branches however many chunks there are, since planning each takes memory."""
+        whole = f"{self.hypertable['name']} AS t WHERE"
+        writable = [chunk for chunk in self.chunks if chunk["is_writable"]]
+        # These share a time with a compressed chunk, so no condition on time sets them apart.
+        mixed = [c for c in self.chunks if not (c["is_writable"] or c["is_compressed"])]
+        branches = [self._chunk(chunk, None, as_written) for chunk in mixed]
+        if len(writable) + len(mixed) < len(self.chunks):
+            others = (f" AND t.tableoid <> {literal(c['name'])}::regclass" for c in mixed)
+            branches.append(self._compressed(f"{whole} NOT ({self.is_writable}){''.join(others)}"))
+        if writable:
+            branches.append(self._ordinary(f"{whole} {self.is_writable}", writable, as_written))
+        return branches
+
+    def _chunk(self, chunk: ChunkFacts, percent: str | None, as_written: bool) -> str:
+        table = f"{chunk['name']} AS t"
+        if not chunk["is_compressed"]:
+            sample = f" TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)" if percent else ""
+            return self._ordinary(table + sample, [chunk], as_written)
+        if percent:
             # It has no blocks to draw from, so its first rows must stand for the others.
             share = f"ceil({max(chunk['compressed_rows'], 1)} * ({percent}) / 100)::bigint"
-            sample = f" LIMIT CASE WHEN ({percent}) < 100 THEN {share} END"
-        elif percent:
-            sample = f" TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)"
+            table += f" LIMIT CASE WHEN ({percent}) < 100 THEN {share} END"
+        return self._compressed(table)
+
+    def _compressed(self, scan: str) -> str:
+        stand_in = self.hypertable["stand_in_ctid"]
+        return self._branch(scan, stand_in, "'(0,1)'::tid", _LONG_AGO, "'0'::xid")
+
+    def _ordinary(self, scan: str, chunks: Sequence[ChunkFacts], as_written: bool) -> str:
+        ours = [f"t.xmin = {literal(xid)}::xid" for c in chunks if (xid := c["decompressed_by"])]
+        xmin = f"CASE WHEN {any_of(*ours)} THEN {_LONG_AGO} ELSE t.xmin END"
+        return self._branch(
+            scan, "t.ctid", "t.ctid", xmin if ours and as_written else "t.xmin", "t.xmax"
+        )
+
+    def _branch(self, scan: str, ctid: str, place: str, xmin: str, xmax: str) -> str:
         return (
             f"(SELECT {self.fields('t')}, t.tableoid, {ctid} AS ctid, {place} AS {PLACE},"
-            f" {xmin} AS xmin, {xmax} AS xmax FROM {chunk['name']} AS t{sample})"
+            f" {xmin} AS xmin, {xmax} AS xmax FROM {scan})"
         )
 
 

@@ -29,6 +29,12 @@ AS $$
     FROM unnest(spans) AS s (span)
 $$;
 
+-- PostgreSQL merges the branches of a UNION ALL into one query, which for many takes quadratic memory.
+CREATE OR REPLACE FUNCTION retention._most_listed_chunks()
+RETURNS integer
+LANGUAGE sql STABLE
+AS $$ SELECT 32 $$;
+
 -- The planner's HypertableFacts, with the chunks that `statement` can reach. NULL if it can run as it is.
 CREATE OR REPLACE FUNCTION retention._hypertable_facts(hypertable retention._hypertable, statement text)
 RETURNS jsonb
@@ -53,6 +59,7 @@ BEGIN
                 SELECT a.attname FROM pg_attribute AS a
                 WHERE a.attrelid = hypertable.rel AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
             'stand_in_ctid', retention._stand_in_ctid(hypertable.rel),
+            'most_listed', retention._most_listed_chunks(),
             'is_writable', retention._outside_spans(hypertable, z.spans),
             'chunks', ARRAY(
                 SELECT jsonb_build_object(
