@@ -115,7 +115,7 @@ BEGIN
     END IF;
     SELECT f.ftrelid INTO foreign_table
     FROM pg_foreign_table AS f
-    WHERE parent IN (SELECT pg_partition_ancestors(f.ftrelid));
+    WHERE parent IN (SELECT pg_partition_ancestors(f.ftrelid)) OR parent = retention._parent_of(f.ftrelid);
     IF FOUND THEN
         RAISE feature_not_supported USING
             MESSAGE = format('partition %s is a foreign table', retention._partition_name(foreign_table)),
