@@ -83,6 +83,11 @@ def test_the_applications_statements_do_not_call_the_planner(shop):
 
 def test_renames_before_and_after_a_restore_are_followed(shop):
     shop.execute(RENAMES)
+    if forms.is_managed():
+        # No event trigger has told the dump of the new names.
+        with restored(shop) as copy, refused():
+            copy.execute("DELETE FROM notes WHERE id = 1")
+        shop.call("maintain")
     with restored(shop) as copy:
         if forms.is_managed():
             # With no event trigger, it takes a statement to find the columns of the copy.
@@ -159,23 +164,32 @@ def test_a_guard_outlasts_its_author(authored, departure):
     assert authored.rows(superusers) == []
 
 
+def tick_if_managed(db):
+    """There the application's connection cannot make a function that runs as an author."""
+    if forms.is_managed():
+        db.call("maintain")
+
+
 def test_an_authors_function_runs_only_as_its_author(authored):
-    author = f"author_{authored.name}"
+    author, app = f"author_{authored.name}", authored.session(f"owner_{authored.name}")
     authored.execute("""
         CREATE FUNCTION writer(id int) RETURNS int LANGUAGE plpgsql STABLE AS $$ BEGIN
             RAISE NOTICE 'as %', current_user; RETURN id; END $$""")
     authored.session(author).select("set_subject", "notes", "writer", "writer(id)")
     hold = authored.hold("writer", 3)
     authored.execute(f"ALTER ROLE {author} RENAME TO {author}_2")
-    authored.execute("DELETE FROM notes WHERE id = 4")
+    tick_if_managed(authored)
+    app.execute("DELETE FROM notes WHERE id = 4")
     authored.superuser.execute(LEAVES.format(author=f"{author}_2"))
     # Any row could now be the writer's.
     with refused():
-        authored.execute("DELETE FROM notes WHERE id = 5")
+        app.execute("DELETE FROM notes WHERE id = 5")
     assert any("guard cannot check" in row.problem for row in authored.select("doctor"))
     authored.release(hold)
-    assert_tells_rows_apart(authored)
-    assert {notice for notice in authored.notices if notice[:3] == "as "} == {f"as {author}_2"}
+    tick_if_managed(authored)
+    assert_tells_rows_apart(app)
+    notices = authored.notices + app.notices
+    assert {notice for notice in notices if notice[:3] == "as "} == {f"as {author}_2"}
 
 
 def test_a_partition_with_held_rows_cannot_be_detached_concurrently_or_dropped(db):

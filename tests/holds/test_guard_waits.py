@@ -193,3 +193,21 @@ def test_a_declaration_that_has_locked_a_table_does_not_wait_for_long(shop):
     deleter.execute("BEGIN; DELETE FROM carts WHERE id = 9")
     with pytest.raises(psycopg.errors.LockNotAvailable):
         application(shop).select("set_link", "orders", "notes", "delete", "c.order_id = p.id")
+
+
+def test_a_prepared_hold_keeps_no_statement_waiting_for_ever(own_db):
+    own_db.cluster.configure({"max_prepared_transactions": "1"})
+    own_db.cluster.restart()
+    db = own_db.session()
+    db.execute("""
+        CREATE TABLE orders AS SELECT n AS user_id FROM generate_series(1, 900) AS n;
+        SELECT retention.set_subject('orders', 'user', 'user_id'), retention.guard('orders')""")
+    db.execute("BEGIN")
+    db.hold("user", 1)
+    db.execute("PREPARE TRANSACTION 'hold'")
+    app = application(db)
+    app.execute("DELETE FROM orders WHERE user_id = 2")
+    with pytest.raises(psycopg.errors.LockNotAvailable, match="prepared transaction"):
+        app.execute("DELETE FROM orders WHERE user_id > 2")
+    db.execute("COMMIT PREPARED 'hold'")
+    app.execute("DELETE FROM orders WHERE user_id > 2")

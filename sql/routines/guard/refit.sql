@@ -163,6 +163,11 @@ BEGIN
     fitted.is_refitted := true;
     IF fitted.plan IS NULL THEN
         fitted.problem := 'it has not been planned since its tables or their readers changed';
+        -- A dump may have missed a rename, and the declarations on that table cannot be found then.
+        IF NOT retention._oids_are_ours() THEN
+            fitted.kinds := ARRAY(SELECT unnest(blank.kinds) UNION SELECT unnest(stored.kinds));
+            fitted.binds_always := blank.binds_always OR stored.binds_always IS TRUE;
+        END IF;
         RETURN CASE WHEN NOT only_if_exact THEN fitted END;
     END IF;
     fitted.known_tables := stored.known_tables;

@@ -113,9 +113,13 @@ DECLARE
             WHERE c.rel = g.rel AND retention._is_current(c.rel, c.changes, c.owners, c.catalog_mark)
                 AND NOT c.is_refitted AND c.problem IS NULL AND c.relies_on = retention._definitions_near(c.owners)
                 AND c.definitions_mark = retention._definitions_mark(c.relies_on)
+                -- A statement that finds its role gone is refused, and so stores nothing that would tell of it.
+                AND retention._has_runner(c.plan #>> '{context,role}')
+                AND has_table_privilege(to_regrole(quote_ident(c.plan #>> '{context,role}')), c.rel, 'SELECT')
                 AND (retention._has_event_triggers() OR c.tables @> retention._tables_around(g.rel))));
 BEGIN
-    IF due <> '{}' AND retention._start_watching() THEN
+    -- In a restored database that waits for resume(), which warns of the tables that it cannot find.
+    IF due <> '{}' AND retention._oids_are_ours() AND retention._start_watching() THEN
         PERFORM retention._complete_guards(due);
         PERFORM retention._outdate_checks(due);
     END IF;
