@@ -9,6 +9,8 @@ ALTER TABLE retention._pause ADD COLUMN paused_at timestamptz NOT NULL DEFAULT c
 
 ALTER TABLE retention._scheduler
 ADD COLUMN previous_tick timestamptz,
+-- Since when a rare job has been coming every minute; see routines/operate/catching_up.sql.
+ADD COLUMN catching_up_since timestamptz,
 -- When resume() last vouched for the server's clock.
 ADD COLUMN clock_accepted_at timestamptz;
 

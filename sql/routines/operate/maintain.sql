@@ -106,10 +106,11 @@ END
 $$;
 
 -- Autovacuum learns of a purge's dead rows only when the call ends. So where the next tick is a minute
--- away, this one ends before then and leaves it the rest. A rare tick takes all the time that it may.
+-- away, this one ends before then and leaves it the rest. A rare tick takes all the time that it may,
+-- unless it can have the next one come sooner.
 CREATE OR REPLACE FUNCTION retention._tick_duration()
 RETURNS text
-LANGUAGE plpgsql STABLE
+LANGUAGE plpgsql
 AS $$
 DECLARE
     allowed constant text := retention._setting('maintain_duration');
@@ -121,7 +122,7 @@ DECLARE
         FROM retention._scheduler AS s);
     -- The first tick after an outage has the most to do, and only its job tells that the next is near.
     is_every_minute constant boolean := current_setting('application_name') = 'pg_cron'
-        AND (retention._last_schedule()).after ->> 'cron' = '* * * * *';
+        AND ((retention._last_schedule()).after ->> 'cron' = '* * * * *' OR retention._rare_schedule() IS NOT NULL);
 BEGIN
     RETURN CASE WHEN (idle < '90 seconds' OR is_every_minute) AND allowed::interval > short::interval THEN short ELSE allowed END;
 END

@@ -57,7 +57,9 @@ AS $$
     SELECT retention._ask_cron(format(
         'SELECT min(jobid) FROM %s HAVING bool_and(active AND schedule = coalesce(%L, schedule)'
         ' AND username = coalesce(%L, username) AND nodename IN (%L, %L) AND nodeport = %s)',
-        retention._our_jobs(), cron, run_as, retention._cron_setting('host'), '', current_setting('port')))
+        retention._our_jobs(),
+        nullif(cron, CASE WHEN retention._is_catching_up() THEN (retention._last_schedule()).after ->> 'cron' END),
+        run_as, retention._cron_setting('host'), '', current_setting('port')))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._check_schedule(cron text, run_as text, caller name)

@@ -53,6 +53,7 @@ SET lock_timeout = 0
 SET jit = off
 AS $$
 BEGIN
+    PERFORM retention._pace_job(run_id);
     PERFORM retention._bound_lock_waits();
     IF run_id IS NOT NULL THEN
         PERFORM retention._record_stalls(run_id);
