@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, NewType, TypedDict
 
 FIRST_SIZE = 1000
 # A cursor that was stored in another format is dropped, and its pass starts again. Raise this when
 # a field is removed or renamed, or its default changes.
-FORMAT = 2
+FORMAT = 3
 
 StoredCursor = NewType("StoredCursor", Mapping[str, Any])
 
@@ -159,7 +160,8 @@ class Cursor(NamedTuple):
     def stored(self) -> StoredCursor:
         """Fields that have their default are left out, since each step sends this many times."""
         parts = {"rows": _changed(self.rows), "stayed": _changed(self.stayed)}
-        return StoredCursor({**_changed(self), **parts, "format": FORMAT})
+        queue = {"queue": _packed(self.queue)} if self.queue else {}
+        return StoredCursor({**_changed(self), **parts, **queue, "format": FORMAT})
 
     @classmethod
     def of(cls, stored: StoredCursor) -> Cursor:
@@ -169,11 +171,28 @@ class Cursor(NamedTuple):
             "stayed": Stayed(**stored["stayed"]),
         }
         del fields["format"]
+        if fields.get("queue"):
+            fields["queue"] = _unpacked(fields["queue"])
         return cls(**fields)
 
     @classmethod
     def if_readable(cls, stored: StoredCursor | None) -> Cursor | None:
         return cls.of(stored) if stored and stored.get("format") == FORMAT else None
+
+
+def _packed(queue: Sequence[Task]) -> str:
+    """One string, which PostgreSQL passes on without taking it apart at every call."""
+    return " ".join(
+        [f"{t['task']},{t['oid']},{t['attachment']},{t['is_default']:d}" for t in queue]
+    )
+
+
+@lru_cache(maxsize=2)
+def _unpacked(queue: str) -> Sequence[Task]:
+    return tuple(
+        Task(task=task, oid=int(oid), attachment=attachment, is_default=is_default == "1")
+        for task, oid, attachment, is_default in (word.split(",") for word in queue.split(" "))
+    )
 
 
 _DEFAULTS = {
