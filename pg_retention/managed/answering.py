@@ -1,9 +1,7 @@
 """Hearing the questions that one connection asks of the planner, and replying over a second."""
 
 import base64
-import hashlib
 import logging
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,15 +10,12 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg.pq import DiagnosticField
 from psycopg.pq.abc import PGresult
-from psycopg.rows import tuple_row
 
 from pg_retention import sqlstates
 from pg_retention.managed import planner
+from pg_retention.managed.marking import Mark
 
 _logger = logging.getLogger("pg_retention")
-# As retention._reached_at() reads it.
-_MARK = re.compile(r"\+planner:[0-9a-f]{12}$")
-_LONGEST_NAME = 63
 
 
 class _Piece(NamedTuple):
@@ -32,16 +27,6 @@ class _Piece(NamedTuple):
     has_one_snapshot: bool
     version: str
     content: bytes
-
-
-def address_of(connection: psycopg.Connection[Any]) -> str:
-    """Where the client dialled. Nothing inside the server tells some copies from their original."""
-    dialled = connection.pgconn
-    # Some poolers have one host for all, and choose the server by what follows the role's name.
-    role = dialled.parameter_status(b"session_authorization") or b""
-    route = dialled.user[len(role) :] if role and dialled.user.startswith(role) else b""
-    place = b"%s:%s/%s%s" % (dialled.host, dialled.port, dialled.db, route)
-    return place.decode(errors="replace")
 
 
 class Answerer:
@@ -57,31 +42,20 @@ class Answerer:
         # Not in libpq's callback, where a Ctrl-C would be swallowed.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="pg_retention planner")
         self._other_notices = connection.pgconn.notice_handler
-        self._name = connection.info.parameter_status("application_name") or ""
-        mark = "+planner:" + hashlib.sha256(address_of(connection).encode()).hexdigest()[:12]
-        self._rename(_MARK.sub("", self._name)[: _LONGEST_NAME - len(mark)] + mark)
+        self._mark = Mark(connection)
         connection.pgconn.notice_handler = self._hear
 
     def detach(self) -> None:
         """Close, and leave the connection as it was found."""
         self.close()
         self._asker.pgconn.notice_handler = self._other_notices
-        # A failed transaction refuses this, and its rollback does the same.
-        with suppress(psycopg.Error):
-            self._rename(self._name)
+        self._mark.remove()
 
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
         if self._second and not self._second.closed:
             with suppress(psycopg.Error), self._second:
                 self._send(None, b"", has_one_snapshot=False)
-
-    def _rename(self, name: str) -> None:
-        statement = "SELECT pg_catalog.set_config('application_name', %s, false)"
-        is_idle = self._asker.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        psycopg.Cursor(self._asker, row_factory=tuple_row).execute(statement, [name], prepare=False)
-        if is_idle:
-            self._asker.commit()
 
     def _hear(self, notice: PGresult) -> None:
         if notice.error_field(DiagnosticField.SQLSTATE) == sqlstates.QUESTION.encode():

@@ -25,6 +25,7 @@ def install(server: Server) -> Installed | None:
                 f'database "{server.database}" already has a schema "retention"',
                 hint="Rename it, or drop it if it is what a dropped extension has left.",
             )
+        _check_privileges(server)
         server.execute(builder.managed_script(before.schema_files if before else None))
     review(server, is_managed=True)
     return before
@@ -50,6 +51,20 @@ def become_owner(server: Server) -> None:
             hint="Connect as that role, or as a member of it.",
         )
     server.execute(f"SET LOCAL ROLE {schema['owner']}")
+
+
+def _check_privileges(server: Server) -> None:
+    (role,) = server.rows(
+        "SELECT quote_ident(current_user) AS name, quote_ident(current_database()) AS database,"
+        " (SELECT string_agg(p, ', ') FROM unnest('{CREATE, TEMPORARY}'::text[]) AS p"
+        "  WHERE NOT has_database_privilege(current_database(), p)) AS lacks"
+    )
+    if role["lacks"]:
+        grant = f"GRANT {role['lacks']} ON DATABASE {role['database']} TO {role['name']}"
+        raise Failure(
+            f'role {role["name"]} lacks {role["lacks"]} on database "{server.database}"',
+            hint=f"Connect as the database's owner, or have it run: {grant};",
+        )
 
 
 def _check_update(server: Server, before: Installed) -> None:

@@ -61,6 +61,11 @@ def test_an_update_adds_and_drops_what_changed_and_keeps_the_rest(
     assert_it_works(managed_db)
 
 
+def test_an_installer_is_told_which_privilege_it_lacks(managed_db):
+    managed_db.execute(f"REVOKE TEMPORARY ON DATABASE {managed_db.name} FROM PUBLIC, CURRENT_USER")
+    assert "GRANT TEMPORARY ON DATABASE" in run(managed_db, "install", "--managed", status=1).err
+
+
 def test_a_command_of_another_version_is_refused(managed_db, monkeypatch):
     monkeypatch.setattr(builder, "version", lambda: "0.0.1")
     assert "this command is version 0.0.1" in run(managed_db, "plan", status=1).err

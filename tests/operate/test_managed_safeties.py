@@ -10,7 +10,7 @@ from database import Database, in_background
 from running import NEW, OLD, count, expiring, last_run
 
 import pg_retention
-from pg_retention.managed.answering import address_of
+from pg_retention.managed.marking import address_of
 
 
 @pytest.fixture
@@ -98,6 +98,8 @@ def test_a_purge_stops_where_it_cannot_see_a_replicas_lag(db):
             db.purge()
             assert count(db) == OLD + NEW
             assert "grant it pg_monitor" in last_run(db).stop_reason
+            findings = str(db.select("doctor"))
+            assert "grant it pg_monitor" in findings and "cron" not in findings
             db.select("configure", ignored_replicas=["far"])
             db.purge()
             assert count(db) == NEW

@@ -2,12 +2,16 @@
 -- connection, and the client writes the reply over a second one (replies.sql). Nothing is kept in a
 -- session, so this works through a transaction pooler.
 
--- A client that listens says so at the end of its application_name, which poolers carry from one server
--- connection to the next. It adds a digest of the address that it dialled.
+-- A client that listens says so at the end of its application_name, or else in a comment after its statement.
+-- It adds a digest of the address that it dialled.
 CREATE OR REPLACE FUNCTION retention._reached_at()
 RETURNS text
 LANGUAGE sql STABLE
-AS $$ SELECT substring(current_setting('application_name') FROM '[+]planner:([0-9a-f]{12})$') $$;
+AS $$
+    SELECT coalesce(
+        substring(current_setting('application_name') FROM '[+]planner:([0-9a-f]{12})$'),
+        substring(right(current_query(), 25) FROM '^/[*][+]planner:([0-9a-f]{12})[*]/'))
+$$;
 
 -- Whether this connection can ask the planner.
 CREATE OR REPLACE FUNCTION retention._has_planner()

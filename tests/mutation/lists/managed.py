@@ -52,6 +52,13 @@ SAFEGUARDS = [
         "managed/test_lifecycle.py::test_the_form_changes_both_ways_with_holds_and_audit_whole",
     ),
     Safeguard(
+        "managed: no mark stays on a pooler's backend",
+        "pg_retention/managed/marking.py",
+        "pid != (connection.info.backend_pid,)",
+        "False",
+        "cli/test_pooler.py::test_the_managed_form_asks_no_other_client_for_a_planner",
+    ),
+    Safeguard(
         "managed: removal spares holds and the audit",
         "pg_retention/managed/removing.py",
         "if losses and not discard:",
