@@ -6,10 +6,13 @@ import signal
 import subprocess
 import types
 
+import forms
 import psycopg
 import pytest
 from command import block_deleting, finished, run, started, wait_until_blocking, with_events
 from psycopg.conninfo import make_conninfo
+
+import pg_retention
 
 BACKENDS = 3
 SIGNED = ("--reason", "LIT-7", "--actor", "legal")
@@ -23,7 +26,7 @@ def pgbouncer(cluster):
     folder, owner = cluster.root / "pgbouncer", cluster.root.stat()
     folder.mkdir()
     os.chown(folder, owner.st_uid, owner.st_gid)
-    (folder / "users").write_text('"postgres" ""\n')
+    (folder / "users").write_text(f'"postgres" ""\n"{forms.OWNER}" ""\n')
     (folder / "pgbouncer.ini").write_text(
         f"[databases]\n* = host={cluster.root} port=5432\n"
         f"[pgbouncer]\nlisten_addr =\nlisten_port = 6432\nunix_socket_dir = {folder}\n"
@@ -112,3 +115,19 @@ def test_the_other_tasks_work_and_leave_the_backends_as_they_were(db, pooled, tm
         run(pooled, *words)
     run(pooled, "release", hold["hold_id"], *SIGNED)
     assert on_every_backend(pooled.dsn, settings) == before == {("iso_8601", "error")}
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_the_managed_form_asks_no_other_client_for_a_planner(managed_db, pgbouncer, autocommit):
+    dsn = make_conninfo(managed_db.dsn, host=str(pgbouncer), port=6432)
+    plan, is_asked = "SELECT count(*) FROM retention.plan()", "SELECT retention._has_planner()"
+    with pg_retention.connect(dsn, autocommit=autocommit, prepare_threshold=None) as connection:
+        for _ in range(BACKENDS):
+            assert connection.execute(plan).fetchone() == (0,)
+            connection.commit()
+            assert on_every_backend(dsn, is_asked) == {(False,)}
+    with psycopg.connect(dsn, autocommit=autocommit) as connection:
+        with pg_retention.attach(connection):
+            assert connection.execute(plan).fetchone() == (0,)
+        assert connection.execute(is_asked).fetchone() == (False,)
+    assert on_every_backend(dsn, is_asked) == {(False,)}

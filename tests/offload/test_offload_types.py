@@ -123,6 +123,7 @@ def test_odd_names_and_bytes_that_are_no_text_are_kept(cluster, tmp_path):
     with forms.superuser_of(cluster) as admin:
         admin.execute(
             "CREATE DATABASE \"../Bytes\" TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C'"
+            " OWNER postgres"
         )
         try:
             forms.install(cluster, "../Bytes")

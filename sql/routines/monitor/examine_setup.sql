@@ -53,7 +53,7 @@ RETURNS SETOF retention.finding
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    has_cron constant boolean := retention._cron_setting('database_name') IS NOT NULL;
+    has_cron constant boolean := NOT retention._is_managed() AND retention._cron_setting('database_name') IS NOT NULL;
     scheduled constant retention._history := retention._last_schedule();
     job_problem constant text := retention._job_problem();
     mend text;
@@ -81,7 +81,8 @@ BEGIN
     RETURN QUERY
     SELECT CASE WHEN job_problem IS NULL THEN 'warning' ELSE 'error' END, NULL,
         'there is no schedule: ' || coalesce(job_problem, 'nothing calls retention.maintain()')
-            || CASE WHEN has_cron THEN '' ELSE '; load pg_cron, or run "pg-retention maintain --loop"' END,
+            || CASE WHEN has_cron THEN '' WHEN retention._is_managed() THEN '; run "pg-retention maintain" every minute'
+                ELSE '; load pg_cron, or run "pg-retention maintain --loop"' END,
         mend
     WHERE job_problem IS NOT NULL OR NOT is_scheduled
     UNION ALL
@@ -90,6 +91,9 @@ BEGIN
         format('SELECT retention.configure(%s => %L);', s.name, s.example)
     FROM (VALUES ('actor', 'system:retention'), ('policy_ref', 'retention-v1')) AS s (name, example)
     WHERE retention._setting(s.name) IS NULL
+    UNION ALL
+    SELECT 'error', NULL, 'purges stop, because ' || blind, NULL FROM retention._unmeasurable_lag() AS blind
+    WHERE blind IS NOT NULL
     UNION ALL
     SELECT 'warning', NULL,
         'pg_cron uses background workers, under which version 1.4 starts no other job while a purge runs; '

@@ -31,7 +31,9 @@ RETURNS text[]
 LANGUAGE sql STABLE
 AS $$
     SELECT ARRAY[retention._cron_setting('host'), '', 'localhost', '127.0.0.1', '::1'] || ARRAY(
-        SELECT btrim(d, ' "') FROM unnest(string_to_array(current_setting('unix_socket_directories'), ',')) AS d)
+        -- The view hides the setting from an owner who may not read it.
+        SELECT btrim(d, ' "') FROM pg_settings AS s, unnest(string_to_array(s.setting, ',')) AS d
+        WHERE s.name = 'unix_socket_directories')
 $$;
 
 CREATE OR REPLACE FUNCTION retention._our_jobs()
