@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+from pg_retention.installer import Installation
+
 from .lists import SAFEGUARDS
 from .safeguard import CHECKOUT
 
@@ -17,6 +19,8 @@ CONTROLS = [
     f"concurrency/test_races.py::test_the_contested_row_goes_if_there_is_no_rival[{path}]"
     for path in ("delete", "cascade")
 ]
+# The folders of tests that need an extension which a server may well lack.
+PLATFORMS = {"citus/": "citus", "timescale/": "timescaledb"}
 
 
 def failed(root, tests):
@@ -50,8 +54,12 @@ def problem_with(safeguard):
 
 def main(only=""):
     safeguards = [safeguard for safeguard in SAFEGUARDS if only in safeguard.name]
+    for folder, extension in PLATFORMS.items():
+        if not Installation.find().has_extension(extension):
+            safeguards = [s for s in safeguards if not s.test.startswith(folder)]
+            print(f"NOT RUN: the safeguards of {extension}, which this PostgreSQL lacks")
     if not safeguards:
-        return f"no safeguard's name has {only!r}"
+        return f"no safeguard that can run here has {only!r} in its name"
     tests = list(dict.fromkeys(safeguard.test for safeguard in safeguards))
     if red := [test for test, is_red in zip(tests, failed(CHECKOUT, tests), strict=True) if is_red]:
         return f"these fail with every safeguard in place: {red}"
