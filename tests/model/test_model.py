@@ -40,6 +40,7 @@ SET LOCAL session_replication_role = replica;
 DELETE FROM retention._policy; DELETE FROM retention._policy_state; DELETE FROM retention._history;
 DELETE FROM retention._subject; DELETE FROM retention._link; DELETE FROM retention._hold;
 DELETE FROM retention._minimum; DELETE FROM retention._audit; DELETE FROM batches;
+DELETE FROM retention._covering_key;
 SET LOCAL session_replication_role = origin;
 DROP SCHEMA IF EXISTS {SCHEMA} CASCADE
 """

@@ -221,3 +221,15 @@ def test_a_set_null_link_keeps_required_columns_and_held_rows(db):
 def test_a_link_that_cannot_work_is_refused(invoices, action, named, message):
     with refused(message):
         invoices.select("set_link", "invoices", "lines", action, approval="CHG-1", **named)
+
+
+def test_a_group_goes_once_a_link_has_taken_its_young_row(db):
+    db.execute("""
+        CREATE TABLE posts (
+            id int PRIMARY KEY, thread int, at timestamptz, quotes int REFERENCES posts);
+        INSERT INTO posts VALUES
+            (1, 1, '2020-01-01', NULL), (2, 2, '2020-01-01', NULL), (3, 2, now(), 1)""")
+    db.select("set_link", "posts", "posts", "delete")
+    expire(db, "posts", group_by="thread")
+    db.purge()
+    assert db.column("SELECT id FROM posts") == []

@@ -84,7 +84,8 @@ def counting(
         "reads": sorted(reads | ({scope.table.name} if _others_decide(scope) else set())),
         "protects_itself": any(step.target.root in changed for step in obstacles),
         "reads_own_changes": any(table.name in reads for table in scope.changed_tables)
-        or _unsets_what_it_reads(scope),
+        or _unsets_what_it_reads(scope)
+        or _thins_other_groups(scope),
         "has_chains": bool(chains.links(scope)),
     }
     if policy.is_erasure:
@@ -151,6 +152,13 @@ def _unsets_what_it_reads(scope: RemovalScope) -> bool:
     return any(
         step.target.root == scope.table.root and _columns_read(scope) & set(step.edge.unsets)
         for step in scope.steps_that("set_null")
+    )
+
+
+def _thins_other_groups(scope: RemovalScope) -> bool:
+    """A cascade into the policy's own table can take the row that kept a group from expiring."""
+    return bool(scope.policy.group_by) and any(
+        step.target.root == scope.table.root for step in scope.steps_that("cascade")
     )
 
 
