@@ -82,6 +82,8 @@ def citus_database(nodes, name="citus"):
         db.execute("CREATE EXTENSION pg_retention CASCADE")
         db.workers = workers
         yield db
+        # A database that has a prepared transaction cannot be dropped.
+        db.session().execute("SELECT recover_prepared_transactions()")
 
 
 @contextmanager
