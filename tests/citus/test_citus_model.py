@@ -152,6 +152,7 @@ def test_random_schemas_are_purged_as_the_reference_says(db, model, monkeypatch,
     monkeypatch.setattr(model, "set_up", lambda case: build(db, case, spread, scripts))
 
     def check(case):
+        db.execute(RESET)
         db.execute(f"DROP SCHEMA IF EXISTS {scripts.SCHEMA} CASCADE")
         return model.check_case(db, case)
 

@@ -138,6 +138,17 @@ def test_a_table_that_is_distributed_later_is_picked_up(db):
     assert count(db, "orders") == 38
 
 
+def test_a_schema_that_is_distributed_later_keeps_the_keys_that_a_hold_passes_through(db):
+    db.execute("CREATE SCHEMA acme")
+    db.execute("SET search_path = acme")
+    create_shop(db, distribute=False)
+    db.select("set_subject", "tenants", "tenant", "id")
+    declare(db)
+    db.hold("tenant", 3)
+    db.execute("SELECT citus_schema_distribute('acme')")
+    assert purge_as_planned(db)["order", "acme.items", "cascade"] == 2 * (96 - 12)
+
+
 def test_a_table_and_its_policy_can_be_made_in_one_transaction(db):
     with db.connection.transaction():
         db.execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
