@@ -83,7 +83,7 @@ def mutate(context: Context, only: str = "") -> None:
 @command(
     changes=True,
     workloads="Workloads or groups, with commas: rows, partitions, growth, jobs, shapes,"
-    " calls or all (default: rows,partitions).",
+    " calls or all; or citus alone (default: rows,partitions).",
     repeats="Runs of each contender, whose median is shown (default: 5).",
     scale="Multiply every size by this (default: 1).",
     rows="The size of the table in calls-rows (default: 10000).",
@@ -107,8 +107,12 @@ def bench(
     if repeats < 1 or scale <= 0 or rows < 1:
         raise Exit("--repeats, --scale and --rows must be above zero")
     sys.path[:0] = TEST_PATHS
-    from bench import suite
+    from bench import citus, suite
 
+    # It needs a cluster of three nodes, so it runs alone.
+    if workloads == "citus":
+        citus.run(scale, repeats, pg_config or None)
+        return
     names = [name.strip() for name in workloads.split(",")]
     results = suite.run(names, repeats, scale, rows, ours, only, patience, pg_config or None)
     if any(result.errors for result in results):
