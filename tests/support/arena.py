@@ -77,6 +77,7 @@ CREATE SCHEMA app;
 SET LOCAL session_replication_role = replica;
 DELETE FROM witnessed;
 DELETE FROM retention._audit;
+DELETE FROM retention._covering_key;
 DELETE FROM retention._history;
 DELETE FROM retention._hold;
 DELETE FROM retention._link;
