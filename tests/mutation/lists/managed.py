@@ -56,7 +56,7 @@ SAFEGUARDS = [
         "pg_retention/managed/marking.py",
         "pid != (connection.info.backend_pid,)",
         "False",
-        "cli/test_pooler.py::test_the_managed_form_asks_no_other_client_for_a_planner",
+        "cli/test_pooler.py::test_the_managed_form_asks_no_other_client_for_a_planner[True]",
     ),
     Safeguard(
         "managed: removal spares holds and the audit",
