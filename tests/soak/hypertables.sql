@@ -40,5 +40,17 @@ CREATE FUNCTION supply_readings(day integer) RETURNS void LANGUAGE sql AS $$
     INSERT INTO supplied_readings TABLE reading
 $$;
 
+-- Nobody holds user 10, so there are chunks to drop from the start.
+WITH reading AS (
+    INSERT INTO readings (user_id, created_at)
+    SELECT
+        10 AS user_id,
+        timestamptz '2019-01-01' + n * interval '1 day' AS created_at
+    FROM generate_series(1, 3) AS n
+    RETURNING *
+)
+
+INSERT INTO supplied_readings SELECT * FROM reading;
+
 SELECT retention.set_subject('readings', 'user', 'user_id');
 SELECT retention.set_partition_policy('reading', 'readings', keep => '30 days');

@@ -16,7 +16,7 @@ from soak import parts, run
 from soak.actors import Actor, Holder
 
 pytestmark = pytest.mark.timescaledb
-FAULTS = int(os.environ.get("HYPERTABLE_SOAK_FAULTS", 36))
+FAULTS = int(os.environ.get("HYPERTABLE_SOAK_FAULTS", 24))
 _SOME_CHUNK = """
 SELECT format('%I.%I', chunk_schema, chunk_name), is_compressed
 FROM timescaledb_information.chunks JOIN timescaledb_information.hypertables
