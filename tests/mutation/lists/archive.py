@@ -20,7 +20,8 @@ SAFEGUARDS = [
         planner("purge/change_rows"),
         "all_of(where, _SETTLED)",
         "where",
-        _ARCHIVING + "test_a_row_that_changes_between_its_copy_and_its_delete_is_copied_again",
+        _ARCHIVING
+        + "test_a_row_that_changes_between_its_copy_and_its_delete_is_copied_again[False]",
     ),
     Safeguard(
         "an archived row whose owner is unknown stays under a hold",
