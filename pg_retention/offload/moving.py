@@ -90,10 +90,15 @@ class Offload:
             self._outcome.unfinished.append("interrupted")
         elif isinstance(error, psycopg.Error):
             self._outcome.failures.append(as_failure(error))
+        elif isinstance(error, Failure):
+            self._outcome.failures.append(error)
         else:
-            self._outcome.failures.append(
-                error if isinstance(error, Failure) else Failure(str(error))
+            failure = Failure(
+                f"could not use {self._destination.store.address}",
+                detail=str(error),
+                hint="Check its free space and its permissions, and offload again.",
             )
+            self._outcome.failures.append(failure)
 
     def _tables(self) -> list[Row]:
         return self._server.select(

@@ -1,5 +1,6 @@
 """Kills, damaged files, and what happens between the listing of a file's rows and their removal."""
 
+import resource
 import signal
 
 import pytest
@@ -204,6 +205,18 @@ def test_no_row_leaves_for_a_file_that_does_not_read_back(db, tmp_path, monkeypa
         )
 
     assert "did not read back" in offload(db, tmp_path, status=1).err
+
+    assert ids(db, "archive.events") == ALL
+    assert_tidy(db, tmp_path)
+
+
+def test_no_row_leaves_when_the_disk_is_full(db, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    words = ("offload", tmp_path, "--confirm", *SIGNED)
+    with started(archived_events(db), *words, preexec_fn=limit) as process:
+        assert "Check its free space" in finished(process).err
 
     assert ids(db, "archive.events") == ALL
     assert_tidy(db, tmp_path)
