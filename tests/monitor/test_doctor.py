@@ -298,17 +298,3 @@ def test_a_generated_column_gets_an_index_only_if_it_is_stored(db):
     assert len(fixes) == (0 if db.is_18 else 2)
     for fix in fixes:
         db.execute(fix)
-
-
-def test_a_chain_that_a_live_row_keeps(db):
-    db.execute("""
-        CREATE TABLE readings (id int PRIMARY KEY, at timestamptz, prev int REFERENCES readings);
-        INSERT INTO readings
-        SELECT n, now() - (9 - n) * interval '20 days', nullif(n - 1, 0)
-        FROM generate_series(1, 9) AS n""")
-    expire(db, target="readings")
-    assert found(db, "refer to each other") == []
-    db.purge()
-    assert "left 7 rows" in mend(db, "refer to each other").problem
-    db.purge()
-    assert db.column("SELECT id FROM readings ORDER BY id") == [8, 9]

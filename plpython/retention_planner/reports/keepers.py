@@ -11,6 +11,7 @@ from ..model.catalog import Table
 from ..model.facts import Query, RemovalFacts
 from ..model.policy import Policy
 from ..model.relations import Step, stored_in
+from ..purge import chains
 from ..rules.hold_scope import HoldScope
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, union_all
@@ -18,7 +19,7 @@ from ..rules.spreading import along
 from ..rules.verdict import judge
 from .findings import ERROR, Finding
 from .overdue import late_rows_below, waited_for
-from .stalls import keeper_finding, keeping_steps
+from .stalls import chain_finding, keeper_finding, keeping_steps
 
 # So many children of one relation are passed on to a statement of their own policy's author.
 MOST_CHILDREN = 1_000_000
@@ -57,9 +58,16 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
             conditions.append((step, condition))
             finding = keeper_finding(scope, step, policies, ERROR)
             suspects.append({"finding": finding, "sieves": sieves})
+    late = timedelta(seconds=late_seconds)
+    if scope.policy.cutoff:
+        # Nobody knows whether a chain will stop growing. It is given one more period to do so.
+        period = scope.policy.as_of - scope.policy.cutoff
+        for step in chains.links(scope):
+            is_old = all_of(scope.selector.row_test, waited_for(scope, period + late))
+            conditions.append((step, all_of(is_old, scope.not_kept)))
+            suspects.append({"finding": chain_finding(scope, step), "sieves": []})
     if not suspects:
         return None
-    late = timedelta(seconds=late_seconds)
     rows = scope.selector.candidates(statement, scope.selector.everything)
     judged = judge(statement, scope, rows).judged
     reach = late_rows_below(statement, scope, judged, waited_for(scope, late))

@@ -60,6 +60,15 @@ def keeper_finding(
     return finding(severity, step.target.name, problem, _link(step))
 
 
+def chain_finding(scope: RemovalScope, step: Step) -> Finding:
+    problem = (
+        f"rows of {scope.name_of(step.source)} refer to each other through {label(step.edge)}, and"
+        f' such a chain has outlived twice the period of policy "{scope.policy.name}"; while it'
+        " grows, none of its rows goes"
+    )
+    return finding(ERROR, step.target.name, problem, _link(step))
+
+
 def _has_another_way_to_go(scope: RemovalScope, step: Step, has_policy: bool) -> bool:
     """Whether the children also go with some other parent that a policy removes."""
     parents: dict[Table, list[Table]] = {}

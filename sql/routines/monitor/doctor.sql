@@ -26,7 +26,6 @@ BEGIN
                 AND p.name NOT IN (SELECT s.policy FROM retention._stopped_by_lost_keys() AS s)
             UNION ALL SELECT (k.stall).* FROM retention._known_stalls() AS k
             UNION ALL SELECT * FROM retention._examine_coverage()
-            UNION ALL SELECT * FROM retention._examine_chains()
             UNION ALL SELECT * FROM retention._examine_forgotten()
             UNION ALL SELECT * FROM retention._examine_conversions()
             UNION ALL SELECT * FROM retention._examine_space()

@@ -31,23 +31,6 @@ AS $$
     SELECT 'warning', (c.stall).target, (c.stall).problem, (c.stall).fix FROM retention._large_object_columns() AS c
 $$;
 
--- A live row keeps the whole chain of expired rows behind it. Nobody can tell whether that chain will stop growing.
-CREATE OR REPLACE FUNCTION retention._examine_chains()
-RETURNS SETOF retention.finding
-LANGUAGE sql STABLE
-AS $$
-    SELECT 'warning', p.target,
-        format('policy "%s" left %s as protected, and its rows refer to each other through foreign key "%s"; '
-            'if each new row refers to an earlier one, the old ones never go', p.name, retention._rows(s.protected), c.conname),
-        CASE WHEN NOT retention._is_required_key(c.conrelid, c.conkey) THEN format(
-            'SELECT retention.set_link(%L, %1$L, ''set_null'', foreign_key => %L, approval => ''REFERENCE'');',
-            p.target, c.conname) END
-    FROM retention._policy_state AS s JOIN retention._policy AS p ON p.name = s.policy AND p.type <> 'clear'
-    JOIN retention._keys() AS k ON k.parent = to_regclass(p.target) AND k.child = k.parent
-    JOIN pg_constraint AS c ON c.oid = k.key
-    WHERE s.protected > 0 AND k.link_action IS NULL AND k.on_delete IN ('a', 'r')
-$$;
-
 CREATE OR REPLACE FUNCTION retention._examine_schedule()
 RETURNS SETOF retention.finding
 LANGUAGE plpgsql
