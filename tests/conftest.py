@@ -91,6 +91,7 @@ def cluster():
 @pytest.fixture
 def db(cluster):
     """A new database that has pg_retention and nothing else."""
+    forms.keep_log_with(cluster)
     with Database.created(cluster, f"test_{next(_numbers)}") as database:
         yield database
 
@@ -107,6 +108,7 @@ def managed_template(cluster):
 @pytest.fixture
 def managed_db(cluster, managed_template):
     """A new database in the managed form, whatever --form says, as its owner."""
+    forms.keep_log_with(cluster)
     name = f"test_{next(_numbers)}"
     with Database.created(cluster, name, managed_template, forms.OWNER) as database:
         yield database
