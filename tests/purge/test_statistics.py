@@ -1,4 +1,4 @@
-"""Missing or stale statistics never make a plan or a purge compare every row with every other."""
+"""Missing or stale statistics never make a statement compare every row with every other."""
 
 import json
 
@@ -58,6 +58,19 @@ def compared_in_vain(node):
     return own + sum(map(compared_in_vain, node.get("Plans", ())))
 
 
+def explaining(db):
+    """A new session, which is sent the plan of each statement that it runs."""
+    for setting in EXPLAINING:
+        db.superuser.execute(f"ALTER DATABASE {db.name} SET {setting}")
+    return db.session()
+
+
+def most_compared_in_vain(db, text):
+    """In any one of the statements that have this text."""
+    plans = [json.loads(notice[notice.index("{") :]) for notice in db.notices if text in notice]
+    return max(compared_in_vain(plan["Plan"]) for plan in plans)
+
+
 @pytest.mark.parametrize(
     ("shape", "history"),
     [
@@ -78,12 +91,25 @@ def test_rows_are_not_compared_in_pairs(db, shape, history):
     db.select("set_subject", "c", "user", "who")
     db.select("set_delete_policy", "old", "p", clock="at", keep="30 days", **arguments)
     db.hold("user", 1)
-    for setting in EXPLAINING:
-        db.superuser.execute(f"ALTER DATABASE {db.name} SET {setting}")
-    db = db.session()
+    db = explaining(db)
     planned = db.planned()
     db.purge()
-    plans = [json.loads(n[n.index("{") :]) for n in db.notices if "FROM public.p AS t" in n]
     assert planned == db.audited()
-    assert len(plans) > 0
-    assert max(compared_in_vain(plan["Plan"]) for plan in plans) < 10 * ROWS
+    assert most_compared_in_vain(db, "FROM public.p AS t") < 10 * ROWS
+
+
+def test_a_restore_does_not_compare_children_and_parents_in_pairs(db):
+    for table in "pc":
+        db.execute(f"CREATE TABLE {table} ({COLUMNS}) WITH (autovacuum_enabled = off)")
+    db.execute(SHAPES["cascade"][0] + "; CREATE INDEX ON c (parent)")
+    fill(db, 1, ROWS, ago(40))
+    db.select("set_delete_policy", "old", "p", clock="at", keep="30 days")
+    db.select("set_archive", "old")
+    db.purge()
+    db.select("pause")
+    # These parents cannot return, and so neither can their children.
+    db.execute(f"INSERT INTO p (id) SELECT generate_series(1, {ROWS}, 2)")
+    db = explaining(db)
+    db.call("restore", confirm=True, policy="old", actor="dba", policy_ref="v1")
+    assert db.value("SELECT count(*) FROM c") == ROWS / 2
+    assert most_compared_in_vain(db, "FROM archive.c AS") < 10 * ROWS

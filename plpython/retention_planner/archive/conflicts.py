@@ -9,7 +9,7 @@ from ..model.catalog import Table
 from ..model.destination import ARCHIVED_AT, WROTE, digest
 from ..model.edges import Edge
 from ..model.expression import with_aliases
-from ..rules.row_sets import Statement, among
+from ..rules.row_sets import Statement, among, among_groups, padded
 from ..rules.verdict import covered_through_owners
 from .stored_rows import StoredRows
 
@@ -44,7 +44,7 @@ class Conflicts:
         """The statement's scope has the erased subjects in the place of the held ones."""
         self._statement, self._graph = statement, statement.scope.graph
         self._archives = archives
-        self.given = {a: statement.add("given", a.rows(a.is_given, only)) for a in archives}
+        self.given = {a: statement.add("given", padded(a.rows(a.is_given, only))) for a in archives}
 
     def _deleted_from(self, table: Table) -> list[StoredRows]:
         return [a for a in self._archives if a.source.oid == table.root and a.action == "delete"]
@@ -76,8 +76,12 @@ class Conflicts:
             yield "its columns have been dropped", TRUE
         else:
             is_it = same(source, source.primary_key, "s", "t")
-            places = [source.name, *(self.given[a] for a in self._deleted_from(source))]
-            yield "the row is gone", all_of(*(f"NOT {_exists(rows, is_it)}" for rows in places))
+            deleted = (self.given[a] for a in self._deleted_from(source))
+            places = [
+                _exists(source.name, is_it),
+                *(among_groups(source, source.primary_key, rows) for rows in deleted),
+            ]
+            yield "the row is gone", all_of(*(f"NOT ({test})" for test in places))
             differs = not_true(is_as_left(archive, written, "s", "t"))
             yield "it has a newer value", _exists(source.name, all_of(is_it, differs))
         for edge in self._graph.edges_into(source):
@@ -89,9 +93,15 @@ class Conflicts:
         self._statement.scope.rely_on(edge)
         joined = with_aliases(edge.condition, {"p": "s", "c": "t"})
         copies = self._deleted_from(parent)
+        # As a join, this could compare every given child with every given parent.
+        returning = (
+            among(self.given[copy], columns, edge.parent.columns, equals=edge.operator)
+            if edge.operator
+            else _exists(self.given[copy], joined)
+            for copy in copies
+        )
         needs_live = all_of(
-            archive.was_written("t", columns),
-            *(f"NOT {_exists(self.given[copy], joined)}" for copy in copies),
+            archive.was_written("t", columns), *(f"NOT ({test})" for test in returning)
         )
         # Whether a key of only some partitions applies to a row is left to PostgreSQL.
         if edge.is_key and self._graph.catalog.has_all_rows(edge.child.oids, archive.source.family):
@@ -101,9 +111,11 @@ class Conflicts:
         if edge.is_key or edge.action == "cascade":
             # The parent went with the row or after it, so a live row with that key is another one.
             is_later = all_of(joined, f"s.{ARCHIVED_AT} >= t.{ARCHIVED_AT}")
+            orphans = padded(f"(SELECT t.* FROM {self.given[archive]} AS t WHERE {needs_live})")
             for copy in copies:
-                stays = all_of(needs_live, _exists(copy.rows(), is_later))
-                yield f"its parent stays in {copy.table.name}", stays
+                found = f"FROM {orphans} AS t WHERE {_exists(copy.rows(), is_later)}"
+                stays = self._statement.add("staying", f"SELECT t.tableoid, t.ctid {found}")
+                yield f"its parent stays in {copy.table.name}", among(stays)
 
     def _is_erased(self, archive: StoredRows) -> str:
         statement, table = self._statement, archive.table
