@@ -192,7 +192,7 @@ $$;
 COMMENT ON FUNCTION retention.accept_missing_ids IS
 'Declares that archived rows which may have missed a backfill are nobody''s. Returns the columns concerned.';
 
--- An archive's column can be the last to use a type that a migration has replaced, and would keep it from being dropped.
+-- An archive's column can be the last to use a type that a migration has replaced, which then cannot be dropped.
 CREATE OR REPLACE FUNCTION retention.release_archived_types()
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
