@@ -68,7 +68,7 @@ def offload(
     if importlib.util.find_spec("pyarrow") is None:
         raise Failure(
             "offload needs pyarrow, which is not installed",
-            hint="Install it beside this command: pip install 'pg-retention[offload]'.",
+            hint="Install it beside this command: pip install 'pyarrow>=21'.",
         )
     from pg_retention.offload.destination import store_at
     from pg_retention.offload.moving import Options

@@ -310,5 +310,5 @@ def test_bad_input_gets_its_cause_and_moves_nothing(db, tmp_path, monkeypatch):
     assert not cold.exists()
     assert "Pass --actor" in run(db, "offload", cold, "--confirm", status=1).err
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "pg-retention[offload]" in offload(db, cold, status=1).err
+    assert "pip install 'pyarrow" in offload(db, cold, status=1).err
     assert ids(db, "archive.items") == ITEMS
