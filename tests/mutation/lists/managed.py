@@ -34,7 +34,7 @@ SAFEGUARDS = [
         "pg_retention/managed/system_log.py",
         "if not _MONTHLY.fullmatch(name):",
         "if False:",
-        seam("the_command_takes_no_path_and_no_unlisted_entry"),
+        seam("the_command_takes_no_path_and_no_unlisted_entry[log.append_entries-arguments0]"),
     ),
     Safeguard(
         "managed: our own partitions are guarded at once",
