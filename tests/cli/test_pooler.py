@@ -4,7 +4,9 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import types
+from pathlib import Path
 
 import forms
 import psycopg
@@ -23,8 +25,7 @@ def pgbouncer(cluster):
     """The folder of its socket. Each transaction gets the backend that has been idle longest."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "these tests need the package pgbouncer"
-    folder, owner = cluster.root / "pgbouncer", cluster.root.stat()
-    folder.mkdir()
+    folder, owner = Path(tempfile.mkdtemp(dir=cluster.root)), cluster.root.stat()
     os.chown(folder, owner.st_uid, owner.st_gid)
     (folder / "users").write_text(f'"postgres" ""\n"{forms.OWNER}" ""\n')
     (folder / "pgbouncer.ini").write_text(
