@@ -58,10 +58,6 @@ SELECT pg_catalog.pg_extension_config_dump('retention._erasure', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._erasure_request_id_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('retention._erasure_key', '');
 
-ALTER TABLE retention._run
-DROP CONSTRAINT _run_started_by_check,
-ADD CONSTRAINT _run_started_by_check CHECK (started_by IN ('purge', 'maintain', 'erase'));
-
 CREATE TYPE retention.erasure_plan_row AS (
     target text,
     action text,

@@ -240,3 +240,11 @@ def test_an_expired_record_leaves_nothing_in_the_index(db):
     expire_audit(db)
     assert (found(db, "user", 1300), found(db, "user", 1301)) == ({("t", "delete"): 1}, {})
     assert db.value("SELECT count(*) FROM retention._audit_index") == 0
+
+
+def test_a_copy_of_the_database_does_not_index_the_audit(db):
+    """On a logical subscriber, that would collide with the publisher's index."""
+    indexed(db)
+    db.execute("DELETE FROM retention._audit_index; UPDATE retention._audit SET place = DEFAULT")
+    db.execute("UPDATE retention._home SET database_identity = 'another'")
+    assert not db.value("SELECT retention._index_audit()")

@@ -232,3 +232,11 @@ def test_a_policy_kept_as_long_as_others_follows_the_longest_with_overrides(db):
         db.select("set_delete_policy", "a", "other", clock="at", keep_as_long_as=["p"])
     with refused('policy "p" is kept as long as policy "a"'):
         db.select("drop_policy", "a")
+
+
+def test_a_zone_that_lets_texts_without_an_offset_expire_needs_an_approval(db):
+    db.execute("CREATE TABLE visits AS SELECT text '2020-01-01T00:00:00Z' AS at")
+    policy = {"clock": "at", "keep": "30 days", "clock_unit": "iso8601"}
+    db.select("set_delete_policy", "p", "visits", **policy)
+    with refused("approval"):
+        db.select("set_delete_policy", "p", "visits", time_zone="UTC", **policy)

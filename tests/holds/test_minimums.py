@@ -188,6 +188,7 @@ def test_dropping_needs_an_approval_and_says_what_would_go(books):
         ({"clock": "total"}, "needs a clock_unit"),
         ({"clearable": ["adress"]}, 'column "adress" of table public.invoices does not exist'),
         ({"clearable": ["issued"]}, "cannot be clearable"),
+        ({"only_if": "address IS NOT NULL", "clearable": ["address"]}, "only_if reads it"),
     ],
 )
 def test_a_bad_declaration_is_refused(books, arguments, message):
@@ -230,3 +231,12 @@ def test_cutting_a_link_that_it_reaches_through_needs_an_approval(books, change)
     books.select(*call, **arguments, approval="CHG-9")
     purge_as_planned(books)
     assert ids(books, "scans") == []
+
+
+def test_a_stamp_cannot_switch_a_minimum_off(books):
+    books.execute("ALTER TABLE invoices ADD cleared_at timestamptz")
+    keep(books, only_if="cleared_at IS NULL", clearable=["address"])
+    timing = {"clock": "at", "keep": "30 days", "stamp": "cleared_at"}
+    books.select("set_clear_policy", "clear", "invoices", columns=["address"], **timing)
+    purge_as_planned(books)
+    assert books.column("SELECT id FROM invoices WHERE cleared_at IS NULL ORDER BY id") == [2, 3]

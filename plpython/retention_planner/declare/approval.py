@@ -45,7 +45,9 @@ def removes_more(name: str, new: StoredPolicy, policies: Mapping[str, StoredPoli
     changed = [argument for argument in narrowing if argument in old and differs(argument)]
     changed += [a for a in ("per", "order_by") if "keep_newest" in old and differs(a)]
     changed += [a for a in ("row_keep", "stamp") if a in new and differs(a)]
-    if "time_zone" in new and "time_zone" not in old and "every" in old:
+    # A first zone moves the bounds of partitions, and lets texts that have no offset expire.
+    needs_zone = "every" in old or old.get("clock_unit") == "iso8601"
+    if "time_zone" in new and "time_zone" not in old and needs_zone:
         changed.append("time_zone")
     reasons += [f"{argument} has changed" for argument in changed]
     if not set(new.get("columns", ())) <= set(old.get("columns", ())) or any(

@@ -18,11 +18,14 @@ def compile_minimum(
     """`timing` has the clock, the period and the filter, compiled as a policy's are."""
     (target,) = tables_of([table]).values()
     names = sorted({named_column(target, name or "") for name in clearable})
-    if lost := target.changed_with(names) & timing["clock"].get("columns", {}).keys():
-        raise Refusal(
-            f'column "{min(lost)}" cannot be clearable, since the minimum\'s clock reads it',
-            hint="Leave it out of clearable.",
-        )
+    # Clearing such a column could end the minimum early.
+    for part, expression in (("clock", timing["clock"]), ("only_if", timing.get("only_if"))):
+        read = expression.get("columns", {}) if expression else {}
+        if lost := target.changed_with(names) & read.keys():
+            raise Refusal(
+                f'column "{min(lost)}" cannot be clearable, since the minimum\'s {part} reads it',
+                hint="Leave it out of clearable.",
+            )
     return {**timing, "clearable": names, "children": children}
 
 

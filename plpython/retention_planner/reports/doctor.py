@@ -109,7 +109,9 @@ def _assigns(trigger: TriggerDetail, column: str) -> bool:
     field = rf'\bnew\s*\.\s*"?{re.escape(column)}"?(?!\w)'
     start = r"(?:;|\b(?:begin|then|else|loop)\b)\s*"
     source = re.sub(r"--[^\n]*|/\*.*?\*/", " ", trigger["source"], flags=re.DOTALL)
-    assignment = re.search(rf"{start}{field}\s*:?=|\binto\s+{field}", source, re.IGNORECASE)
+    assignment = re.search(
+        rf"{start}{field}\s*:?=|\binto\s+(?:strict\s+)?{field}", source, re.IGNORECASE
+    )
     return bool(assignment) or column in trigger["arguments"]
 
 

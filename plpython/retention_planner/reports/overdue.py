@@ -120,7 +120,7 @@ def _batch_statements(scope: RemovalScope) -> list[Query]:
 
 
 def _is_judged_alone(scope: RemovalScope) -> bool:
-    """Whether no other row has a say in whether a row goes."""
+    """Whether the row alone decides if it goes."""
     return scope.selector.is_by_row and not (scope.steps or scope.covering_owners(scope.table))
 
 

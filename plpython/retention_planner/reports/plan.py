@@ -121,7 +121,7 @@ def plan_query(
 
 
 def export_query(facts: RemovalFacts, after_others: bool) -> Query:
-    """Like `plan`, but each row of retention._count names a few rows of one table or partition."""
+    """Like `plan_query`, but each row of retention._count names a few rows of one table."""
     scope = RemovalScope(facts)
     statement = scope.statement(without_given=after_others)
     verdict = judge(

@@ -70,8 +70,13 @@ class RemovalScope(HoldScope):
         return all_of(is_true(self.selector.row_test), self.not_kept)
 
     def written(self, table: Table) -> Collection[str] | None:
-        is_cleared = self.policy.type == "clear" and table is self.table
-        return (*self.policy.columns, *self.policy.set_to) if is_cleared else None
+        policy = self.policy
+        if policy.type != "clear" or table is not self.table:
+            return None
+        # A stamp loses nothing, but it could end a minimum that reads it.
+        read = {c for m in self.minimums_of(table) for e in m.expressions for c in e.columns}
+        stamp = [policy.stamp] if policy.stamp and read & table.changed_with([policy.stamp]) else []
+        return (*policy.columns, *policy.set_to, *stamp)
 
     def steps_that(self, action: str) -> list[Step]:
         return [step for step in self.steps if step.edge.action == action]

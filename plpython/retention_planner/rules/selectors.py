@@ -1,4 +1,4 @@
-"""The rows that a removal is about, before holds, minimums and relations have their say.
+"""The rows that a removal is about, before holds, minimums and relations are applied.
 
 Each kind of rule is one selector. All that follows on the removal path is the same for each.
 """

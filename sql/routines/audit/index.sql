@@ -59,6 +59,10 @@ DECLARE
     chosen uuid[];
     bytes bigint;
 BEGIN
+    -- A logical subscriber receives the publisher's index, and its own would collide with that.
+    IF retention._has_moved() THEN
+        RETURN false;
+    END IF;
     -- This keeps out other callers and the audit's expiry, and lets readers in.
     LOCK TABLE retention._audit_index IN SHARE ROW EXCLUSIVE MODE NOWAIT;
     indexed_from := retention._first_indexed_place();

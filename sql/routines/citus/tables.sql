@@ -1,5 +1,5 @@
 -- What Citus's catalogs say of tables and shards. Those catalogs may not exist, so plpgsql_check is told to pass
--- over the routines of this folder that read them. Nothing here is called unless Citus is installed.
+-- over the routines of this folder that read them.
 
 CREATE OR REPLACE FUNCTION retention._has_citus()
 RETURNS boolean

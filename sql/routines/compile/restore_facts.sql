@@ -69,7 +69,8 @@ AS $$
             CASE w.field WHEN 'texts' THEN s.ids END)::retention._ids
         FROM jsonb_to_recordset(slots) AS w (kind text, type text, field text), LATERAL (
             SELECT ARRAY(
-                SELECT i.id FROM jsonb_array_elements_text(ids -> w.kind) AS i (id) WHERE retention._fits(i.id, w.type))
+                SELECT unnest(i.id || CASE w.field WHEN 'texts' THEN retention._uuid_spellings(i.id) END)
+                FROM jsonb_array_elements_text(ids -> w.kind) AS i (id) WHERE retention._fits(i.id, w.type))
             OFFSET 0) AS s (ids))
 $$;
 

@@ -39,8 +39,14 @@ BEGIN
     UNION ALL
     SELECT r.request_id, r.untrimmed_id FROM request AS r WHERE is_text AND r.untrimmed_id IS NOT NULL
     UNION ALL
-    -- A UUID kept as text may be in either case.
-    SELECT r.request_id, unnest(ARRAY[lower(r.subject_id), upper(r.subject_id)]) FROM request AS r
-    WHERE is_text AND r.subject_id ~ '^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$';
+    SELECT r.request_id, unnest(retention._uuid_spellings(r.subject_id)) FROM request AS r WHERE is_text;
 END
+$$;
+
+-- A UUID that is kept as text may be in either case. NULL for any other id.
+CREATE OR REPLACE FUNCTION retention._uuid_spellings(id text)
+RETURNS text[]
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT CASE WHEN id ~ '^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$' THEN ARRAY[lower(id), upper(id)] END
 $$;

@@ -1,4 +1,4 @@
--- The one loop that purge, erase and maintain all run.
+-- The one loop that purge, erase, restore, offload and maintain all run.
 
 CREATE OR REPLACE PROCEDURE retention._work(run_id bigint)
 LANGUAGE plpgsql

@@ -222,7 +222,8 @@ BEGIN
 END
 $$;
 
--- Why a run may not go on with this policy, or with any. A restore is what a pause is called for.
+-- Why a run may not go on with this policy, or with any.
+-- A restore ignores pauses, since a policy is paused before its rows are restored.
 CREATE OR REPLACE FUNCTION retention._pause_of(run retention._run, policy_name text)
 RETURNS text
 LANGUAGE sql STABLE

@@ -118,7 +118,7 @@ BEGIN
     IF retention._pause_of(run, NULL) IS NOT NULL THEN
         PERFORM retention._stop(run, 'paused: ' || retention._pause_of(run, NULL));
     ELSIF retention._declarations_version() <> (run.terms -> 'version')::bigint THEN
-        PERFORM retention._stop(run, 'a policy, subject or link was changed');
+        PERFORM retention._stop(run, 'a declaration was changed');
     ELSIF retention._pause_of(run, stage.policy) IS NOT NULL THEN
         PERFORM retention._close_stage(run, stage.policy, 'paused', retention._pause_of(run, stage.policy));
     ELSE

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION retention._throttle(
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    -- A mistake is undone when it is noticed.
+    -- A restore undoes a mistake, so it does not wait for purge_window.
     IF run.started_by <> 'restore' AND NOT retention._window_is_open(clock_timestamp()) THEN
         stop := true;
         reason := format('outside purge_window (%s)', retention._setting('purge_window'));

@@ -55,7 +55,7 @@ BEGIN
 END
 $$;
 
--- Greater than every transaction id given out so far. Only a write is told one.
+-- Greater than every transaction id given out so far. Only a write gets a new id, so this writes and rolls back.
 CREATE OR REPLACE FUNCTION retention._fresh_xid()
 RETURNS xid8
 LANGUAGE plpgsql

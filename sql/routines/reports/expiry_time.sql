@@ -1,4 +1,4 @@
--- What inspecting.timing needs beside a policy's facts.
+-- What the planner's reports/expiry_time.py needs beside a policy's facts.
 CREATE OR REPLACE FUNCTION retention._expiry_facts(policy retention._policy, params jsonb)
 RETURNS jsonb
 LANGUAGE sql STABLE

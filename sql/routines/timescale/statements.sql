@@ -122,7 +122,7 @@ BEGIN
         RETURN statement;
     END IF;
     FOR met IN SELECT * FROM retention._compressible_in(statement) LOOP
-        -- Compressing ends with an exclusive lock, so no chunk changes its form between here and the statement.
+        -- By default compressing ends with an exclusive lock, so no chunk changes its form before the statement.
         PERFORM retention._command(context, format('LOCK TABLE %s IN ACCESS SHARE MODE', met.named));
         IF retention._has_one_snapshot() THEN
             -- The application's statement must not fail, so a trim leaves its versions to the next purge.
