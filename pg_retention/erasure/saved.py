@@ -1,6 +1,7 @@
 """The file of `erasures --save`: the requests, and all that limits what they may erase."""
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -78,16 +79,25 @@ def _has(row: Row, keys: str) -> bool:
     return set(keys.split(", ")) <= set(row)
 
 
+def _tally(holds: list[Row]) -> Counter[tuple[object, ...]]:
+    """A replay changes a hold's time, and a rename its table. So holds that look alike add up."""
+    return Counter((h["kind"], h["subject_id"], h["reason"], h["placed_by"]) for h in holds)
+
+
 def save(server: Server, path: str) -> Saved:
     with server.snapshot():
         now = of_database(server)
+        every_hold = server.rows(f"SELECT {_HOLD_KEYS} FROM retention.holds")
     # A job that goes on saving after a restore would destroy the only record of what to replay.
     if Path(path).is_file() and Path(path).stat().st_size:
-        lost = {*map(identity, read(path).requests)} - {*map(identity, now.requests)}
-        if lost:
+        old = read(path)
+        lost = {
+            "request": len({*map(identity, old.requests)} - {*map(identity, now.requests)}),
+            "hold": (_tally(old.holds) - _tally(every_hold)).total(),
+        }
+        if what := " and ".join(output.count(n, noun) for noun, n in lost.items() if n):
             raise Failure(
-                f'"{path}" has {output.count(len(lost), "request")} that the database lacks,'
-                " so it was left as it is",
+                f'"{path}" has {what} that the database lacks, so it was left as it is',
                 hint="If the database was restored, replay the file. Then move the file away.",
             )
     write_private(Path(path), json.dumps(asdict(now), indent=1) + "\n")

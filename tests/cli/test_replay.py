@@ -89,3 +89,23 @@ def test_a_backup_older_than_the_key_of_the_digests_says_what_it_cannot_replay(d
     replayed = run(db, "erasures", "--replay", file, "--confirm", status=1)
     assert "1 request cannot be replayed" in replayed.err
     assert db.column("SELECT subject_id FROM retention.erasures") == ["2"]
+
+
+def test_a_save_keeps_the_only_record_of_a_hold(db, tmp_path):
+    file = tmp_path / "erasures.json"
+    with_erasure_rule(db).execute("CREATE TABLE first (n int); CREATE TABLE second (n int)")
+    db.select("place_table_hold", "first", reason="case 7", actor="legal")
+    db.select("place_table_hold", "second", reason="case 7", actor="legal")
+    db.hold("user", 3)
+    run(db, "erasures", "--save", file)
+    before = file.read_text()
+    db.execute("DELETE FROM retention._hold WHERE hold_id > 1")
+
+    assert "2 holds that the database" in run(db, "erasures", "--save", file, status=1).err
+    assert file.read_text() == before
+
+    # Neither a replayed hold nor a released one is lost.
+    run(db, "erasures", "--replay", file, "--confirm")
+    db.select("release_hold", 1, reason="settled", actor="legal")
+    run(db, "erasures", "--save", file)
+    assert "public.first" in before and "public.first" not in file.read_text()
