@@ -1,6 +1,7 @@
 """Opening a psycopg connection that works alike through a pooler and in any encoding."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -9,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.errors import Diagnostic
 from psycopg.rows import dict_row
 from psycopg.types.json import set_json_loads
@@ -19,7 +20,25 @@ Connection = psycopg.Connection[dict[str, Any]]
 
 def as_conninfo(dsn: str) -> str:
     """A bare word is a database's name, as for psql."""
-    return make_conninfo(dbname=dsn) if dsn and "=" not in dsn and "://" not in dsn else dsn
+    with suppress(psycopg.ProgrammingError, UnicodeError):
+        if dsn and "=" not in dsn and "://" not in dsn:
+            return make_conninfo(dbname=dsn)
+        if _has_sound_address(conninfo_to_dict(dsn)):
+            return dsn
+    # libpq's message would quote the string, which may have a password.
+    raise psycopg.ProgrammingError(
+        "the DSN is no connection string, URI or database name. Write host=HOST dbname=NAME, or"
+        " postgresql://USER:PASSWORD@HOST:PORT/NAME with any %, @ or / in the password as"
+        " %25, %40 or %2F."
+    )
+
+
+def _has_sound_address(parameters: dict[str, Any]) -> bool:
+    """An @ or / in a URI's password makes libpq take a part of it for the host or the port."""
+    hosts = parameters.get("host", "").split(",")
+    if any("@" in host and not host.startswith(("/", "@")) for host in hosts):
+        return False
+    return bool(re.fullmatch(r"[\d\s,+]*", parameters.get("port", "")))
 
 
 def open_connection(dsn: str, on_notice: Callable[[Diagnostic], None]) -> Connection:

@@ -48,9 +48,8 @@ def _parameters(dsn: str) -> dict[str, str]:
 
     try:
         return {key: str(value) for key, value in conninfo_to_dict(as_conninfo(dsn)).items()}
-    except psycopg.Error:
-        # libpq's message would quote the string, which may have a password.
-        raise Failure("a --dsn is no connection string, URI or database name") from None
+    except psycopg.Error as error:
+        raise Failure("could not read a --dsn", detail=str(error)) from None
 
 
 def _server_of(place: dict[str, str]) -> str:
