@@ -9,8 +9,10 @@ from pg_retention.report.facts import Facts, Listing
 from pg_retention.report.markup import Html, document, joined, table, tag
 from pg_retention.server import Row
 
-# The audit's own expiry, and what the application's triggers deleted or updated during a purge.
-_NO_PURGE = ("expire_audit", "trigger")
+# What the application's triggers changed during a purge, and rows that left an archive.
+_NOT_CHARTED = ("trigger", "restore", "offload")
+# The audit's own expiry has a chart, but removes none of the application's rows.
+_NO_PURGE = (*_NOT_CHARTED, "expire_audit")
 
 
 def render(facts: Facts) -> str:
@@ -93,7 +95,7 @@ def _purged(facts: Facts) -> Html:
     daily: dict[str, Counter[date]] = defaultdict(Counter)
     totals = Counter[tuple[str, str, str]]()
     for row in facts.purged:
-        if row["action"] != "trigger":
+        if row["action"] not in _NOT_CHARTED:
             daily[row["policy"]][row["day"]] += row["affected"]
         totals[row["policy"], row["target"], row["action"]] += row["affected"]
     span = _span(facts)

@@ -104,3 +104,20 @@ def test_the_trend_keeps_two_years(db):
     assert db.column("SELECT estimated_rows FROM retention.trend WHERE day < current_date - 1") == [
         700
     ]
+
+
+def test_rows_that_were_restored_or_offloaded_are_listed_but_not_counted(db, path):
+    with_events(db).purge()
+    db.execute(
+        "CREATE TEMP TABLE later AS SELECT a.*, other"
+        " FROM retention._audit a, unnest('{restore, offload}'::text[]) AS other;"
+        "UPDATE later SET action = other, audit_id = gen_random_uuid();"
+        "ALTER TABLE later DROP other; INSERT INTO retention._audit TABLE later"
+    )
+    purged = db.value("SELECT 100 - count(*) FROM events")
+
+    run(db, "report", path)
+
+    page = Page(path)
+    assert page.figure("rows purged") == str(purged)
+    assert {f"events: {purged} rows", "restore", "offload"} <= set(page.texts)
