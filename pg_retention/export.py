@@ -17,6 +17,7 @@ from typing import BinaryIO
 from pg_retention import __version__, output
 from pg_retention.errors import Failure
 from pg_retention.server import Row, Server
+from pg_retention.text_file import sync
 
 # The columns that say which file a row goes to.
 _PLAN_KEY = ("policy", "target", "action", "stored_in")
@@ -149,16 +150,8 @@ def _folder_when_whole(folder: Path) -> Iterator[Path]:
         yield partial
         # The rows may be purged as soon as we return.
         for path in (*partial.iterdir(), partial):
-            _sync(path)
+            sync(path)
         partial.rename(folder)
-        _sync(folder.parent)
+        sync(folder.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pg_retention.errors import Failure
+from pg_retention.text_file import sync
 
 
 class Folder:
@@ -40,7 +41,7 @@ class Folder:
             # So that it is read back from the disk, and not from memory.
             if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        _sync(path.parent)
+        sync(path.parent)
 
     @contextmanager
     def reading(self, name: str) -> Iterator[BinaryIO]:
@@ -51,7 +52,7 @@ class Folder:
         path = self._root / name
         self._make(path.parent)
         os.replace(self._root / staged, path)
-        _sync(path.parent)
+        sync(path.parent)
 
     def remove(self, name: str) -> None:
         (self._root / name).unlink(missing_ok=True)
@@ -60,12 +61,4 @@ class Folder:
         if not folder.is_dir():
             self._make(folder.parent)
             folder.mkdir(0o700, exist_ok=True)
-            _sync(folder.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync(folder.parent)
