@@ -4,9 +4,9 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 
 from pg_retention import output, run, run_result
-from pg_retention.errors import WORK_LEFT, Failure
+from pg_retention.errors import WORK_LEFT
 from pg_retention.server import Row, connect
-from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.base import command, is_dry, require_one_mode
 from pg_retention.tasks.periods import seconds_in
 
 
@@ -35,11 +35,12 @@ def restore(
     json: bool = False,
 ) -> None:
     """Put archived rows back. Needs --dry-run or --confirm."""
-    if dry_run == confirm:
-        raise Failure(
-            "restore needs exactly one of --dry-run and --confirm",
-            hint="--dry-run shows what would return; --confirm puts it back.",
-        )
+    require_one_mode(
+        "restore",
+        dry_run,
+        confirm,
+        hint="--dry-run shows what would return; --confirm puts it back.",
+    )
     seconds = None if max_duration is None else seconds_in(max_duration, "--max-duration")
     which: Row = {"run_id": run_id, "kind": kind, "id": id, "policy": policy}
     with connect(dsn) as server:

@@ -117,5 +117,10 @@ def command(
     return decorate
 
 
+def require_one_mode(task: str, dry_run: bool, confirm: bool, *, hint: str) -> None:
+    if dry_run == confirm:
+        raise Failure(f"{task} needs exactly one of --dry-run and --confirm", hint=hint)
+
+
 def is_dry(context: Context) -> bool:
     return bool(context.config.run.dry)

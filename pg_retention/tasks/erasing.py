@@ -12,7 +12,7 @@ from pg_retention.erasure.subjects import Subjects
 from pg_retention.errors import Failure
 from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.server import Server
-from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.base import command, is_dry, require_one_mode
 from pg_retention.tasks.confirming_erasure import Erasure
 from pg_retention.tasks.periods import seconds_in
 
@@ -61,11 +61,9 @@ def erase(
     json: bool = False,
 ) -> None:
     """Erase subjects on request. Needs --dry-run or --confirm."""
-    if dry_run == confirm:
-        raise Failure(
-            "erase needs exactly one of --dry-run and --confirm",
-            hint="--dry-run shows what would go; --confirm erases it.",
-        )
+    require_one_mode(
+        "erase", dry_run, confirm, hint="--dry-run shows what would go; --confirm erases it."
+    )
     if from_ is None and (column is not None or header or no_header):
         raise Failure("--column, --header and --no-header need --from")
     if no_header and (header or column is not None):

@@ -14,7 +14,7 @@ from pg_retention import output, stopping
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
 from pg_retention.progress import Progress
 from pg_retention.server import Row, Server, connect
-from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.base import command, is_dry, require_one_mode
 from pg_retention.tasks.confirming import Confirmed
 from pg_retention.tasks.periods import seconds_in
 
@@ -58,11 +58,9 @@ def offload(
     json: bool = False,
 ) -> None:
     """Move archived rows to Parquet files. Needs --dry-run or --confirm."""
-    if dry_run == confirm:
-        raise Failure(
-            "offload needs exactly one of --dry-run and --confirm",
-            hint="--dry-run shows what would move; --confirm moves it.",
-        )
+    require_one_mode(
+        "offload", dry_run, confirm, hint="--dry-run shows what would move; --confirm moves it."
+    )
     if not 1 <= file_rows <= MAX_FILE_ROWS:
         raise Failure(f"--file-rows must be between 1 and {MAX_FILE_ROWS}")
     if importlib.util.find_spec("pyarrow") is None:

@@ -7,7 +7,7 @@ from pg_retention import output, sqlstates
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
 from pg_retention.fleet.running import PARALLEL, Fleet
 from pg_retention.server import Row, Server, as_failure, connect
-from pg_retention.tasks.base import command, is_dry
+from pg_retention.tasks.base import command, is_dry, require_one_mode
 from pg_retention.tasks.confirming import Purge, show_plan
 from pg_retention.tasks.periods import Overrides, seconds_in
 
@@ -78,11 +78,9 @@ def purge(
     **days: str | None,
 ) -> None:
     """Remove what has expired. Needs --dry-run or --confirm."""
-    if dry_run == confirm:
-        raise Failure(
-            "purge needs exactly one of --dry-run and --confirm",
-            hint="--dry-run shows what would go; --confirm removes it.",
-        )
+    require_one_mode(
+        "purge", dry_run, confirm, hint="--dry-run shows what would go; --confirm removes it."
+    )
     if not 1 <= jobs <= MAX_JOBS:
         raise Failure(f"--jobs must be between 1 and {MAX_JOBS}")
     overrides, fleet = Overrides(keep, days), Fleet(dsn, all_databases, parallel)
