@@ -12,10 +12,10 @@ BEGIN
         RETURN;
     END IF;
     routes := retention._minimum_routes(to_regclass(named.child));
-    IF routes <> '[]' THEN
+    IF routes <> '{}' THEN
         policies := ARRAY(SELECT DISTINCT unnest(policies || retention._policies_reaching(to_regclass(named.child))));
     END IF;
-    IF named.action = 'protect' OR routes <> '[]' THEN
+    IF named.action = 'protect' OR routes <> '{}' THEN
         total_before := retention._total_unless_approved(policies, approval);
     END IF;
     PERFORM retention._begin_rehearsal();
@@ -60,6 +60,7 @@ BEGIN
         PERFORM retention._rehearse_unlinking(named, policies, approval);
         EXIT WHEN retention._close_gate_if_unchanged(version);
     END LOOP;
+    PERFORM retention._assert_change_can_be_judged(named, approval);
     routes := retention._hold_routes(to_regclass(named.child));
     PERFORM retention._restart_intervals(policies);
     FOR old IN DELETE FROM retention._link AS l WHERE (l.parent, l.child) = (named.parent, named.child) RETURNING * LOOP

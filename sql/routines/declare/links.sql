@@ -7,13 +7,50 @@ AS $$
     WHERE link.action IS NOT NULL
 $$;
 
--- The relations through which active holds reach this table; none if a declaration there is stale.
+-- The tables that a change to a link can take from holds and minimums: its child, and those that a recursive link,
+-- this one or one further up, may reach through that.
+CREATE OR REPLACE FUNCTION retention._tables_from(child oid)
+RETURNS oid[]
+LANGUAGE sql STABLE
+AS $$
+    WITH linked AS (
+        SELECT retention._root(k.confrelid)::oid AS above, retention._root(k.conrelid)::oid AS below
+        FROM retention._linked_keys() AS l JOIN pg_constraint AS k ON k.oid = l.key
+        WHERE EXISTS (SELECT FROM retention._link AS r WHERE r.is_recursive)
+    )
+    SELECT child || array_remove(
+        retention._closure(ARRAY[retention._root(child)::oid], array_agg(above), array_agg(below)), child)
+    FROM linked
+$$;
+
+-- The routes of a 'hold' or a 'minimum' into each table that has any, by its OID. A stale declaration gives none.
+CREATE OR REPLACE FUNCTION retention._routes_into(tables oid[], keeper text)
+RETURNS jsonb
+LANGUAGE sql
+AS $$
+    SELECT coalesce(jsonb_object_agg(t.rel::text, r.routes), '{}')
+    FROM unnest(tables) AS t (rel),
+        jsonb_build_object('facts', retention._facts_around(t.rel, NULL), 'table', t.rel::bigint) AS a (given),
+        coalesce(CASE keeper
+            WHEN 'hold' THEN retention._ask('links.hold_routes', a.given)
+            WHEN 'minimum' THEN retention._ask('links.minimum_routes', a.given) END) AS r (routes)
+    WHERE r.routes <> '[]'
+$$;
+
+CREATE OR REPLACE FUNCTION retention._has_lost_routes(before jsonb, keeper text)
+RETURNS boolean
+LANGUAGE sql
+AS $$
+    SELECT NOT retention._routes_into(ARRAY(SELECT jsonb_object_keys(before)::oid), keeper) @> before
+$$;
+
+-- The relations through which active holds reach a link's child and the tables below it. NULL if there is no hold.
 CREATE OR REPLACE FUNCTION retention._hold_routes(child oid)
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT retention._ask('links.hold_routes',
-        jsonb_build_object('facts', retention._facts_around(child, NULL), 'table', child::bigint))
+    SELECT retention._routes_into(retention._tables_from(child), 'hold')
+    WHERE child IS NOT NULL AND EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL)
 $$;
 
 -- The same for minimums. NULL where there is no minimum, so that other declarations pay nothing.
@@ -21,8 +58,7 @@ CREATE OR REPLACE FUNCTION retention._minimum_routes(child oid)
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT retention._ask('links.minimum_routes',
-        jsonb_build_object('facts', retention._facts_around(child, NULL), 'table', child::bigint))
+    SELECT retention._routes_into(retention._tables_from(child), 'minimum')
     WHERE EXISTS (SELECT FROM retention._minimum)
 $$;
 
@@ -32,7 +68,7 @@ RETURNS text[]
 LANGUAGE sql
 AS $$
     SELECT ARRAY[format('a minimum no longer keeps the same rows of %s along with %s', link.child, link.parent)]
-    WHERE routes_before <> '[]' AND NOT retention._minimum_routes(to_regclass(link.child)) @> routes_before
+    WHERE retention._has_lost_routes(routes_before, 'minimum')
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_holds_still_reach(link retention._link, routes_before jsonb)
@@ -40,10 +76,37 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF NOT retention._hold_routes(to_regclass(link.child)) @> routes_before THEN
+    IF retention._has_lost_routes(routes_before, 'hold') THEN
         RAISE object_in_use USING
             MESSAGE = format('active holds reach %s through its link from %s', link.child, link.parent),
             HINT = 'Release them first.';
+    END IF;
+END
+$$;
+
+-- The planner finds no route through a link whose table was renamed, so it cannot say what a change would free.
+CREATE OR REPLACE FUNCTION retention._assert_change_can_be_judged(link retention._link, approval text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    renamed text;
+BEGIN
+    SELECT format('%s was renamed to %s', t.name, n.name) INTO renamed
+    FROM (VALUES (link.parent, link.parent_oid), (link.child, link.child_oid)) AS t (name, oid),
+        retention._new_name(t.name, t.oid) AS n (name)
+    WHERE n.name IS NOT NULL AND retention._oids_are_ours()
+        -- Nothing passes through a link that has lost a table.
+        AND EXISTS (SELECT FROM pg_class AS c WHERE c.oid IN (link.parent_oid, to_regclass(link.parent)))
+        AND EXISTS (SELECT FROM pg_class AS c WHERE c.oid IN (link.child_oid, to_regclass(link.child)));
+    IF FOUND AND (EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL)
+        OR coalesce(btrim(approval), '') = '' AND (link.action = 'protect' OR EXISTS (SELECT FROM retention._minimum))
+    ) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the link from %s to %s cannot be changed or dropped, since %s',
+                link.parent, link.child, renamed),
+            DETAIL = 'It may keep rows that are held, protected or under a minimum.',
+            HINT = 'First declare it unchanged under the new name with retention.set_link(), or rename the table back.';
     END IF;
 END
 $$;
@@ -166,7 +229,7 @@ BEGIN
             counted := policies;
         END IF;
         routes := retention._minimum_routes(new.child_oid);
-        IF routes <> '[]' THEN
+        IF routes <> '{}' THEN
             counted := ARRAY(SELECT DISTINCT unnest(counted || retention._policies_reaching(new.child_oid)));
         END IF;
         total_before := retention._total_unless_approved(counted, approval);
@@ -222,6 +285,9 @@ BEGIN
         RETURN;
     END IF;
     -- A hold may have been placed since the rehearsal, so this is checked with the gate closed.
+    PERFORM retention._assert_change_can_be_judged(old, approval)
+    WHERE (old.action, old.match, old.holds, old.is_recursive)
+        IS DISTINCT FROM (new.action, new.match, new.holds, new.is_recursive);
     routes := retention._hold_routes(child);
     PERFORM retention._store_link(new);
     PERFORM retention._assert_holds_still_reach(new, routes);

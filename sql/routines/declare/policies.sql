@@ -1,4 +1,4 @@
--- Declaring and dropping policies. begin.sql says why each is rehearsed first.
+-- Declaring policies. begin.sql says why each is rehearsed first.
 
 -- Why the declaration needs an approval; empty if it needs none.
 CREATE OR REPLACE FUNCTION retention._removes_more(old retention._policy, new retention._policy)
