@@ -218,6 +218,17 @@ def test_the_only_guarded_table_cannot_be_dropped(db):
             db.execute(statement)
 
 
+def test_a_table_with_held_rows_does_not_go_with_its_extension(db):
+    db.execute("""
+        CREATE EXTENSION tcn; CREATE TABLE cases AS SELECT 1 AS who;
+        ALTER EXTENSION tcn ADD TABLE cases;
+        SELECT retention.set_subject('cases', 'user', 'who'), retention.guard('cases')""")
+    db.hold("user", 1)
+    with refused():
+        db.execute("DROP EXTENSION tcn")
+    db.execute("ALTER EXTENSION tcn DROP TABLE cases; DROP EXTENSION tcn")
+
+
 def test_no_cascade_drops_the_column_by_which_a_hold_finds_rows(db):
     db.execute("""
         CREATE EXTENSION citext; CREATE DOMAIN code AS int; CREATE DOMAIN unused AS int;

@@ -13,7 +13,7 @@ BEGIN
 END
 $$;
 
--- These commands reach a table only with CASCADE. Our own drops of functions never say that.
+-- These commands reach a table only with CASCADE, or as a member. Our own drops of functions never say that.
 CREATE OR REPLACE FUNCTION retention._cannot_change_tables(tag text)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
@@ -25,6 +25,11 @@ BEGIN
         RETURN false;
     END IF;
     GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    IF tag = 'DROP EXTENSION' THEN
+        IF EXISTS (SELECT FROM retention._members_at_risk(tag, concat(current_query(), ' ', call_stack))) THEN
+            RETURN false;
+        END IF;
+    END IF;
     RETURN concat(current_query(), ' ', call_stack) !~* '\mcascade\M'
         OR call_stack ~ 'retention\._(drop_old_checks|renew_runners)\(';
 END
@@ -73,7 +78,9 @@ BEGIN
     END IF;
     -- The command may have dropped the last guard along with its table.
     IF current_setting('pg_retention.tables_at_risk', true) <> '' OR retention._may_have_guards() THEN
-        PERFORM retention._follow_ddl(TG_TAG, altered) WHERE NOT retention._cannot_change_tables(TG_TAG);
+        PERFORM retention._follow_ddl(TG_TAG, altered)
+        WHERE TG_TAG = 'DROP EXTENSION' AND current_setting('pg_retention.tables_at_risk', true) <> ''
+            OR NOT retention._cannot_change_tables(TG_TAG);
     END IF;
 END
 $$;

@@ -13,6 +13,19 @@ AS $$
     FROM lower(replace(object::text COLLATE "default", '"', '""')) AS s (name)
 $$;
 
+-- The guarded tables that go with an extension which the command mentions. Members need no CASCADE.
+CREATE OR REPLACE FUNCTION retention._members_at_risk(tag text, command text)
+RETURNS SETOF regclass
+LANGUAGE sql STABLE
+AS $$
+    SELECT g.tgrelid FROM pg_extension AS e
+    JOIN pg_depend AS d ON d.refclassid = 'pg_extension'::regclass AND d.refobjid = e.oid
+        AND d.classid = 'pg_class'::regclass AND d.deptype = 'e'
+    JOIN pg_trigger AS g ON g.tgname = 'pg_retention_guard_truncate'
+        AND (g.tgrelid = d.objid OR d.objid IN (SELECT pg_partition_ancestors(g.tgrelid)::oid))
+    WHERE tag = 'DROP EXTENSION' AND e.extname <> 'pg_retention' AND retention._mentions(command, e.extname)
+$$;
+
 -- The guarded tables that a command could drop, detach or take a column from.
 CREATE OR REPLACE FUNCTION retention._tables_at_risk(tag text, command text)
 RETURNS SETOF regclass
@@ -77,6 +90,7 @@ BEGIN
     FOR rel IN
         SELECT t.rel FROM (
             SELECT retention._tables_at_risk(tag, command) UNION SELECT retention._tables_at_indirect_risk(tag, command)
+            UNION SELECT retention._members_at_risk(tag, command)
         ) AS t (rel) WHERE call_stack !~ 'retention\._as_author\('
     LOOP
         PERFORM retention._pass_guard_gate();
