@@ -168,3 +168,4 @@ def test_mistakes_are_refused_with_their_cause(shop):
     assert shop.value("SELECT count(*) FROM retention.policy_history") == changes
     assert states(shop) == []
     assert [place for place, _ in shop.select("unfit_ids", "user", ["1", "x", " "])] == [2, 3]
+    assert not shop.select("unfit_ids", "user", ["\ufeff1\u00a0"])

@@ -62,11 +62,12 @@ SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT * FROM (
         SELECT i.place, CASE
-            WHEN coalesce(btrim(i.id), '') = '' THEN 'is empty'
+            WHEN coalesce(trimmed.id, '') = '' THEN 'is empty'
             WHEN length(i.id) > 1000 THEN 'is longer than 1000 characters'
-            WHEN NOT EXISTS (SELECT FROM unnest(k.types) AS t (name) WHERE retention._is_value_of(i.id, t.name))
+            WHEN NOT EXISTS (SELECT FROM unnest(k.types) AS t (name) WHERE retention._is_value_of(trimmed.id, t.name))
                 THEN 'is no value of type ' || array_to_string(k.types, ' or ') END AS problem
-        FROM retention._id_types(retention._known_kind(kind)) AS k (types), unnest(ids) WITH ORDINALITY AS i (id, place)
+        FROM retention._id_types(retention._known_kind(kind)) AS k (types), unnest(ids) WITH ORDINALITY AS i (id, place),
+            regexp_replace(i.id, '^[\s\u00a0\u200b\ufeff]+|[\s\u00a0\u200b\ufeff]+$', '', 'g') AS trimmed (id)
     ) AS judged WHERE judged.problem IS NOT NULL ORDER BY 1
 $$;
 COMMENT ON FUNCTION retention.unfit_ids IS 'The places in a list of the ids that no subject of a kind could have.';
