@@ -197,10 +197,12 @@ CREATE OR REPLACE FUNCTION retention.release_archived_types()
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
+SET lock_timeout = 0
 AS $$
 DECLARE
     unused record;
 BEGIN
+    PERFORM retention._bound_lock_waits();
     FOR unused IN
         SELECT t.archive::regclass AS archive, a.attname, pg_get_userbyid(c.relowner) AS owner
         FROM retention._archive_tables() AS t

@@ -75,6 +75,7 @@ BEGIN
     -- Default privileges would open the partition to roles that may not read its table.
     PERFORM retention._archive_command(author, s.command)
     FROM retention._stripping(to_regclass(former.name)) AS s (command) WHERE starts_with(s.command, 'REVOKE');
+    PERFORM retention._guard_new_partitions(to_regclass(former.name));
     DELETE FROM retention._archived_partition AS p WHERE p.name = former.name;
 -- Another partition has its name, its range or some of its rows, or its key was renamed. The rows go where they fit.
 EXCEPTION WHEN duplicate_table OR invalid_object_definition OR check_violation OR undefined_column THEN
