@@ -47,6 +47,9 @@ def test_a_rename_does_not_let_a_link_go_under_a_hold(books, table):
         with refused("was renamed"):
             books.execute(change.format(APPROVED))
     books.execute(flatten.format(", recursive => true"))
+    # The subject may still have the old name.
+    with refused("active holds reach"):
+        books.execute(DROP.replace(table, "renamed").format(APPROVED))
 
 
 def test_a_rename_does_not_spare_dropping_a_protect_link_its_approval(books):
