@@ -43,3 +43,20 @@ def test_a_trigger_drops_no_column_and_detaches_no_partition_of_held_rows(db, ch
     db.purge()
     assert db.column("SELECT body FROM notes") == ["evidence"]
     assert count(db, "orders") == 1
+
+
+@pytest.mark.parametrize("volatility", ["STABLE", "VOLATILE"])
+def test_a_guard_keeps_a_row_whose_subjects_function_reads_the_deleted_parent(db, volatility):
+    db.execute(f"""
+        {ORDERS}; CREATE TABLE lines (order_id int REFERENCES orders ON DELETE CASCADE);
+        INSERT INTO lines SELECT id FROM orders;
+        CREATE FUNCTION buyer(int) RETURNS int {volatility} {BODIES["quoted"]};
+        SELECT retention.set_subject('lines', 'user', 'buyer(order_id)');
+        SELECT retention.guard('lines')""")
+    hold = db.hold("user", 1)
+    with refused("hold"):
+        db.execute("DELETE FROM orders WHERE id = 1")
+    db.execute("DELETE FROM lines WHERE order_id = 2; DELETE FROM orders WHERE id = 2")
+    db.release(hold)
+    db.execute("DELETE FROM orders")
+    assert count(db, "lines") == 0

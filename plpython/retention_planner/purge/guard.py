@@ -79,13 +79,18 @@ def plan_check(
     # An expression that has been left out still says which columns an UPDATE must leave alone.
     unread = columns_named(declared, target) if unusable else set()
     names = _columns_read(scope, target, tests, bounds or {}, unread)
-    gathering, probing = (
-        _checks(each, PassedRows(each.catalog.tables[table], names, bounds or {}), bool(unusable))
-        for each in (scope, prober)
-    )
-    whole_table = _whole_table(scope, target)
+
+    def checks(each: GuardScope) -> Checks:
+        rows = PassedRows(each.catalog.tables[table], names, bounds or {})
+        return _checks(each, rows, bool(unusable))
+
+    probing, whole_table = checks(prober), _whole_table(scope, target)
+    may_write = any(each.needs()["context"]["may_write"] for each in (scope, prober))
+    is_quick = prober.can_probe and not may_write and not _ignores_spelling(scope)
+    # Only the quick check is repeated on the tables as they were before the statement.
+    scope.doubts_missing_ids = not is_quick
+    gathering = checks(scope)
     needs = scope.needs()
-    is_quick = prober.can_probe and not needs["context"]["may_write"]
     return {
         "needs_bounds": needs_bounds and bounds is None,
         "tables": list(scope.catalog.tables),
@@ -95,7 +100,7 @@ def plan_check(
         "unusable": unusable,
         "has_minimum": any(map(scope.minimums_of, _with_owners(scope, target))),
         "gathering": gathering,
-        "probing": probing if is_quick and not _ignores_spelling(scope) else None,
+        "probing": probing if is_quick else None,
         "has_subqueries": any(expression.reads for expression in scope.expressions_used),
         "whole_table": whole_table,
         "context": needs["context"],

@@ -38,6 +38,8 @@ class GuardScope(HoldScope):
         super().__init__(TolerantGraph(facts), reader)
         self._probes = probes
         self.can_probe = True
+        # Whether an id that is read from another table, and is not found there, could be any.
+        self.doubts_missing_ids = False
         self.kinds: set[str] = set()
 
     def share_held_ids(self, other: GuardScope) -> None:
@@ -68,8 +70,11 @@ class GuardScope(HoldScope):
         if value.sql == UNKNOWN_ID:
             return f"({is_active})"
         if not self._probes:
+            is_held = super()._is_held(kind, value, as_constant)
+            if value.reads and self.doubts_missing_ids:
+                is_held = f"({value.sql} IS NULL OR {is_held})"
             # An expression that fails on some row must not matter until its kind is held.
-            return f"({is_active} AND {super()._is_held(kind, value, as_constant)})"
+            return f"({is_active} AND {is_held})"
         is_text = value.type.rpartition(".")[2] in _TEXT_TYPES
         self.can_probe &= is_text or packed_type(value.type) != "text"
         is_placing = "($1 -> 'is_placing')::boolean"
