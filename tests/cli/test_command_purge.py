@@ -9,6 +9,7 @@ from command import (
     finished,
     on_terminal,
     run,
+    slow_down_deletes,
     started,
     wait_until_blocking,
     with_events,
@@ -207,7 +208,7 @@ def test_rotate_exits_with_3_when_creation_is_deferred(events):
 
 def test_a_long_purge_is_several_calls_that_add_up(events, monkeypatch):
     monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
-    events.select("configure", max_rows_per_second=200)
+    slow_down_deletes(events, 0.05)
     result = run(events, "purge", "--confirm", "--batch-size", 10, "--json").json
     assert len(result["run_ids"]) > 1
     assert (result["outcome"], result["stop_reason"]) == ("done", "nothing left to do")
@@ -229,7 +230,7 @@ def test_autovacuum_sees_dead_rows_while_a_purge_goes_on(events, monkeypatch):
 def test_a_failure_in_an_early_call_stops_no_other_policy_and_is_not_forgotten(events, monkeypatch):
     monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
     with_events(events, "others").execute("ALTER TABLE events DROP COLUMN at")
-    events.select("configure", max_rows_per_second=200)
+    slow_down_deletes(events, 0.05)
     result = run(events, "purge", "--confirm", "--batch-size", 10, "--json", status=1).json
     assert len(result["run_ids"]) > 1
     assert [p["outcome"] for p in result["policies"]] == ["broken", "done"]

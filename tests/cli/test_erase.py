@@ -8,6 +8,7 @@ from command import (
     finished,
     on_terminal,
     run,
+    slow_down_deletes,
     started,
     wait_until_blocking,
     with_erasure_rule,
@@ -81,7 +82,7 @@ def test_ctrl_c_keeps_the_request_and_pending_finishes_it(events):
 
 def test_a_long_erasure_is_several_calls_that_add_up(events, monkeypatch):
     monkeypatch.setattr("pg_retention.run.SECONDS_A_CALL", 0.05)
-    events.select("configure", max_rows_per_second=40)
+    slow_down_deletes(events, 0.05)
     done = run(events, *ERASE, "--batch-size", 2, "--json").json
     assert len(done["run_ids"]) > 1
     assert [change["affected"] for change in done["changes"]] == [10]

@@ -118,6 +118,16 @@ def with_erasure_rule(db):
     return db
 
 
+def slow_down_deletes(db, seconds):
+    """Each batch then outlasts a call of that length, however fast or busy the machine is."""
+    db.execute(
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql"
+        f" AS 'BEGIN PERFORM pg_sleep({seconds}); RETURN NULL; END'"
+    )
+    for table in db.column("SELECT target FROM retention.policies"):
+        db.execute(f"CREATE TRIGGER dawdle AFTER DELETE ON {table} EXECUTE FUNCTION dawdle()")
+
+
 def block_deleting(db, row_id, table="events"):
     """Make the batch that reaches this row wait, until the returned session is closed."""
     db.execute(
