@@ -2,7 +2,7 @@
 # No target writes in the checkout, so `sudo make install` leaves nothing there that belongs to root.
 PG_CONFIG ?= pg_config
 PYTHON ?= python3
-BUILDER = $(PYTHON) -I pg_retention/builder.py
+BUILDER = $(PYTHON) -B -E -s -c 'from pg_retention import builder; builder.main()'
 
 .PHONY: check-sources install-files uninstall-files
 all: check-sources

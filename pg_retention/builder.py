@@ -3,59 +3,19 @@
 Standard library only, for `make`.
 """
 
-import ast
-import base64
 import hashlib
 import json
-import marshal
 import re
 import runpy
 import sys
-import zlib
-from collections.abc import Callable, Collection
-from functools import cache
+from collections.abc import Collection
 from pathlib import Path
+
+from pg_retention.embedding import embed
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the sources inside the package; a checkout has them beside it.
 SOURCES = _PACKAGE / "extension" if (_PACKAGE / "extension").is_dir() else _PACKAGE.parent
-
-# Later formats record which objects the building process shares, so two builds would differ.
-_MARSHAL_FORMAT = 2
-
-_LOADER = """\
-planner = SD.get("planner")
-if planner is None:
-    import binascii, importlib.machinery, marshal, sys, zlib
-
-    is_compiled = (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}
-    form = "bytecode" if is_compiled else "source"
-    # Calling the function would parse its text, which takes several times as long as reading it.
-    query = f"SELECT pg_catalog.pg_get_functiondef('retention._planner_{{form}}'::regproc) AS text"
-    top, *packed = plpy.execute(query)[0]["text"].split("'")[1].split(" ")
-
-    class Finder:
-        modules = {{name: rest for name, *rest in zip(packed[::3], packed[1::3], packed[2::3])}}
-        load = staticmethod(
-            (lambda code, name: marshal.loads(code)) if is_compiled
-            else (lambda code, name: compile(code, name, "exec")))
-
-        def find_spec(self, name, path=None, target=None):
-            if name in self.modules:
-                kind, _ = self.modules[name]
-                return importlib.machinery.ModuleSpec(name, self, is_package=kind == "package")
-
-        def create_module(self, spec):
-            return None
-
-        def exec_module(self, module):
-            _, code = self.modules[module.__name__]
-            code = zlib.decompress(binascii.a2b_base64(code))
-            exec(self.load(code, module.__name__), vars(module))
-
-    sys.meta_path.insert(0, Finder())
-    planner = SD["planner"] = importlib.import_module(top + ".api")"""
-
 
 # SET clauses are stored as they would be printed, and the routines compare them.
 _PREAMBLE = """\\echo Use "{command}" to load this file. \\quit
@@ -83,57 +43,10 @@ def _read(path: Path) -> str:
 
 
 def _with_planner(definitions: str, sources: Path) -> str:
-    """Embed the planner, under a name that changes with it so that open sessions see an update."""
     root = sources / "plpython" / "retention_planner"
-    modules = {
-        path.relative_to(root).with_suffix("").parts: _read(path)
-        for path in sorted(root.rglob("*.py"))
-    }
-    package = "retention_planner_" + _digest(repr(modules))[:16]
-
-    def packed(content_of: Callable[[str, str], bytes]) -> str:
-        words = [package]
-        for parts, source in modules.items():
-            name = ".".join((package, *parts)).removesuffix(".__init__")
-            # Encoded, because CREATE EXTENSION rewrites the text that it gets.
-            content = base64.b64encode(zlib.compress(content_of(source, name))).decode()
-            words += [name, "package" if parts[-1] == "__init__" else "module", content]
-        return " ".join(words)
-
-    # Bytecode changes only between minor versions, and between their pre-releases.
-    is_final = sys.version_info.releaselevel == "final"
-    python = (sys.implementation.cache_tag, "final") if is_final else None
-    return (
-        definitions.replace("#include planner", _LOADER.format(python=python))
-        .replace("#include source", packed(lambda source, _: source.encode()))
-        .replace("#include bytecode", packed(_bytecode))
-    )
-
-
-@cache
-def _bytecode(source: str, name: str) -> bytes:
-    """Compile without annotations and docstrings, which every new connection would pay to load."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, (ast.expr, ast.stmt)):
-            # Tracebacks keep their lines. Columns would be a quarter of the whole.
-            node.col_offset = node.end_col_offset = 0
-        if isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
-        elif isinstance(node, ast.AnnAssign):
-            # A named tuple finds its fields by their annotations, so one must stay.
-            node.annotation = ast.copy_location(ast.Name("object", ast.Load()), node)
-        if isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)):
-            node.body = [part for part in node.body if not _is_for_readers(part)] or node.body
-    return marshal.dumps(compile(tree, name, "exec"), _MARSHAL_FORMAT)
-
-
-def _is_for_readers(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.ImportFrom):
-        return statement.module == "__future__"
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    paths = sorted(root.rglob("*.py"))
+    modules = {path.relative_to(root).with_suffix("").parts: _read(path) for path in paths}
+    return embed(definitions, modules)
 
 
 def version(sources: Path = SOURCES) -> str:
@@ -303,7 +216,7 @@ def _main(action: str, directory: str = "") -> None:
         print(*change(Path(directory)), sep="\n")
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
         _main(*sys.argv[1:])
     except (BuildError, OSError) as error:

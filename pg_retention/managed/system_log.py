@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from retention_planner.base.errors import NOT_PERMITTED, Refusal
-from retention_planner.logfile import folder, read, write
+from retention_planner.logfile import read, write
 from retention_planner.logfile.entry import Chunk, Entry
+from retention_planner.logfile.prepare import Readiness, obstacle_to
 
 from pg_retention.managed.planner import LOG_VARIABLE, log_folder
 
@@ -42,13 +43,13 @@ class SystemLog:
                 return self._read(arguments["path"], arguments["position"])
         raise Refusal(f'the command does not answer "{entry}"', sqlstate=NOT_PERMITTED)
 
-    def prepare(self) -> folder.Readiness:
+    def prepare(self) -> Readiness:
         """Make the default folder. A batch never does, since it must fail if that has gone."""
         if self._is_default:
             with suppress(OSError):
                 self.folder.mkdir(0o750, parents=True)
         current = self.folder / f"pg_retention-{datetime.now(UTC):%Y-%m}.jsonl"
-        obstacle = folder.obstacle_to(current, writer="The command's user")
+        obstacle = obstacle_to(current, writer="The command's user")
         return {"obstacle": obstacle, "is_in_data_directory": False}
 
     def _append(self, name: str, entries: list[Entry]) -> None:

@@ -27,7 +27,6 @@ _TOKEN = rf"""(?xs)(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
     |(?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*)
     |(?P<comment>/\*)
     |(?P<other>.)"""
-_COMMENT_MARK = re.compile(r"/\*|\*/")
 _RESULT = "pg_retention_value"
 
 
@@ -127,7 +126,7 @@ def tokens_of(text: str) -> Iterator[tuple[str, str]]:
             kind, end = ("other", end) if closing < 0 else ("string", closing + len(match.group()))
         elif kind == "comment":
             depth = 1
-            for mark in _COMMENT_MARK.finditer(text, end):
+            for mark in re.compile(r"/\*|\*/").finditer(text, end):
                 depth += 1 if mark.group() == "/*" else -1
                 if not depth:
                     kind, end = "space", mark.end()

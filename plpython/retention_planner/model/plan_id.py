@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from ..base.errors import WRONG_STATE, Refusal
 
-_TOKEN = re.compile(r"([0-9a-f]{1,14})-([0-9a-f]{1,15})-[0-9a-f]{12}")
+_TOKEN = r"([0-9a-f]{1,14})-([0-9a-f]{1,15})-[0-9a-f]{12}"
 
 
 class PlanMoment(TypedDict):
@@ -27,7 +27,7 @@ def issue_plan_id(
 
 
 def read_plan_id(plan_id: str) -> PlanMoment:
-    if not (match := _TOKEN.fullmatch(plan_id.strip().lower())):
+    if not (match := re.fullmatch(_TOKEN, plan_id.strip().lower())):
         raise Refusal(
             f'"{plan_id[:80]}" is not a plan id', hint="Copy plan_id from retention.plan()."
         )

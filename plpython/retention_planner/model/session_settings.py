@@ -18,11 +18,11 @@ FIXED = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "1",
 }
-_UTC = re.compile(r"(?i)(etc/)?(utc|uct|gmt|universal|zulu)")
+_UTC = {"utc", "uct", "gmt", "universal", "zulu"}
 
 
 def is_utc(zone: str | None) -> bool:
-    return bool(_UTC.fullmatch(zone or ""))
+    return (zone or "").lower().removeprefix("etc/") in _UTC
 
 
 def under(settings: Mapping[str, str], sql: str, type_name: str) -> str:

@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION retention._python(entry text, arguments jsonb)
 RETURNS jsonb
 LANGUAGE plpython3u
 AS $$
-#include planner
+#include loader
 return planner.dispatch(entry, arguments)
 $$;
 

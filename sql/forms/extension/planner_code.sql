@@ -1,17 +1,5 @@
--- The planner's modules, which retention._python loads. They stand apart from it because PL/Python would
--- take longer to read them as part of its text than most calls take. A connection asks for only one form.
+-- The planner's modules, which retention._python loads. The builder writes two functions here for each of the
+-- planner's folders, so that a connection reads only the folders that it uses: one has bytecode, for a server
+-- with the same Python as the builder's, and the other has source.
 
--- For a server with the same Python as the builder's.
-CREATE OR REPLACE FUNCTION retention._planner_bytecode()
-RETURNS text
-LANGUAGE sql
-AS $$
-    SELECT text '#include bytecode'
-$$;
-
-CREATE OR REPLACE FUNCTION retention._planner_source()
-RETURNS text
-LANGUAGE sql
-AS $$
-    SELECT text '#include source'
-$$;
+-- #include modules

@@ -59,7 +59,7 @@ BEGIN
     IF path IS NULL THEN
         RETURN;
     END IF;
-    SELECT * INTO readiness FROM jsonb_to_record(retention._ask('log.prepare_log', jsonb_build_object(
+    SELECT * INTO readiness FROM jsonb_to_record(retention._ask('settings.prepare_log', jsonb_build_object(
         'path', path, 'is_default', is_default, 'log_directory', current_setting('log_directory'))))
         AS (obstacle text, is_in_data_directory boolean);
     IF readiness.obstacle IS NOT NULL THEN

@@ -21,7 +21,7 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    obstacle constant text := retention._ask('log.prepare_log', '{}') ->> 'obstacle';
+    obstacle constant text := retention._ask('settings.prepare_log', '{}') ->> 'obstacle';
 BEGIN
     IF obstacle IS NOT NULL THEN
         RAISE WARNING USING
