@@ -4,6 +4,7 @@
 CREATE OR REPLACE FUNCTION retention._audit_of(known_kind text, id text)
 RETURNS SETOF retention.audit
 LANGUAGE plpgsql STABLE
+SET enable_memoize = off
 AS $$
 DECLARE
     trimmed constant text := retention._required(id, 'id', 'Give the id of the subject to look up.');
@@ -17,17 +18,21 @@ BEGIN
     RETURN QUERY
     SELECT a.audit_id, a.run_id, a.policy, a.target, a.action, found.kind, found.subject_id, found.affected,
         a.cutoff, a.policy_ref, a.actor, a.db_user::text, a.purged_at, a.partition, a.approval
-    FROM retention._records_to_search(wanted) AS a, LATERAL (
-        SELECT i.kind, hit.subject_id, sum(coalesce(i.counts[n], 1))::bigint AS affected
-        FROM retention._ids_in(a) AS i, LATERAL (
+    FROM (
+        SELECT i.audit_id, i.kind, hit.subject_id, sum(coalesce(i.counts[n], 1))::bigint AS affected
+        FROM (
+            SELECT r.audit_id, x.* FROM retention._records_to_search(wanted) AS r, retention._ids_in(r) AS x
+            -- Merged with the searches below, this would hand each a copy of the whole record.
+            WHERE x.kind = coalesce(known_kind, x.kind) OFFSET 0
+        ) AS i, LATERAL (
             SELECT as_uuid::text, array_positions(i.uuid_ids, as_uuid) WHERE as_uuid IS NOT NULL
             UNION ALL
             SELECT as_bigint::text, array_positions(i.bigint_ids, as_bigint) WHERE as_bigint IS NOT NULL
             UNION ALL
             SELECT spelling, array_positions(i.text_ids, spelling) FROM unnest(as_text) AS spelling
         ) AS hit (subject_id, numbers), unnest(hit.numbers) AS n
-        WHERE i.kind = coalesce(known_kind, i.kind) GROUP BY 1, 2
-    ) AS found
+        GROUP BY 1, 2, 3
+    ) AS found, LATERAL (SELECT * FROM retention._audit AS r WHERE r.audit_id = found.audit_id OFFSET 0) AS a
     ORDER BY a.purged_at, a.target;
 END
 $$;

@@ -50,6 +50,8 @@ SET search_path = pg_catalog, pg_temp
 SET lock_timeout = '100ms'
 SET work_mem = '32MB'
 SET jit = off
+-- PostgreSQL takes an array for ten ids, and would keep each record's hashes in case the same ids came again.
+SET enable_memoize = off
 AS $$
 DECLARE
     most_records constant integer := 5000;
@@ -123,21 +125,32 @@ $$;
 -- The records that the index does not list under just their ids, so that audit_of could miss them.
 CREATE OR REPLACE FUNCTION retention._misindexed(since timestamptz)
 RETURNS SETOF uuid
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
+-- PostgreSQL takes an array for ten ids, and would sort them all.
+SET enable_sort = off
+SET enable_memoize = off
 AS $$
-    WITH indexed AS NOT MATERIALIZED (
-        SELECT a AS whole, a.audit_id, a.place FROM retention._audit AS a
-        WHERE a.place >= (SELECT retention._first_indexed_place()) AND a.purged_at >= since
-    ), listed AS (
+DECLARE
+    indexed_from constant bigint := retention._first_indexed_place();
+    lowest constant bigint := (
+        SELECT min(a.place) FROM retention._audit AS a WHERE a.place >= indexed_from AND a.purged_at >= since);
+BEGIN
+    IF lowest IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    WITH listed AS MATERIALIZED (
         SELECT e.place, sum(e.hash) AS checksum
         FROM (
             SELECT i.shelf, i.first_place + unnest(i.numbers) AS place, unnest(i.id_hashes) AS hash
             FROM retention._audit_index AS i
             -- No segment has more records than a smallint can count.
-            WHERE i.first_place > (SELECT min(place) FROM indexed) - 32768) AS e
+            WHERE i.first_place > lowest - 32768) AS e
         WHERE e.shelf = retention._shelf(e.hash) GROUP BY 1
     )
-    SELECT a.audit_id FROM indexed AS a LEFT JOIN listed AS l USING (place)
-    WHERE l.checksum IS DISTINCT FROM (
-        SELECT sum(h.hash) FROM retention._ids_in(a.whole) AS i, retention._hashes(i) AS h (hash))
+    SELECT a.audit_id FROM retention._audit AS a LEFT JOIN listed AS l USING (place)
+    WHERE a.place >= lowest AND a.purged_at >= since AND l.checksum IS DISTINCT FROM (
+        SELECT sum(s.part) FROM retention._ids_in(a) AS i,
+            LATERAL (SELECT sum(h.hash) FROM retention._hashes(i) AS h (hash)) AS s (part));
+END
 $$;

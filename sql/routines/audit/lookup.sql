@@ -4,8 +4,13 @@ RETURNS SETOF retention._subject_ids
 LANGUAGE sql IMMUTABLE
 ROWS 2
 AS $$
-    SELECT * FROM unnest(a.further || CASE WHEN a.subject_kind IS NOT NULL
-        THEN ARRAY[(a.subject_kind, a.uuid_ids, a.bigint_ids, a.text_ids, a.counts)::retention._subject_ids] END)
+    -- The NULL stands for the record's own ids, which would be copied several times if they were put in the array.
+    SELECT coalesce(f.kind, a.subject_kind),
+        CASE WHEN f.kind IS NULL THEN a.uuid_ids ELSE f.uuid_ids END,
+        CASE WHEN f.kind IS NULL THEN a.bigint_ids ELSE f.bigint_ids END,
+        CASE WHEN f.kind IS NULL THEN a.text_ids ELSE f.text_ids END,
+        CASE WHEN f.kind IS NULL THEN a.counts ELSE f.counts END
+    FROM unnest(array_append(a.further, NULL)) AS f WHERE coalesce(f.kind, a.subject_kind) IS NOT NULL
 $$;
 
 -- The audit keeps ids that are neither UUIDs nor integers as text. Returns the texts that stand for
