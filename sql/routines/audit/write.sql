@@ -80,26 +80,37 @@ AS $$
     SELECT convert_to(content, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN name 'SQL_ASCII' ELSE 'UTF8' END)
 $$;
 
+-- The part of a record's digest that its further subjects add.
+CREATE OR REPLACE FUNCTION retention._further_digests(further retention._subject_ids[])
+RETURNS text
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT ARRAY[
+            f.kind, encode(sha256(array_send(f.uuid_ids)), 'hex'), encode(sha256(array_send(f.bigint_ids)), 'hex'),
+            encode(sha256(retention._bytes(f.text_ids::text)), 'hex'), encode(sha256(array_send(f.counts)), 'hex')]
+        FROM unnest(further) AS f)::text;
+END
+$$;
+
 -- Logs already written depend on this form, so it may never change, nor depend on a session's settings.
 -- That is why text ids are not sent in binary: that would be in the client's encoding.
 -- A record of 0.1.0 has neither `further` nor `names_all`, and so nothing is appended for it.
+-- With no subquery this is inlined, which spares a copy of the record with all its ids.
 CREATE OR REPLACE FUNCTION retention._digest(a retention._audit)
 RETURNS text
-LANGUAGE plpgsql STABLE
+LANGUAGE sql STABLE
 AS $$
-BEGIN
-    RETURN encode(sha256(retention._bytes(ARRAY[
+    SELECT encode(sha256(retention._bytes(ARRAY[
         a.audit_id::text, a.run_id::text, a.policy, a.target, a.action, a.partition, a.affected::text,
         a.subject_kind, a.policy_ref, a.actor, a.approval, a.db_user::text,
         encode(timestamptz_send(a.cutoff), 'hex'), encode(timestamptz_send(a.purged_at), 'hex'),
         encode(sha256(array_send(a.uuid_ids)), 'hex'), encode(sha256(array_send(a.bigint_ids)), 'hex'),
         encode(sha256(retention._bytes(a.text_ids::text)), 'hex'), encode(sha256(array_send(a.counts)), 'hex')
-    ]::text || CASE WHEN a.further IS NULL AND NOT a.names_all THEN '' ELSE a.names_all::text || ARRAY(
-        SELECT ARRAY[
-            f.kind, encode(sha256(array_send(f.uuid_ids)), 'hex'), encode(sha256(array_send(f.bigint_ids)), 'hex'),
-            encode(sha256(retention._bytes(f.text_ids::text)), 'hex'), encode(sha256(array_send(f.counts)), 'hex')]
-        FROM unnest(a.further) AS f)::text END)), 'hex');
-END
+    ]::text || CASE WHEN a.further IS NOT NULL THEN a.names_all::text || retention._further_digests(a.further)
+        WHEN a.names_all THEN 'true{}' ELSE '' END)), 'hex')
 $$;
 
 -- Privileges alone would let a member of pg_write_all_data in.

@@ -23,8 +23,8 @@ SAFEGUARDS = [
     Safeguard(
         "the audit's digest covers further subjects",
         sql("audit/write"),
-        "FROM unnest(a.further) AS f",
-        "FROM unnest(a.further) AS f WHERE false",
+        "FROM unnest(further) AS f",
+        "FROM unnest(further) AS f WHERE false",
         AUDIT + "an_edit_of_a_further_subject_is_found",
     ),
     Safeguard(
