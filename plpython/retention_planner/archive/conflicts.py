@@ -9,7 +9,7 @@ from ..model.catalog import Table
 from ..model.destination import ARCHIVED_AT, WROTE, digest
 from ..model.edges import Edge
 from ..model.expression import with_aliases
-from ..rules.row_sets import Statement, among, among_groups, padded
+from ..rules.row_sets import Statement, among, among_groups, has_partner, padded
 from ..rules.verdict import covered_through_owners
 from .stored_rows import StoredRows
 
@@ -94,12 +94,7 @@ class Conflicts:
         joined = with_aliases(edge.condition, {"p": "s", "c": "t"})
         copies = self._deleted_from(parent)
         # As a join, this could compare every given child with every given parent.
-        returning = (
-            among(self.given[copy], columns, edge.parent.columns, equals=edge.operator)
-            if edge.operator
-            else _exists(self.given[copy], joined)
-            for copy in copies
-        )
+        returning = (has_partner(edge, self.given[copy], down=True) for copy in copies)
         needs_live = all_of(
             archive.was_written("t", columns), *(f"NOT ({test})" for test in returning)
         )

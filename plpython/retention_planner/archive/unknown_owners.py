@@ -200,21 +200,21 @@ def keeping(
         for kind in sorted(doubt.kinds & catalog.held_kinds):
             free = f"retention._runs_free_of_holds({doubt.archive.table.oid}, {literal(kind)})"
             may_be_held = f"{_RUN} NOT IN (SELECT {free})" if doubt.is_audited else TRUE
-            yield _minimum(doubt, f'a hold on a subject of kind "{kind}"', may_be_held)
+            yield as_minimum(doubt, f'a hold on a subject of kind "{kind}"', may_be_held)
         for held in catalog.held_tables:
             if catalog.oids_of(held) & doubt.owners:
-                yield _minimum(doubt, f"the hold on {held.name}", TRUE)
+                yield as_minimum(doubt, f"the hold on {held.name}", TRUE)
         for minimum in facts["minimums"]:
             name, compiled = minimum["name"], minimum["compiled"]
             if compiled["children"] and catalog.oids_of(Binding(**minimum["table"])) & doubt.owners:
                 # A row that a minimum covered could not have been deleted in the first place.
                 is_older = f"t.{ARCHIVED_AT} < {literal(declared_at[name])}"
                 applies = is_older if doubt.archive.action == "delete" else TRUE
-                timed = _minimum(doubt, f'minimum "{name}"', applies, compiled["keep"])
+                timed = as_minimum(doubt, f'minimum "{name}"', applies, compiled["keep"])
                 yield {**timed, "as_of": minimum["as_of"]}
 
 
-def _minimum(doubt: Doubt, keeper: str, applies: str, keep: str | None = None) -> MinimumFact:
+def as_minimum(doubt: Doubt, keeper: str, applies: str, keep: str | None = None) -> MinimumFact:
     """It ends `keep` after the row was archived, or never."""
     time = "timestamp with time zone"
     clock = f"t.{ARCHIVED_AT}" if keep else f"NULL::{time}"

@@ -16,4 +16,4 @@ def restore_on_shard(given: dict[str, Any], shards: Sequence[ShardOfTable]) -> d
     for fact in given["archives"]:
         if fact["policy"] == given["policy"] and fact["source"] in catalog.tables:
             check_changeable(catalog.tables[fact["source"]])
-    return restate(given, given["facts"], shards)
+    return restate(given, shards)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypedDict, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, cast
 
 from ..model.facts import Facts, RemovalFacts, StoredExpression
 from ..purge.cursor import Cursor, StoredCursor, Turn, turn_of
@@ -15,7 +15,6 @@ _NAMES = {"name", "reads", "subject_table"}
 _SQL = {"sql", "unaffected", "subject_sql"}
 # Stands for every table that has no shard beside this one, so that a statement on it fails.
 _ELSEWHERE = 'retention."table that is not co-located"'
-_T = TypeVar("_T")
 
 
 class ShardOfTable(TypedDict):
@@ -38,11 +37,12 @@ def on_shard(
     """`now` is the worker's time, by which it notes the rows that a walk leaves."""
     state = Cursor.of(cursor)
     state = state._replace(lap_began=state.lap_began or now)
-    return {"facts": restate(facts, facts, shards), "turn": turn_of(state)}
+    return {"facts": restate({"facts": facts}, shards)["facts"], "turn": turn_of(state)}
 
 
-def restate(whole: _T, facts: Facts, shards: Sequence[ShardOfTable]) -> _T:
-    """`whole` is the facts, or has them under the key `facts`."""
+def restate(whole: Mapping[str, Any], shards: Sequence[ShardOfTable]) -> dict[str, Any]:
+    """`whole` has the facts under the key `facts`."""
+    facts: Facts = whole["facts"]
     oids = {shard["oid"]: shard["shard_oid"] for shard in shards}
     names = {shard["name"]: shard["shard_name"] for shard in shards}
     readable = {s["name"]: s["shard_name"] if s["is_whole"] else _ELSEWHERE for s in shards}
@@ -68,12 +68,12 @@ def restate(whole: _T, facts: Facts, shards: Sequence[ShardOfTable]) -> _T:
             return renamed(value, {**dict.fromkeys(reads, _ELSEWHERE), **readable})
         return value
 
-    local: Any = restated("", whole, ())
-    for table in local.get("facts", local)["tables"]:
+    local = cast(dict[str, Any], restated("", whole, ()))
+    for table in local["facts"]["tables"]:
         if table["placement"] and table["oid"] in oids.values():
             table["placement"]["is_shard"] = True
         else:
             table["unsupported"] = (
                 table["unsupported"] or "is not co-located with the policy's table"
             )
-    return cast(_T, local)
+    return local

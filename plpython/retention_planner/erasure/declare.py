@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..base.errors import UNDEFINED_OBJECT, Refusal
-from ..declare.policy import Written, _clearing
+from ..declare.policy import Written, checked_clearing
 from ..model.catalog import Subject, Table
 from ..model.facts import Facts, StoredExpression, StoredPolicy
 from ..rules.erasing import requested_rows
@@ -44,7 +44,7 @@ def compile_rule(facts: Facts, reader: str, table: int, given: Arguments) -> Com
     clearing: StoredPolicy = {}
     if action == "clear":
         written = Written(columns=given["columns"], anonymize=True)
-        clearing = _clearing(target, written, given["set_to"])
+        clearing = checked_clearing(target, written, given["set_to"])
     return {
         "name": name,
         "subject_target": subject.table.name,

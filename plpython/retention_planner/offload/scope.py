@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypedDict
 
 from ..archive.tables import ArchiveFact, archives_among
-from ..archive.unknown_owners import _minimum, doubts
+from ..archive.unknown_owners import as_minimum, doubts
 from ..base.sql import FALSE, TRUE
 from ..model.destination import ARCHIVED_AT
 from ..model.edges import Edge
@@ -71,7 +71,7 @@ def keeping_ownerless(given: OffloadFacts, kinds: Sequence[str]) -> Iterator[Min
     for archive in archives_among(graph.catalog, given["archives"]):
         for doubt in doubts(graph, archive):
             if doubt.test != FALSE and not doubt.kinds.isdisjoint(kinds):
-                yield _minimum(doubt, "an erasure request", TRUE)
+                yield as_minimum(doubt, "an erasure request", TRUE)
 
 
 def _as_partition(facts: RemovalFacts, member: int | None) -> RemovalFacts:

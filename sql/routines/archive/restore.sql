@@ -118,7 +118,7 @@ BEGIN
                 (SELECT string_agg(quote_literal(r.name), ', ') FROM unnest(retaking) AS r (name)));
     END IF;
     INSERT INTO retention._stage (run_id, policy, position, follows, rule)
-    VALUES (own_run, 'restore from archives', 1, '{}', '{"type": "restore"}');
+    VALUES (own_run, 'restore from archives', 1, '{}', '{"type": "restore", "name": "restore from archives"}');
     PERFORM retention._recreate_partition(p, run_id) FROM retention._archived_partition AS p
     WHERE p.policy IN (SELECT retention._policies_to_restore(run_id, kind, id, policy_name));
 END

@@ -29,7 +29,7 @@ BEGIN
 END
 $$;
 
--- Stands in for _as_author, unless the context has "shards": null, which says that the statement runs here.
+-- Stands in for _as_author, unless the context says that the statement `is_local`.
 CREATE OR REPLACE FUNCTION retention._wherever_it_is(
     shape anyelement, context jsonb, statement text, returns_rows boolean,
     inputs jsonb, held retention._ids[], rels oid[], tids tid[]
@@ -39,7 +39,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     has_rows constant text := 'SELECT EXISTS (SELECT FROM ';
-    here constant jsonb := context || '{"shards": null}';
+    here constant jsonb := context || '{"is_local": true}';
     tables constant oid[] := CASE WHEN statement ~ '^(EXPLAIN|WITH|SELECT|INSERT|UPDATE|DELETE)'
         THEN retention._sharded_tables_in(statement, coalesce(context #> '{shards,reads}', '[]')) END;
 BEGIN
@@ -82,7 +82,7 @@ BEGIN
     END IF;
     -- Citus connects to a worker once for each role, and her later commands must see these shards.
     PERFORM retention._command(
-        jsonb_build_object('role', pg_get_userbyid(c.relowner), 'search_path', 'pg_catalog, pg_temp', 'shards', NULL),
+        jsonb_build_object('role', pg_get_userbyid(c.relowner), 'search_path', 'pg_catalog, pg_temp', 'is_local', true),
         format('SELECT pg_catalog.create_distributed_table(%L, %L, colocate_with => %L)', archive, placement ->> 'column', source))
     FROM pg_class AS c WHERE c.oid = archive;
 END

@@ -109,7 +109,7 @@ BEGIN
         answers := answers || ARRAY(
             SELECT retention._with_rels_exchanged(r.found, slice.oids, slice.rels) FROM unnest(found_rows) AS r (found));
     END LOOP;
-    RETURN jsonb_build_object('rows', answers);
+    RETURN jsonb_build_object('code', NULL, 'rows', answers);
 EXCEPTION WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS constraint_named = CONSTRAINT_NAME;
     RETURN jsonb_build_object('code', SQLSTATE, 'message', SQLERRM, 'constraint', constraint_named);

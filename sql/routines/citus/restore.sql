@@ -124,7 +124,7 @@ DECLARE
     changes retention._change[];
 BEGIN
     here := retention._restore_request_here(request, task -> 'shards');
-    run.terms := run.terms || jsonb_build_object('shard', jsonb_build_object(
+    run.terms := run.terms || jsonb_build_object('is_on_shard', true, 'shard', jsonb_build_object(
         'tables', retention._tables_of_shards(task -> 'shards'), 'slots', '[]'::jsonb));
     sorted := retention._put_all_back(run, here.given, (request ->> 'batch')::timestamptz, here.rels, here.tids);
     WITH kept AS (DELETE FROM retention._shard_changes AS s RETURNING s.changes[:])
@@ -161,9 +161,9 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = shard ->> 'obstacle';
     END IF;
     step := (retention._step_on_nodes(retention._restore_request(given, rels, tids) || jsonb_build_object(
-        'run', run, 'batch', retention._utc_text(batch), 'settings', retention._settings_for_workers(),
+        'step', 'restore', 'run', run, 'batch', retention._utc_text(batch), 'settings', retention._settings_for_workers(),
         'tasks', retention._shard_tasks(archive, tables, jsonb_build_array(shard), jsonb_build_array(shard)))))[1];
-    IF step.report ? 'waits_for' THEN
+    IF step.report ->> 'waits_for' IS NOT NULL THEN
         PERFORM retention._wait_for_workers(run, ARRAY[step.report]);
         RETURN NULL;
     ELSIF step.changes IS NOT NULL THEN
@@ -189,7 +189,7 @@ BEGIN
     PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
     here := retention._restore_request_here(request, shards);
     sorting := retention._sorting(here.given, NULL, here.rels, here.tids);
-    RETURN jsonb_build_object('sorted', retention._sorted_for_coordinator(
+    RETURN jsonb_build_object('code', NULL, 'sorted', retention._sorted_for_coordinator(
         (retention._sort_out(sorting.query, sorting.erased, here.rels, here.tids)).staying, shards));
 EXCEPTION WHEN OTHERS THEN
     RETURN jsonb_build_object('code', SQLSTATE, 'message', SQLERRM);
@@ -221,7 +221,7 @@ BEGIN
         answer := retention._ask_nodes(ARRAY[slice.node], ARRAY[format('SELECT retention._sort_out_on_shard(%L, %L)',
             retention._restore_request(given, slice.rels, slice.tids)
                 || jsonb_build_object('lock_timeout', current_setting('lock_timeout')), slice.shards)]);
-        IF answer ? 'code' THEN
+        IF answer ->> 'code' IS NOT NULL THEN
             RAISE USING ERRCODE = answer ->> 'code', MESSAGE = answer ->> 'message';
         END IF;
         staying := staying || ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::retention._sorted_rows, answer -> 'sorted') AS s);

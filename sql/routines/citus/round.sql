@@ -69,14 +69,14 @@ DECLARE
     reason text;
 BEGIN
     SELECT min(format('on Citus node %s, %s', retention._node_name((r -> 'node')::integer), r ->> 'waits_for'))
-    INTO reason FROM unnest(reports) AS r WHERE r ? 'waits_for';
+    INTO reason FROM unnest(reports) AS r WHERE r ->> 'waits_for' IS NOT NULL;
     IF reason IS NULL THEN
         RETURN 0;
     ELSIF run.waiting_for IS DISTINCT FROM reason THEN
         RAISE NOTICE 'waiting: %', reason;
     END IF;
     UPDATE retention._run AS r SET waiting_for = reason WHERE r.run_id = run.run_id;
-    RETURN CASE WHEN EXISTS (SELECT FROM unnest(reports) AS r WHERE NOT r ? 'waits_for') THEN 0
+    RETURN CASE WHEN EXISTS (SELECT FROM unnest(reports) AS r WHERE r ->> 'waits_for' IS NULL) THEN 0
         ELSE greatest(least(1, extract(epoch FROM run.deadline - clock_timestamp())), 0) END;
 END
 $$;
@@ -153,7 +153,7 @@ BEGIN
             PERFORM retention._abort_batch('@table_busy@');
         END IF;
         FOREACH step IN ARRAY retention._step_on_nodes(jsonb_build_object(
-            'run', run, 'policy', policy, 'facts', facts,
+            'step', 'walk', 'run', run, 'policy', policy, 'facts', facts,
             'tasks', retention._shard_tasks(walked, tables, shards, round -> 'walks'),
             'slots', round -> 'held', 'held', ARRAY(
                 SELECT coalesce(h.uuids::text, h.bigints::text, h.texts::text)

@@ -80,13 +80,12 @@ AS $$
     SELECT ARRAY(SELECT max(s.blocks) FROM retention._shard_sizes(ARRAY[rel]) AS s WHERE s.blocks > 0 GROUP BY s.rel)
 $$;
 
--- The size of a table with its indexes, or the share of that which so many rows stand for.
-CREATE OR REPLACE FUNCTION retention._sharded_bytes(rel oid, so_many bigint DEFAULT null)
+-- The size of a table with its indexes.
+CREATE OR REPLACE FUNCTION retention._sharded_bytes(rel oid)
 RETURNS bigint
 LANGUAGE sql
 AS $$
-    SELECT coalesce(sum(s.bytes) * coalesce(so_many / greatest(sum(s.row_count), so_many, 1), 1), 0)::bigint
-    FROM retention._shard_sizes(ARRAY[rel]) AS s
+    SELECT coalesce(sum(s.bytes), 0)::bigint FROM retention._shard_sizes(ARRAY[rel]) AS s
 $$;
 
 -- For lists of tables, which must neither wait nor fail: the size of each Citus table among `tables`, or among
@@ -112,13 +111,8 @@ BEGIN
 END
 $$;
 
--- The next two are NULL unless these are Citus tables whose sizes can be had at once.
+-- NULL unless these are Citus tables whose sizes can be had at once.
 CREATE OR REPLACE FUNCTION retention._blocks_on_shards(tables oid[])
 RETURNS bigint
 LANGUAGE sql STRICT
 AS $$ SELECT sum(s.blocks)::bigint FROM retention._sharded_sizes(tables) AS s $$;
-
-CREATE OR REPLACE FUNCTION retention._rows_on_shards(tables oid[])
-RETURNS bigint
-LANGUAGE sql STRICT
-AS $$ SELECT sum(s.row_count)::bigint FROM retention._sharded_sizes(tables) AS s $$;

@@ -141,7 +141,7 @@ DECLARE
     policy retention._policy := jsonb_populate_record(NULL::retention._policy, request -> 'policy');
     turn retention._turn;
 BEGIN
-    run.terms := run.terms || jsonb_build_object('horizon', idle -> 'horizon', 'shard', jsonb_build_object(
+    run.terms := run.terms || jsonb_build_object('horizon', idle -> 'horizon', 'is_on_shard', true, 'shard', jsonb_build_object(
         'facts', here -> 'facts', 'tables', tables, 'slots', request -> 'slots', 'held', request -> 'held'));
     -- Under a name of its own, the walk shares nothing with a policy of this node. Without arguments, the unit of
     -- its clock is not judged again on one shard's rows.
@@ -168,7 +168,8 @@ DECLARE
     run constant retention._run := jsonb_populate_record(NULL::retention._run, request -> 'run');
     idle constant jsonb := jsonb_build_object(
         'shard_id', task -> 'shard_id', 'horizon', coalesce((task ->> 'horizon')::bigint, retention._xmin_horizon()),
-        'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'lacks', '[]'::jsonb, 'left', '[]'::jsonb);
+        'cursor', task -> 'cursor', 'affected', 0, 'wait_seconds', 0, 'waits_for', NULL,
+        'lacks', '[]'::jsonb, 'left', '[]'::jsonb);
     lag text;
     step retention._shard_step;
 BEGIN
@@ -183,7 +184,7 @@ BEGIN
         RETURN ROW(idle || jsonb_build_object('waits_for', lag, 'node', task -> 'node'), NULL::retention._change[]);
     END IF;
     PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
-    step := CASE WHEN request ? 'restore' THEN retention._restore_on_shard(run, request, task)
+    step := CASE WHEN request ->> 'step' = 'restore' THEN retention._restore_on_shard(run, request, task)
         ELSE retention._walk_on_shard(run, request, task, idle) END;
     step.report := idle || step.report;
     RETURN step;

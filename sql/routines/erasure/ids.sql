@@ -19,6 +19,52 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._longest_id()
+RETURNS integer
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT 1000 $$;
+
+-- Whether a subject with one of these types could have the id.
+CREATE OR REPLACE FUNCTION retention._is_possible_id(id text, types text[])
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    type_name text;
+BEGIN
+    FOREACH type_name IN ARRAY types LOOP
+        IF retention._is_value_of(id, type_name) THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._refuse_id(subject_kind text, id text, detail text DEFAULT null)
+RETURNS void
+LANGUAGE sql
+AS $$
+    SELECT retention._refuse('22023', format('"%s" cannot be the id of a subject of kind "%s"', id, subject_kind), detail,
+        format('Give a value of type %s.', array_to_string(retention._id_types(subject_kind), ' or ')))
+$$;
+
+-- Returns the kind as it was declared. An id that none of its subjects could have is a mistake, not a stranger.
+CREATE OR REPLACE FUNCTION retention._checked_subject(kind text, id text)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    known constant text := retention._known_kind(kind);
+    trimmed constant text := retention._required(id, 'id', 'Give the id of the subject.');
+BEGIN
+    IF NOT retention._is_possible_id(trimmed, retention._id_types(known)) THEN
+        PERFORM retention._refuse_id(known, id);
+    END IF;
+    RETURN known;
+END
+$$;
+
 -- The ids in their order and in their plain spelling. It raises for the first that no subject of the kind could have.
 CREATE OR REPLACE FUNCTION retention._checked_ids(subject_kind text, ids text[])
 RETURNS TABLE (place bigint, subject_id text, untrimmed_id text)
@@ -28,25 +74,15 @@ DECLARE
     types constant text[] := retention._id_types(subject_kind);
     given text;
     trimmed text;
-    type_name text;
-    fits boolean;
 BEGIN
     place := 0;
     FOREACH given IN ARRAY coalesce(nullif(ids, '{}'), '{NULL}') LOOP
         place := place + 1;
         trimmed := retention._required(given, 'id', 'Give the id of the subject to erase.');
-        IF length(given) > 1000 THEN
-            RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
-        END IF;
-        FOREACH type_name IN ARRAY types LOOP
-            fits := retention._is_value_of(trimmed, type_name);
-            EXIT WHEN fits;
-        END LOOP;
-        IF NOT fits THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', given, subject_kind),
-                DETAIL = format('It is id number %s.', place),
-                HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
+        IF length(given) > retention._longest_id() THEN
+            RAISE program_limit_exceeded USING MESSAGE = format('id is longer than %s characters', retention._longest_id());
+        ELSIF NOT retention._is_possible_id(trimmed, types) THEN
+            PERFORM retention._refuse_id(subject_kind, given, format('It is id number %s.', place));
         END IF;
         subject_id := retention._plain_id(trimmed, types);
         untrimmed_id := nullif(given, trimmed);
@@ -63,11 +99,11 @@ AS $$
     SELECT * FROM (
         SELECT i.place, CASE
             WHEN coalesce(trimmed.id, '') = '' THEN 'is empty'
-            WHEN length(i.id) > 1000 THEN 'is longer than 1000 characters'
-            WHEN NOT EXISTS (SELECT FROM unnest(k.types) AS t (name) WHERE retention._is_value_of(trimmed.id, t.name))
+            WHEN length(i.id) > retention._longest_id() THEN format('is longer than %s characters', retention._longest_id())
+            WHEN NOT retention._is_possible_id(trimmed.id, k.types)
                 THEN 'is no value of type ' || array_to_string(k.types, ' or ') END AS problem
         FROM retention._id_types(retention._known_kind(kind)) AS k (types), unnest(ids) WITH ORDINALITY AS i (id, place),
-            regexp_replace(i.id, '^[\s\u00a0\u200b\ufeff]+|[\s\u00a0\u200b\ufeff]+$', '', 'g') AS trimmed (id)
+            retention._trimmed(i.id) AS trimmed (id)
     ) AS judged WHERE judged.problem IS NOT NULL ORDER BY 1
 $$;
 COMMENT ON FUNCTION retention.unfit_ids IS 'The places in a list of the ids that no subject of a kind could have.';

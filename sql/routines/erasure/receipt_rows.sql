@@ -32,25 +32,6 @@ BEGIN
 END
 $$;
 
--- Returns the kind as it was declared. An id that none of its subjects could have is a mistake, not a stranger.
-CREATE OR REPLACE FUNCTION retention._checked_subject(kind text, id text)
-RETURNS text
-LANGUAGE plpgsql STABLE
-AS $$
-DECLARE
-    known constant text := retention._known_kind(kind);
-    trimmed constant text := retention._required(id, 'id', 'Give the id of the subject.');
-    types constant text[] := retention._id_types(known);
-BEGIN
-    IF NOT EXISTS (SELECT FROM unnest(types) AS t (name) WHERE retention._is_value_of(trimmed, t.name)) THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('"%s" cannot be the id of a subject of kind "%s"', id, known),
-            HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
-    END IF;
-    RETURN known;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._subject_places(kind text, id text)
 RETURNS TABLE (target text, rel oid, tids tid[])
 LANGUAGE plpgsql SECURITY DEFINER

@@ -102,7 +102,7 @@ BEGIN
             rejection := 'a trigger that it sets off would take a row that must stay';
     END;
     half := cardinality(tids) / 2;
-    IF rejection IS NULL AND run.terms -> 'shard' IS NOT NULL THEN
+    IF rejection IS NULL AND run.terms -> 'is_on_shard' = 'true' THEN
         PERFORM retention._keep_for_coordinator(run.terms -> 'shard', changes);
     ELSIF rejection IS NULL THEN
         PERFORM retention._record(run, given ->> 'policy', NULL, changes) WHERE cardinality(changes) > 0;

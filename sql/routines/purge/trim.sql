@@ -14,11 +14,7 @@ BEGIN
     PERFORM retention._command(batch.context, batch.lock_tables);
     applied := retention._apply_watching(run, batch, '[]');
     IF cardinality(applied.changes) > 0 THEN
-        -- Our locks now hold the schema still, but it may have changed while we waited for them.
-        IF retention._has_one_snapshot() OR retention._fingerprint(facts) <> fingerprint THEN
-            PERFORM retention._abort_batch('@table_busy@')
-            WHERE retention._latest_facts(policy, params, NULL) IS DISTINCT FROM facts;
-        END IF;
+        PERFORM retention._assert_facts_hold(policy, params, NULL, facts, fingerprint);
         moment := clock_timestamp();
         PERFORM retention._queue_for_log(retention._log_path(moment), e.entries)
         FROM retention._write_audit(

@@ -82,9 +82,6 @@ RETURNS oid[]
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN '{}';
-    END IF;
     RETURN ARRAY(SELECT i.inhrelid FROM retention._hypertables() AS h JOIN pg_inherits AS i ON i.inhparent = h.rel);
 END
 $$;
@@ -170,12 +167,8 @@ RETURNS jsonb
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
-    hypertables oid[];
+    hypertables constant oid[] := ARRAY(SELECT h.rel FROM retention._hypertables() AS h);
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN table_facts;
-    END IF;
-    hypertables := ARRAY(SELECT h.rel FROM retention._hypertables() AS h);
     RETURN (
         SELECT coalesce(jsonb_agg(t.fact || CASE
             WHEN (t.fact ->> 'oid')::oid = ANY (hypertables) THEN '{"kind": "p", "is_hypertable": true}'

@@ -75,9 +75,6 @@ RETURNS text
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN NULL;
-    END IF;
     RETURN (
         SELECT min(d.chunk) FROM retention._decompressed_chunk AS d
         WHERE d.policy = policy_name AND d.given_up_by IS DISTINCT FROM run.run_id AND (turn.next_step = 'close'

@@ -34,9 +34,6 @@ RETURNS jsonb
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN extent;
-    END IF;
     RETURN extent || (
         SELECT jsonb_build_object(
             'rows', (extent -> 'rows')::numeric + coalesce(sum(c.compressed_rows), 0),

@@ -203,9 +203,6 @@ RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN NULL;
-    END IF;
     RETURN (
         SELECT jsonb_object_agg(c.rel, pg_stat_get_xact_tuples_deleted(c.compressed_in)
             + pg_stat_get_xact_tuples_deleted(c.rel) + pg_stat_get_xact_tuples_updated(c.rel))

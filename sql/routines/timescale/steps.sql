@@ -7,12 +7,8 @@ RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
-    target oid;
+    target constant oid := to_regclass(policy.target);
 BEGIN
-    IF NOT retention._has_timescale() THEN
-        RETURN false;
-    END IF;
-    target := to_regclass(policy.target);
     IF (retention._hypertable_at(target)).can_compress IS NOT TRUE
         OR coalesce(policy.compiled ->> 'group_by', policy.compiled ->> 'keep_newest') IS NOT NULL THEN
         RETURN false;
@@ -98,7 +94,7 @@ WHEN undefined_table THEN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._timescale_step(run retention._run, policy retention._policy, turn retention._turn)
+CREATE OR REPLACE FUNCTION retention._step_on_chunks(run retention._run, policy retention._policy, turn retention._turn)
 RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
@@ -161,6 +157,23 @@ BEGIN
     IF wanted IS NOT NULL THEN
         turn := retention._decompress(restorer, turn, wanted);
         UPDATE retention._decompressed_chunk AS d SET for_chunk = batch WHERE d.policy = restorer.name;
+    END IF;
+    RETURN turn;
+END
+$$;
+
+-- Stands in for the step of any pass. A lap does not close while it has a chunk to compress again.
+CREATE OR REPLACE FUNCTION retention._timescale_step(run retention._run, policy retention._policy, turn retention._turn)
+RETURNS retention._turn
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF policy.type = 'restore' THEN
+        RETURN retention._restore_to_chunks(run, policy.name, turn);
+    END IF;
+    turn := retention._step_on_chunks(run, policy, turn);
+    IF turn.next_step = 'close' AND retention._chunk_to_compress(run, policy.name, turn) IS NOT NULL THEN
+        turn.next_step := 'compress';
     END IF;
     RETURN turn;
 END
