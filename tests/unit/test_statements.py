@@ -37,6 +37,7 @@ def table(oid, **more):
         "has_triggers": False,
         "unsupported": None,
         "placement": None,
+        "is_hypertable": False,
         "primary_key": ["id"],
         "columns": columns,
         **more,

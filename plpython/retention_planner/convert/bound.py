@@ -19,10 +19,6 @@ from ..model.time_key import DAY, SECOND, Key, zone_named
 from ..partitions.calendar import grid_of
 from .facts import Progress, Request, Table
 
-_TIME_KINDS = {
-    "timestamp with time zone": "timestamptz",
-    "timestamp without time zone": "timestamp",
-}
 # Time to read the table, to get the locks, and to create the next partition.
 _MARGIN = DAY
 # A constraint from an earlier try is kept while this much of its margin is left.
@@ -58,8 +54,7 @@ def clock_of(policy: StoredPolicy) -> Clock:
 
 def key_of(policy: StoredPolicy) -> Key:
     clock = clock_of(policy)
-    kind = clock.unit or _TIME_KINDS.get(clock.value.type, "date")
-    return Key(kind, zone_named(clock.zone or "UTC"))
+    return Key(clock.kind, zone_named(clock.zone or "UTC"))
 
 
 def first_bound(table: Table, request: Request, policy: StoredPolicy, progress: Progress) -> Bound:

@@ -109,7 +109,7 @@ def compile_policy(
         "every": given.every,
         "premake": given.premake,
         "exact": given.exact or None,
-        **(_clearing(target, given, parsed["set_to"]) if type == "clear" else {}),
+        **(checked_clearing(target, given, parsed["set_to"]) if type == "clear" else {}),
     }
     compiled = cast(StoredPolicy, {a: value for a, value in fields.items() if value is not None})
     _check_effects(type, compiled, target)
@@ -226,7 +226,7 @@ def _column_list(table: Table, argument: str, text: str | None) -> list[str] | N
     return list(dict.fromkeys(table.column(name).name for name in names))
 
 
-def _clearing(
+def checked_clearing(
     table: Table, given: Written, replacements: Mapping[str, StoredExpression]
 ) -> StoredPolicy:
     set_to = {named_column(table, name): value for name, value in replacements.items()}

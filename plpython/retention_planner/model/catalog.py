@@ -244,6 +244,6 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             is_detaching=top != fact["root"],
             unsupported=fact["unsupported"],
             placement=fact["placement"],
-            is_hypertable="is_hypertable" in fact,
+            is_hypertable=fact["is_hypertable"],
         )
     return tables

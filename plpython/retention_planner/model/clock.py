@@ -81,14 +81,18 @@ class Clock(NamedTuple):
     def uses_zone(self) -> bool:
         return self.value.type in (TIMESTAMP, "date") or self.unit in ("yyyymmdd", "iso8601")
 
+    @property
+    def kind(self) -> str:
+        """How a value is read as a time, in the words of Key."""
+        return self.unit or _TIME_KINDS[self.value.type]
+
     def constant(self, moment: datetime) -> str:
         """The moment in the clock's own type, rounded down, so that an index on it applies."""
-        kind = self.unit or _TIME_KINDS[self.value.type]
-        key = Key(kind, zone_named((self.zone or "UTC") if self.uses_zone else "UTC"))
+        key = Key(self.kind, zone_named((self.zone or "UTC") if self.uses_zone else "UTC"))
         text = key.text(key.before(microseconds(moment)))
         if self.value.type in NUMBERS:
             return text
-        return literal(text) if self.unit else f"{kind} '{text}'"
+        return literal(text) if self.unit else f"{self.kind} '{text}'"
 
     def before(self, moment: datetime) -> str:
         """True where the clock is a plausible time before the moment."""

@@ -35,8 +35,9 @@ class StoredExpression(_ParsedExpression, total=False):
     written: str
     # The functions and views that it uses, as rows of retention._definition. Only SQL reads them.
     relies_on: list[object]
-    # Never stored. SQL adds these to name what has changed its meaning; see doubts.sql.
+    # For a subject's id: the words in the bodies of its functions, if those read tables.
     function_words: list[str]
+    # Never stored. SQL adds these to name what has changed its meaning; see doubts.sql.
     replaced: str
     misread: str
 
@@ -113,11 +114,7 @@ class Placement(TypedDict):
     is_shard: bool
 
 
-class _OnlyWithTimescale(TypedDict, total=False):
-    is_hypertable: bool
-
-
-class TableFact(_OnlyWithTimescale):
+class TableFact(TypedDict):
     oid: int
     name: str
     kind: str
@@ -128,6 +125,7 @@ class TableFact(_OnlyWithTimescale):
     has_triggers: bool
     unsupported: str | None
     placement: Placement | None
+    is_hypertable: bool
     # None for a partition, which has those of its root.
     primary_key: list[str] | None
     columns: list[ColumnFact] | None
@@ -261,6 +259,8 @@ class Context(TypedDict):
     role: str
     search_path: str
     may_write: bool
+    # True if it runs on this server as it is. Otherwise `shards` says more.
+    is_local: bool
     shards: Shards | None
 
 

@@ -253,11 +253,13 @@ class HoldScope:
         path = _common_path(self.search_paths)
         for role in self._authors:
             if all(role == author or role in rights.get(author, ()) for author in self._authors):
+                shards = self._shards() if self.catalog.has_shards else None
                 context: Context = {
                     "role": role,
                     "search_path": path,
                     "may_write": self._may_write,
-                    "shards": self._shards() if self.catalog.has_shards else None,
+                    "is_local": shards is None,
+                    "shards": shards,
                 }
                 return {"context": context, "held": list(self._held_slots)}
         raise Refusal(

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..base.sql import FALSE, TRUE, all_of, any_of, columns, identifier, not_true, operator
 from ..model.catalog import Table
+from ..model.edges import Edge
+from ..model.expression import with_aliases
 from ..model.relations import Step, stored_in
 from .hold_scope import HoldScope
 
@@ -52,6 +54,15 @@ def among(
     partners += f" WHERE {all_of(where, 'pg_catalog.num_nulls(s.ctid) = 0')}"
     known = [f"{columns('t', [name])} IS NOT NULL" for name in names if name not in IDENTITY]
     return all_of(*known, f"(({columns('t', names)}) {equals} ANY ({partners})) IS TRUE")
+
+
+def has_partner(edge: Edge, rows: str, *, down: bool, where: str = TRUE) -> str:
+    """True where `rows` has a parent of the row `t`, or unless `down` a child."""
+    theirs, own = (edge.parent, edge.child) if down else (edge.child, edge.parent)
+    if edge.operator:
+        return among(rows, own.columns, theirs.columns, where=where, equals=edge.operator)
+    joined = with_aliases(edge.condition, {"p": "s", "c": "t"} if down else {"p": "t", "c": "s"})
+    return f"EXISTS (SELECT FROM {rows} AS s WHERE {all_of(joined, where)})"
 
 
 def in_groups(table: Table, names: Sequence[str], keys: str) -> str:
@@ -222,12 +233,10 @@ class Statement:
 
     def partnered(self, step: Step, rows: str) -> str:
         """As `related`, for a place where it cannot become a join. It is hashed if it can be."""
-        if not step.edge.operator:
-            return self._exists(step, rows)
         self.scope.rely_on(step.edge)
         source, target = step.ends
         where = stored_in("s", step.source, source.oids)
-        listed = among(rows, target.columns, source.columns, where=where, equals=step.edge.operator)
+        listed = has_partner(step.edge, rows, down=step.down, where=where)
         return all_of(stored_in("t", step.target, target.oids), listed)
 
     def has_related(self, step: Step, condition: str = TRUE) -> str:

@@ -1,11 +1,17 @@
 -- Checks on what callers pass.
 
+-- Without the spaces, visible or not, that a paste can put around it.
+CREATE OR REPLACE FUNCTION retention._trimmed(value text)
+RETURNS text
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT regexp_replace(value, '^[\s\u00a0\u200b\ufeff]+|[\s\u00a0\u200b\ufeff]+$', '', 'g') $$;
+
 CREATE OR REPLACE FUNCTION retention._required(value text, argument text, hint text)
 RETURNS text
 LANGUAGE plpgsql IMMUTABLE
 AS $$
 DECLARE
-    trimmed constant text := regexp_replace(value, '^[\s\u00a0\u200b\ufeff]+|[\s\u00a0\u200b\ufeff]+$', '', 'g');
+    trimmed constant text := retention._trimmed(value);
 BEGIN
     IF coalesce(trimmed, '') = '' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('%s is missing or empty', argument), HINT = hint;

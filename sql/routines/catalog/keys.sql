@@ -98,7 +98,7 @@ AS $$
     FROM pg_constraint AS k LEFT JOIN retention._linked_keys() AS l ON l.key = k.oid
     WHERE k.contype = 'f' AND k.conparentid = 0 AND (parents IS NULL OR k.confrelid IN (SELECT unnest(parents)))
         -- Each chunk has a copy of its hypertable's keys.
-        AND k.conrelid NOT IN (SELECT unnest(retention._chunk_oids()))
+        AND k.conrelid NOT IN (SELECT unnest(CASE WHEN retention._has_timescale() THEN retention._chunk_oids() END))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._column_expression(target regclass, column_name text)

@@ -59,7 +59,8 @@ BEGIN
         SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
         WHERE pg_partition_root(p.inhparent) IS NULL))
         -- A chunk leads to its hypertable, which stands for all its chunks.
-        AND (pair.parent = i.inhrelid OR i.inhrelid NOT IN (SELECT unnest(retention._chunk_oids())));
+        AND (pair.parent = i.inhrelid OR i.inhrelid NOT IN (
+            SELECT unnest(CASE WHEN retention._has_timescale() THEN retention._chunk_oids() END)));
 END
 $$;
 

@@ -37,13 +37,14 @@ SET enable_seqscan = off
 AS $$
 DECLARE
     unsupported constant jsonb := retention._unsupported_storage(tables);
-    placements constant jsonb := retention._placements(tables);
+    placements constant jsonb := CASE WHEN retention._has_citus() THEN retention._placements(tables) END;
+    facts jsonb;
 BEGIN
-    RETURN retention._with_hypertables((
+    facts := (
         SELECT coalesce(jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint, 'name', c.oid::regclass::text, 'kind', c.relkind,
             'unsupported', CASE WHEN placements -> c.oid::text IS NULL THEN unsupported -> c.oid::text END,
-            'placement', placements -> c.oid::text,
+            'placement', placements -> c.oid::text, 'is_hypertable', false,
             'root', retention._root(c.oid)::bigint,
             'parents', ARRAY(
                 SELECT i.inhparent::bigint FROM pg_inherits AS i WHERE i.inhrelid = c.oid ORDER BY i.inhseqno),
@@ -72,7 +73,8 @@ BEGIN
                 FROM pg_attribute AS a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
                 ORDER BY a.attnum) END
         ) ORDER BY c.oid), '[]')
-        FROM pg_class AS c WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p', 'f')));
+        FROM pg_class AS c WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p', 'f'));
+    RETURN CASE WHEN retention._has_timescale() THEN retention._with_hypertables(facts) ELSE facts END;
 END
 $$;
 
@@ -207,11 +209,12 @@ SET enable_seqscan = off
 AS $$
 DECLARE
     members constant oid[] := retention._with_descendants(ARRAY[rel]);
+    extent jsonb;
 BEGIN
     IF retention._is_sharded(rel) THEN
         RETURN retention._sharded_extent(rel);
     END IF;
-    RETURN retention._with_compressed_rows((
+    extent := (
         WITH leaf AS MATERIALIZED (
             SELECT c.oid, c.relfilenode,
                 coalesce(pg_relation_size(c.oid), 0) / current_setting('block_size')::integer AS blocks,
@@ -225,7 +228,8 @@ BEGIN
             'blocks', coalesce(array_agg(blocks), '{}'),
             'rows', coalesce(sum(blocks * density), 0),
             'rows_per_block', greatest(sum(blocks * density) / nullif(sum(blocks), 0), 10))
-        FROM leaf));
+        FROM leaf);
+    RETURN CASE WHEN retention._has_timescale() THEN retention._with_compressed_rows(extent) ELSE extent END;
 END
 $$;
 

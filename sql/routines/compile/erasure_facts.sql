@@ -24,7 +24,7 @@ BEGIN
         RETURN NULL;
     END IF;
     RETURN jsonb_build_object(
-        'kind', params -> 'erasing', 'is_plan', params ->> 'is_plan' IS NOT NULL,
+        'kind', params -> 'erasing', 'is_plan', (params -> 'is_plan' = 'true') IS TRUE,
         'rules', ARRAY(
             SELECT retention._policy_facts(r, params, oids_are_ours)
             FROM retention._rules_in_force(params ->> 'erasing') AS r

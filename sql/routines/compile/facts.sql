@@ -152,7 +152,7 @@ DECLARE
     author constant oid := to_regrole(quote_ident(policy.author));
     around jsonb;
 BEGIN
-    IF params -> 'shard' IS NOT NULL THEN
+    IF params -> 'is_on_shard' = 'true' THEN
         RETURN params #> '{shard,facts}';
     END IF;
     around := retention._facts_around(target, params,

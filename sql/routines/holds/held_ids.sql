@@ -22,7 +22,7 @@ DECLARE
     last_closer constant xid8 := (SELECT abs(g.last_value)::text::xid8 FROM retention._gate AS g);
     ids retention._ids[];
 BEGIN
-    IF run.terms -> 'shard' IS NOT NULL THEN
+    IF run.terms -> 'is_on_shard' = 'true' THEN
         RETURN retention._held_ids_sent(run.terms -> 'shard', slots);
     END IF;
     -- A transaction that rolled back to a savepoint has opened the gate, yet may close it again under the same id.

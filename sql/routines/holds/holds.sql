@@ -8,7 +8,7 @@ AS $$
         -- A release that a wrong clock has dated in the future must not bind until then.
         OR h.released_at BETWEEN (params ->> 'released_after')::timestamptz AND clock_timestamp()
         OR h.released_xid >= (params ->> 'released_from_xid')::xid8)
-        AND (params -> 'only_hold' IS NULL OR h.hold_id = (params -> 'only_hold')::bigint)
+        AND (params ->> 'only_hold' IS NULL OR h.hold_id = (params -> 'only_hold')::bigint)
 $$;
 
 -- The held ids of a kind that are values of a type, as their holds spell them.

@@ -54,7 +54,7 @@ DECLARE
     changes retention._change[] := '{}';
     groups text[];
     torn text[];
-    compressed_writes constant jsonb := retention._compressed_writes();
+    compressed_writes constant jsonb := CASE WHEN retention._has_timescale() THEN retention._compressed_writes() END;
 BEGIN
     IF batch.pick IS NOT NULL THEN
         SELECT * INTO picked FROM retention._execute(picked, batch.context, batch.pick, inputs, held);
@@ -89,6 +89,22 @@ BEGIN
 END
 $$;
 
+-- A batch's locks hold the schema still, but it may have changed while the batch waited for them.
+CREATE OR REPLACE FUNCTION retention._assert_facts_hold(
+    policy retention._policy, params jsonb, relation oid, facts jsonb, fingerprint numeric
+)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._has_one_snapshot() OR retention._fingerprint(facts) <> fingerprint THEN
+        IF retention._latest_facts(policy, params, relation) IS DISTINCT FROM facts THEN
+            PERFORM retention._abort_batch('@table_busy@');
+        END IF;
+    END IF;
+END
+$$;
+
 -- Writes the audit and the log, unless the facts that the batch was planned on no longer hold.
 CREATE OR REPLACE FUNCTION retention._record_batch(
     run retention._run, policy retention._policy, relation oid, facts jsonb, fingerprint numeric,
@@ -98,19 +114,14 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF run.terms -> 'shard' IS NOT NULL THEN
+    IF run.terms -> 'is_on_shard' = 'true' THEN
         PERFORM retention._keep_for_coordinator(run.terms -> 'shard', changes);
         RETURN;
     END IF;
     IF cardinality(changes) = 0 THEN
         RETURN;
     END IF;
-    -- Our locks now hold the schema still, but it may have changed while we waited for them.
-    IF retention._has_one_snapshot() OR retention._fingerprint(facts) <> fingerprint THEN
-        IF retention._latest_facts(policy, run.terms, relation) IS DISTINCT FROM facts THEN
-            PERFORM retention._abort_batch('@table_busy@');
-        END IF;
-    END IF;
+    PERFORM retention._assert_facts_hold(policy, run.terms, relation, facts, fingerprint);
     PERFORM retention._record(run, policy.name, retention._cutoff(policy.name, run.terms), changes,
         retention._partition_name(relation));
 END

@@ -59,7 +59,7 @@ BEGIN
     SELECT * INTO shared FROM retention._policy_state AS s WHERE s.policy = stage.policy;
     RETURN retention._as_turn(retention._ask('purge.begin_turn', jsonb_build_object(
         'own', stage.progress, 'shared', shared.progress,
-        'is_partitioned', rule.type = 'partition' OR retention._goes_by_chunk(rule),
+        'is_partitioned', rule.type = 'partition' OR (retention._has_timescale() AND retention._goes_by_chunk(rule)),
         'run', retention._run_facts(run, shared, is_first_step => stage.stepped_at IS NULL))));
 END
 $$;
@@ -98,24 +98,25 @@ DECLARE
     rule constant retention._policy := retention._rule_of(stage);
     turn retention._turn := retention._begin_turn(run, stage, rule);
 BEGIN
-    IF rule.type = 'restore' THEN
-        RETURN CASE WHEN retention._has_timescale()
-            THEN retention._restore_to_chunks(run, stage.policy, turn) ELSE retention._restore_step(run, turn) END;
-    ELSIF rule.type = 'offload' THEN
-        RETURN retention._offload_step(run, rule.arguments, turn);
-    ELSIF stage.rule IS NOT NULL THEN
+    IF rule.compiled ->> 'erasure' IS NOT NULL THEN
         run.terms := run.terms || jsonb_build_object('erasing', rule.compiled #> '{erasure,kind}');
     END IF;
-    IF turn.next_step IS NOT NULL AND retention._has_timescale() THEN
-        turn := retention._timescale_step(run, rule, turn);
-    ELSIF turn.next_step IS NULL OR turn.next_step = 'close' THEN
+    IF turn.next_step IS NULL THEN
         NULL; -- Another caller has done the work.
+    ELSIF rule.type = 'offload' THEN
+        turn := retention._offload_step(run, rule.arguments, turn);
+    ELSIF retention._has_timescale() THEN
+        turn := retention._timescale_step(run, rule, turn);
+    ELSIF rule.type = 'restore' THEN
+        turn := retention._restore_step(run, turn);
+    ELSIF turn.next_step = 'close' THEN
+        NULL;
     ELSIF rule.type = 'partition' THEN
         turn := retention._partition_step(run, rule, turn);
     ELSE
         turn := retention._row_step(run, rule, turn);
     END IF;
-    IF turn.next_step = 'close' AND retention._chunk_to_compress(run, stage.policy, turn) IS NULL THEN
+    IF turn.next_step = 'close' THEN
         turn := retention._close_lap(run, stage.policy, turn);
     END IF;
     UPDATE retention._policy_state AS s SET progress = turn.cursor, last_attempt = clock_timestamp()

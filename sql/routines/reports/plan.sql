@@ -36,19 +36,9 @@ CREATE OR REPLACE FUNCTION retention._bytes_of(rel oid, row_count bigint)
 RETURNS bigint
 LANGUAGE plpgsql
 AS $$
-DECLARE
-    extent jsonb;
 BEGIN
-    IF row_count > 0 AND retention._is_sharded(rel) THEN
-        RETURN retention._sharded_bytes(rel, row_count);
-    END IF;
-    IF row_count = 0 THEN
-        RETURN 0;
-    END IF;
-    extent := retention._extent(rel);
-    RETURN (SELECT sum(pg_total_relation_size(t.oid::oid)) + retention._compressed_bytes(ARRAY[rel])
-        FROM jsonb_array_elements_text(extent -> 'tables') AS t (oid))
-        * row_count / greatest((extent -> 'rows')::numeric, row_count);
+    RETURN CASE WHEN row_count = 0 THEN 0 ELSE retention._partition_bytes(rel)::numeric * row_count
+        / greatest((retention._extent(rel) -> 'rows')::numeric, row_count) END;
 END
 $$;
 

@@ -17,6 +17,7 @@ AS $$
     WHERE NOT (SELECT i.inhdetachpending FROM pg_inherits AS i WHERE i.inhrelid = p.oid)
 $$;
 
+-- A table or a partition with its indexes, wherever its rows are.
 CREATE OR REPLACE FUNCTION retention._partition_bytes(partition oid)
 RETURNS bigint
 LANGUAGE plpgsql

@@ -68,7 +68,7 @@ BEGIN
         )
         SELECT coalesce(jsonb_agg(s), '[]') FROM (
             SELECT m.top::bigint AS oid,
-                coalesce(retention._rows_on_shards(ARRAY[m.top]),
+                coalesce((SELECT sum(s.row_count) FROM retention._sharded_sizes(ARRAY[m.top]) AS s),
                     sum(retention._estimated_rows(c.oid, c.reltuples)) FILTER (WHERE c.relkind = 'r'), 0) AS rows,
                 coalesce(sum(CASE WHEN c.oid = ANY (locked) THEN greatest(c.relpages, 1)
                     ELSE pg_relation_size(c.oid) / current_setting('block_size')::integer END), 0) AS blocks,

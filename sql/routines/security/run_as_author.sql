@@ -110,7 +110,7 @@ DECLARE
     author constant name := context ->> 'role';
     cursors constant text[] := retention._held_cursors();
 BEGIN
-    IF context -> 'shards' IS DISTINCT FROM 'null' AND retention._has_citus() THEN
+    IF (context -> 'is_local' = 'true') IS NOT TRUE AND retention._has_citus() THEN
         RETURN QUERY SELECT * FROM retention._wherever_it_is(
             shape, context, statement, returns_rows, inputs, held, rels, tids);
         RETURN;
