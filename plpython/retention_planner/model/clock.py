@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..base.errors import Refusal
@@ -88,8 +89,8 @@ class Clock(NamedTuple):
 
     def constant(self, moment: datetime) -> str:
         """The moment in the clock's own type, rounded down, so that an index on it applies."""
-        key = Key(self.kind, zone_named((self.zone or "UTC") if self.uses_zone else "UTC"))
-        text = key.text(key.before(microseconds(moment)))
+        zone = (self.zone or "UTC") if self.uses_zone else "UTC"
+        text = _rounded_down(microseconds(moment), self.kind, zone)
         if self.value.type in NUMBERS:
             return text
         return literal(text) if self.unit else f"{self.kind} '{text}'"
@@ -249,3 +250,10 @@ class Clock(NamedTuple):
             "ulid_uuid": "is not a ULID",
             "ulid": "is not a ULID in upper case",
         }.get(self.unit or "", "is no plausible time")
+
+
+# Each statement of each batch asks for the same few.
+@lru_cache(maxsize=32)
+def _rounded_down(moment: int, kind: str, zone: str) -> str:
+    key = Key(kind, zone_named(zone))
+    return key.text(key.before(moment))

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypedDict
 
 from ..base.errors import Refusal
 from ..base.signals import RACED
-from ..base.sql import all_of, literal
+from ..base.sql import TRUE, all_of, literal
 from ..model.facts import Needs, Query, RemovalFacts
 from ..model.relations import Graph
 from ..rules.removal_scope import RemovalScope
@@ -53,6 +53,8 @@ class Referring(TypedDict):
 class Survey(Needs):
     implausible: str | None
     ordered_scan: str | None
+    # True if the policy is not about all old rows, so that a partial index would serve it better.
+    has_filter: bool
     referring: list[Referring]
 
 
@@ -79,6 +81,7 @@ def survey(facts: RemovalFacts) -> Survey:
     return {
         "implausible": scope.policy.implausible,
         "ordered_scan": windows.ordered_scan(scope),
+        "has_filter": scope.policy.applies(scope.table) != TRUE,
         "referring": [
             {"tables": sorted(step.edge.child.oids), "columns": step.edge.child.columns}
             for step in scope.steps

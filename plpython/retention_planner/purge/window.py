@@ -19,6 +19,8 @@ BULK_SHARE = 0.2
 SEARCH_BLOCKS = 32
 # How many old rows a search reads before it settles for a window with fewer expired ones.
 SEARCH_ROWS = 250_000
+# A table that cannot have more rows than one batch needs no search for the end of its window.
+MOST_ROWS_IN_BLOCK = 291
 
 
 class Window(NamedTuple):
@@ -183,6 +185,8 @@ def search(
         key, tie = "t.ctid", "false"
         visited = _between(progress.start, _block_limit(progress, batch_size, extent))
         visited = visited if progress.is_blind else _expired_in(scope, visited)
+    elif sum(extent["blocks"]) * MOST_ROWS_IN_BLOCK <= progress.rows(batch_size):
+        return None
     elif ordering := _ordering(scope):
         value, visited = ordering
         visited = f"{value.sql} IS NOT NULL" if progress.is_blind else visited

@@ -22,6 +22,9 @@ DECLARE
         SELECT q.queue_id FROM retention._log_queue AS q ORDER BY q.has_failed DESC LIMIT 200000 FOR UPDATE SKIP LOCKED);
     file record;
 BEGIN
+    IF taken = '{}' THEN
+        RETURN NULL;
+    END IF;
     FOR file IN
         WITH queued AS (DELETE FROM retention._log_queue AS q WHERE q.queue_id = ANY (taken) RETURNING q.*)
         SELECT q.path, bool_or(q.has_failed) AS has_failed,

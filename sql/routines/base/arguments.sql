@@ -67,7 +67,9 @@ RETURNS void
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    IF cardinality(policies) = 0 THEN
+    IF policies IS NULL THEN
+        RETURN;
+    ELSIF cardinality(policies) = 0 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'the list of policies is empty',
             HINT = 'Leave it out to mean every policy.';

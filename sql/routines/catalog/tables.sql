@@ -170,6 +170,10 @@ SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
+    -- The query below is slow to plan, and many tables that expire have no children.
+    IF NOT EXISTS (SELECT FROM pg_constraint AS k WHERE k.contype = 'f' AND k.confrelid = ANY (tables)) THEN
+        RETURN '[]';
+    END IF;
     RETURN (
         SELECT coalesce(jsonb_agg(jsonb_build_object(
             'name', k.conname, 'parent', k.confrelid::bigint, 'child', k.conrelid::bigint, 'on_delete', k.confdeltype,

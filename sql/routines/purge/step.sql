@@ -62,47 +62,43 @@ BEGIN
 END
 $$;
 
--- The stages that may take a turn, the most deserving first.
-CREATE OR REPLACE FUNCTION retention._ready_stages(run retention._run)
-RETURNS SETOF retention._stage
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    allowed constant interval := run.deadline - run.started_at;
-    -- In a limited run the policies take turns, and in its second half none waits for another.
-    turn constant float8 := extract(epoch FROM allowed)
-        / (SELECT 2 * count(*) FROM retention._stage AS s WHERE s.run_id = run.run_id);
-    in_order constant boolean := coalesce(clock_timestamp() < run.started_at + allowed / 2, true);
-    is_late constant boolean := coalesce(clock_timestamp() >= run.deadline, false);
-BEGIN
-    RETURN QUERY
-    SELECT s.* FROM retention._stage AS s
-    WHERE s.run_id = run.run_id AND s.outcome IS NULL
-        -- However short the run, each policy gets one batch.
-        AND (NOT is_late OR s.stepped_at IS NULL)
-        AND (NOT in_order OR s.follows = '{}' OR NOT EXISTS (
-            SELECT FROM retention._stage AS e
-            WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
-    ORDER BY floor(extract(epoch FROM s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position;
-END
-$$;
-
--- Callers share the work by passing over a policy that another is in the middle of a batch of.
+-- The most deserving of the stages that may take a turn. Callers share the work by passing over a policy that
+-- another is in the middle of a batch of.
 CREATE OR REPLACE FUNCTION retention._next_stage(run retention._run)
 RETURNS retention._stage
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    allowed constant interval := run.deadline - run.started_at;
+    -- In a limited run the policies take turns, and in its second half none waits for another.
+    turn float8;
+    in_order constant boolean := coalesce(clock_timestamp() < run.started_at + allowed / 2, true);
+    is_late constant boolean := coalesce(clock_timestamp() >= run.deadline, false);
+    passed_over text[] := '{}';
     stage retention._stage;
     first_choice retention._stage;
 BEGIN
-    FOR stage IN SELECT * FROM retention._ready_stages(run) LOOP
-        IF pg_try_advisory_xact_lock(1919251558, hashtext(stage.policy)) THEN
+    IF allowed IS NOT NULL THEN
+        SELECT extract(epoch FROM allowed) / (2 * nullif(count(*), 0)) INTO turn
+        FROM retention._stage AS s WHERE s.run_id = run.run_id;
+    END IF;
+    LOOP
+        SELECT s.* INTO stage FROM retention._stage AS s
+        WHERE s.run_id = run.run_id AND s.outcome IS NULL AND s.policy <> ALL (passed_over)
+            -- However short the run, each policy gets one batch.
+            AND (NOT is_late OR s.stepped_at IS NULL)
+            AND (NOT in_order OR cardinality(s.follows) = 0 OR NOT EXISTS (
+                SELECT FROM retention._stage AS e
+                WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
+        ORDER BY floor(date_part('epoch', s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position LIMIT 1;
+        IF NOT FOUND THEN
+            RETURN first_choice;
+        ELSIF pg_try_advisory_xact_lock(1919251558, hashtext(stage.policy)) THEN
             RETURN stage;
         END IF;
         first_choice := coalesce(first_choice, stage);
+        passed_over := passed_over || stage.policy;
     END LOOP;
-    RETURN first_choice;
 END
 $$;
 
@@ -174,10 +170,11 @@ DECLARE
     turn retention._turn;
 BEGIN
     PERFORM retention._bound_lock_waits();
-    IF NOT EXISTS (SELECT FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL) THEN
+    stage := retention._next_stage(run);
+    IF stage.policy IS NULL
+        AND NOT EXISTS (SELECT FROM retention._stage AS s WHERE s.run_id = run.run_id AND s.outcome IS NULL) THEN
         RETURN CASE WHEN retention._go_round_again(run) THEN interval '0' END;
     END IF;
-    stage := retention._next_stage(run);
     SELECT * INTO throttle FROM retention._throttle(run);
     UPDATE retention._run AS r SET waiting_for = throttle.reason
     WHERE r.run_id = run.run_id AND r.waiting_for IS DISTINCT FROM throttle.reason;

@@ -21,6 +21,8 @@ AS $$
 DECLARE
     survey constant jsonb := retention._ask('purge.survey', jsonb_build_object('facts', facts));
     scan jsonb;
+    index_is_partial boolean := false;
+    blocks_per_row bigint := 0;
 BEGIN
     BEGIN
         PERFORM retention._assert_plausible(policy, survey);
@@ -31,19 +33,23 @@ BEGIN
         END IF;
     END;
     scan := retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan');
-    RETURN jsonb_build_object(
-        'plan', scan, 'slow_rows', retention._slow_rows(policy.name, survey -> 'context', relation),
-        'index_is_partial', EXISTS (
+    IF survey -> 'has_filter' = 'true' THEN
+        index_is_partial := EXISTS (
             SELECT FROM jsonb_path_query(scan, 'strict $.**."Index Name"', silent => true) AS n (name)
             JOIN pg_class AS c ON c.relname = (n.name #>> '{}')::name
-            JOIN pg_index AS i ON i.indexrelid = c.oid WHERE i.indpred IS NOT NULL),
-        'blocks_per_row', (
-            SELECT coalesce(sum(c.relpages), 0)
-            FROM jsonb_to_recordset(survey -> 'referring') AS k (tables oid[], columns text[])
-            JOIN pg_class AS c ON c.oid = ANY (k.tables) AND c.relkind = 'r'
-            WHERE NOT EXISTS (
-                SELECT FROM pg_index AS i JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = i.indkey[0]
-                WHERE i.indrelid = c.oid AND i.indisvalid AND a.attname = ANY (k.columns))));
+            JOIN pg_index AS i ON i.indexrelid = c.oid WHERE i.indpred IS NOT NULL);
+    END IF;
+    IF survey -> 'referring' <> '[]' THEN
+        SELECT coalesce(sum(c.relpages), 0) INTO blocks_per_row
+        FROM jsonb_to_recordset(survey -> 'referring') AS k (tables oid[], columns text[])
+        JOIN pg_class AS c ON c.oid = ANY (k.tables) AND c.relkind = 'r'
+        WHERE NOT EXISTS (
+            SELECT FROM pg_index AS i JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = i.indkey[0]
+            WHERE i.indrelid = c.oid AND i.indisvalid AND a.attname = ANY (k.columns));
+    END IF;
+    RETURN jsonb_build_object(
+        'plan', scan, 'slow_rows', retention._slow_rows(policy.name, survey -> 'context', relation),
+        'index_is_partial', index_is_partial, 'blocks_per_row', blocks_per_row);
 END
 $$;
 

@@ -14,11 +14,12 @@ CREATE OR REPLACE FUNCTION retention._has_runner(author name)
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
+DECLARE
+    runner constant oid := to_regproc(retention._runner_name(author));
 BEGIN
     RETURN EXISTS (
-        SELECT FROM pg_proc AS p JOIN pg_roles AS r ON r.oid = p.proowner
-        WHERE p.oid = to_regproc(retention._runner_name(author)) AND p.prosecdef
-            AND r.rolname = retention._acting_role(author));
+        SELECT FROM pg_proc AS p
+        WHERE p.oid = runner AND p.prosecdef AND pg_get_userbyid(p.proowner) = retention._acting_role(author));
 END
 $$;
 
