@@ -118,6 +118,21 @@ def test_conflicts_stay_in_the_archive_with_their_children(db):
     ) == [("newer", 5)]
 
 
+def test_rejected_rows_are_found_in_steps_and_a_stopped_search_loses_nothing(db):
+    db.execute(SHOP)
+    db.purge()
+    db.execute("ALTER TABLE orders ADD CHECK (id <> 2)")
+    restore(db, run_id=1, max_duration="1 ms")
+    assert db.value("SELECT retention.last_run()")["stop_reason"] == "max_duration"
+    assert ids(db, "archive.orders") == [1, 2, 3, 4]
+    said = "\n".join(restore(db, run_id=1))
+    assert "left 1 row of public.orders in the archive: it is rejected" in said
+    assert "moved or removed" not in said
+    assert ids(db, "archive.orders") == [2]
+    assert db.column("SELECT order_id FROM archive.items") == [2, 2]
+    assert db.audited()["orders", "public.items", "restore"] == 6
+
+
 def test_a_row_that_a_trigger_skips_is_not_lost(db):
     db.execute(SHOP)
     db.purge()

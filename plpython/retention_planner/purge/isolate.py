@@ -1,11 +1,13 @@
 """Finding the rows that spoil a batch, so that their neighbours can go.
 
 A row is `bad` if it makes a statement fail, `slow` if it outlasts statement_timeout, and `held` if
-a trigger that it fires would take a covered row. All three are found by making the window smaller.
+a trigger that it fires would take a covered row. In a restore it is `rejected` if its table will
+not have it back. All are found by making the window smaller.
 """
 
 from __future__ import annotations
 
+import sys
 from typing import TypedDict
 
 from ..base.sql import TRUE, all_of
@@ -18,7 +20,8 @@ from .window import Window
 
 # When this many rows in a row have been left, all the rest probably will be. From then on whole
 # windows are given up, each twice as large as the last, until one succeeds.
-MOST_IN_A_ROW = {"bad": 200, "slow": 200, "held": 2000}
+# A restore gives up none: the next one would give up the same, and a good row would never return.
+MOST_IN_A_ROW = {"bad": 200, "slow": 200, "held": 2000, "rejected": sys.maxsize}
 MOST_LISTED = 100
 # Each timeout costs a run, so the window shrinks much faster than after an error.
 _SLOW_DIVISOR = 32

@@ -149,7 +149,7 @@ BEGIN
     END LOOP;
     FOREACH policy IN ARRAY policies LOOP
         IF retention._sharded_archive(policy) IS NULL THEN
-            sorting := retention._sorting(retention._restore_facts(policy), NULL, rels, tids);
+            sorting := retention._sorting(retention._restore_facts(policy), retention._erased_ids(), NULL, rels, tids);
             sorted := retention._sort_out(sorting.query, sorting.erased, rels, tids);
         ELSE
             sorted := retention._sort_out_on_shards(retention._restore_facts(policy), rels, tids);

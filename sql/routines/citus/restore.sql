@@ -94,8 +94,7 @@ BEGIN
     FROM jsonb_to_recordset(shards) AS s (rel oid, shard_oid oid);
     tids := request ->> 'tids';
     given := retention._ask('citus.restore_on_shard', jsonb_build_object(
-        'given', (request -> 'restore') || jsonb_build_object('facts', request -> 'facts'), 'shards', shards))
-        || jsonb_build_object('erased', request -> 'erased');
+        'given', (request -> 'restore') || jsonb_build_object('facts', request -> 'facts'), 'shards', shards));
 END
 $$;
 
@@ -120,26 +119,27 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     here record;
-    sorted retention._sorted_rows[];
-    changes retention._change[];
+    tried record;
 BEGIN
     here := retention._restore_request_here(request, task -> 'shards');
-    run.terms := run.terms || jsonb_build_object('is_on_shard', true, 'shard', jsonb_build_object(
-        'tables', retention._tables_of_shards(task -> 'shards'), 'slots', '[]'::jsonb));
-    sorted := retention._put_all_back(run, here.given, (request ->> 'batch')::timestamptz, here.rels, here.tids);
-    WITH kept AS (DELETE FROM retention._shard_changes AS s RETURNING s.changes[:])
-    SELECT array_agg(c) INTO changes FROM kept AS k, unnest(k.changes) AS c;
-    PERFORM retention._refuse_changes_by_function(task ->> 'shard_id') FROM unnest(changes) AS c WHERE c.action = 'trigger';
-    RETURN ROW(jsonb_build_object('sorted', retention._sorted_for_coordinator(sorted, task -> 'shards')), changes);
+    run.terms := run.terms || '{"is_on_shard": true, "shard": {"slots": []}}';
+    tried := retention._put_back(
+        run, here.given, request -> 'erased', (request ->> 'batch')::timestamptz, here.rels, here.tids);
+    PERFORM retention._refuse_changes_by_function(task ->> 'shard_id')
+    FROM unnest(tried.changes) AS c WHERE c.action = 'trigger';
+    RETURN ROW(
+        jsonb_build_object(
+            'sorted', retention._sorted_for_coordinator(tried.sorted, task -> 'shards'), 'rejected', tried.rejected),
+        retention._changes_for_coordinator(retention._tables_of_shards(task -> 'shards'), tried.changes));
 END
 $$;
 
--- Stands in for _put_all_back. The rows are on one slice. If that has moved or was split, none is touched.
--- The answer is NULL while its node has to wait.
+-- Stands in for _put_back. The rows are on one slice. If that has moved or was split, none is touched.
+-- `sorted` is NULL while its node has to wait.
 CREATE OR REPLACE FUNCTION retention._put_back_on_shard(
-    run retention._run, given jsonb, batch timestamptz, rels oid[], tids tid[]
+    run retention._run, given jsonb, batch timestamptz, rels oid[], tids tid[],
+    OUT sorted retention._sorted_rows[], OUT rejected integer, OUT changes retention._change[]
 )
-RETURNS retention._sorted_rows[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -148,15 +148,16 @@ DECLARE
     shard jsonb;
     step retention._shard_step;
 BEGIN
+    SELECT '{}', 0 INTO sorted, rejected;
     SELECT w INTO shard FROM retention._shards(tables) AS s, jsonb_array_elements(retention._walked_shards(archive)) AS w
     WHERE retention._shard_rel(s.shard_id) = rels[1] AND w ->> 'slice' = s.slice;
     IF shard IS NULL THEN
-        RETURN '{}';
+        RETURN;
     END IF;
     PERFORM retention._fence_shards(tables, ARRAY[(shard -> 'shard_id')::bigint]);
     IF (run.terms -> 'placements' @> nullif(retention._placement_ids(ARRAY[(shard -> 'shard_id')::bigint]), '[]')) IS NOT TRUE
     THEN
-        RETURN '{}';
+        RETURN;
     ELSIF shard ->> 'obstacle' IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = shard ->> 'obstacle';
     END IF;
@@ -165,12 +166,13 @@ BEGIN
         'tasks', retention._shard_tasks(archive, tables, jsonb_build_array(shard), jsonb_build_array(shard)))))[1];
     IF step.report ->> 'waits_for' IS NOT NULL THEN
         PERFORM retention._wait_for_workers(run, ARRAY[step.report]);
-        RETURN NULL;
-    ELSIF step.changes IS NOT NULL THEN
-        PERFORM retention._record(run, given ->> 'policy', NULL, step.changes);
-        PERFORM retention._note_prepared_batch();
+        sorted := NULL;
+        RETURN;
     END IF;
-    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::retention._sorted_rows, step.report -> 'sorted') AS s);
+    PERFORM retention._note_prepared_batch() WHERE step.changes IS NOT NULL;
+    sorted := ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::retention._sorted_rows, step.report -> 'sorted') AS s);
+    rejected := step.report -> 'rejected';
+    changes := step.changes;
 END
 $$;
 
@@ -188,7 +190,7 @@ BEGIN
     PERFORM set_config('lock_timeout', request ->> 'lock_timeout', true);
     PERFORM retention._admit_author(r.role) FROM jsonb_object_keys(request #> '{facts,rights}') AS r (role);
     here := retention._restore_request_here(request, shards);
-    sorting := retention._sorting(here.given, NULL, here.rels, here.tids);
+    sorting := retention._sorting(here.given, request -> 'erased', NULL, here.rels, here.tids);
     RETURN jsonb_build_object('code', NULL, 'sorted', retention._sorted_for_coordinator(
         (retention._sort_out(sorting.query, sorting.erased, here.rels, here.tids)).staying, shards));
 EXCEPTION WHEN OTHERS THEN

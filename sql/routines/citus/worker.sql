@@ -23,20 +23,31 @@ BEGIN
 END
 $$;
 
--- For _record_batch(). The audit names tables, not shards.
-CREATE OR REPLACE FUNCTION retention._keep_for_coordinator(sent jsonb, changes retention._change[])
-RETURNS void
-LANGUAGE plpgsql
+-- The audit names tables, not shards. `tables` has the table of each shard.
+CREATE OR REPLACE FUNCTION retention._changes_for_coordinator(tables jsonb, changes retention._change[])
+RETURNS retention._change[]
+LANGUAGE plpgsql IMMUTABLE
 AS $$
 DECLARE
     change retention._change;
 BEGIN
     FOR n IN 1..coalesce(cardinality(changes), 0) LOOP
         change := changes[n];
-        change.target := coalesce(sent -> 'tables' ->> change.target, change.target);
+        change.target := coalesce(tables ->> change.target, change.target);
         changes[n] := change;
     END LOOP;
-    INSERT INTO retention._shard_changes SELECT changes WHERE cardinality(changes) > 0;
+    RETURN changes;
+END
+$$;
+
+-- For _record_batch().
+CREATE OR REPLACE FUNCTION retention._keep_for_coordinator(sent jsonb, changes retention._change[])
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    INSERT INTO retention._shard_changes
+    SELECT retention._changes_for_coordinator(sent -> 'tables', changes) WHERE cardinality(changes) > 0;
 END
 $$;
 

@@ -1,45 +1,53 @@
--- One transaction of a restore: the rows that one batch archived, or some of them, go back together.
+-- One transaction of a restore: the rows that one batch archived, or a window of them, go back together.
+-- The planner's archive/walk.py says which.
 
 -- The planner's query that finds conflicts among these rows, with the erased subjects that it needs.
 CREATE OR REPLACE FUNCTION retention._sorting(
-    given jsonb, batch timestamptz, rels oid[], tids tid[],
+    given jsonb, erased_ids jsonb, batch timestamptz, rels oid[], tids tid[],
     OUT query jsonb, OUT erased retention._ids[], OUT slots jsonb
 )
 LANGUAGE plpgsql
 AS $$
-DECLARE
-    -- A Citus worker is sent them.
-    ids constant jsonb := coalesce(given -> 'erased', retention._erased_ids());
 BEGIN
     query := retention._ask('restore.written_slots', jsonb_build_object('given', given));
     slots := retention._query(slots, query -> 'context', query ->> 'statement', NULL, NULL, rels, tids);
     query := retention._ask('restore.sorting', jsonb_build_object(
         'given', given, 'slots', slots, 'batch', retention._utc_text(batch),
-        'erased_kinds', ARRAY(SELECT jsonb_object_keys(ids))));
-    erased := retention._ids_for_slots(query -> 'held', ids);
+        'erased_kinds', ARRAY(SELECT jsonb_object_keys(erased_ids))));
+    erased := retention._ids_for_slots(query -> 'held', erased_ids);
 END
 $$;
 
 -- Narrows the rows to those that may go back. A row that stays keeps its children, so this takes several rounds.
 CREATE OR REPLACE FUNCTION retention._sort_out(
-    query jsonb, erased retention._ids[], INOUT rels oid[], INOUT tids tid[], OUT staying retention._sorted_rows[]
+    query jsonb, erased retention._ids[], INOUT rels oid[], INOUT tids tid[],
+    OUT going retention._sorted_rows[], OUT staying retention._sorted_rows[]
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
 DECLARE
-    sorted retention._sorted_rows[];
-    conflicting retention._sorted_rows[];
+    sorted retention._sorted_rows;
+    stayed_before integer;
 BEGIN
     staying := '{}';
-    WHILE tids IS NOT NULL LOOP
-        sorted := ARRAY(SELECT s FROM retention._query(
-            NULL::retention._sorted_rows, query -> 'context', query ->> 'statement', NULL, erased, rels, tids) AS s);
-        SELECT array_agg(s.rel), array_agg(t.tid) INTO rels, tids
-        FROM unnest(sorted) AS s, unnest(s.tids) AS t (tid) WHERE s.reason IS NULL;
-        conflicting := ARRAY(SELECT s FROM unnest(sorted) AS s WHERE s.reason IS NOT NULL);
-        EXIT WHEN cardinality(conflicting) = 0;
-        staying := staying || conflicting;
+    WHILE tids IS NOT NULL AND stayed_before IS DISTINCT FROM cardinality(staying) LOOP
+        stayed_before := cardinality(staying);
+        going := '{}';
+        FOR sorted IN SELECT * FROM retention._query(sorted, query -> 'context', query ->> 'statement', NULL, erased, rels, tids)
+        LOOP
+            IF sorted.reason IS NULL THEN
+                going := going || sorted;
+            ELSE
+                staying := staying || sorted;
+            END IF;
+        END LOOP;
+        rels := NULL;
+        tids := NULL;
+        FOREACH sorted IN ARRAY going LOOP
+            rels := rels || array_fill(sorted.rel, ARRAY[cardinality(sorted.tids)]);
+            tids := tids || sorted.tids;
+        END LOOP;
     END LOOP;
 END
 $$;
@@ -55,7 +63,8 @@ DECLARE
     planned constant retention._batch := jsonb_populate_record(NULL::retention._batch,
         retention._ask('restore.putting_back', jsonb_build_object(
             'given', given, 'slots', slots, 'batch', retention._utc_text(batch),
-            'tables', ARRAY(SELECT DISTINCT retention._topmost(unnest(rels))::bigint)))
+            'tables', ARRAY(
+                SELECT retention._topmost(r.rel)::bigint FROM (SELECT DISTINCT unnest(rels)) AS r (rel))))
         || jsonb_build_object('pick', format('SELECT %L::oid[], %L::tid[], 0::bigint, 0::bigint', rels, tids)));
     change retention._change;
     changes retention._change[] := '{}';
@@ -71,28 +80,22 @@ BEGIN
 END
 $$;
 
--- Puts back those of the rows that can be, and returns what became of each. Where a constraint or a trigger
--- rejects a row, which cannot be foreseen, each half is tried by itself.
+-- Puts back those of the rows that have no conflict, and says what became of each that is still there. That a
+-- constraint or a trigger rejects a row cannot be foreseen. Then none goes back, and `rejected` is how many were tried.
 CREATE OR REPLACE FUNCTION retention._put_back(
-    run retention._run, given jsonb, query jsonb, erased retention._ids[], slots jsonb, batch timestamptz,
-    rels oid[], tids tid[]
+    run retention._run, given jsonb, erased_ids jsonb, batch timestamptz, rels oid[], tids tid[],
+    OUT sorted retention._sorted_rows[], OUT rejected integer, OUT changes retention._change[]
 )
-RETURNS SETOF retention._sorted_rows
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    staying retention._sorted_rows[];
-    changes retention._change[];
+    sorting record := retention._sorting(given, erased_ids, batch, rels, tids);
+    going retention._sorted_rows[];
     rejection text;
-    half integer;
 BEGIN
-    SELECT * INTO rels, tids, staying FROM retention._sort_out(query, erased, rels, tids);
-    RETURN QUERY SELECT * FROM unnest(staying);
-    IF tids IS NULL THEN
-        RETURN;
-    END IF;
+    SELECT * INTO rels, tids, going, sorted FROM retention._sort_out(sorting.query, sorting.erased, rels, tids);
     BEGIN
-        changes := retention._move_back(run, given, slots, batch, rels, tids);
+        changes := CASE WHEN tids IS NOT NULL THEN retention._move_back(run, given, sorting.slots, batch, rels, tids) END;
     EXCEPTION
         WHEN integrity_constraint_violation OR data_exception OR raise_exception THEN
             rejection := 'it is rejected: ' || SQLERRM;
@@ -101,18 +104,8 @@ BEGIN
         WHEN SQLSTATE '@took_covered_row@' THEN
             rejection := 'a trigger that it sets off would take a row that must stay';
     END;
-    half := cardinality(tids) / 2;
-    IF rejection IS NULL AND run.terms -> 'is_on_shard' = 'true' THEN
-        PERFORM retention._keep_for_coordinator(run.terms -> 'shard', changes);
-    ELSIF rejection IS NULL THEN
-        PERFORM retention._record(run, given ->> 'policy', NULL, changes) WHERE cardinality(changes) > 0;
-    ELSIF half > 0 THEN
-        RETURN QUERY SELECT * FROM retention._put_back(run, given, query, erased, slots, batch, rels[:half], tids[:half]);
-        RETURN QUERY SELECT *
-        FROM retention._put_back(run, given, query, erased, slots, batch, rels[half + 1:], tids[half + 1:]);
-        RETURN;
-    END IF;
-    RETURN QUERY SELECT r.rel, rejection, array_agg(r.tid) FROM unnest(rels, tids) AS r (rel, tid) GROUP BY r.rel;
+    rejected := CASE WHEN rejection IS NULL THEN 0 ELSE cardinality(tids) END;
+    sorted := sorted || ARRAY(SELECT ROW(g.rel, rejection, g.tids)::retention._sorted_rows FROM unnest(going) AS g);
 END
 $$;
 
@@ -126,55 +119,84 @@ AS $$
         JOIN retention._archive_tables() AS t ON t.archive = retention._topmost(retention._table_of(s.rel)))
 $$;
 
--- What became of each of the rows that is still there.
-CREATE OR REPLACE FUNCTION retention._put_all_back(
-    run retention._run, given jsonb, batch timestamptz, rels oid[], tids tid[]
+-- Tries a window of a queued batch. Its rows were listed when the run began, so each is judged again here.
+-- The outcome is NULL if a Citus worker has to wait.
+CREATE OR REPLACE FUNCTION retention._restore_window(
+    run retention._run, queued retention._restore_queue, first integer, last integer,
+    OUT outcome retention._restored[], OUT rejected integer
 )
-RETURNS retention._sorted_rows[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    sorting record;
-    tried retention._sorted_rows[];
-    outcome retention._sorted_rows[] := '{}';
+    given constant jsonb := retention._restore_facts(queued.policy);
+    sorted retention._sorted_rows[];
+    changes retention._change[];
 BEGIN
-    sorting := retention._sorting(given, batch, rels, tids);
-    -- What one round puts back can be the parent that another row was waiting for.
-    LOOP
-        tried := ARRAY(SELECT p FROM retention._put_back(
-            run, given, sorting.query, sorting.erased, sorting.slots, batch, rels, tids) AS p);
-        SELECT array_agg(s.rel), array_agg(t.tid) INTO rels, tids
-        FROM unnest(tried) AS s, unnest(s.tids) AS t (tid) WHERE s.reason IS NOT NULL;
-        EXIT WHEN tids IS NULL OR NOT EXISTS (SELECT FROM unnest(tried) AS s WHERE s.reason IS NULL);
-        outcome := outcome || ARRAY(SELECT s FROM unnest(tried) AS s WHERE s.reason IS NULL);
-    END LOOP;
-    RETURN outcome || tried;
+    IF retention._sharded_archive(queued.policy) IS NULL THEN
+        SELECT * INTO sorted, rejected, changes FROM retention._put_back(
+            run, given, retention._erased_ids(), queued.batch, queued.rels[first:last], queued.tids[first:last]);
+    ELSE
+        SELECT * INTO sorted, rejected, changes FROM retention._put_back_on_shard(
+            run, given, queued.batch, queued.rels[first:last], queued.tids[first:last]);
+    END IF;
+    PERFORM retention._record(run, queued.policy, NULL, changes) WHERE cardinality(changes) > 0;
+    outcome := CASE WHEN sorted IS NOT NULL THEN retention._as_restored(sorted) END;
 END
 $$;
 
--- The rows were listed when the run began, so each is judged again here. NULL if a Citus worker has to wait.
-CREATE OR REPLACE FUNCTION retention._restore_batch(
-    run retention._run, policy_name text, batch timestamptz, rels oid[], tids tid[]
+-- Adds to what has become of a queued batch. Once that is done, its list is given up.
+CREATE OR REPLACE FUNCTION retention._note_restored(
+    queued retention._restore_queue, added retention._restored[], is_done boolean
 )
-RETURNS retention._restored[]
+RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    listed constant integer := cardinality(tids);
-    given constant jsonb := retention._restore_facts(policy_name);
-    outcome retention._sorted_rows[];
-    missed bigint;
+    so_far retention._restored[] := ARRAY(
+        SELECT ROW(o.target, o.reason, sum(o.affected))::retention._restored
+        FROM unnest(queued.outcome || added) AS o GROUP BY o.target, o.reason);
+    missed constant bigint := cardinality(queued.tids) - (SELECT coalesce(sum(o.affected), 0) FROM unnest(so_far) AS o);
 BEGIN
-    outcome := CASE WHEN retention._sharded_archive(policy_name) IS NULL
-        THEN retention._put_all_back(run, given, batch, rels, tids)
-        ELSE retention._put_back_on_shard(run, given, batch, rels, tids) END;
-    IF outcome IS NULL THEN
-        RETURN NULL;
+    IF is_done AND missed > 0 THEN
+        so_far := so_far || ROW(
+            format('policy "%s"', queued.policy), 'it was moved or removed during the restore', missed)::retention._restored;
     END IF;
-    missed := listed - (SELECT coalesce(sum(cardinality(s.tids)), 0) FROM unnest(outcome) AS s);
-    RETURN retention._as_restored(outcome) || ARRAY(
-        SELECT ROW(format('policy "%s"', policy_name), 'it was moved or removed during the restore', missed
-            )::retention._restored WHERE missed > 0);
+    UPDATE retention._restore_queue AS q
+    SET outcome = so_far, rels = CASE WHEN NOT is_done THEN q.rels END, tids = CASE WHEN NOT is_done THEN q.tids END
+    WHERE (q.run_id, q.position) = (queued.run_id, queued.position);
+END
+$$;
+
+-- The next window of a queued batch, and the turn after it.
+CREATE OR REPLACE FUNCTION retention._walk_queued(
+    run retention._run, turn retention._turn, queued retention._restore_queue
+)
+RETURNS retention._turn
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    began constant timestamptz := clock_timestamp();
+    span constant jsonb := retention._ask('restore.next_window',
+        jsonb_build_object('cursor', turn.cursor, 'listed', cardinality(queued.tids)));
+    tried record := retention._restore_window(run, queued, (span -> 'first')::integer, (span -> 'last')::integer);
+    answer jsonb;
+BEGIN
+    IF tried.outcome IS NULL THEN
+        turn.wait_seconds := 1;
+        RETURN turn;
+    ELSIF span -> 'first' = '1' THEN
+        -- Each lap says anew which rows stay.
+        queued.outcome := ARRAY(SELECT o FROM unnest(queued.outcome) AS o WHERE o.reason IS NULL);
+    END IF;
+    answer := retention._ask('restore.after_window', jsonb_build_object(
+        'window', span, 'target_seconds', extract(epoch FROM retention._setting('batch_target')::interval),
+        'tried', jsonb_build_object(
+            'seconds', extract(epoch FROM clock_timestamp() - began), 'rejected', tried.rejected,
+            'restored', (SELECT coalesce(sum(o.affected), 0) FROM unnest(tried.outcome) AS o WHERE o.reason IS NULL),
+            'has_stayed', EXISTS (SELECT FROM unnest(queued.outcome || tried.outcome) AS o WHERE o.reason IS NOT NULL))));
+    PERFORM retention._note_restored(queued, tried.outcome, (answer -> 'is_list_done')::boolean)
+    WHERE (answer -> 'is_settled')::boolean;
+    RETURN retention._as_turn(answer -> 'turn');
 END
 $$;
 
@@ -200,25 +222,22 @@ DECLARE
     queued retention._restore_queue;
 BEGIN
     SELECT * INTO queued FROM retention._restore_queue AS q
-    WHERE q.run_id = run.run_id AND q.outcome IS NULL ORDER BY q.position LIMIT 1;
+    WHERE q.run_id = run.run_id AND q.tids IS NOT NULL ORDER BY q.position LIMIT 1;
     IF FOUND THEN
-        queued.outcome := retention._restore_batch(run, queued.policy, queued.batch, queued.rels, queued.tids);
-        IF queued.outcome IS NULL THEN
-            turn.affected := 0;
-            turn.wait_seconds := 1;
-            RETURN turn;
-        END IF;
-        UPDATE retention._restore_queue AS q SET outcome = queued.outcome, rels = NULL, tids = NULL
-        WHERE (q.run_id, q.position) = (queued.run_id, queued.position);
-        turn.affected := (SELECT coalesce(sum(o.affected), 0) FROM unnest(queued.outcome) AS o WHERE o.reason IS NULL);
+        turn := retention._walk_queued(run, turn, queued);
     END IF;
-    IF NOT EXISTS (SELECT FROM retention._restore_queue AS q WHERE q.run_id = run.run_id AND q.position > queued.position) THEN
+    IF NOT EXISTS (
+        SELECT FROM retention._restore_queue AS q
+        WHERE q.run_id = run.run_id AND q.position >= queued.position AND q.tids IS NOT NULL
+    ) THEN
         PERFORM retention._drop_emptied_members(t.archive) FROM retention._archive_tables() AS t
         WHERE t.policy IN (SELECT q.policy FROM retention._restore_queue AS q WHERE q.run_id = run.run_id);
         turn.problem := retention._close_restore(run);
         turn.outcome := CASE WHEN turn.problem IS NULL THEN 'done' ELSE 'deferred' END;
     END IF;
     RETURN turn;
+EXCEPTION WHEN SQLSTATE '@raced@' OR SQLSTATE '@table_busy@' THEN
+    RETURN retention._after_setback(turn.cursor, 'table_busy');
 END
 $$;
 

@@ -146,7 +146,7 @@ BEGIN
     SELECT format('batch %s', q.position), stage_name, pg_get_userbyid(c.relowner), 'pg_catalog, pg_temp'
     INTO batch, restorer.name, restorer.author, restorer.search_path
     FROM retention._restore_queue AS q JOIN pg_class AS c ON c.oid = q.rels[1]
-    WHERE q.run_id = run.run_id AND q.outcome IS NULL ORDER BY q.position LIMIT 1;
+    WHERE q.run_id = run.run_id AND q.tids IS NOT NULL ORDER BY q.position LIMIT 1;
     BEGIN
         turn := retention._restore_step(run, turn);
     EXCEPTION WHEN SQLSTATE '@compressed@' THEN
