@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ..base.errors import Refusal
 from ..base.sql import all_of, any_of
 from ..model.catalog import Catalog
-from ..model.clock import EARLIEST, LATEST
 from ..model.edges import comparisons
 from ..model.facts import Facts
 from . import ddl
 from .calendar import Span
 from .facts import PLAIN, LayoutFacts, Parent, Sibling
-from .layout import Layout, range_tables, read_layout
-
-# Bounds that all lie outside these years are not times in the unit that was declared.
-_PLAUSIBLE_YEARS = range(EARLIEST.year, LATEST.year)
+from .layout import Layout, read_layout
 
 
 class Move(TypedDict):
@@ -37,49 +32,6 @@ class NewPartition(TypedDict):
     attach: str
     # None where there is no default partition.
     move: Move | None
-
-
-class Covered(TypedDict):
-    covered_until: str | None
-    running_out: bool
-
-
-def check_partitioning(table: LayoutFacts) -> None:
-    """Refuse a declaration whose periods or unit do not fit the table."""
-    for ranged in range_tables(table):
-        _check_unit(ranged)
-
-
-def _check_unit(table: LayoutFacts) -> None:
-    layout = read_layout(table)
-    # Some tables start at zero, which says nothing about the unit.
-    bounds = {b for p in layout.partitions for b in (p.lower, p.upper) if 0 < abs(b) < float("inf")}
-    walls = map(layout.key.wall, bounds)
-    if layout.key.is_time or not bounds or any(w and w.year in _PLAUSIBLE_YEARS for w in walls):
-        return
-    unit = layout.key.kind.removesuffix("_uuid")
-    raise Refusal(
-        f'clock_unit "{unit}" does not fit the partitions of {table["name"]}',
-        detail=f"Their newest bound would be {layout.key.moment(max(bounds)) or 'after 9999'}.",
-        hint="Give the unit that the key is really in.",
-    )
-
-
-def lacking_partitions(tables: list[LayoutFacts], now: int) -> list[str]:
-    """Name the policies that need a closer look."""
-    return [table["policy"] for table in tables if lacking_tenants(table, now)]
-
-
-def lacking_tenants(table: LayoutFacts, now: int) -> list[int | None]:
-    return [ranged["oid"] for ranged in range_tables(table) if _lacks(ranged, now)]
-
-
-def _lacks(table: LayoutFacts, now: int) -> bool:
-    try:
-        return bool(read_layout(table).missing(now))
-    except Refusal:
-        # The closer look raises it again, for this policy alone.
-        return True
 
 
 def template_partition(table: LayoutFacts, now: int) -> int | None:
@@ -144,13 +96,3 @@ def referred_to(facts: Facts, partition: int, rows: str) -> str:
         if catalog.tables[key["parent"]].family & family
     )
     return f"SELECT EXISTS (SELECT FROM (SELECT t.* {rows}) AS p WHERE {any_of(*referrers)})"
-
-
-def time_covered(table: LayoutFacts, now: int) -> Covered:
-    """Of several tenants, the one that runs out first decides."""
-    layouts = [read_layout(ranged) for ranged in range_tables(table)]
-    until = min((layout.covered_until(now) for layout in layouts), default=None)
-    return {
-        "covered_until": None if until is None else layouts[0].key.moment(until),
-        "running_out": any(layout.is_running_out(now) for layout in layouts),
-    }

@@ -40,7 +40,7 @@ BEGIN
         RETURN;
     END IF;
     deferred := false;
-    FOR tenant IN SELECT jsonb_array_elements_text(retention._ask('partitions.lacking_tenants', jsonb_build_object(
+    FOR tenant IN SELECT jsonb_array_elements_text(retention._ask('tick.lacking_tenants', jsonb_build_object(
         'table', retention._partition_layout(policy), 'now', retention._microseconds(now()))))
     LOOP
         IF has_created AND clock_timestamp() - began_at > at_most THEN
@@ -76,6 +76,8 @@ DECLARE
     context constant jsonb := retention._partition_context(policy);
     question jsonb;
     parent jsonb;
+    missing jsonb[];
+    together integer;
     new_partition jsonb;
     obstacle text;
     began_at timestamptz;
@@ -92,12 +94,18 @@ BEGIN
         'table', retention._range_layout(policy, relation), 'now', retention._microseconds(now()));
     parent := retention._parent_template(relation, policy.author);
     question := question || jsonb_build_object('parent', parent, 'model',
-        retention._sibling_template(retention._ask('partitions.template_partition', question)::bigint::oid));
-    FOR new_partition IN SELECT jsonb_array_elements(retention._ask('partitions.create_statements', question)) LOOP
-        CONTINUE WHEN (new_partition ->> 'starts_at')::timestamptz <= resume_after;
+        retention._sibling_template(retention._ask('creation.template_partition', question)::bigint::oid));
+    missing := ARRAY(
+        SELECT m.part FROM jsonb_array_elements(retention._ask('creation.create_statements', question)) AS m (part)
+        WHERE ((m.part ->> 'starts_at')::timestamptz <= resume_after) IS NOT TRUE);
+    -- With no default partition, the first takes every lock that the others need. A subtransaction for each would
+    -- cost more with every table that the caller's transaction has made.
+    together := CASE WHEN parent ->> 'default' IS NULL AND at_most IS NULL THEN greatest(cardinality(missing), 1) ELSE 1 END;
+    FOR n IN 1..cardinality(missing) BY together LOOP
+        new_partition := missing[n + together - 1];
         began_at := coalesce(began_at, clock_timestamp());
         BEGIN
-            obstacle := retention._create_partition(context, parent, new_partition, max_moved);
+            obstacle := retention._create_together(context, parent, missing[n:n + together - 1], max_moved);
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             RETURN;
         END;
@@ -128,28 +136,30 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
 END
 $$;
 
--- Returns what stands in the way, or NULL when the partition is there.
-CREATE OR REPLACE FUNCTION retention._create_partition(
-    context jsonb, parent jsonb, new_partition jsonb, max_moved bigint
+-- Returns what stands in the way, or NULL when the partitions are there. Beside a default partition it takes only one.
+CREATE OR REPLACE FUNCTION retention._create_together(
+    context jsonb, parent jsonb, new_partitions jsonb[], max_moved bigint
 )
 RETURNS text
 LANGUAGE plpgsql
 AS $$
 DECLARE
     obstacle text;
+    made regclass;
 BEGIN
     IF parent ->> 'default' IS NULL THEN
-        PERFORM retention._command(context, concat_ws('; ', new_partition ->> 'create', new_partition ->> 'attach'));
+        PERFORM retention._command(context, string_agg(concat_ws('; ', p ->> 'create', p ->> 'attach'), '; '))
+        FROM unnest(new_partitions) AS p;
     ELSE
-        obstacle := retention._create_beside_default(context, parent, new_partition, max_moved);
+        obstacle := retention._create_beside_default(context, parent, new_partitions[1], max_moved);
     END IF;
-    IF obstacle IS NULL AND parent ->> 'replica_identity' = 'i' THEN
-        PERFORM retention._command(context, coalesce(retention._replica_index_ddl(
-            (parent ->> 'name')::regclass, (new_partition ->> 'name')::regclass), ''));
-    END IF;
-    IF obstacle IS NULL THEN
-        PERFORM retention._guard_new_partitions((new_partition ->> 'name')::regclass);
-    END IF;
+    FOR made IN SELECT p ->> 'name' FROM unnest(new_partitions) AS p WHERE obstacle IS NULL LOOP
+        IF parent ->> 'replica_identity' = 'i' THEN
+            PERFORM retention._command(context,
+                coalesce(retention._replica_index_ddl((parent ->> 'name')::regclass, made), ''));
+        END IF;
+        PERFORM retention._guard_new_partitions(made);
+    END LOOP;
     RETURN obstacle;
 END
 $$;

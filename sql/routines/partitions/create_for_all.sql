@@ -29,7 +29,7 @@ BEGIN
     IF layouts = '[]' THEN
         RETURN coalesce(unreadable, '{}');
     END IF;
-    RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('partitions.lacking_partitions',
+    RETURN ARRAY(SELECT jsonb_array_elements_text(retention._ask('tick.lacking_partitions',
         jsonb_build_object('tables', layouts, 'now', retention._microseconds(now()))))) || unreadable;
 END
 $$;

@@ -93,7 +93,7 @@ BEGIN
     IF roots = '{}' THEN
         RETURN false;
     END IF;
-    RETURN retention._query(NULL::boolean, context, retention._ask('partitions.referred_to', jsonb_build_object(
+    RETURN retention._query(NULL::boolean, context, retention._ask('creation.referred_to', jsonb_build_object(
         'facts', retention._facts_around(NULL, '{}', tables), 'partition', partition::bigint, 'rows', rows_clause))
         #>> '{}');
 END

@@ -92,10 +92,10 @@ CREATE OR REPLACE FUNCTION retention._shrink_statements(facts jsonb, original js
 RETURNS jsonb
 LANGUAGE sql
 AS $$
-    SELECT retention._ask('partitions.shrink_statements', jsonb_build_object(
+    SELECT retention._ask('shrink.shrink_statements', jsonb_build_object(
             'facts', facts, 'copy', format('%I.%I', original #>> '{table,schema}', copy_name),
             'stored', original #> '{table,stored_columns}'))
-        || retention._ask('partitions.swap_statements',
+        || retention._ask('shrink.swap_statements',
             jsonb_build_object('original', original, 'copy_name', copy_name))
 $$;
 
@@ -233,7 +233,7 @@ BEGIN
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     -- The lock that reading the definition takes is let go, so that no migration waits for the build.
     BEGIN
-        statements := retention._ask('partitions.swap_statements', jsonb_build_object(
+        statements := retention._ask('shrink.swap_statements', jsonb_build_object(
             'original', retention._original_of(copy, partition, policy.author), 'copy_name', name));
         RAISE SQLSTATE '@rolled_back@';
     EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN

@@ -61,7 +61,7 @@ BEGIN
     IF blocks > (CASE WHEN NOT is_vacuumed THEN most_scanned WHEN own.name IS NULL THEN 8 * most_scanned END) THEN
         RETURN;
     END IF;
-    fill := retention._ask('partitions.fill_query',
+    fill := retention._ask('shrink.fill_query',
         jsonb_build_object('facts', retention._facts(policy, run.terms, leaf)));
     IF (fill -> 'is_held')::boolean OR NOT retention._are_few(run, fill, leaf, most_bytes) THEN
         RETURN;
