@@ -1,6 +1,7 @@
 """Opening a psycopg connection that works alike through a pooler and in any encoding."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,28 +18,55 @@ from psycopg.types.json import set_json_loads
 
 Connection = psycopg.Connection[dict[str, Any]]
 
+# libpq ends a URI's password at its first @ or /. What follows, up to the real @, would be taken
+# for the host, the port or the database.
+_UP_TO_QUERY = re.compile(r"postgres(?:ql)?://(?P<user>[^@/]*@)?(?P<place>[^?]*)")
+_USER_AND_PASSWORD = re.compile(r":.*@", re.DOTALL)
+# One value has swallowed a URI, or the next parameter, as after "user= " or a wrong separator.
+_SWALLOWED = re.compile(r"://.*@|password\s*=", re.DOTALL | re.IGNORECASE)
+
 
 def as_conninfo(dsn: str) -> str:
-    """A bare word is a database's name, as for psql."""
+    """A bare word is a database's name, as for psql.
+
+    Errors quote the host, the user and the database. So a DSN is refused, and not quoted, if a part
+    of its password could have slipped into one of those.
+    """
+    parameters = None
     with suppress(psycopg.ProgrammingError, UnicodeError):
-        if dsn and "=" not in dsn and "://" not in dsn:
-            return make_conninfo(dbname=dsn)
-        if _has_sound_address(conninfo_to_dict(dsn)):
-            return dsn
-    # libpq's message would quote the string, which may have a password.
-    raise psycopg.ProgrammingError(
-        "the DSN is no connection string, URI or database name. Write host=HOST dbname=NAME, or"
-        " postgresql://USER:PASSWORD@HOST:PORT/NAME with any %, @ or / in the password as"
-        " %25, %40 or %2F."
-    )
+        is_bare = dsn and "=" not in dsn and "://" not in dsn
+        conninfo = make_conninfo(dbname=dsn) if is_bare else dsn
+        if not (_USER_AND_PASSWORD.search(dsn) if is_bare else _has_stray_at_sign(dsn)):
+            parameters = conninfo_to_dict(conninfo)
+    if parameters is None or not _are_sound(parameters):
+        raise psycopg.ProgrammingError(
+            "the DSN is no connection string, URI or database name. Write host=HOST dbname=NAME, or"
+            " postgresql://USER:PASSWORD@HOST:PORT/NAME with any %, @ or / in the user, the"
+            " password or the name as %25, %40 or %2F."
+        )
+    if "dbname" not in parameters and _SWALLOWED.search(os.environ.get("PGDATABASE", "")):
+        raise psycopg.ProgrammingError(
+            "PGDATABASE takes only a database's name. Give a URI or a connection string as the DSN."
+        )
+    return conninfo
 
 
-def _has_sound_address(parameters: dict[str, Any]) -> bool:
-    """An @ or / in a URI's password makes libpq take a part of it for the host or the port."""
-    hosts = parameters.get("host", "").split(",")
-    if any("@" in host and not host.startswith(("/", "@")) for host in hosts):
+def may_have_password(word: str) -> bool:
+    return bool(_USER_AND_PASSWORD.search(word) or _SWALLOWED.search(word))
+
+
+def _has_stray_at_sign(dsn: str) -> bool:
+    uri = _UP_TO_QUERY.match(dsn)
+    if not uri:
         return False
-    return bool(re.fullmatch(r"[\d\s,+]*", parameters.get("port", "")))
+    before, at_sign, _ = uri["place"].rpartition("@")
+    return bool(at_sign) and ":" in (uri["user"] or "") + before
+
+
+def _are_sound(parameters: dict[str, Any]) -> bool:
+    shown = (value for key, value in parameters.items() if not key.endswith("password"))
+    has_port = re.fullmatch(r"[\d\s,+]*", parameters.get("port", ""))
+    return bool(has_port) and not any(map(_SWALLOWED.search, shown))
 
 
 def open_connection(dsn: str, on_notice: Callable[[Diagnostic], None]) -> Connection:
