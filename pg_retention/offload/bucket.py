@@ -20,6 +20,8 @@ _CREDENTIALS = {
     "session_token": "AWS_SESSION_TOKEN",
 }
 _ADVICE = "Put credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+# A store can be silent while it copies a file or joins its parts. pyarrow waits only 3 seconds.
+_SILENT_SECONDS = 120
 
 
 def _setting(*names: str) -> str | None:
@@ -54,7 +56,10 @@ class Bucket:
         with self._errors():
             # Writing in the background would queue a file in memory when the network is slow.
             self._files = fs.S3FileSystem(
-                **self._place, **self._credentials, background_writes=False
+                **self._place,
+                **self._credentials,
+                background_writes=False,
+                request_timeout=_SILENT_SECONDS,
             )
         with self.writing(probe):
             pass

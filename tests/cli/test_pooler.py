@@ -13,6 +13,7 @@ import psycopg
 import pytest
 from command import block_deleting, finished, run, started, wait_until_blocking, with_events
 from psycopg.conninfo import make_conninfo
+from running import count
 
 import pg_retention
 
@@ -118,12 +119,28 @@ def test_the_other_tasks_work_and_leave_the_backends_as_they_were(db, pooled, tm
     assert on_every_backend(pooled.dsn, settings) == before == {("iso_8601", "error")}
 
 
+def test_archives_and_conversions_work_through_the_pooler(db, pooled, tmp_path):
+    db.select("set_archive", "events")
+    run_id = run(pooled, "purge", "--confirm", "--json").json["run_id"]
+    run(pooled, "pause")
+    run(pooled, "restore", "--confirm", "--run-id", run_id)
+    assert count(db) == 100
+    run(pooled, "resume")
+    run(pooled, "purge", "--confirm")
+    ran = run(pooled, "offload", tmp_path / "cold", "--confirm", "--file-rows", 30, "--json")
+    assert [file["rows"] for file in ran.json["files"]] == [30, 30, 10]
+    db.execute("CREATE TABLE visits AS TABLE events")
+    run(pooled, "convert", "visits", "--by", "at", "--keep", "1 year", "--confirm")
+    assert db.value("SELECT relkind FROM pg_class WHERE relname = 'visits'") == "p"
+
+
 @pytest.mark.parametrize("autocommit", [True, False])
 def test_the_managed_form_asks_no_other_client_for_a_planner(managed_db, pgbouncer, autocommit):
     dsn = make_conninfo(managed_db.dsn, host=str(pgbouncer), port=6432)
     plan, is_asked = "SELECT count(*) FROM retention.plan()", "SELECT retention._has_planner()"
-    with pg_retention.connect(dsn, autocommit=autocommit, prepare_threshold=None) as connection:
-        for _ in range(BACKENDS):
+    with pg_retention.connect(dsn, autocommit=autocommit) as connection:
+        # By default, psycopg would prepare the statement on one backend at its sixth use.
+        for _ in range(3 * BACKENDS):
             assert connection.execute(plan).fetchone() == (0,)
             connection.commit()
             assert on_every_backend(dsn, is_asked) == {(False,)}

@@ -309,6 +309,8 @@ def test_bad_input_gets_its_cause_and_moves_nothing(db, tmp_path, monkeypatch):
         assert cause in offload(db, *words, status=1).err
     assert not cold.exists()
     assert "Pass --actor" in run(db, "offload", cold, "--confirm", status=1).err
+    monkeypatch.setattr(pyarrow, "__version__", "21.0.0")
+    assert "a newer pyarrow than 21.0.0" in offload(db, cold, status=1).err
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "pip install 'pyarrow" in offload(db, cold, status=1).err
     assert ids(db, "archive.items") == ITEMS
