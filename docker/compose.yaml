@@ -1,4 +1,7 @@
-# POSTGRES_PASSWORD=... docker compose -f docker/compose.yaml up --build
+# From the root of the checkout:
+#   export POSTGRES_PASSWORD='choose one'
+#   docker compose -f docker/compose.yaml up --build --wait
+#   docker compose -f docker/compose.yaml exec postgres pg-retention status
 name: pg_retention
 
 services:

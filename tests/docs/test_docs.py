@@ -3,13 +3,22 @@
 import re
 
 import pytest
-from doc_examples import BLOCK, CHECKOUT, examples, overlooked, run_examples, set_up_of
+from doc_examples import (
+    BLOCK,
+    CHECKOUT,
+    PAGES,
+    blocks,
+    examples,
+    handed_over,
+    overlooked,
+    run_examples,
+    set_up_of,
+)
 
 README = CHECKOUT / "README.md"
 ARCHITECTURE = "docs/contributing/architecture.md"
-PAGES = [README, *sorted(CHECKOUT.glob("docs/**/*.md"))]
 # A page that needs more than one plain server names the test that runs it.
-RUN_BY = re.compile(r"^<!-- run by: (\S+) -->$", re.MULTILINE)
+RUN_BY = re.compile(r"^<!-- run by: (\S+) -->\n\n", re.MULTILINE)
 # These would disturb the other tests of a shared cluster, or be disturbed by them.
 WHOLE_CLUSTER = re.compile(r"EXTENSION.* pg_cron|CREATE ROLE|--all-databases|ALTER SYSTEM|createdb")
 
@@ -53,6 +62,30 @@ def test_a_wrong_example_is_caught(db, tmp_path):
 def test_every_block_is_run_or_excused():
     lines = [f"{page.name}:{line}" for page in PAGES for line in overlooked(page.read_text())]
     assert not lines, "put <!-- run --> or <!-- not run: REASON --> above these blocks"
+
+
+def test_the_readme_the_tutorial_and_the_guides_excuse_no_block():
+    pages = [page for page in PAGES if page.parent.name not in ("reference", "contributing")]
+    assert {"README", "tutorial", "installing"} <= {page.stem for page in pages}
+    excused = [
+        f"{page.name}:{block.line}"
+        for page in pages
+        for block in blocks(page.read_text())
+        if block.mark == "not run"
+    ]
+    assert not excused, "have a test run these blocks, or take them out"
+
+
+def test_what_a_block_names_does_run_it():
+    for block in handed_over():
+        file, _, test = block.argument.partition("::")
+        source = (CHECKOUT / file).read_text()
+        if file == ".ci/run":
+            commands = {line.partition("#")[0].strip() for line in block.code.splitlines()}
+            assert commands <= set(source.splitlines())
+        else:
+            body = re.search(rf"^def {test}\(.*?(?=\n\n\n|\Z)", source, re.MULTILINE | re.DOTALL)
+            assert body and "blocks_for(request)" in body[0], block.argument
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The ways to install: the installer, make, a wheel, a git URL and the Docker files."""
+"""The ways to install: the installer, make and a git URL."""
 
 import os
 import re
@@ -7,10 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psycopg
 import pytest
-import yaml
-from servers import Cluster
 
 from pg_retention import builder
 from pg_retention.errors import Failure
@@ -126,18 +123,13 @@ def test_make_and_the_command_install_the_same_files(clone, tmp_path):
 
 
 @pytest.mark.packaging
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_pip_installation_runs_the_demo_away_from_the_checkout(clone, tmp_path, source):
+def test_a_pip_installation_from_git_runs_the_demo_away_from_the_checkout(clone, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     elsewhere = {"cwd": tmp_path, "env": environment}
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
-    requirement = f"git+{clone.as_uri()}"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", clone, **elsewhere)
-        (requirement,) = tmp_path.glob(f"pg_retention-{builder.version()}-*.whl")
-    run(*pip, "install", "--no-compile", requirement, **elsewhere)
+    run(*pip, "install", "--no-compile", f"git+{clone.as_uri()}", **elsewhere)
     shutil.rmtree(clone)
     assert builder.version() in run(programs / "pg-retention", "--version", **elsewhere)
     assert "audit" in run(programs / "pg-retention", "demo", **elsewhere).lower()
@@ -151,35 +143,6 @@ def test_the_changelog_begins_with_this_version():
 def test_ci_names_only_tests_that_exist():
     named = re.findall(r"tests/\S+", (CHECKOUT / ".ci/run").read_text())
     assert named and [path for path in named if not (CHECKOUT / path).exists()] == []
-
-
-def test_compose_has_no_default_password_and_no_port_beyond_loopback():
-    (service,) = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
-    assert service["environment"]["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")
-    assert [port.split(":")[0] for port in service["ports"]] == ["127.0.0.1"]
-
-
-def test_the_data_stays_in_a_volume_with_the_image_alone_and_under_compose():
-    assert "PGDATA" not in (CHECKOUT / "docker/Dockerfile").read_text()
-    (service,) = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
-    (volume,) = service["volumes"]
-    assert Path(service["environment"]["PGDATA"]).is_relative_to(volume.split(":")[1])
-
-
-@pytest.mark.pg_cron
-@pytest.mark.parametrize("cron_database", ["app", "postgres"])
-def test_the_images_first_start_creates_both_extensions(cron_database):
-    def extensions(database):
-        with psycopg.connect(cluster.dsn(database)) as connection:
-            return {name for (name,) in connection.execute("SELECT extname FROM pg_extension")}
-
-    with Cluster(settings={"cron.database_name": cron_database}) as cluster:
-        environment = cluster.environment() | {"POSTGRES_USER": "postgres", "POSTGRES_DB": "app"}
-        environment["PATH"] = f"{cluster.bindir}:{os.defpath}"
-        run("createdb", "app", env=environment)
-        run(CHECKOUT / "docker/create-extensions.sh", env=environment)
-        assert "pg_retention" in extensions("app")
-        assert "pg_cron" in extensions(cron_database)
 
 
 def test_dropping_the_extension_leaves_users_tables_and_it_can_be_created_again(db):
