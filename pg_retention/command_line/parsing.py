@@ -39,6 +39,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(words: list[str]) -> CommandLine:
     name = next((word for word in words if word not in _DRY), "")
     if name not in TASKS:
+        _refuse_stray_dsn(name)
         hint = "The task comes first." if name.startswith("-") else suggestion(name, TASKS)
         raise Failure(f'there is no task "{name}"', hint=hint)
     rest = words.copy()
@@ -60,6 +61,17 @@ def parse(words: list[str]) -> CommandLine:
     words = _take_bare(TASKS[name], options, others + rest[end + 1 :])
     options |= _placed(name, arguments, options, words)
     return CommandLine(name, options, found.dry)
+
+
+def _refuse_stray_dsn(word: str) -> None:
+    """Any other word that has no place is quoted in its error."""
+    from pg_retention.connection import may_have_password
+
+    if may_have_password(word):
+        raise Failure(
+            "a connection string is out of place",
+            hint="Give it after the task, in quotes, as --dsn 'STRING'.",
+        )
 
 
 def _parser(arguments: list[Argument]) -> _Parser:
@@ -101,6 +113,7 @@ def _placed(
     """Give the bare words to the positional arguments that have no value yet."""
     places = [str(a.name) for a in arguments if a.positional and a.name not in options]
     if len(words) > len(places):
+        _refuse_stray_dsn(words[len(places)])
         has_policy = any(argument.name == "policy" for argument in arguments)
         raise Failure(
             f'unexpected "{words[len(places)]}"',

@@ -7,11 +7,19 @@ from command import run
 from pg_retention.connection import as_conninfo
 
 
+@pytest.fixture(autouse=True)
+def no_server(monkeypatch, tmp_path):
+    """The commands here name no host, so one that is not refused finds only an empty folder."""
+    monkeypatch.setenv("PGHOST", str(tmp_path))
+    for name in ("PGHOSTADDR", "PGSERVICE"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.mark.parametrize(
     "dsn",
     [
-        "postgresql+psycopg://u:hunter2@h/db",
-        "postgresql://u:hunter2%ss@h/db",
+        "postgresql+psycopg://u:hunter2@/db",
+        "postgresql://u:hunter2%ss@/db",
         "password=my hunter2",
     ],
 )
@@ -49,9 +57,9 @@ def test_a_password_that_libpq_would_misread_is_refused(dsn):
 @pytest.mark.parametrize(
     "line",
     [
-        "status postgresql://u:hunter2@h/db",
-        "--dsn=postgresql://u:hunter2@h/db status",
-        "status --dsn host=h password=hunter2",
+        "status postgresql://u:hunter2@/db",
+        "--dsn=postgresql://u:hunter2@/db status",
+        "status --dsn user=u password=hunter2",
     ],
 )
 def test_a_dsn_in_the_wrong_place_is_not_quoted(line):
