@@ -25,6 +25,8 @@ class Connection(psycopg.Connection[Any]):
 
 def connect(dsn: str = "", *, log_folder: str | Path | None = None, **options: Any) -> Connection:
     """Open a connection as psycopg.connect() does, with the planner if the database needs it."""
+    # A pooler may send the next statement to a backend that has not prepared it.
+    options.setdefault("prepare_threshold", None)
     connection = Connection.connect(as_conninfo(dsn), **options)
     try:
         connection._answerer = _answerer_for(connection, log_folder)
