@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from invoke.exceptions import Exit
 
 from pg_retention import output, stopping
 from pg_retention.errors import FAILED, WORK_LEFT, Failure
+from pg_retention.offload import require_pyarrow
 from pg_retention.progress import Progress
 from pg_retention.server import Row, Server, connect
 from pg_retention.tasks.base import command, is_dry, require_one_mode
@@ -63,11 +63,7 @@ def offload(
     )
     if not 1 <= file_rows <= MAX_FILE_ROWS:
         raise Failure(f"--file-rows must be between 1 and {MAX_FILE_ROWS}")
-    if importlib.util.find_spec("pyarrow") is None:
-        raise Failure(
-            "offload needs pyarrow, which is not installed",
-            hint="Install it beside this command: pip install 'pyarrow>=21'.",
-        )
+    require_pyarrow()
     from pg_retention.offload.destination import store_at
     from pg_retention.offload.moving import Options
 
