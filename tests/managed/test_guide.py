@@ -1,16 +1,20 @@
-"""The guide's migrations and schedulers, which need more than running their text."""
+"""The guide's first steps, migrations and schedulers, which need more than running their text."""
 
 import configparser
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import forms
 import pytest
 import yaml
-from command import CHECKOUT, run, with_events
-from doc_examples import blocks
+from command import CHECKOUT, with_events
+from database import Database
+from doc_examples import blocks, blocks_for, run_examples
 from running import always_due, count
 
-from pg_retention.managed.planner import LOG_VARIABLE
+from pg_retention.errors import WORK_LEFT
 
 GUIDE = list(blocks((CHECKOUT / "docs/guides/managed.md").read_text()))
 CREATE = "CREATE TABLE shop_event (at timestamptz)"
@@ -50,21 +54,14 @@ def block_with(text):
     return code
 
 
-def systemd_service():
-    unit = configparser.ConfigParser()
-    unit.read_string(block_with("[Service]"))
-    service = unit["Service"]
-    assert service["Environment"] == f"{LOG_VARIABLE}=/var/lib/{service['StateDirectory']}"
-    return service["ExecStart"].split()
-
-
-def cron_job():
-    job = yaml.safe_load(block_with("kind: CronJob"))["spec"]["jobTemplate"]
-    (container,) = job["spec"]["template"]["spec"]["containers"]
-    assert container["env"] == [
-        {"name": LOG_VARIABLE, "value": container["volumeMounts"][0]["mountPath"]}
-    ]
-    return container["command"]
+def test_the_first_steps(request, cluster, managed_template, tmp_path):
+    """On a database that has nothing yet, as an owner who is no superuser."""
+    policy_file, commands = blocks_for(request)
+    (tmp_path / "retention.toml").write_text(policy_file.code)
+    with Database.created(cluster, "first_steps", "template0", forms.OWNER) as db:
+        db.execute("CREATE TABLE events (at timestamptz)")
+        run_examples([commands], db, tmp_path)
+        assert db.rows("SELECT policy, state FROM retention.status") == [("events", "waiting")]
 
 
 @pytest.mark.parametrize("framework", APPLYING)
@@ -74,8 +71,60 @@ def test_a_migration_declares_on_the_table_that_it_creates(managed_db, framework
     assert managed_db.column("SELECT target FROM retention.policies") == ["public.shop_event"]
 
 
-@pytest.mark.parametrize("scheduler", [systemd_service, cron_job])
-def test_a_scheduler_purges_and_keeps_the_log_in_its_lasting_folder(managed_db, scheduler):
+@pytest.fixture
+def tick(managed_db, tmp_path):
+    """Run a scheduler's command with its environment alone, and with / at tmp_path.
+
+    It must purge, and write the log in the folder that the scheduler keeps.
+    """
     always_due(with_events(managed_db))
-    run(managed_db, *scheduler()[1:])
-    assert count(managed_db) == 30
+    program = tmp_path / "opt/pg-retention/bin/pg-retention"
+    program.parent.mkdir(parents=True)
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m pg_retention "$@"\n')
+    program.chmod(0o755)
+    place = managed_db.cluster.environment(managed_db.name, managed_db.user)
+    secret = {name: place[name] for name in ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER")}
+
+    def moved(word):
+        return f"{tmp_path}{word}" if word.startswith("/") else word
+
+    def run(command, variables, lasting_folder):
+        (folder := Path(moved(lasting_folder))).mkdir(parents=True)
+        environment = {name: moved(value) for name, value in variables.items()} | secret
+        environment |= {"PATH": str(program.parent), "PYTHONPATH": str(CHECKOUT)}
+        subprocess.run(list(map(moved, command)), env=environment, check=True)
+        assert count(managed_db) == 30
+        (log,) = folder.iterdir()
+        assert "public.events" in log.read_text()
+
+    return run
+
+
+@pytest.mark.packaging
+def test_systemd(request, tick, tmp_path):
+    units = {}
+    for block in blocks_for(request):
+        path = tmp_path / Path(block.code.split()[1]).name
+        path.write_text(block.code.replace("ExecStart=", f"ExecStart={tmp_path}"))
+        units[path.name] = configparser.ConfigParser()
+        units[path.name].read_string(block.code)
+    assert list(units) == ["pg-retention.service", "pg-retention.timer"]
+    verify = ["systemd-analyze", "verify", "--man=no", *(tmp_path / name for name in units)]
+    # It only warns of a line that it ignores.
+    said = subprocess.run(verify, capture_output=True, text=True)
+    assert said.returncode == 0 and "pg-retention." not in said.stderr, said.stderr
+
+    service = units["pg-retention.service"]["Service"]
+    assert service.getint("SuccessExitStatus") == WORK_LEFT
+    variables = dict(word.split("=") for word in shlex.split(service["Environment"]))
+    tick(shlex.split(service["ExecStart"]), variables, f"/var/lib/{service['StateDirectory']}")
+
+
+def test_kubernetes(request, tick):
+    (block,) = blocks_for(request)
+    pod = yaml.safe_load(block.code)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    ((container,), (volume,)) = pod["containers"], pod["volumes"]
+    (mount,) = container["volumeMounts"]
+    assert mount["name"] == volume["name"] and "persistentVolumeClaim" in volume
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    tick(container["command"], variables, mount["mountPath"])

@@ -1,12 +1,58 @@
 """Stands for a machine on which pg_retention is yet to be installed."""
 
+import functools
 import os
 import shlex
 import subprocess
 import sys
+import tempfile
+import tomllib
+import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import psycopg
+from doc_examples import CHECKOUT, at_home_in
+from packaging.requirements import Requirement
+
+
+def _distributions(requirements, extras=("",)):
+    for requirement in map(Requirement, requirements):
+        if not requirement.marker or any(requirement.marker.evaluate({"extra": e}) for e in extras):
+            yield (found := metadata.distribution(requirement.name))
+            yield from _distributions(found.requires or (), ("", *requirement.extras))
+
+
+@functools.cache
+def _wheels():
+    """What the project needs, packed again from the environment that runs the tests."""
+    settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    needed = [
+        *settings["build-system"]["requires"],
+        *settings["project"]["dependencies"],
+        *settings["project"]["optional-dependencies"]["offload"],
+    ]
+    folder = tempfile.TemporaryDirectory()
+    for name, found in {found.name: found for found in _distributions(needed)}.items():
+        path = Path(folder.name, f"{name.replace('-', '_')}-{found.version}-py3-none-any.whl")
+        with zipfile.ZipFile(path, "w") as wheel:
+            for file in found.files:
+                if file.parts[0] != ".." and file.suffix != ".pyc":
+                    wheel.write(file.locate(), file)
+    return folder
+
+
+def offline(environment, folder):
+    """The environment, with its home in `folder` and a pip that asks no index."""
+    kept = {name: value for name, value in environment.items() if not name.startswith("PIP_")}
+    return at_home_in(folder, kept) | {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "true",
+        "PIP_FIND_LINKS": _wheels().name,
+        "PIP_NO_CACHE_DIR": "true",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "true",
+        "PIP_COMPILE": "false",
+    }
 
 
 class NewMachine:
@@ -21,15 +67,8 @@ class NewMachine:
         self.add_program(self.programs / "python3", f'exec {shlex.quote(sys.executable)} "$@"')
         self.add_program(self.programs / "sudo", 'exec "$@"')
         self.add_pg_config(self.programs / "pg_config")
-        (root / "home").mkdir()
-        self.environment = {
-            # pip keeps its settings and its cache.
-            "XDG_CONFIG_HOME": str(Path.home() / ".config"),
-            "XDG_CACHE_HOME": str(Path.home() / ".cache"),
-            **cluster.environment(),
-            "HOME": str(root / "home"),
+        self.environment = offline(cluster.environment(), root) | {
             "PATH": f"{self.programs}:{cluster.bindir}:{os.defpath}",
-            "PIP_COMPILE": "false",
         }
         for name in ("PYTHONPATH", "PG_CONFIG", "DESTDIR", "MAKEFLAGS"):
             self.environment.pop(name, None)

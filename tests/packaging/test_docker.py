@@ -43,7 +43,7 @@ def build(machine):
     machine.add_program(machine.programs / "apt-get", "true")
     source = build_context(machine.root / "source")
     script = source / "docker/install.sh"
-    script.write_text(re.sub(r"""(?<=[\s"'=])/""", f"{machine.root}/", script.read_text()))
+    script.write_text(re.sub(r"(?<![\w.!}*-])/", f"{machine.root}/", script.read_text()))
     machine.run(f"sh {script} {source}", machine.root, PG_MAJOR=major)
     shutil.rmtree(source)
 

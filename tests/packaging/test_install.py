@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from new_machine import offline
 
 from pg_retention import builder
 from pg_retention.errors import Failure
@@ -124,7 +125,8 @@ def test_make_and_the_command_install_the_same_files(clone, tmp_path):
 
 @pytest.mark.packaging
 def test_a_pip_installation_from_git_runs_the_demo_away_from_the_checkout(clone, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = offline(os.environ, tmp_path)
+    environment.pop("PYTHONPATH", None)
     elsewhere = {"cwd": tmp_path, "env": environment}
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent)

@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 CHECKOUT = Path(__file__).parents[2]
 SET_UP = CHECKOUT / "tests" / "docs"
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 BLOCK = re.compile(
     r"^(?: *<!-- *(?P<mark>[^:\n]*?) *(?:: *(?P<argument>.*?) *)?-->\n)?"
     r" *```(?P<language>\w*)\n(?P<code>(?:.*\n)*?) *```$",
     re.MULTILINE,
 )
-MARKS = (None, "not run", "fails", "needs", "run", "prints")
+MARKED_TO_RUN = ("fails", "needs", "run", "prints")
+MARKS = (None, "not run", "run by", *MARKED_TO_RUN)
 COMMANDS = {
     "sql": ["psql", "--no-psqlrc", "--quiet", "--set", "ON_ERROR_STOP=1", "--file"],
     "toml": ["pg-retention", "apply", "--confirm", "--approval", "docs"],
@@ -51,11 +53,24 @@ def blocks(text):
 
 
 def _is_run(block):
-    return block.mark != "not run" and bool(block.mark or block.language in RUN_UNASKED)
+    return block.mark in MARKED_TO_RUN if block.mark else block.language in RUN_UNASKED
 
 
 def examples(text):
     return [block for block in blocks(text) if _is_run(block)]
+
+
+def handed_over():
+    """The blocks that name what runs them."""
+    return [b for page in PAGES for b in blocks(page.read_text()) if b.mark == "run by"]
+
+
+def blocks_for(request):
+    """The blocks that name the calling test, in the manual's order."""
+    test = f"{request.path.relative_to(CHECKOUT)}::{request.node.originalname}"
+    found = [block for block in handed_over() if block.argument == test]
+    assert found, f"no block is run by {test}"
+    return found
 
 
 def overlooked(text):
@@ -78,13 +93,20 @@ def sections(page):
     return {part.partition("\n")[0]: part for part in parts}
 
 
+def at_home_in(folder, environment):
+    """The environment, changed so that no program reads or writes the developer's own files."""
+    (home := folder / "home").mkdir(exist_ok=True)
+    kept = {name: value for name, value in environment.items() if not name.startswith("XDG_")}
+    return kept | {"HOME": str(home)}
+
+
 def run_examples(found, db, folder):
     """Run each in `folder`, with psql, pg-retention and $DATABASE_URL leading to `db`."""
     cluster, program = db.cluster, folder / "bin" / "pg-retention"
     program.parent.mkdir(exist_ok=True)
     program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m pg_retention "$@"\n')
     program.chmod(0o755)
-    environment = cluster.environment(db.name, db.user)
+    environment = at_home_in(folder, cluster.environment(db.name, db.user))
     environment["PATH"] = f"{program.parent}:{cluster.bindir}:{environment['PATH']}"
     environment |= {"PYTHONPATH": str(CHECKOUT), "DATABASE_URL": db.dsn}
     for example in found:
