@@ -196,13 +196,6 @@ def test_children_whose_filter_has_another_author_or_calls_a_function(db, only_i
             "'018cd6f0-0000-7000-8000-000000000000'",
             "'018cd6f0-0000-c000-8000-000000000000'",
         ),
-        (
-            "body jsonb",
-            {"clock": "(body ->> 's')::bigint", "clock_unit": "s"},
-            """'{"s": 1700000000}'""",
-            """'{"renamed": 1700000000}'""",
-        ),
-        ("created_at timestamptz", {"clock": "created_at"}, "now()", "NULL"),
     ],
 )
 def test_a_clock_that_cannot_be_read_in_most_rows(db, column, clock, good, bad):
@@ -218,7 +211,7 @@ def test_a_clock_that_cannot_be_read_in_most_rows(db, column, clock, good, bad):
 @pytest.mark.parametrize(
     ("column", "unit", "unset"), [("timestamptz", None, "NULL"), ("bigint", "s", "0")]
 )
-def test_a_clock_that_has_not_started_in_most_rows_is_no_stall(db, column, unit, unset):
+def test_a_mark_of_deletion_that_most_rows_lack_is_no_stall(db, column, unit, unset):
     db.execute(f"CREATE TABLE events (deleted_at {column}); INSERT INTO events VALUES ({unset})")
     db.select("set_delete_policy", "p", "events", clock="deleted_at", clock_unit=unit, keep="1d")
     db.purge()

@@ -2,8 +2,8 @@
 
 After every step, and straight after each trouble is mended, a policy must be unhealthy if its table
 has a row that expired more than two intervals ago. Only a hold within that time excuses a
-row: a child, a trigger, a pause or an unreadable clock does not, nor does their end. From three
-days after a mend until the next trouble, no row may be overdue and no policy unhealthy.
+row: a child, a trigger, a pause or a missing or unreadable clock does not, nor does their end. From
+three days after a mend until the next trouble, no row may be overdue and no policy unhealthy.
 
 YEAR_SEEDS=1,2,3 runs those seeds, each for a whole year. Without it, one seed runs for five weeks.
 """
@@ -23,7 +23,8 @@ DAYS = 365 if "YEAR_SEEDS" in os.environ else 35
 HOURS_A_STEP = 11
 
 SCHEMA = """
-    CREATE TABLE events (id serial PRIMARY KEY, user_id int, at timestamptz);
+    CREATE TABLE events (id serial PRIMARY KEY, user_id int, at timestamptz DEFAULT now(),
+                         made timestamptz DEFAULT now());
     CREATE TABLE notes (event_id int REFERENCES events ON DELETE CASCADE, at timestamptz,
                         is_spam bool);
     CREATE TABLE beats (user_id int, ms bigint);
@@ -40,7 +41,7 @@ DECLARE = """
     SELECT retention.set_partition_policy('lines', 'lines', every => '1 week', keep => '3 days')"""
 # When each row should go. An old writer's seconds are times too, which no purge can read.
 EXPIRES = {
-    "events": "at + interval '3 days'",
+    "events": "made + interval '3 days'",
     "beats": "to_timestamp(CASE WHEN ms > 1e11 THEN ms / 1000 ELSE ms END) + interval '3 days'",
     "lines": "date_trunc('week', at, 'UTC') + interval '10 days'",
 }
@@ -73,6 +74,10 @@ TROUBLES = {
         " only_if => 'is_spam', approval => 'A')",
         "SELECT retention.drop_policy('spam', approval => 'A')",
     ),
+    "no clock": (
+        "ALTER TABLE events ALTER at DROP DEFAULT",
+        "ALTER TABLE events ALTER at SET DEFAULT now(); UPDATE events SET at = made",
+    ),
     "other unit": (
         "UPDATE beats SET ms = ms / 1000",
         "UPDATE beats SET ms = ms * 1000 WHERE ms < 1e11",
@@ -96,7 +101,7 @@ class Year:
         db.cluster.advance(hours=HOURS_A_STEP)
         beat = f"extract(epoch FROM now()) * {1 if self.trouble == 'other unit' else 1000}"
         db.execute(f"""
-            WITH e AS (INSERT INTO events (user_id, at) VALUES ({user}, now()) RETURNING id)
+            WITH e AS (INSERT INTO events (user_id) VALUES ({user}) RETURNING id)
             INSERT INTO notes SELECT id, now(), false FROM e;
             INSERT INTO {self.table("beats")} VALUES ({user}, {beat});
             INSERT INTO lines VALUES ({user}, now())""")
@@ -159,7 +164,8 @@ class Year:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_status_fails_whenever_a_row_is_overdue_and_not_when_all_is_well(seed):
     with faked_cluster() as cluster, Database.created(cluster, "year") as db:
-        year, troubles, stalled = Year(db, seed), [], 0
+        # A short run has time for only a few troubles, and the quietest is always one of them.
+        year, troubles, stalled = Year(db, seed), ["no clock"], 0
         year.live(6, must_be_healthy=True)
         while cluster.ahead < timedelta(days=DAYS):
             troubles = troubles or year.random.sample(sorted(TROUBLES), len(TROUBLES))

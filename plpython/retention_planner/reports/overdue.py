@@ -6,7 +6,7 @@ import re
 from datetime import timedelta
 from typing import TypedDict, cast
 
-from ..base.sql import FALSE, TRUE, all_of, any_of, columns, is_true, literal, not_true
+from ..base.sql import FALSE, TRUE, all_of, columns, literal, not_true
 from ..model.facts import Facts, Query, RemovalFacts, RemovingPolicy
 from ..model.policy import UNWRITTEN_SINCE_PLAN
 from ..model.relations import Graph
@@ -17,15 +17,13 @@ from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Sets, Statement, fetched
 from ..rules.spreading import spread
 from ..rules.verdict import HELD, PROTECTED, judge
+from .clockless import Arguments, clock_stalls, wrong_unit
 from .details import PlanNode
 from .findings import ERROR, Finding
-from .stalls import Keeper, clock_finding, everlasting_children, unreadable_clock
+from .sampling import BLOCKS_READ, ROWS_JUDGED, sampled_table
+from .stalls import Keeper, everlasting_children
 
-# A table of up to this many blocks is read whole, and this many are sampled of a larger one.
-BLOCKS_READ = 256
 INDEX_ROWS_READ = 2000
-# Judging a row follows its relations, which costs far more than reading it.
-ROWS_JUDGED = 200
 # PostgreSQL's memory for planning grows with a statement, so only short ones are joined.
 LONGEST_SHARED_STATEMENT = 30_000
 
@@ -36,14 +34,14 @@ class Target(TypedDict):
     """One policy to sample."""
 
     policy: RemovingPolicy
+    arguments: Arguments
     # One partition of its table, to which the sample is narrowed.
     relation: int | None
     blocks: int
     # That of the scan which `ordered_scan` gives; None for a small table.
     plan: PlanNode | None
-    # How long ago the last whole pass ended, and what it found.
+    # How long ago the last whole pass ended.
     unpurged_seconds: float
-    had_no_clock: bool
 
 
 class Sample(TypedDict):
@@ -165,19 +163,17 @@ def _sample(
         is_late = waited_for(scope, late)
         tests = _keep_late_rows(statement, scope, verdict.judged, is_late, keepers)
     stalls = [keeper.finding for keeper in keepers]
-    if (unreadable := unreadable_clock(scope, target["had_no_clock"])) != FALSE:
-        tests.append(_is_in_most_rows(scope, blocks, unreadable))
-        stalls.append(clock_finding(scope, unreadable))
+    if policy.type != "partition":
+        if unpurged > late and blocks <= BLOCKS_READ:
+            # No purge has looked for rows without a clock lately. A large table is behind anyway.
+            lacking = clock_stalls(statement, scope, target["arguments"], blocks)
+        else:
+            lacking = wrong_unit(scope, blocks)
+        tests += [stall.test for stall in lacking]
+        stalls += [stall.finding for stall in lacking]
     found = ", ".join(f"CASE WHEN {test} THEN {place} END" for place, test in enumerate(tests))
     row = f"SELECT {literal(policy.name)}::text, ({overdue}), ARRAY[{found}]::integer[]"
     return statement.text(row), stalls
-
-
-def _sampled_table(scope: RemovalScope, blocks: int) -> str:
-    if blocks <= BLOCKS_READ:
-        return f"{scope.table.name} AS t"
-    share = 100 * BLOCKS_READ / blocks
-    return f"{scope.table.name} AS t TABLESAMPLE SYSTEM ({share}) REPEATABLE (0)"
 
 
 def _oldest_seen(scope: RemovalScope, blocks: int, starts: list[timedelta | None]) -> str:
@@ -190,7 +186,7 @@ def _oldest_seen(scope: RemovalScope, blocks: int, starts: list[timedelta | None
     clock = policy.clock.value.sql
     wanted = all_of(scope.selector.row_test, scope.not_kept)
     select = f"SELECT t.tableoid, t.ctid, {clock} AS at, {wanted} AS wanted FROM"
-    seen = [f"{select} {_sampled_table(scope, blocks)}"]
+    seen = [f"{select} {sampled_table(table, blocks)}"]
     for start in starts:
         since = None if start is None else policy.clock.constant(policy.cutoff - start)
         stretch = all_of(since and f"{clock} >= {since}", policy.clock.before(policy.cutoff))
@@ -267,18 +263,3 @@ def _keep_late_rows(
         f"EXISTS (SELECT FROM {reach[step.source]} AS t WHERE {statement.has_related(step, test)})"
         for step, test, _ in keepers
     ]
-
-
-def _is_in_most_rows(scope: RemovalScope, blocks: int, unreadable: str) -> str:
-    """Rows whose clock has not started, and held ones, count neither way."""
-    policy, table = scope.policy, scope.table
-    assert policy.clock
-    counted = all_of(
-        policy.applies(table),
-        scope.not_kept,
-        any_of(unreadable, not_true(policy.clock.missing)),
-    )
-    return (
-        f"(SELECT 2 * count(*) FILTER (WHERE {is_true(unreadable)}) > count(*)"
-        f" FROM {_sampled_table(scope, blocks)} WHERE {counted})"
-    )

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.errors import Refusal
-from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, literal, not_true
+from ..base.sql import FALSE, TRUE, all_of, literal, not_true
 from ..model.catalog import Table
 from ..model.edges import Edge
-from ..model.policy import Policy, has_value
+from ..model.policy import Policy
 from ..model.relations import Step, reachable
 from ..rules.hold_coverage import label
 from ..rules.removal_scope import RemovalScope
 from .findings import ERROR, Finding, finding
-
-# Every row has a time of creation, whereas most may rightly lack a deleted_at or an expires_at.
-_CREATION_TIME = re.compile(r"creat|insert|record|occur|logged|received|^(at|ts|time|timestamp)$")
 
 
 class Keeper(NamedTuple):
@@ -121,36 +117,3 @@ def _link(step: Step) -> str:
 def _may_be_unset(edge: Edge) -> bool:
     columns = map(edge.child.table.column, edge.child.columns)
     return edge.action != "cascade" and not any(column.not_null for column in columns)
-
-
-def unreadable_clock(scope: RemovalScope, had_no_clock: bool) -> str:
-    """True for a row `t` that has a time which cannot be read, unlike one that has none yet.
-
-    `had_no_clock` says that the last purge met rows without a clock.
-    """
-    clock = scope.policy.clock
-    if not clock or clock.value.reads:
-        return FALSE
-    value, tests = clock.value, []
-    if value.column and had_no_clock and _CREATION_TIME.search(value.column.lower()):
-        tests.append(clock.missing)
-    # Zero, and the placeholders before it, stand for "not yet" as NULL does.
-    is_written = clock.is_written if clock.unit else f"{value.sql} > '1970-01-02'"
-    if clock.unit or had_no_clock:
-        tests.append(all_of(is_written, clock.missing))
-    if not value.column and value.columns:
-        tests.append(all_of(f"{value.sql} IS NULL", *map(has_value, value.columns)))
-    return any_of(*tests)
-
-
-def clock_finding(scope: RemovalScope, unreadable: str) -> Finding:
-    policy, table = scope.policy, scope.table
-    assert policy.clock
-    unit = f' as "{policy.clock.unit}"' if policy.clock.unit else ""
-    problem = (
-        f'the clock of policy "{policy.name}" cannot be read{unit} in most rows of {table.name},'
-        " so they never expire; mend the values, or declare another clock, clock_unit or only_if"
-    )
-    shown = ", ".join(f"t.{identifier(name)}" for name in policy.clock.value.columns)
-    look = f"SELECT {shown} FROM {table.name} AS t WHERE {unreadable} LIMIT 10;"
-    return finding(ERROR, table.name, problem, look)

@@ -125,7 +125,7 @@ BEGIN
     IF reasons IS NOT NULL AND new.approval IS NULL THEN
         PERFORM retention._refuse_policy(old, new, reasons);
     END IF;
-    warnings := CASE WHEN NOT is_same THEN retention._leftovers(new) END;
+    warnings := CASE WHEN NOT is_same THEN retention._leftovers(new) || retention._clock_warnings(new) END;
     RAISE SQLSTATE '@rolled_back@';
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN;
@@ -180,6 +180,7 @@ BEGIN
     PERFORM retention._note_change('policy', new.name,
         CASE WHEN old.name IS NOT NULL THEN retention._policy_record(old) END,
         retention._policy_record(new), approval, rehearsed.reasons);
+    PERFORM retention._store_warned_stalls(new, rehearsed.warnings);
     PERFORM retention._warn(rehearsed.warnings);
 EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation THEN
     -- Raised afresh, so that a mistyped argument is not followed by a page of context.

@@ -85,7 +85,7 @@ BEGIN
     IF has_no_clock THEN
         stalls := stalls || ARRAY(
             SELECT ROW(policy.name, f.problem, f.target, f.fix, moment, moment)::retention._found_stall
-            FROM unnest((retention._sample_policy(policy, params)).stalls) AS f);
+            FROM retention._clock_stalls(policy, params) AS f);
     END IF;
     -- Rolling back frees the locks on this policy's tables before the next are taken.
     RAISE SQLSTATE '@rolled_back@';
@@ -111,7 +111,7 @@ DECLARE
     searched text[];
 BEGIN
     FOR done IN
-        SELECT p AS policy, p.name, s.no_clock > 0 IS TRUE AS has_no_clock, CASE
+        SELECT p AS policy, p.name, s.no_clock > 0 IS TRUE OR retention._has_nullable_key(p) AS has_no_clock, CASE
             WHEN s.protected IS DISTINCT FROM 0 THEN true
             WHEN p.type = 'partition' THEN retention._is_referenced(
                 ARRAY[to_regclass(p.target)::oid], retention._lineage(ARRAY[to_regclass(p.target)::oid]))

@@ -44,15 +44,14 @@ BEGIN
             'is_operator', has_type_privilege(t.author, 'retention._level_operator'::regtype, 'USAGE') IS TRUE,
             -- Nothing is locked here.
             'can_lock', false),
-        'relation', relation::bigint,
+        'arguments', p.arguments, 'relation', relation::bigint,
         'blocks', coalesce((
             SELECT CASE WHEN retention._is_sharded(c.oid) OR c.relhassubclass OR relation IS NOT NULL
                 THEN (SELECT sum(b) FROM unnest(retention._partition_blocks(c.oid)) AS b)
                 ELSE pg_relation_size(c.oid) / block_size END
             FROM pg_class AS c WHERE c.oid = coalesce(relation, t.rel)), 0),
         'plan', NULL,
-        'unpurged_seconds', greatest(extract(epoch FROM moment - retention._unpurged_since(s)), 0),
-        'had_no_clock', s.no_clock > 0 IS TRUE)
+        'unpurged_seconds', greatest(extract(epoch FROM moment - retention._unpurged_since(s)), 0))
     FROM unnest(policies) AS p,
         LATERAL (SELECT to_regrole(quote_ident(p.author)), to_regclass(p.target) OFFSET 0) AS t (author, rel),
         LATERAL (SELECT * FROM retention._policy_state AS x WHERE x.policy = p.name OFFSET 0) AS s;

@@ -4,6 +4,7 @@ from ..safeguard import Safeguard, planner, sql
 
 REPLACED = "declare/test_replaced_definitions.py::"
 STALLS = "monitor/test_stalls.py::"
+CLOCKLESS = "monitor/test_clockless.py::"
 
 SAFEGUARDS = [
     Safeguard(
@@ -33,5 +34,26 @@ SAFEGUARDS = [
         "PERFORM retention._record_stalls(run_id);",
         "",
         f"{STALLS}test_one_kept_row_in_a_large_table_with_no_index_until_a_purge_has_taken_it",
+    ),
+    Safeguard(
+        "a clock that most rows lack is a stall",
+        planner("reports/clockless"),
+        "if _is_soft_delete(policy, clock):",
+        "if True:",
+        f"{CLOCKLESS}test_rows_without_a_clock_that_come_later_show_after_a_purge[column]",
+    ),
+    Safeguard(
+        "a row without a clock counts for its whole group",
+        planner("reports/clockless"),
+        "if clock and policy.group_by:",
+        "if False:",
+        f"{CLOCKLESS}test_one_row_without_a_clock_in_each_group[large]",
+    ),
+    Safeguard(
+        "rows without a clock are found where a sample has none of the policy's rows",
+        planner("reports/clockless"),
+        "if not is_thorough or blocks <= BLOCKS_READ:",
+        "if True:",
+        f"{CLOCKLESS}test_a_few_rows_that_pass_the_filter_of_a_large_table",
     ),
 ]

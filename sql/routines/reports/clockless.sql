@@ -1,0 +1,113 @@
+-- Whether most of a policy's rows lack a clock or a key. This is asked at its declaration, and after each purge
+-- that may have met such rows. status shows the stored answer, and so reads no more rows for it.
+
+-- The default partitions that have rows, and no delete policy of their own.
+CREATE OR REPLACE FUNCTION retention._unowned_defaults(policy retention._policy)
+RETURNS text[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT n.name FROM pg_partitioned_table AS k, retention._partition_name(k.partdefid) AS n (name)
+        WHERE k.partstrat = 'r' AND k.partdefid <> 0
+            AND to_regclass(policy.target) IN (SELECT a.relid FROM pg_partition_ancestors(k.partrelid) AS a)
+            AND retention._total_blocks(k.partdefid) > 0
+            AND NOT EXISTS (SELECT FROM retention._policy AS p WHERE p.target = n.name AND p.type = 'delete')
+        ORDER BY n.name);
+END
+$$;
+
+-- A purge does not count the rows that stay because their group or their rank is NULL.
+CREATE OR REPLACE FUNCTION retention._has_nullable_key(policy retention._policy)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF NOT policy.compiled ?| '{group_by, order_by}' THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM pg_attribute AS a, unnest('{group_by, per, order_by}'::text[]) AS argument
+        WHERE a.attrelid = to_regclass(policy.target) AND NOT a.attnotnull AND policy.compiled -> argument ? a.attname);
+END
+$$;
+
+-- Finds nothing if the look-ups behind the sample would cost more than `most_cost`, in the units of EXPLAIN.
+-- Without that limit, it may read the whole table.
+CREATE OR REPLACE FUNCTION retention._clock_stalls(policy retention._policy, params jsonb, most_cost real DEFAULT null)
+RETURNS SETOF retention.finding
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    blocks constant bigint := (
+        SELECT sum(b.blocks::bigint)
+        FROM jsonb_array_elements(retention._extent(to_regclass(policy.target)) -> 'blocks') AS b (blocks));
+    asked jsonb;
+    held retention._ids[];
+BEGIN
+    IF blocks > 0 THEN
+        asked := retention._ask('monitor.clock_check', jsonb_build_object(
+            'facts', retention._facts(policy, params), 'arguments', policy.arguments, 'blocks', blocks,
+            'is_thorough', most_cost IS NULL,
+            'defaults', CASE WHEN policy.type = 'partition' THEN retention._unowned_defaults(policy) ELSE '{}' END));
+    END IF;
+    IF asked IS NULL THEN
+        RETURN;
+    END IF;
+    held := retention._held_ids(asked -> 'held', params);
+    IF most_cost IS NOT NULL AND (asked -> 'looks_up')::boolean THEN
+        PERFORM FROM retention._query(
+            NULL::json, asked -> 'context', 'EXPLAIN (FORMAT JSON) ' || (asked ->> 'statement'), '{}', held) AS p (plan)
+        WHERE (p.plan #>> '{0,Plan,Total Cost}')::real > most_cost;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    RETURN QUERY
+    SELECT DISTINCT f.*
+    FROM retention._query(NULL::retention._sampled, asked -> 'context', asked ->> 'statement', '{}', held) AS s,
+        unnest(s.stalls) AS place, jsonb_populate_record(NULL::retention.finding, asked -> 'findings' -> place) AS f
+    WHERE place IS NOT NULL;
+END
+$$;
+
+-- As warnings of a declaration, each with its `stall`. Whatever cannot be told now is told by the first purge.
+CREATE OR REPLACE FUNCTION retention._clock_warnings(policy retention._policy)
+RETURNS jsonb
+LANGUAGE plpgsql
+SET lock_timeout = 0
+SET jit = off
+AS $$
+DECLARE
+    -- About a second's work. The index that would serve may not have been built yet.
+    most_cost constant real := 100000;
+BEGIN
+    IF policy.type = 'partition' AND retention._unowned_defaults(policy) = '{}' THEN
+        RETURN '[]';
+    END IF;
+    PERFORM retention._bound_lock_waits();
+    RETURN to_jsonb(ARRAY(
+        SELECT jsonb_build_object('message', f.problem, 'stall', f,
+            'detail', 'retention.status shows the policy as behind.',
+            'hint', 'retention.doctor() has a statement to start from.')
+        FROM retention._clock_stalls(policy, retention._run_parameters(), most_cost) AS f));
+EXCEPTION WHEN OTHERS THEN
+    RETURN '[]';
+END
+$$;
+
+-- They count until the policy is changed or a purge has finished, so status need not look for them before.
+CREATE OR REPLACE FUNCTION retention._store_warned_stalls(policy retention._policy, warnings jsonb)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF warnings @? '$[*].stall' THEN
+        INSERT INTO retention._found_stall
+        SELECT _store_warned_stalls.policy.name, f.problem, f.target, f.fix, _store_warned_stalls.policy.changed_at, now()
+        FROM jsonb_populate_recordset(NULL::retention.finding, jsonb_path_query_array(warnings, '$[*].stall')) AS f
+        ON CONFLICT ON CONSTRAINT _found_stall_pkey DO UPDATE
+        SET (target, fix, found_at, late_at) = (excluded.target, excluded.fix, excluded.found_at, excluded.late_at);
+    END IF;
+END
+$$;
