@@ -99,6 +99,19 @@ def test_a_mended_policy_needs_no_pause(db):
     assert db.column("SELECT DISTINCT order_id FROM items ORDER BY 1") == [2, 4, 5, 6]
 
 
+def test_a_restored_child_is_not_audited_under_an_earlier_parent_with_the_same_key(db):
+    db.execute(SHOP)
+    db.purge()
+    db.execute("INSERT INTO orders VALUES (1, 1, '2001-01-01'); INSERT INTO items VALUES (99, 1)")
+    db.purge()
+    restore(db, run_id=2)
+    named = {
+        user: {row.target for row in db.select("audit_of", "user", user) if row.action == "restore"}
+        for user in "12"
+    }
+    assert named == {"1": {"public.orders", "public.items"}, "2": set()}
+
+
 def test_conflicts_stay_in_the_archive_with_their_children(db):
     db.execute(SHOP)
     db.purge()

@@ -37,13 +37,22 @@ def is_as_left(archive: StoredRows, names: Sequence[str], live: str, old: str) -
     return all_of(*tests)
 
 
+def of_batch(batch: str | None) -> str:
+    # A place can have come to mean another row since it was listed.
+    return f"t.{ARCHIVED_AT} = {literal(batch)}" if batch else TRUE
+
+
 class Conflicts:
     """For the given rows, on the assumption that all the others among them are put back too."""
 
-    def __init__(self, statement: Statement, archives: Sequence[StoredRows], only: str) -> None:
+    def __init__(
+        self, statement: Statement, archives: Sequence[StoredRows], batch: str | None
+    ) -> None:
         """The statement's scope has the erased subjects in the place of the held ones."""
         self._statement, self._graph = statement, statement.scope.graph
-        self._archives = archives
+        self._archives, only = archives, of_batch(batch)
+        # Later batches have returned, so with this an index finds the few rows that have stayed.
+        self._not_earlier = f"t.{ARCHIVED_AT} >= {literal(batch)}" if batch else TRUE
         self.given = {a: statement.add("given", padded(a.rows(a.is_given, only))) for a in archives}
 
     def _deleted_from(self, table: Table) -> list[StoredRows]:
@@ -108,7 +117,8 @@ class Conflicts:
             is_later = all_of(joined, f"s.{ARCHIVED_AT} >= t.{ARCHIVED_AT}")
             orphans = padded(f"(SELECT t.* FROM {self.given[archive]} AS t WHERE {needs_live})")
             for copy in copies:
-                found = f"FROM {orphans} AS t WHERE {_exists(copy.rows(), is_later)}"
+                later = padded(copy.rows(self._not_earlier))
+                found = f"FROM {orphans} AS t WHERE {_exists(later, is_later)}"
                 stays = self._statement.add("staying", f"SELECT t.tableoid, t.ctid {found}")
                 yield f"its parent stays in {copy.table.name}", among(stays)
 

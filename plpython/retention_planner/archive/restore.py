@@ -16,7 +16,7 @@ from ..rules.effects import subject_field
 from ..rules.hold_coverage import covered_rows
 from ..rules.hold_scope import HoldScope
 from ..rules.row_sets import GIVEN, Statement, fetched
-from .conflicts import Conflicts, is_as_left, same
+from .conflicts import Conflicts, is_as_left, of_batch, same
 from .returning import ReturnScope
 from .stored_rows import SourceFact, StoredRows
 from .tables import ArchiveFact
@@ -131,17 +131,12 @@ def _written(archive: StoredRows, slots: Mapping[str, Sequence[str]]) -> list[st
     return [name for name, slot in archive.slots.items() if slot in wanted]
 
 
-def _of_batch(batch: str | None) -> str:
-    # A place can have come to mean another row since it was listed.
-    return f"t.{ARCHIVED_AT} = {literal(batch)}" if batch else TRUE
-
-
 def sorting(
     given: RestoreFacts, slots: dict[str, list[str]], batch: str | None, erased_kinds: list[str]
 ) -> Query:
     """A query that sorts the given rows into retention._sorted_rows. $2 has the erased subjects."""
     restore = _Restore(given, erased_kinds)
-    conflicts = Conflicts(restore.statement, restore.archives, _of_batch(batch))
+    conflicts = Conflicts(restore.statement, restore.archives, batch)
     parts = [conflicts.sorting(a, _written(a, slots)) for a in restore.own]
     if not batch:
         # A dry run is given the rows of every policy at once, and the others' are passed on.
@@ -166,7 +161,7 @@ def putting_back(
     """
     restore = _Restore(given, [])
     archives = [archive for archive in restore.own if archive.table.oid in tables]
-    scope = ReturnScope(restore.scope.graph, given["author"], archives)
+    scope = ReturnScope(restore.scope.graph, given["author"], archives, restore.archives)
     scope.search_paths.add(given["search_path"])
     statement = Statement(scope)
     reports, lost, lines = [], [], {}
@@ -175,7 +170,7 @@ def putting_back(
         taken = statement.add_change(
             "taken",
             f"DELETE FROM {archive.table.name} AS t"
-            f" WHERE {all_of(archive.is_given, _of_batch(batch))} RETURNING {', '.join(fields)}",
+            f" WHERE {all_of(archive.is_given, of_batch(batch))} RETURNING {', '.join(fields)}",
         )
         command = _command(archive, taken, _written(archive, slots))
         put = statement.add_change("put", f"{command} RETURNING true")

@@ -10,7 +10,7 @@ from ..model.facts import Shards
 from ..model.relations import Graph
 from ..rules.hold_scope import HoldScope
 from ..rules.removal_scope import RemovalScope
-from .tables import Archive
+from .stored_rows import StoredRows
 
 
 class ReturnScope(RemovalScope):
@@ -19,10 +19,17 @@ class ReturnScope(RemovalScope):
     A statement cannot see the parents that it inserts, so subjects are read from the copies.
     """
 
-    def __init__(self, graph: Graph, author: str, archives: Sequence[Archive]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        author: str,
+        returning: Sequence[StoredRows],
+        known: Sequence[StoredRows],
+    ) -> None:
         HoldScope.__init__(self, graph, author)
         self.steps = []
-        self._sources = {archive.table: archive.source for archive in archives}
+        self._sources = {archive.table: archive.source for archive in returning}
+        self._is_given = {archive.table: archive.is_given for archive in known}
 
     @cached_property
     def changed_tables(self) -> list[Table]:
@@ -30,6 +37,13 @@ class ReturnScope(RemovalScope):
 
     def name_of(self, table: Table) -> str:
         return self._sources[table].name
+
+    def possible_owners(self, table: Table) -> str | None:
+        """A row's owner is live or returns with it. Another copy with its key is another row."""
+        if table not in self._is_given:
+            return None
+        rows = f"FROM {table.name} AS t WHERE {self._is_given[table]}"
+        return f"(SELECT t.tableoid, t.ctid, t.* {rows})"
 
     def _shards(self) -> Shards | None:
         """No policy says where the statement runs, so only what it reads counts."""

@@ -17,7 +17,7 @@ from ..model.catalog import Table
 from ..model.relations import Step, by_target, components, steps_within, stored_in
 from ..rules.effects import ORIGIN, key_name, name_fields, subject_names
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, among_any, union_all
+from ..rules.row_sets import Statement, among_any, padded, union_all
 from ..rules.spreading import along
 from ..rules.whose import Name, whose_in
 
@@ -249,7 +249,7 @@ class _Search:
         if not edge.operator:
             condition = all_of(self._scope.on(first), self._open(first))
             return [
-                f"FROM {rows} AS s, {first.target.name} AS t WHERE {condition}"
+                f"{self._paired(rows, first.target)} WHERE {condition}"
                 for rows in self._sets[first.source]
             ]
         for step in steps:
@@ -266,7 +266,12 @@ class _Search:
             stored_in("t", first.target, edge.parent.oids),
             self._open(first),
         )
-        return [f"FROM ({keys}) AS s, {first.target.name} AS t WHERE {condition}"]
+        return [f"{self._paired(f'({keys})', first.target)} WHERE {condition}"]
+
+    def _paired(self, origins: str, table: Table) -> str:
+        if owners := self._scope.possible_owners(table):
+            return f"FROM {padded(origins)} AS s, {padded(owners)} AS t"
+        return f"FROM {origins} AS s, {table.name} AS t"
 
     def _read(self, table: Table, joins: Sequence[str]) -> str:
         fields = [

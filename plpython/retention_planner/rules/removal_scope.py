@@ -132,6 +132,10 @@ class RemovalScope(HoldScope):
     def name_of(self, table: Table) -> str:
         return self.declared_table.name if table is self.table else table.name
 
+    def possible_owners(self, table: Table) -> str | None:
+        """The table's rows to which a changed row can belong. None if that is all of them."""
+        return None
+
     def audited_subject(self, table: Table) -> Subject | None:
         subjects = [subject for subject in self.catalog.subjects_of(table) if not subject.problem]
         return subjects[0] if subjects and subjects[0].audit else None

@@ -74,6 +74,13 @@ SAFEGUARDS = [
         _RESTORE + "test_conflicts_stay_in_the_archive_with_their_children",
     ),
     Safeguard(
+        "a restore's audit names only the owners that return with a row",
+        planner("archive/returning"),
+        "if table not in self._is_given:",
+        "if True:",
+        _RESTORE + "test_a_restored_child_is_not_audited_under_an_earlier_parent_with_the_same_key",
+    ),
+    Safeguard(
         "a row leaves the archive only if it was restored",
         planner("archive/restore"),
         "{taken}) <> (SELECT",
