@@ -1,7 +1,5 @@
-"""What `suggest`, the inventory's `likely_clock` and doctor's search for forgotten tables ask."""
+"""What `suggest` asks."""
 
-from ..suggest.clocks import likely_clocks
 from ..suggest.draft import draft
-from ..suggest.forgotten import forgotten
 
-__all__ = ["draft", "forgotten", "likely_clocks"]
+__all__ = ["draft"]

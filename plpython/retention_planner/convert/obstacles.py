@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.errors import NOT_SUPPORTED, UNDEFINED_OBJECT, Refusal
 from ..base.sql import identifier, literal
+from ..model.triggers import assigns
 from . import keys
-from .facts import Request, Table, Trigger
+from .facts import Request, Table
 
 _INSTEAD = "A delete policy works on the table as it is."
 
@@ -122,15 +122,6 @@ def _of_constraints(table: Table) -> Iterator[Obstacle]:
             )
 
 
-def _sets_column(trigger: Trigger, column: str) -> bool:
-    if trigger["before_insert"] is None:
-        return False
-    source = re.sub(r"--[^\n]*|/\*.*?\*/", " ", trigger["before_insert"], flags=re.DOTALL)
-    field = rf'new\s*\.\s*"?{re.escape(column)}"?(?!\w)'
-    assigned = rf"(;|\b(begin|then|else|loop)\b)\s*{field}\s*:?=|\binto\s+(strict\s+)?{field}"
-    return column in trigger["arguments"] or bool(re.search(assigned, source, re.IGNORECASE))
-
-
 def _of_triggers(table: Table) -> Iterator[Obstacle]:
     column = table["column"]["name"]
     for trigger in table["triggers"]:
@@ -139,7 +130,8 @@ def _of_triggers(table: Table) -> Iterator[Obstacle]:
                 f'Row trigger "{trigger["name"]}" cannot have a transition table on partitions.',
                 "Make it a statement trigger.",
             )
-        if _sets_column(trigger, column):
+        source = trigger["before_insert"]
+        if source is not None and assigns(source, trigger["arguments"], column):
             yield Obstacle(
                 f'Trigger "{trigger["name"]}" sets "{column}" before an INSERT. The partition is'
                 " chosen before the trigger runs, so those inserts would fail.",

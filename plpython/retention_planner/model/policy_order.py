@@ -27,11 +27,13 @@ class Slot(TypedDict):
     followed: bool
     # A later policy whose removals could free rows that this one has to leave.
     freed_by: str | None
-    # The tables in which it can change rows.
+    # The tables in which it can change rows, if those were asked for.
     changes: list[int]
 
 
-def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Slot]:
+def order_policies(
+    policies: list[Placed], relations: list[Relation], with_changes: bool = False
+) -> list[Slot]:
     """Deletes come before clears, a parent before what it takes along, and after what protects it.
 
     A slot `follows` the earlier ones that touch its tables, and is `followed` by any later one.
@@ -87,7 +89,7 @@ def order_policies(policies: list[Placed], relations: list[Relation]) -> list[Sl
             "follows": follows,
             "followed": False,
             "freed_by": None,
-            "changes": sorted(changed(policy)),
+            "changes": sorted(changed(policy)) if with_changes else [],
         }
         if policy["type"] != "clear":
             for other in (o for t in frees.get(policy["table"], ()) for o in earlier.get(t, ())):

@@ -62,15 +62,21 @@ def describe_partitions(
     cutoff: int,
     policies: Mapping[str, StoredPolicy],
     keep: Mapping[str, str | int],
+    only_due: bool,
 ) -> list[Described]:
-    """Describe each partition, oldest first. `keep` has the overrides in force."""
+    """Describe each partition, oldest first. `keep` has the overrides in force.
+
+    `only_due` leaves out the partitions that lie wholly after the cutoff.
+    """
     periods = periods_in_force(table["policy"], policies, keep)
-    described = [p for ranged in range_tables(table) for p in _describe(ranged, cutoff, periods)]
+    described = [p for t in range_tables(table) for p in _describe(t, cutoff, periods, only_due)]
     described += map(_without_bounds, table["undivided"] or ())
     return sorted(described, key=lambda p: (0, p["drops_at"] or "") if p["is_expired"] else (1, ""))
 
 
-def _describe(table: LayoutFacts, cutoff: int, periods: Sequence[Period]) -> list[Described]:
+def _describe(
+    table: LayoutFacts, cutoff: int, periods: Sequence[Period], only_due: bool
+) -> list[Described]:
     layout = read_layout(table)
     expired, holding = set(layout.expired(cutoff)), layout.holding(cutoff)
     described: list[Described] = [
@@ -85,6 +91,7 @@ def _describe(table: LayoutFacts, cutoff: int, periods: Sequence[Period]) -> lis
             "expires_by_row": table["exact"] and partition in holding,
         }
         for partition in layout.partitions
+        if not only_due or partition in expired or partition in holding
     ]
     return [*described, _without_bounds(layout.default)] if layout.default else described
 

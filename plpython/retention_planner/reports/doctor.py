@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from typing import TypedDict
 
 from ..base.sql import identifier, literal
 from ..model.catalog import Table
-from ..model.facts import RemovalFacts
+from ..model.facts import Needs, RemovalFacts
 from ..model.policy import Policy
-from ..partitions.facts import LayoutFacts
-from ..partitions.layout import range_tables, read_layout
+from ..model.triggers import assigns
 from ..purge import window as windows
 from ..rules.removal_scope import RemovalScope
 from .details import PlanNode, TableDetail, TriggerDetail
@@ -20,17 +17,26 @@ from .index_advice import Indexes
 from .stalls import everlasting_children
 
 
-class PartitionGaps(TypedDict):
+class Walk(Needs):
+    # Its plan tells whether an index serves the purge.
+    ordered_scan: str | None
+
+
+class Examined(Needs):
     findings: list[Finding]
-    default_partition: int | None
-    lacks_partitions: bool
+
+
+def walk_scan(facts: RemovalFacts) -> Walk:
+    scope = RemovalScope(facts)
+    return {"ordered_scan": windows.ordered_scan(scope), **scope.needs()}
 
 
 def examine_policy(
     facts: RemovalFacts, details: list[TableDetail], plan: PlanNode | None, kinds: list[str]
-) -> list[Finding]:
-    """`facts` are as if every kind were held, and `plan` is that of windows.ordered_scan."""
+) -> Examined:
+    """`facts` are as if every kind were held, and `plan` is that of `walk_scan`."""
     scope, by_oid = RemovalScope(facts), {table["oid"]: table for table in details}
+    needs = scope.needs()
     found = [
         *Indexes(scope, by_oid).findings(bool(plan and windows.needs_sort(plan))),
         *(keeper.finding for keeper in everlasting_children(scope, WARNING)),
@@ -40,7 +46,7 @@ def examine_policy(
         members = [by_oid[oid] for oid in sorted(table.family)]
         found += [*_triggers(scope, table, command, members)]
         found += [*_publications(scope, table, command, members)]
-    return found
+    return {"findings": found, **needs}
 
 
 def _changes(scope: RemovalScope) -> Iterator[tuple[Table, str]]:
@@ -94,7 +100,7 @@ def _restarted_clocks(
     for policy in map(Policy.of, scope.catalog.policies):
         if policy.clock and scope.catalog.oids_of(policy.table) & table.family:
             for column in policy.clock.value.columns:
-                if _assigns(trigger, column):
+                if assigns(trigger["source"], trigger["arguments"], column):
                     yield finding(
                         WARNING,
                         table.name,
@@ -102,17 +108,6 @@ def _restarted_clocks(
                         f' restarts the clock of policy "{policy.name}"; use another clock,'
                         " or give the trigger a WHEN condition",
                     )
-
-
-def _assigns(trigger: TriggerDetail, column: str) -> bool:
-    """Whether the function assigns to the column, or is told its name as moddatetime is."""
-    field = rf'\bnew\s*\.\s*"?{re.escape(column)}"?(?!\w)'
-    start = r"(?:;|\b(?:begin|then|else|loop)\b)\s*"
-    source = re.sub(r"--[^\n]*|/\*.*?\*/", " ", trigger["source"], flags=re.DOTALL)
-    assignment = re.search(
-        rf"{start}{field}\s*:?=|\binto\s+(?:strict\s+)?{field}", source, re.IGNORECASE
-    )
-    return bool(assignment) or column in trigger["arguments"]
 
 
 def _publications(
@@ -151,41 +146,3 @@ def _out_of_reach(scope: RemovalScope, kinds: list[str]) -> Iterator[Finding]:
         " neither its table nor an owner has a subject"
     )
     yield finding(WARNING, table.name, problem, "\n".join(fixes) or None)
-
-
-def partition_gaps(table: LayoutFacts, now: int) -> PartitionGaps:
-    """The times that no partition takes, and the first default partition if there is one."""
-    each = [_gaps_of(ranged, now) for ranged in range_tables(table)]
-    return {
-        "findings": [found for gaps in each for found in gaps["findings"]],
-        "default_partition": next(filter(None, (gaps["default_partition"] for gaps in each)), None),
-        "lacks_partitions": any(gaps["lacks_partitions"] for gaps in each),
-    }
-
-
-def _gaps_of(table: LayoutFacts, now: int) -> PartitionGaps:
-    layout = read_layout(table)
-    key, found = layout.key, []
-    otherwise = "go to the default partition" if layout.default else "cannot be inserted"
-    missing = layout.missing(now)
-    if missing:
-        is_urgent = layout.covered_until(now) <= key.at(now) and not layout.default
-        problem = (
-            f"{len(missing)} of the partitions for now and ahead are missing:"
-            f" rows from {key.moment(missing[0].lower)} {otherwise}"
-        )
-        fix = "CALL retention.create_partitions();"
-        found.append(finding(ERROR if is_urgent else WARNING, table["name"], problem, fix))
-    present = layout.wanted(now)[0].lower
-    for before, after in zip(layout.partitions, layout.partitions[1:]):
-        if before.upper < min(after.lower, present) and not layout.grows_by_itself:
-            end = key.moment(min(after.lower, present))
-            problem = (
-                f"there is a gap from {key.moment(before.upper)} to {end}: its rows {otherwise}"
-            )
-            found.append(finding(INFO, table["name"], problem))
-    return {
-        "findings": found,
-        "default_partition": layout.default,
-        "lacks_partitions": bool(missing),
-    }

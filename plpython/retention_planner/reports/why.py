@@ -18,7 +18,7 @@ from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched, union
 from ..rules.selectors import RANK, ByRank, known
 from ..rules.spreading import spread
-from ..rules.together import with_referrers
+from ..rules.together import refers, with_referrers
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from .expiry_time import ExpiryFacts, Timing
 
@@ -116,7 +116,7 @@ def _obstacles(statement: Statement, scope: RemovalScope, effects: Sequence[Effe
     """An array with a phrase for each relation that protects one of the rows."""
     selects = []
     for step in scope.steps:
-        keeps = TRUE if step.edge.action == "protect" else scope.still_kept(step)
+        keeps = refers(scope, step)
         selects += [
             f"SELECT {literal(_obstacle(scope, step))}::text WHERE EXISTS"
             f" (SELECT FROM {effect.rows} AS t WHERE {statement.has_related(step, keeps)})"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 
 _BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _IRREGULAR = {"people": "person", "children": "child", "indices": "index"}
@@ -39,9 +40,20 @@ def endings(phrase: str) -> list[str]:
     return ["_".join(parts[start:]) for start in range(len(parts))]
 
 
-def having(pattern: str) -> re.Pattern[str]:
+class Search:
+    """A pattern that is compiled when first used, since most calls use few of them."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+
+    @cached_property
+    def search(self) -> Callable[[str], re.Match[str] | None]:
+        return re.compile(self._pattern).search
+
+
+def having(pattern: str) -> Search:
     """A search for one of these alternatives as whole words."""
-    return re.compile(rf"(?:^|_)(?:{pattern})(?:_|$)")
+    return Search(rf"(?:^|_)(?:{pattern})(?:_|$)")
 
 
 def listing(names: list[str], most: int = 8) -> str:

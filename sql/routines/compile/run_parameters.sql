@@ -114,11 +114,12 @@ $$;
 
 -- `follows` are the earlier policies that touch the same tables; `followed` says that a later one does.
 -- `freed_by` is a later policy that removes rows which protect this one's. `changes` are the tables that it can change.
-CREATE OR REPLACE FUNCTION retention._in_order(policies text[])
+CREATE OR REPLACE FUNCTION retention._in_order(policies text[], with_changes boolean DEFAULT false)
 RETURNS TABLE (policy text, follows text[], followed boolean, freed_by text, changes oid[], place bigint)
 LANGUAGE sql
 AS $$
     SELECT * FROM ROWS FROM (jsonb_to_recordset(retention._ask('run.order_policies', jsonb_build_object(
+        'with_changes', with_changes,
         'policies', ARRAY(
             SELECT jsonb_build_object(
                 'name', p.name, 'type', p.type, 'table', coalesce(retention._root(to_regclass(p.target)), 0)::bigint)

@@ -10,9 +10,9 @@ DECLARE
     -- Planning a DELETE takes ROW EXCLUSIVE.
     locked constant oid[] := retention._locked_by_others(
         '{ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
-    -- Probing the policies together is several times faster than one by one.
+    -- Probing the policies together is several times faster than one by one. Partition policies gain nothing by it.
     in_order constant retention._probe[] := ARRAY(
-        SELECT e FROM retention._probe_all(params) AS e
+        SELECT e FROM retention._probe_all(params, with_partitioned => false) AS e
         WHERE locked = '{}' AND e.problem IS NULL AND e.is_exact IS NOT NULL);
 BEGIN
     -- A risk that has become a stall is listed once, as the error.

@@ -6,30 +6,34 @@ CREATE OR REPLACE FUNCTION retention._examine_policy(
 )
 RETURNS SETOF retention.finding
 LANGUAGE plpgsql
+-- A custom plan would copy the facts into each statement that names them.
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     facts constant jsonb := retention._facts(policy, params);
     tables constant oid[] := ARRAY(SELECT (jsonb_array_elements(facts -> 'tables') ->> 'oid')::oid);
     may_read boolean := NOT tables && locked;
     problem text;
-    survey jsonb;
+    walk jsonb;
+    examined jsonb;
 BEGIN
     RETURN QUERY SELECT * FROM retention._examine_row_security(policy, tables);
     problem := retention._problem_of(policy, params) WHERE may_read AND probe.policy IS NULL;
     BEGIN
-        survey := retention._ask('purge.survey', jsonb_build_object('facts', facts));
         RETURN QUERY SELECT 'info', policy.target, format(
             'policy "%s" was checked only in part, since another session has locked its tables', policy.name), NULL
         WHERE NOT may_read;
         may_read := may_read AND problem IS NULL;
-        RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::retention.finding, retention._ask(
-            'monitor.examine_policy', jsonb_build_object(
-                'facts', facts, 'details', retention._table_details(tables),
-                'plan', CASE WHEN may_read AND policy.type <> 'partition'
-                    THEN retention._plan_without_sort(survey -> 'context', survey ->> 'ordered_scan') END,
-                'kinds', ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s ORDER BY 1))));
+        IF may_read AND policy.type <> 'partition' THEN
+            walk := retention._ask('doctor.walk_scan', jsonb_build_object('facts', facts));
+        END IF;
+        examined := retention._ask('doctor.examine_policy', jsonb_build_object(
+            'facts', facts, 'details', retention._table_details(tables),
+            'plan', retention._plan_without_sort(walk -> 'context', walk ->> 'ordered_scan'),
+            'kinds', ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s ORDER BY 1)));
+        RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::retention.finding, examined -> 'findings');
         IF policy.type = 'partition' THEN
-            RETURN QUERY SELECT * FROM retention._examine_partitions(policy, survey -> 'context', may_read);
+            RETURN QUERY SELECT * FROM retention._examine_partitions(policy, examined -> 'context', may_read);
         END IF;
         IF may_read THEN
             RETURN QUERY SELECT * FROM retention._examine_progress(policy, params, probe);
@@ -104,7 +108,7 @@ RETURNS SETOF retention.finding
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    found constant jsonb := retention._ask('monitor.partition_gaps', jsonb_build_object(
+    found constant jsonb := retention._ask('gaps.partition_gaps', jsonb_build_object(
         'table', retention._required_layout(policy), 'now', retention._microseconds(now())));
     default_partition constant regclass := (found ->> 'default_partition')::oid;
 BEGIN

@@ -20,15 +20,20 @@ $$;
 -- Data that the policies seem to cover, and do not.
 CREATE OR REPLACE FUNCTION retention._examine_coverage()
 RETURNS SETOF retention.finding
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT 'warning', u.rel::regclass::text,
-        format('no policy covers this partition of %s, though others have one', u.root::regclass),
-        retention._like_its_sibling(u.rel)
-    FROM retention._uncovered_partitions() AS u
-    WHERE u.rel::regclass::text NOT IN (SELECT (t.stall).target FROM retention._unrotated_tenants() AS t)
-    UNION ALL
-    SELECT 'warning', (c.stall).target, (c.stall).problem, (c.stall).fix FROM retention._large_object_columns() AS c
+BEGIN
+    IF retention._has_policy_on_a_partition() THEN
+        RETURN QUERY
+        SELECT 'warning', u.rel::regclass::text,
+            format('no policy covers this partition of %s, though others have one', u.root::regclass),
+            retention._like_its_sibling(u.rel)
+        FROM retention._uncovered_partitions() AS u
+        WHERE u.rel::regclass::text NOT IN (SELECT (t.stall).target FROM retention._unrotated_tenants() AS t);
+    END IF;
+    RETURN QUERY
+    SELECT 'warning', (c.stall).target, (c.stall).problem, (c.stall).fix FROM retention._large_object_columns() AS c;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._examine_schedule()

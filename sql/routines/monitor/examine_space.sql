@@ -3,12 +3,17 @@ CREATE OR REPLACE FUNCTION retention._examine_space()
 RETURNS SETOF retention.finding
 LANGUAGE sql
 AS $$
-    SELECT 'info', i.target, format(
+    SELECT 'info', i.rel::regclass::text, format(
         'about %s of its %s are free inside its files, where new rows can use them; a rewrite returns them to the '
         'disk, but needs room for a copy and locks the table meanwhile (pg_repack does not)%s',
         pg_size_pretty(i.free_bytes), pg_size_pretty(i.bytes),
-        CASE WHEN i.partitions IS NULL THEN '; after "pg-retention convert", disk comes back as rows expire' END),
+        CASE WHEN i.leaves = 0 THEN '; after "pg-retention convert", disk comes back as rows expire' END),
         i.reclaim_with
-    FROM retention._inventory() AS i
-    WHERE i.reclaim_with IS NOT NULL AND (i.policies IS NOT NULL OR i.cascades_from IS NOT NULL)
+    FROM retention._stored_tables(ARRAY(
+        SELECT retention._root(to_regclass(p.target)) FROM retention._policy AS p
+        UNION
+        SELECT o.rel FROM retention._owned_by(ARRAY(
+            SELECT to_regclass(p.target) FROM retention._policy AS p WHERE p.type <> 'clear'), upwards => false) AS o
+    )) AS i
+    WHERE i.reclaim_with IS NOT NULL
 $$;

@@ -191,15 +191,30 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._known_stalls()
 RETURNS TABLE (policy text, stall retention.finding)
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    SELECT * FROM retention._stuck_rows()
-    UNION ALL SELECT * FROM retention._stalls_of_last_purge()
-    UNION ALL SELECT * FROM retention._half_detached_partitions()
-    UNION ALL SELECT * FROM retention._leaked_large_objects()
-    UNION ALL SELECT * FROM retention._unrotated_tenants()
-    UNION ALL SELECT * FROM retention._stopped_by_lost_keys()
-    UNION ALL SELECT * FROM retention._unlogged_trims()
+BEGIN
+    -- Planning these takes far longer than seeing that they have nothing to find.
+    IF EXISTS (SELECT FROM retention._policy_state AS s WHERE s.stuck > 0) THEN
+        RETURN QUERY SELECT * FROM retention._stuck_rows();
+    END IF;
+    IF EXISTS (SELECT FROM retention._found_stall) THEN
+        RETURN QUERY SELECT * FROM retention._stalls_of_last_purge();
+    END IF;
+    IF EXISTS (SELECT FROM pg_inherits AS i WHERE i.inhdetachpending) THEN
+        RETURN QUERY SELECT * FROM retention._half_detached_partitions();
+    END IF;
+    RETURN QUERY SELECT * FROM retention._leaked_large_objects();
+    IF retention._has_policy_on_a_partition() THEN
+        RETURN QUERY SELECT * FROM retention._unrotated_tenants();
+    END IF;
+    IF EXISTS (SELECT FROM retention._covering_key) THEN
+        RETURN QUERY SELECT * FROM retention._stopped_by_lost_keys();
+    END IF;
+    IF EXISTS (SELECT FROM retention._log_queue) THEN
+        RETURN QUERY SELECT * FROM retention._unlogged_trims();
+    END IF;
+END
 $$;
 
 -- Why the job that schedule() made no longer reaches this database; NULL if it does, or if there was none.

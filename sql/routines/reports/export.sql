@@ -40,7 +40,7 @@ LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
 DECLARE
-    query constant jsonb := retention._ask('reports.export_query', jsonb_build_object(
+    query constant jsonb := retention._ask('plan.export_query', jsonb_build_object(
         'facts', retention._facts(policy, params, relation), 'after_others', rels IS NOT NULL));
 BEGIN
     RETURN QUERY SELECT * FROM retention._query(

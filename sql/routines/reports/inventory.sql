@@ -21,6 +21,16 @@ BEGIN
 END
 $$;
 
+-- Only then can there be uncovered partitions.
+CREATE OR REPLACE FUNCTION retention._has_policy_on_a_partition()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM retention._policy AS p WHERE pg_partition_root(to_regclass(p.target)) <> to_regclass(p.target));
+END
+$$;
+
 -- Where policies name only some of a table's partitions: the largest parts that none of them reaches.
 CREATE OR REPLACE FUNCTION retention._uncovered_partitions()
 RETURNS TABLE (root oid, rel oid)
@@ -37,13 +47,10 @@ AS $$
         SELECT FROM pg_partition_ancestors(above.rel) AS a WHERE a.relid IN (SELECT n.rel FROM named AS n))
 $$;
 
-CREATE OR REPLACE FUNCTION retention._inventory()
-RETURNS TABLE (
-    target text, rows bigint, bytes bigint, partitions integer, policies text[], cascades_from text[],
-    subjects text[], likely_clock text, uncovered text[], free_bytes bigint, reclaim_with text
-)
-LANGUAGE sql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp
+-- What these tables take, each with its partitions or chunks. NULL stands for all.
+CREATE OR REPLACE FUNCTION retention._stored_tables(tables oid[])
+RETURNS TABLE (rel oid, leaves integer, rows numeric, bytes numeric, free_bytes numeric, reclaim_with text)
+LANGUAGE sql
 SET jit = off
 AS $$
     WITH others (locked) AS MATERIALIZED (
@@ -63,14 +70,28 @@ AS $$
                     ELSE retention._bytes_without_waiting(c.oid, others.locked) END OFFSET 0) AS size (bytes)
         WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_|^retention_citus$' AND n.nspname NOT IN ('information_schema', 'retention')
             AND (part.rel IS NULL OR part.hypertable IS NOT NULL)
-    ), stored AS (
-        SELECT c.root AS rel,
-            (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
-            sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE c.rows END) AS rows,
-            sum(c.bytes) AS bytes, sum(c.free_bytes) AS free_bytes,
-            'VACUUM (FULL, ANALYZE) ' || string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid)
-                FILTER (WHERE retention._is_worth_rewriting(c.free_bytes, c.bytes)) || ';' AS reclaim_with
-        FROM measured AS c GROUP BY 1
+            AND (tables IS NULL OR coalesce(part.hypertable, retention._root(c.oid)) IN (SELECT unnest(tables)))
+    )
+    SELECT c.root AS rel,
+        (count(*) FILTER (WHERE c.relispartition AND c.relkind <> 'p'))::integer AS leaves,
+        sum(CASE WHEN c.relkind = 'p' THEN 0 ELSE c.rows END) AS rows,
+        sum(c.bytes) AS bytes, sum(c.free_bytes) AS free_bytes,
+        'VACUUM (FULL, ANALYZE) ' || string_agg(c.oid::regclass::text, ', ' ORDER BY c.oid)
+            FILTER (WHERE retention._is_worth_rewriting(c.free_bytes, c.bytes)) || ';' AS reclaim_with
+    FROM measured AS c GROUP BY 1
+$$;
+
+CREATE OR REPLACE FUNCTION retention._inventory()
+RETURNS TABLE (
+    target text, rows bigint, bytes bigint, partitions integer, policies text[], cascades_from text[],
+    subjects text[], likely_clock text, uncovered text[], free_bytes bigint, reclaim_with text
+)
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET jit = off
+AS $$
+    WITH stored AS MATERIALIZED (
+        SELECT * FROM retention._stored_tables(NULL)
     ), policy AS MATERIALIZED (
         SELECT p.name, p.type, retention._root(to_regclass(p.target)) AS rel FROM retention._policy AS p
     ), own AS (

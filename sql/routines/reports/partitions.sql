@@ -41,7 +41,7 @@ BEGIN
         policy := stored.name;
         target := stored.target;
         BEGIN
-            FOR p IN SELECT * FROM retention._describe_partitions(stored, params) LOOP
+            FOR p IN SELECT * FROM retention._describe_partitions(stored, params, only_due => false) LOOP
                 SELECT retention._partition_name(p.oid), p.lower_bound, p.upper_bound,
                     (SELECT pg_get_expr(c.relpartbound, 0) = 'DEFAULT' FROM pg_class AS c WHERE c.oid = p.oid),
                     NULL, NULL, p.drops_at, NULL

@@ -10,7 +10,7 @@ SET work_mem = '32MB'
 AS $$
 DECLARE
     facts constant jsonb := retention._facts(policy, params, relation);
-    query constant jsonb := retention._ask('reports.plan_query', jsonb_build_object(
+    query constant jsonb := retention._ask('plan.plan_query', jsonb_build_object(
         'facts', facts, 'underestimated', retention._underestimated(facts),
         'after_others', rels IS NOT NULL, 'remember', remember));
 BEGIN
@@ -106,12 +106,13 @@ END
 $$;
 
 -- For each table, the last policy of a purge that can change it, and its place in the order.
-CREATE OR REPLACE FUNCTION retention._last_to_change(policies text[])
+CREATE OR REPLACE FUNCTION retention._last_to_change(turns jsonb)
 RETURNS jsonb
 LANGUAGE sql
 AS $$
     SELECT coalesce(jsonb_object_agg(t.rel, jsonb_build_object('policy', o.policy, 'place', o.place) ORDER BY o.place), '{}')
-    FROM retention._in_order(policies) AS o, jsonb_object_keys(retention._changed_tables(o.changes, o.policy)) AS t (rel)
+    FROM jsonb_to_recordset(turns) AS o (policy text, changes oid[], place bigint),
+        jsonb_object_keys(retention._changed_tables(o.changes, o.policy)) AS t (rel)
 $$;
 
 -- A purge returns to a policy if a later one has changed a table that its subqueries read.
@@ -132,6 +133,7 @@ LANGUAGE plpgsql
 SET lock_timeout = 0
 AS $$
 DECLARE
+    turns jsonb;
     turn record;
     stored retention._policy;
     planned record;
@@ -151,7 +153,11 @@ DECLARE
     rotation retention.plan_row[];
 BEGIN
     PERFORM retention._bound_lock_waits();
-    FOR turn IN SELECT * FROM retention._in_order(policies) AS o ORDER BY o.place LOOP
+    turns := (SELECT jsonb_agg(o ORDER BY o.place) FROM retention._in_order(policies, with_changes => true) AS o);
+    FOR turn IN
+        SELECT * FROM jsonb_to_recordset(turns)
+            AS o (policy text, follows text[], followed boolean, freed_by text, place bigint)
+    LOOP
         SELECT * INTO stored FROM retention._policy AS p WHERE p.name = turn.policy;
         paused := 'paused: ' || retention._paused_because(turn.policy);
         SELECT gone_rels, gone_tids INTO rels, tids WHERE turn.follows <> '{}';
@@ -180,7 +186,7 @@ BEGIN
             CONTINUE;
         END;
         IF planned.reads <> '{}' THEN
-            last_to_change := coalesce(last_to_change, retention._last_to_change(policies));
+            last_to_change := coalesce(last_to_change, retention._last_to_change(turns));
         END IF;
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
             CASE WHEN (planned.counts[1]).protected > 0

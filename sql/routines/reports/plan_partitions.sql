@@ -1,6 +1,9 @@
 -- What rotation will do, for the plan, the partitions view and status. Nothing here writes.
 
-CREATE OR REPLACE FUNCTION retention._describe_partitions(policy retention._policy, params jsonb)
+-- `only_due` leaves out the partitions that lie wholly after the cutoff.
+CREATE OR REPLACE FUNCTION retention._describe_partitions(
+    policy retention._policy, params jsonb, only_due boolean DEFAULT true
+)
 RETURNS TABLE (
     oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
     is_expired boolean, holds_cutoff boolean, expires_by_row boolean
@@ -10,7 +13,7 @@ AS $$
     SELECT * FROM jsonb_to_recordset(retention._ask('partitions.describe_partitions', jsonb_build_object(
         'table', retention._required_layout(policy),
         'cutoff', retention._microseconds(retention._cutoff(policy.name, params)),
-        'keep', params -> 'keep', 'policies', CASE WHEN policy.compiled ->> 'keep' IS NOT NULL
+        'only_due', only_due, 'keep', params -> 'keep', 'policies', CASE WHEN policy.compiled ->> 'keep' IS NOT NULL
             THEN jsonb_build_object(policy.name, policy.compiled) ELSE retention._compiled_policies() END)))
         AS p (oid oid, bounds text, lower_bound timestamptz, upper_bound timestamptz, drops_at timestamptz,
               is_expired boolean, holds_cutoff boolean, expires_by_row boolean)

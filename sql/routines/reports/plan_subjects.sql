@@ -17,7 +17,7 @@ BEGIN
     PERFORM retention._bound_lock_waits();
     PERFORM retention._check_policy(stored, with_data => true, params => params);
     facts := retention._facts(stored, params);
-    query := retention._ask('reports.subjects_query', jsonb_build_object(
+    query := retention._ask('subjects.subjects_query', jsonb_build_object(
         'facts', facts, 'underestimated', retention._underestimated(facts),
         'timing', retention._expiry_facts(stored, params)));
     RETURN QUERY SELECT stored.name, stored.target, c.* FROM retention._query(

@@ -60,7 +60,7 @@ EXCEPTION
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._probe_all(params jsonb)
+CREATE OR REPLACE FUNCTION retention._probe_all(params jsonb, with_partitioned boolean DEFAULT true)
 RETURNS SETOF retention._probe
 LANGUAGE plpgsql
 AS $$
@@ -76,7 +76,8 @@ BEGIN
                 t.rel IN (SELECT rel FROM related) OR pg_partition_root(t.rel) IS NOT NULL AS is_related,
                 (row_number() OVER (PARTITION BY p.type = 'partition' ORDER BY p.target) - 1) / group_size AS place
             FROM retention._policy AS p, LATERAL (SELECT to_regclass(p.target)::oid OFFSET 0) AS t (rel)
-            WHERE t.rel IS NOT NULL OR NOT retention._is_of_dropped_tenant(p.target, p.target_oid))
+            WHERE (t.rel IS NOT NULL OR NOT retention._is_of_dropped_tenant(p.target, p.target_oid))
+                AND (with_partitioned OR p.type <> 'partition'))
         SELECT l.type = 'partition' AS is_partitioned, array_agg(l.stored) AS policies,
             array_agg(l.rel) FILTER (WHERE NOT l.is_related) AS loners,
             array_agg(DISTINCT l.rel) FILTER (WHERE l.is_related) AS seeds

@@ -136,9 +136,9 @@ BEGIN
     IF NOT EXISTS (SELECT FROM retention._policy) AND NOT EXISTS (SELECT FROM retention._subject) THEN
         RETURN;
     END IF;
-    facts := retention._schema_facts();
+    facts := retention._schema_facts(with_indexes => false);
     LOOP
-        search := retention._ask('suggest.forgotten', jsonb_build_object('facts', facts, 'answers', answers));
+        search := retention._ask('doctor.forgotten', jsonb_build_object('facts', facts, 'answers', answers));
         -- What is not sampled by then is reported by its name alone.
         deadline := coalesce(deadline, clock_timestamp() + interval '3 seconds');
         EXIT WHEN search -> 'questions' = '[]' OR clock_timestamp() >= deadline;

@@ -46,18 +46,20 @@ RETURNS TABLE (rel oid, clock text)
 LANGUAGE sql
 AS $$
     SELECT * FROM jsonb_to_recordset(retention._ask(
-        'suggest.likely_clocks', jsonb_build_object('tables', retention._described_tables(tables))
+        'inventory.likely_clocks', jsonb_build_object('tables', retention._described_tables(tables))
     )) AS found (rel oid, clock text)
 $$;
 
 -- Each table's size, with its partitions and the tables that inherit from it. It waits for no lock.
-CREATE OR REPLACE FUNCTION retention._table_sizes(tables oid[])
+-- Without `with_indexes`, `bytes` are those of the rows' own files, which are much quicker to measure.
+CREATE OR REPLACE FUNCTION retention._table_sizes(tables oid[], with_indexes boolean)
 RETURNS jsonb
 LANGUAGE plpgsql
 SET jit = off
 AS $$
 DECLARE
     locked constant oid[] := retention._locked_by_others('{AccessExclusiveLock}');
+    block_size constant integer := current_setting('block_size');
 BEGIN
     RETURN (
         WITH member AS MATERIALIZED (
@@ -70,16 +72,18 @@ BEGIN
             SELECT m.top::bigint AS oid,
                 coalesce((SELECT sum(s.row_count) FROM retention._sharded_sizes(ARRAY[m.top]) AS s),
                     sum(retention._estimated_rows(c.oid, c.reltuples)) FILTER (WHERE c.relkind = 'r'), 0) AS rows,
-                coalesce(sum(CASE WHEN c.oid = ANY (locked) THEN greatest(c.relpages, 1)
-                    ELSE pg_relation_size(c.oid) / current_setting('block_size')::integer END), 0) AS blocks,
-                coalesce(sum(retention._bytes_without_waiting(c.oid, locked)), 0) AS bytes,
+                coalesce(sum(own.blocks), 0) AS blocks,
+                coalesce(sum(CASE WHEN with_indexes THEN retention._bytes_without_waiting(c.oid, locked)
+                    ELSE own.blocks * block_size END), 0) AS bytes,
                 max(CASE WHEN m.oid = m.top THEN u.reason ELSE 'has a part that ' || u.reason END) AS unsupported
-            FROM member AS m JOIN pg_class AS c ON c.oid = m.oid LEFT JOIN unsupported AS u ON u.oid = m.oid
+            FROM member AS m JOIN pg_class AS c ON c.oid = m.oid LEFT JOIN unsupported AS u ON u.oid = m.oid,
+                LATERAL (SELECT CASE WHEN c.oid = ANY (locked) THEN greatest(c.relpages, 1)
+                    ELSE pg_relation_size(c.oid) / block_size END OFFSET 0) AS own (blocks)
             GROUP BY m.top) AS s);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._schema_facts()
+CREATE OR REPLACE FUNCTION retention._schema_facts(with_indexes boolean DEFAULT true)
 RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
@@ -98,7 +102,7 @@ BEGIN
     RETURN jsonb_build_object(
         'now', retention._microseconds(now()),
         'tables', retention._described_tables(tables),
-        'sizes', retention._table_sizes(tables),
+        'sizes', retention._table_sizes(tables, with_indexes),
         'keys', ARRAY(
             SELECT jsonb_build_object(
                 'name', c.conname, 'parent', retention._root(k.parent)::bigint,
