@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -21,6 +20,8 @@ class PlanMoment(TypedDict):
 def issue_plan_id(
     as_of: int, horizon: int, basis: str, keep: Mapping[str, str | int], selected: list[str] | None
 ) -> str:
+    import hashlib  # It starts OpenSSL, which a report without a plan id should not wait for.
+
     names = None if selected is None else sorted(set(selected))
     sealed = json.dumps([as_of, horizon, basis, keep, names], sort_keys=True)
     return f"{as_of:x}-{horizon:x}-{hashlib.sha256(sealed.encode()).hexdigest()[:12]}"

@@ -16,8 +16,8 @@ from .findings import INFO, WARNING, Finding, finding
 
 # Whether an expression is immutable cannot be asked without writing, so only these forms get a fix.
 _COLUMN = r't\.(?:\w+|"[^"]+")'
-_CHOICE = re.compile(rf"\((?:COALESCE|GREATEST|LEAST)\({_COLUMN}(?:, {_COLUMN})*\)\)")
-_JSON_FIELD = re.compile(
+_CHOICE = rf"\((?:COALESCE|GREATEST|LEAST)\({_COLUMN}(?:, {_COLUMN})*\)\)"
+_JSON_FIELD = (
     rf"\(+{_COLUMN}(?: (?:->>?|#>>?) '[^']*'::text(?:\[\])?\)+)+(?:::(?:bigint|integer|uuid))?\)*"
 )
 _IMMUTABLE_AS_TEXT = frozenset(
@@ -28,9 +28,9 @@ _IMMUTABLE_AS_TEXT = frozenset(
 def _is_indexable(expression: Expression) -> bool:
     if expression.switches:
         return False
-    if _CHOICE.fullmatch(expression.sql):
+    if re.fullmatch(_CHOICE, expression.sql):
         return set(expression.columns.values()) == {expression.type}
-    return bool(expression.column or _JSON_FIELD.fullmatch(expression.sql))
+    return bool(expression.column or re.fullmatch(_JSON_FIELD, expression.sql))
 
 
 def _unqualified(sql: str) -> str:

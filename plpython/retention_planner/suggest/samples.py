@@ -6,7 +6,6 @@ yet is noted for SQL to ask, and is treated meanwhile like one that failed.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypedDict
 
@@ -67,6 +66,8 @@ class Sampler:
         for table, size in zip(tables, sizes):
             if size["unsupported"]:
                 return Counts({}, f"{table.name} {size['unsupported']}")
+        import hashlib  # It starts OpenSSL, and doctor often has no question.
+
         key = hashlib.sha256(f"{role} {sql}".encode()).hexdigest()[:24]
         if key not in self._answers:
             self._open[key] = sizes[0]["bytes"], {"key": key, "sql": sql, "role": role}

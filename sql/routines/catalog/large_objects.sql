@@ -5,6 +5,13 @@ RETURNS text[]
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
+    -- The query below is slow to plan, and few tables have such a column.
+    IF NOT EXISTS (
+        SELECT FROM pg_attribute AS a
+        WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped AND retention._type_facts(a.atttypid) ->> 'type' = 'oid'
+    ) THEN
+        RETURN '{}';
+    END IF;
     RETURN ARRAY(
         SELECT a.attname::text FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = a.atttypid
         WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped AND 'oid'::regtype IN (t.oid, t.typbasetype)

@@ -81,6 +81,7 @@ $$;
 CREATE OR REPLACE FUNCTION retention._column_names(rel oid, numbers smallint[])
 RETURNS text[]
 LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     RETURN ARRAY(
@@ -240,10 +241,13 @@ $$;
 -- The relations on which another session has, or waits for, one of these locks.
 CREATE OR REPLACE FUNCTION retention._locked_by_others(modes text[])
 RETURNS oid[]
-LANGUAGE sql
+LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan
 AS $$
-    SELECT ARRAY(
+BEGIN
+    RETURN ARRAY(
         SELECT DISTINCT l.relation FROM pg_locks AS l
         WHERE l.locktype = 'relation' AND l.mode = ANY (modes) AND l.pid IS DISTINCT FROM pg_backend_pid()
-            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database()))
+            AND l.database = (SELECT d.oid FROM pg_database AS d WHERE d.datname = current_database()));
+END
 $$;

@@ -80,10 +80,12 @@ $$;
 -- A stored declaration as the planner is to see it. Most call nothing and quote no date, and cost only this test.
 CREATE OR REPLACE FUNCTION retention._with_doubts(compiled jsonb, written jsonb, path text)
 RETURNS jsonb
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT CASE WHEN retention._calls_something(compiled) OR written::text ~ retention._ambiguous_date()
-        THEN retention._add_doubts(compiled, written, path) ELSE compiled END
+BEGIN
+    RETURN CASE WHEN retention._calls_something(compiled) OR written::text ~ retention._ambiguous_date()
+        THEN retention._add_doubts(compiled, written, path) ELSE compiled END;
+END
 $$;
 
 -- Why declaring this again needs an approval; NULL if nothing that it relies on has been replaced.

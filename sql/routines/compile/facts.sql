@@ -3,38 +3,44 @@
 -- What a stored name means now, and what it meant when it was declared.
 CREATE OR REPLACE FUNCTION retention._binding(table_name text, declared oid, oids_are_ours boolean)
 RETURNS jsonb
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT jsonb_build_object(
+BEGIN
+    RETURN jsonb_build_object(
         'name', table_name, 'oid', to_regclass(table_name)::oid::bigint,
-        'declared_oid', CASE WHEN oids_are_ours THEN declared::bigint END)
+        'declared_oid', CASE WHEN oids_are_ours THEN declared::bigint END);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._policy_facts(policy retention._policy, params jsonb, oids_are_ours boolean)
 RETURNS jsonb
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT jsonb_build_object(
+BEGIN
+    RETURN jsonb_build_object(
         'name', policy.name, 'type', policy.type,
         'compiled', retention._with_doubts(policy.compiled, policy.arguments, policy.search_path),
         'table', retention._binding(policy.target, policy.target_oid, oids_are_ours),
         'author', policy.author, 'search_path', policy.search_path,
         'as_of', params -> 'as_of', 'cutoff', params #> ARRAY['cutoffs', policy.name],
-        'keep_newest', params -> 'newest' -> policy.name, 'archive', retention._destination_facts(policy))
+        'keep_newest', params -> 'newest' -> policy.name, 'archive', retention._destination_facts(policy));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._subject_facts(
     subject retention._subject, oids_are_ours boolean, declared boolean DEFAULT true, problem text DEFAULT null
 )
 RETURNS jsonb
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT jsonb_build_object(
+BEGIN
+    RETURN jsonb_build_object(
         'table', retention._binding(subject.target, subject.target_oid, oids_are_ours), 'kind', subject.kind,
         'id', retention._with_doubts(subject.compiled, to_jsonb(subject.id), subject.search_path)
             || jsonb_build_object('written', subject.id),
         'audit', subject.audit, 'author', subject.author, 'search_path', subject.search_path,
-        'declared', declared, 'problem', problem)
+        'declared', declared, 'problem', problem);
+END
 $$;
 
 -- Where "any_hold" is true in `params`, every kind counts as held.
@@ -45,6 +51,44 @@ AS $$
 BEGIN
     RETURN (params -> 'any_hold' = 'true') IS TRUE
         OR EXISTS (SELECT FROM retention._binding_holds(params) AS h WHERE h.kind = subject_kind);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._link_facts(tables oid[], names text[], ours boolean)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT jsonb_build_object(
+            'parent', retention._binding(l.parent, l.parent_oid, ours),
+            'child', retention._binding(l.child, l.child_oid, ours),
+            'action', l.action, 'foreign_key', l.foreign_key, 'holds', l.holds,
+            'match', retention._with_doubts(l.compiled, to_jsonb(l.match), l.search_path),
+            'author', l.author, 'search_path', l.search_path)
+        FROM retention._link AS l
+        WHERE CASE WHEN ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
+            -- Passing over a protect link would free its parents.
+            THEN NOT retention._is_of_dropped_tenant(l.parent, l.parent_oid)
+                AND (l.action = 'protect' OR NOT retention._is_of_dropped_tenant(l.child, l.child_oid)) END
+        ORDER BY l.parent, l.child, l.foreign_key, l.match));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._minimum_facts(tables oid[], names text[], params jsonb, ours boolean)
+RETURNS jsonb
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT jsonb_build_object(
+            'name', m.name, 'compiled', retention._with_doubts(m.compiled, m.arguments, m.search_path),
+            'table', retention._binding(m.target, m.target_oid, ours),
+            'author', m.author, 'search_path', m.search_path, 'as_of', params -> 'as_of')
+        FROM retention._minimum AS m
+        WHERE (m.target IN (SELECT unnest(names)) OR m.target_oid IN (SELECT unnest(tables)))
+            AND NOT retention._is_of_dropped_tenant(m.target, m.target_oid)
+        ORDER BY m.name));
 END
 $$;
 
@@ -61,6 +105,11 @@ DECLARE
     ours constant boolean := retention._oids_are_ours();
     keys constant jsonb := retention._key_facts(tables);
     erasure constant jsonb := retention._erasure_facts(tables, params, ours);
+    -- Their queries take longer to plan and to start than it takes to see that there are none.
+    links constant jsonb := CASE WHEN EXISTS (SELECT FROM retention._link)
+        THEN retention._link_facts(tables, names, ours) ELSE '[]' END;
+    minimums constant jsonb := CASE WHEN EXISTS (SELECT FROM retention._minimum)
+        THEN retention._minimum_facts(tables, names, params, ours) ELSE '[]' END;
 BEGIN
     RETURN retention._with_archives((
         WITH subject AS (
@@ -69,27 +118,18 @@ BEGIN
                 AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
         ), derived AS (
             SELECT * FROM retention._derived_subjects(tables)
-        ), link AS (
-            SELECT * FROM retention._link AS l
-            WHERE CASE WHEN ARRAY[l.parent, l.child] && names OR ARRAY[l.parent_oid, l.child_oid] && tables
-                -- Passing over a protect link would free its parents.
-                THEN NOT retention._is_of_dropped_tenant(l.parent, l.parent_oid)
-                    AND (l.action = 'protect' OR NOT retention._is_of_dropped_tenant(l.child, l.child_oid)) END
         ), policy AS (
             SELECT p AS stored, p.name, p.author FROM retention._policy AS p
             WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
-        ), minimum AS (
-            SELECT * FROM retention._minimum AS m
-            WHERE (m.target IN (SELECT unnest(names)) OR m.target_oid IN (SELECT unnest(tables)))
-                AND NOT retention._is_of_dropped_tenant(m.target, m.target_oid)
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
             WHERE r.rolname = ANY (ARRAY(
-                SELECT author FROM subject UNION SELECT author FROM link UNION SELECT author FROM policy
-                UNION SELECT author FROM minimum
-                UNION SELECT link_author FROM jsonb_to_recordset(keys) AS k (link_author name)
-                UNION SELECT r.author FROM jsonb_to_recordset(erasure -> 'rules') AS r (author name)
-                UNION SELECT (params ->> 'reader')::name))
+                SELECT author FROM subject UNION ALL SELECT author FROM policy
+                UNION ALL
+                SELECT coalesce(d.author, d.link_author)
+                FROM jsonb_to_recordset(links || minimums || keys || coalesce(erasure -> 'rules', '[]'))
+                    AS d (author name, link_author name)
+            ) || (params ->> 'reader')::name)
         )
         SELECT jsonb_build_object(
             'tables', retention._table_facts(tables),
@@ -101,26 +141,14 @@ BEGIN
                 WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params)
                     AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid) END
                 ORDER BY s.position),
-            'links', ARRAY(
-                SELECT jsonb_build_object(
-                    'parent', retention._binding(l.parent, l.parent_oid, ours),
-                    'child', retention._binding(l.child, l.child_oid, ours),
-                    'action', l.action, 'foreign_key', l.foreign_key, 'holds', l.holds,
-                    'match', retention._with_doubts(l.compiled, to_jsonb(l.match), l.search_path),
-                    'author', l.author, 'search_path', l.search_path)
-                FROM link AS l ORDER BY l.parent, l.child, l.foreign_key, l.match),
+            'links', links,
             -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
             'policies', ARRAY(
                 SELECT retention._policy_facts(p.stored, params, ours) || CASE
                     WHEN params -> 'waiting' ? p.name OR p.name IN (SELECT x.policy FROM retention._pause AS x)
                     THEN jsonb '{"cutoff": null}' ELSE '{}' END
                 FROM policy AS p ORDER BY p.name),
-            'minimums', ARRAY(
-                SELECT jsonb_build_object(
-                    'name', m.name, 'compiled', retention._with_doubts(m.compiled, m.arguments, m.search_path),
-                    'table', retention._binding(m.target, m.target_oid, ours),
-                    'author', m.author, 'search_path', m.search_path, 'as_of', params -> 'as_of')
-                FROM minimum AS m ORDER BY m.name),
+            'minimums', minimums,
             'erasure', erasure,
             'held_kinds', ARRAY(
                 SELECT s.kind FROM (SELECT kind FROM subject UNION SELECT (d.subject).kind FROM derived AS d) AS s

@@ -40,6 +40,19 @@ AS $$
     FROM retention._policy AS p
 $$;
 
+-- The cutoffs, which are all the parameters that a report needs if no purge can follow from it.
+CREATE OR REPLACE FUNCTION retention._parameters_at(
+    moment timestamptz DEFAULT greatest(now(), statement_timestamp()), keep jsonb DEFAULT null
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    RETURN retention._ask('run.resolve_periods', jsonb_build_object(
+        'policies', retention._compiled_policies(), 'as_of', retention._microseconds(moment), 'keep', keep));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._run_parameters(
     as_of timestamptz DEFAULT null, keep jsonb DEFAULT null, plan_id text DEFAULT null, policies text[] DEFAULT null
 )
@@ -70,8 +83,7 @@ BEGIN
             MESSAGE = format('as_of "%s" is out of range', as_of), HINT = 'Give a time between 1970 and 3000.';
     END IF;
     PERFORM retention._check_named_policies(policies);
-    params := retention._ask('run.resolve_periods', jsonb_build_object(
-        'policies', retention._compiled_policies(), 'as_of', retention._microseconds(moment), 'keep', keep));
+    params := retention._parameters_at(moment, keep);
     sealed := jsonb_build_object(
         'basis', retention._database_identity() || '/' || version, 'keep', params -> 'keep', 'selected', policies);
     IF plan_id IS NOT NULL THEN

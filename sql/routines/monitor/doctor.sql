@@ -6,7 +6,7 @@ SET lock_timeout = '50ms'
 SET jit = off
 AS $$
 DECLARE
-    params constant jsonb := retention._run_parameters() || '{"any_hold": true}';
+    params constant jsonb := retention._parameters_at() || '{"any_hold": true}';
     -- Planning a DELETE takes ROW EXCLUSIVE.
     locked constant oid[] := retention._locked_by_others(
         '{ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');

@@ -77,8 +77,13 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._examine_erasure(params jsonb)
 RETURNS SETOF retention.finding
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM retention._erasure_rule) AND NOT EXISTS (SELECT FROM retention._erasure) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
     SELECT f.*
     FROM (
         SELECT r.kind FROM retention._erasure_rule AS r
@@ -91,5 +96,6 @@ AS $$
     WHERE to_regclass(r.target) IS NULL AND NOT retention._is_of_dropped_tenant(r.target, r.target_oid)
     UNION ALL
     SELECT 'error', NULL, l.problem, 'SELECT * FROM retention.erasures WHERE is_late;'
-    FROM retention._late_erasures() AS l WHERE l.problem IS NOT NULL
+    FROM retention._late_erasures() AS l WHERE l.problem IS NOT NULL;
+END
 $$;

@@ -163,14 +163,20 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._stopped_by_lost_keys()
 RETURNS TABLE (policy text, stall retention.finding)
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM retention._covering_key) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
     SELECT DISTINCT p.name, ROW('error', l.rel::text,
         retention._describe_lost_key(l.known, l.rel) || '; add it again, or declare a subject or a link in its place',
         format('SELECT retention.forget_key(%L, %L, approval => ''REFERENCE''); -- only if those rows may go',
             l.rel, (l.known).name))::retention.finding
     FROM retention._lost_keys() AS l
-    JOIN retention._policy AS p ON l.rel = ANY (retention._tables_around(to_regclass(p.target)))
+    JOIN retention._policy AS p ON l.rel = ANY (retention._tables_around(to_regclass(p.target)));
+END
 $$;
 
 -- Trims leave their log lines to a tick or a purge.
@@ -208,9 +214,7 @@ BEGIN
     IF retention._has_policy_on_a_partition() THEN
         RETURN QUERY SELECT * FROM retention._unrotated_tenants();
     END IF;
-    IF EXISTS (SELECT FROM retention._covering_key) THEN
-        RETURN QUERY SELECT * FROM retention._stopped_by_lost_keys();
-    END IF;
+    RETURN QUERY SELECT * FROM retention._stopped_by_lost_keys();
     IF EXISTS (SELECT FROM retention._log_queue) THEN
         RETURN QUERY SELECT * FROM retention._unlogged_trims();
     END IF;

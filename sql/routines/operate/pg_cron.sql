@@ -1,12 +1,25 @@
 -- Talking to pg_cron, which may live in another database of this server.
 
+-- NULL for a setting that pg_settings would hide. That view is slow, since it formats every setting.
+CREATE OR REPLACE FUNCTION retention._server_setting(setting_name text)
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    -- A setting whose library is not loaded is a mere placeholder, and has this flag.
+    RETURN CASE WHEN 'NOT_IN_SAMPLE' <> ALL (pg_settings_get_flags(setting_name)) THEN current_setting(setting_name) END;
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN NULL;
+END
+$$;
+
 -- NULL if pg_cron is not loaded. Unlike current_setting(), this ignores a line in postgresql.conf with no library
 -- behind it.
 CREATE OR REPLACE FUNCTION retention._cron_setting(setting_name text)
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT s.setting FROM pg_settings AS s WHERE s.name = 'cron.' || setting_name
+    SELECT retention._server_setting('cron.' || setting_name)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._cron_is_here()
@@ -31,9 +44,7 @@ RETURNS text[]
 LANGUAGE sql STABLE
 AS $$
     SELECT ARRAY[retention._cron_setting('host'), '', 'localhost', '127.0.0.1', '::1'] || ARRAY(
-        -- The view hides the setting from an owner who may not read it.
-        SELECT btrim(d, ' "') FROM pg_settings AS s, unnest(string_to_array(s.setting, ',')) AS d
-        WHERE s.name = 'unix_socket_directories')
+        SELECT btrim(d, ' "') FROM unnest(string_to_array(retention._server_setting('unix_socket_directories'), ',')) AS d)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._our_jobs()

@@ -134,7 +134,7 @@ RETURNS SETOF retention._last_probe
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    params constant jsonb := retention._run_parameters();
+    params constant jsonb := retention._parameters_at();
     moment constant timestamptz := params ->> 'as_of';
     late_after constant interval := retention._late_after();
 BEGIN
