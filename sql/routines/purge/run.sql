@@ -30,6 +30,8 @@ BEGIN
     IF NOT FOUND THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('run %s is not running in this session', wanted);
     END IF;
+    -- With many policies the terms are stored compressed, and every look at them would unpack them again.
+    run.terms := run.terms || '{}';
     RETURN run;
 END
 $$;

@@ -91,14 +91,14 @@ BEGIN
                 SELECT FROM retention._stage AS e
                 WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
         ORDER BY floor(date_part('epoch', s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position LIMIT 1;
-        IF NOT FOUND THEN
-            RETURN first_choice;
-        ELSIF pg_try_advisory_xact_lock(1919251558, hashtext(stage.policy)) THEN
+        EXIT WHEN NOT FOUND;
+        IF pg_try_advisory_xact_lock(1919251558, hashtext(stage.policy)) THEN
             RETURN stage;
         END IF;
         first_choice := coalesce(first_choice, stage);
         passed_over := passed_over || stage.policy;
     END LOOP;
+    RETURN first_choice;
 END
 $$;
 

@@ -3,13 +3,16 @@
 -- The top of the plan that PostgreSQL would use if it had to avoid sorting.
 CREATE OR REPLACE FUNCTION retention._plan_without_sort(context jsonb, statement text)
 RETURNS jsonb
-LANGUAGE sql STRICT
+LANGUAGE plpgsql STRICT
 SET enable_sort = off
 SET enable_incremental_sort = off
 SET max_parallel_workers_per_gather = 0
 AS $$
-    SELECT p.plan::jsonb -> 0 -> 'Plan'
-    FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan)
+BEGIN
+    RETURN (
+        SELECT p.plan::jsonb -> 0 -> 'Plan'
+        FROM retention._as_author(NULL::json, context, 'EXPLAIN (FORMAT JSON) ' || statement) AS p (plan));
+END
 $$;
 
 -- What to know before the first batch: whether an index serves the walk, and how many blocks of
