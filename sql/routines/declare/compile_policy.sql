@@ -1,5 +1,19 @@
 -- Putting a policy's arguments in their stored form.
 
+CREATE OR REPLACE FUNCTION retention._replaced_columns(set_to jsonb)
+RETURNS SETOF text
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+BEGIN
+    IF jsonb_typeof(set_to) <> 'object' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'set_to is not a JSON object',
+            HINT = 'Map each column to an SQL expression, as in ''{"email": "''''redacted''''"}''.';
+    END IF;
+    RETURN QUERY SELECT jsonb_object_keys(set_to);
+END
+$$;
+
 -- The value of a set_to. Where the conversion to its column's type depends on settings, that is part of it.
 CREATE OR REPLACE FUNCTION retention._compile_replacement(
     policy retention._policy, context jsonb, column_name text, earlier jsonb, zone text
@@ -43,12 +57,7 @@ BEGIN
             context, argument, policy.arguments ->> argument, jsonb_build_object('t', policy.target),
             CASE old.arguments -> argument WHEN policy.arguments -> argument THEN settled -> argument END, zone) END;
     END LOOP;
-    IF jsonb_typeof(policy.arguments -> 'set_to') <> 'object' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'set_to is not a JSON object',
-            HINT = 'Map each column to an SQL expression, as in ''{"email": "''''redacted''''"}''.';
-    END IF;
-    FOR argument IN SELECT jsonb_object_keys(policy.arguments -> 'set_to') LOOP
+    FOR argument IN SELECT retention._replaced_columns(policy.arguments -> 'set_to') LOOP
         parsed['set_to'][argument] := retention._compile_replacement(policy, context, argument,
             CASE old.arguments -> 'set_to' -> argument WHEN policy.arguments -> 'set_to' -> argument
                 THEN settled -> 'set_to' -> argument END, zone);

@@ -19,12 +19,7 @@ DECLARE
     set_to jsonb := '{}';
     column_name text;
 BEGIN
-    IF jsonb_typeof(new.arguments -> 'set_to') <> 'object' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = 'set_to is not a JSON object',
-            HINT = 'Map each column to an SQL expression, as in ''{"email": "''''redacted''''"}''.';
-    END IF;
-    FOR column_name IN SELECT jsonb_object_keys(new.arguments -> 'set_to') LOOP
+    FOR column_name IN SELECT retention._replaced_columns(new.arguments -> 'set_to') LOOP
         -- The same text keeps the meaning that it had, whatever the settings of this session.
         set_to[column_name] := retention._compile_replacement(as_policy, context, column_name, (
             SELECT r.compiled -> 'set_to' -> column_name FROM retention._erasure_rule AS r
