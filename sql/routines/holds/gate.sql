@@ -128,15 +128,13 @@ BEGIN
 END
 $$;
 
--- For a trim, which runs in the caller's transaction at the caller's isolation level.
-CREATE OR REPLACE FUNCTION retention._pass_gate_inline(wait boolean)
+-- For a trim, which runs in the caller's transaction at the caller's isolation level. It does not wait.
+CREATE OR REPLACE FUNCTION retention._pass_gate_inline()
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF wait THEN
-        PERFORM pg_advisory_xact_lock_shared(1919251557, 0), pg_advisory_xact_lock_shared(1919251557, 1);
-    ELSIF NOT (pg_try_advisory_xact_lock_shared(1919251557, 0) AND pg_try_advisory_xact_lock_shared(1919251557, 1)) THEN
+    IF NOT (pg_try_advisory_xact_lock_shared(1919251557, 0) AND pg_try_advisory_xact_lock_shared(1919251557, 1)) THEN
         RETURN false;
     END IF;
     PERFORM retention._assert_fresh_snapshot();

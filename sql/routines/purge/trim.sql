@@ -183,7 +183,7 @@ SET lock_timeout = 0
 SET jit = off
 AS $$
 DECLARE
-    is_open constant boolean := retention._pass_gate_inline(wait => false);
+    is_open constant boolean := retention._pass_gate_inline();
     stored constant retention._policy := retention._named_policy(policy);
     was_trimming constant text := coalesce(current_setting('pg_retention.is_trimming', true), '');
     went bigint;

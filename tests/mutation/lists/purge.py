@@ -22,7 +22,7 @@ SAFEGUARDS = [
     Safeguard(
         "a trim passes the gate",
         sql("purge/trim"),
-        "retention._pass_gate_inline(wait => false)",
+        "retention._pass_gate_inline()",
         "true",
         "concurrency/test_races.py::test_a_trim_yields_to_a_change_that_is_open_or_newer_than_its_snapshot"
         "[trim-hold_on_row-read_committed]",
