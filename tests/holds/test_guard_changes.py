@@ -245,14 +245,41 @@ def test_no_cascade_drops_the_column_by_which_a_hold_finds_rows(db):
     db.execute("DROP DOMAIN unused CASCADE")
 
 
-def test_a_dump_that_follows_a_rename_at_once_keeps_the_tables_hold(db):
+def migrate(db, language, statement):
+    """Run a statement by itself, or in a function whose call does not show it."""
+    if language:
+        body = statement if language == "sql" else f"BEGIN {statement}; END"
+        db.execute(f"CREATE OR REPLACE FUNCTION m() RETURNS void LANGUAGE {language} AS $${body}$$")
+    db.execute("SELECT m()" if language else statement)
+
+
+def test_no_function_and_no_dropped_index_takes_held_rows_from_a_guard(db):
+    db.execute("""
+        CREATE TABLE orders (id int, user_id int); CREATE UNIQUE INDEX number ON orders (id);
+        CREATE TABLE notes (order_id int NOT NULL CONSTRAINT its_order REFERENCES orders (id));
+        INSERT INTO orders VALUES (1, 1); INSERT INTO notes VALUES (1);
+        CREATE INDEX other ON notes (order_id);
+        SELECT retention.set_subject('orders', 'user', 'user_id'), retention.guard('notes')""")
+    db.hold("user", 1)
+    db.execute("DROP INDEX CONCURRENTLY other -- without cascade")
+    for language, statement in (
+        ("sql", "DROP TABLE notes"),
+        ("sql", "ALTER TABLE notes DROP CONSTRAINT its_order"),
+        (None, "DROP INDEX number CASCADE"),
+    ):
+        with pytest.raises(psycopg.errors.RestrictViolation):
+            migrate(db, language, statement)
+
+
+@pytest.mark.parametrize("language", [None, "sql", "plpgsql"])
+def test_a_dump_that_follows_a_rename_at_once_keeps_the_tables_hold(db, language):
     db.execute("""
         CREATE TABLE orders (id int PRIMARY KEY, at timestamptz);
         CREATE TABLE notes (order_id int REFERENCES orders ON DELETE CASCADE);
         INSERT INTO orders VALUES (1, '2020-01-01'); INSERT INTO notes VALUES (1);
         SELECT retention.set_delete_policy('orders', 'orders', clock => 'at', keep => '1 day');
         SELECT retention.place_table_hold('notes', 'case', 'legal')""")
-    db.execute("ALTER TABLE notes RENAME TO remarks")
+    migrate(db, language, "ALTER TABLE notes RENAME TO remarks")
     with restored(db) as copy:
         copy.select("resume")
         try_to_purge(copy)

@@ -68,13 +68,13 @@ def test_a_key_of_a_half_detached_partition_stops_its_parents_policy(db):
         INSERT INTO users VALUES (1, {OLD}); INSERT INTO lines VALUES (1, 42, 1);
         SELECT retention.set_subject('lines', 'user', 'who')""")
     expire(db, "users")
-    db.hold("user", 42)
     reader, detacher = db.session(), db.session()
     reader.execute("BEGIN; SELECT FROM lines")
     detacher.execute("SET lock_timeout = '50ms'")
     with pytest.raises(psycopg.errors.LockNotAvailable):
         detacher.execute("ALTER TABLE lines DETACH PARTITION lines_1 CONCURRENTLY")
     reader.execute("COMMIT")
+    db.hold("user", 42)
     with refused("public.lines_1 is being detached"):
         db.purge()
     assert ids(db, "lines_1") == [1]

@@ -1,4 +1,4 @@
--- The event triggers through which guards follow migrations; see guard/ddl.sql.
+-- The event triggers through which holds and guards follow migrations; see guard/ddl.sql.
 
 -- They belong to the extension, so no dump has them. Event triggers have no CREATE OR REPLACE.
 DO $$
@@ -16,7 +16,7 @@ BEGIN
             CREATE EVENT TRIGGER %1$I ON %2$s WHEN TAG IN (
                 'CREATE TABLE', 'ALTER TABLE', 'DROP TABLE', 'CREATE SCHEMA', 'ALTER SCHEMA', 'DROP SCHEMA',
                 'ALTER TYPE', 'DROP TYPE', 'ALTER DOMAIN', 'DROP DOMAIN', 'ALTER EXTENSION', 'DROP OWNED',
-                'DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP EXTENSION')
+                'DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP INDEX', 'DROP EXTENSION')
             EXECUTE FUNCTION %3$s();
             ALTER EVENT TRIGGER %1$I ENABLE ALWAYS
         $ddl$, watch.name, watch.event, watch.routine);

@@ -1,4 +1,12 @@
--- The event triggers through which guards follow the application's migrations.
+-- The event triggers through which holds and guards follow the application's migrations.
+
+-- The event triggers also fire while an install or an update has yet to define the other routines.
+CREATE OR REPLACE FUNCTION retention._is_fully_defined()
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT to_regproc('retention._note_renames_after') IS NOT NULL AND to_regproc('retention._tell_guards_of_hold') IS NOT NULL
+$$;
 
 -- Whether a change can concern a guard. An old snapshot may miss the first guard.
 CREATE OR REPLACE FUNCTION retention._may_have_guards()
@@ -6,8 +14,7 @@ RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    -- The event triggers also fire while an install or an update has yet to define the other routines.
-    RETURN to_regproc('retention._tell_guards_of_hold') IS NOT NULL AND (retention._has_one_snapshot() OR EXISTS (
+    RETURN retention._is_fully_defined() AND (retention._has_one_snapshot() OR EXISTS (
         SELECT FROM pg_depend AS d
         WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = to_regproc('retention._guard')));
 END
@@ -20,17 +27,19 @@ LANGUAGE plpgsql STABLE
 AS $$
 DECLARE
     call_stack text;
+    command text;
 BEGIN
-    IF tag NOT IN ('DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP EXTENSION') THEN
+    IF tag NOT IN ('DROP FUNCTION', 'DROP ROUTINE', 'DROP COLLATION', 'DROP INDEX', 'DROP EXTENSION') THEN
         RETURN false;
     END IF;
     GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    command := retention._ddl_text();
     IF tag = 'DROP EXTENSION' THEN
-        IF EXISTS (SELECT FROM retention._members_at_risk(tag, concat(current_query(), ' ', call_stack))) THEN
+        IF EXISTS (SELECT FROM retention._members_at_risk(tag, command)) THEN
             RETURN false;
         END IF;
     END IF;
-    RETURN concat(current_query(), ' ', call_stack) !~* '\mcascade\M'
+    RETURN command !~* '\mcascade\M' OR (tag = 'DROP INDEX' AND command ~* '\mindex\s+concurrently\M')
         OR call_stack ~ 'retention\._(drop_old_checks|renew_runners)\(';
 END
 $$;
@@ -43,6 +52,9 @@ SET jit = off
 AS $$
 BEGIN
     PERFORM set_config('pg_retention.tables_at_risk', '', true);
+    IF (TG_TAG ^@ 'DROP' OR TG_TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER DOMAIN')) AND retention._is_fully_defined() THEN
+        PERFORM retention._remember_keys_before(TG_TAG);
+    END IF;
     IF NOT retention._may_have_guards() THEN
         RETURN;
     ELSIF retention._cannot_change_tables(TG_TAG) THEN
@@ -66,19 +78,15 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET jit = off
 AS $$
-DECLARE
-    altered constant oid[] := ARRAY(
-        SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c
-        WHERE c.classid = 'pg_class'::regclass AND c.schema_name NOT IN ('pg_temp', 'retention'));
 BEGIN
-    -- A dump that is made before the next tick must know the new name of a held table.
-    IF TG_TAG ^@ 'ALTER' AND current_query() ~* '\m(rename|schema)\M'
-        AND to_regproc('retention._tell_guards_of_hold') IS NOT NULL THEN
-        PERFORM retention._note_renames() WHERE NOT retention._is_restoring();
+    IF TG_TAG ^@ 'ALTER' AND retention._is_fully_defined() THEN
+        PERFORM retention._note_renames_after();
     END IF;
     -- The command may have dropped the last guard along with its table.
     IF current_setting('pg_retention.tables_at_risk', true) <> '' OR retention._may_have_guards() THEN
-        PERFORM retention._follow_ddl(TG_TAG, altered)
+        PERFORM retention._follow_ddl(TG_TAG, ARRAY(
+            SELECT c.objid FROM pg_event_trigger_ddl_commands() AS c
+            WHERE c.classid = 'pg_class'::regclass AND c.schema_name NOT IN ('pg_temp', 'retention')))
         WHERE TG_TAG = 'DROP EXTENSION' AND current_setting('pg_retention.tables_at_risk', true) <> ''
             OR NOT retention._cannot_change_tables(TG_TAG);
     END IF;

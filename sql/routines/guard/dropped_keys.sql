@@ -14,11 +14,11 @@ AS $$
     JOIN pg_class AS parent ON parent.oid = k.confrelid
     JOIN pg_namespace AS n ON n.oid = parent.relnamespace
     WHERE g.tgname = 'pg_retention_guard_delete' AND command ~* '\mdrop\M(?!\s+default\M)' AND (
-        (tag = 'ALTER TABLE' AND retention._mentions(command, child.relname) AND EXISTS (
-            SELECT FROM unnest(retention._column_names(k.conrelid, k.conkey) || k.conname::text) AS part (name)
-            WHERE retention._mentions(command, part.name)))
+        (tag = 'ALTER TABLE' AND retention._mentions(command, child.relname) AND retention._mentions_key(command, k))
         OR (command ~* '\mcascade\M' AND (tag = 'DROP OWNED'
-            OR retention._mentions(command, CASE tag WHEN 'DROP SCHEMA' THEN n.nspname ELSE parent.relname END))))
+            OR retention._mentions(command, CASE tag WHEN 'DROP SCHEMA' THEN n.nspname
+                WHEN 'DROP INDEX' THEN (SELECT i.relname FROM pg_class AS i WHERE i.oid = k.conindid)
+                ELSE parent.relname END))))
 $$;
 
 -- As _guard_facts, as if no hold passed through one key.

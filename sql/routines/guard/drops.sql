@@ -4,15 +4,6 @@
 -- Before a command PostgreSQL does not say which tables it is about, and after it their rows are gone. So the
 -- guarded tables that its text mentions are checked before, and it is refused after if it did that to one of them.
 
-CREATE OR REPLACE FUNCTION retention._mentions(command text, object name)
-RETURNS boolean
-LANGUAGE sql STABLE
-AS $$
-    SELECT CASE WHEN strpos(lower(command), s.name) > 0
-        THEN lower(command) ~ ('(^|\W)' || regexp_replace(s.name, '([][\\^$.|?*+(){}])', '\\\1', 'g') || '(\W|$)') END
-    FROM lower(replace(object::text COLLATE "default", '"', '""')) AS s (name)
-$$;
-
 -- The guarded tables that go with an extension which the command mentions. Members need no CASCADE.
 CREATE OR REPLACE FUNCTION retention._members_at_risk(tag text, command text)
 RETURNS SETOF regclass
@@ -79,14 +70,13 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    command constant text := retention._ddl_text();
     call_stack text;
-    command text;
     rel regclass;
     covered jsonb := '[]';
 BEGIN
-    -- The stack has the text of dynamic SQL. It also shows a drop of our own, which has been judged already.
+    -- The stack shows a drop of our own, which has been judged already.
     GET DIAGNOSTICS call_stack = PG_CONTEXT;
-    command := concat(current_query(), ' ', call_stack);
     FOR rel IN
         SELECT t.rel FROM (
             SELECT retention._tables_at_risk(tag, command) UNION SELECT retention._tables_at_indirect_risk(tag, command)

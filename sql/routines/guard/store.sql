@@ -138,6 +138,8 @@ BEGIN
         planned := retention._plan_check(rel, author);
     END IF;
     IF is_watched THEN
+        -- With no event trigger, this may be all that sees a new key before it is dropped again.
+        PERFORM retention._remember_all_keys() WHERE NOT retention._has_event_triggers();
         PERFORM retention._store_check(planned);
     END IF;
     RETURN planned;

@@ -1,38 +1,78 @@
 -- A migration that drops a foreign key takes the rows below it out of a hold's or a minimum's reach, and the catalog
 -- keeps no trace of that. So the keys that they pass through are remembered, and nothing near a lost one is removed.
 
--- The keys through which holds of these kinds, and whatever covers these tables, reach other rows.
-CREATE OR REPLACE FUNCTION retention._covering_keys(kinds text[], sources text[])
+-- Where reach begins, other than at a subject: at a source under either of its names, and below a lost key.
+CREATE OR REPLACE FUNCTION retention._other_starts(kinds text[], sources text[], near oid[])
+RETURNS TABLE (kind text, source text, rel oid)
+LANGUAGE plpgsql STABLE
+ROWS 10
+AS $$
+BEGIN
+    RETURN QUERY SELECT NULL::text, s.name, retention._root(to_regclass(s.name)) FROM unnest(sources) AS s (name);
+    -- Under SERIALIZABLE, two calls that both read and add holds or records could fail each other.
+    IF current_setting('transaction_isolation') = 'serializable' THEN
+        RETURN;
+    ELSIF sources <> '{}' AND retention._oids_are_ours() THEN
+        RETURN QUERY
+        SELECT NULL::text, t.name, retention._root(t.oid) FROM retention._covering_sources() AS t WHERE t.name = ANY (sources);
+    END IF;
+    RETURN QUERY
+    SELECT (l.known).kind, (l.known).source, retention._root(l.rel)
+    FROM retention._lost_keys(CASE WHEN near IS NOT NULL THEN retention._with_descendants(near) END) AS l
+    WHERE (l.known).kind = ANY (kinds) OR (l.known).source = ANY (sources);
+END
+$$;
+
+-- The keys through which holds of these kinds, and whatever covers these tables, reach other rows: all of them,
+-- or those among `keys`.
+CREATE OR REPLACE FUNCTION retention._covering_keys(kinds text[], sources text[], keys oid[] DEFAULT null)
 RETURNS SETOF retention._covering_key
 LANGUAGE plpgsql STABLE
 SET jit = off
 AS $$
+DECLARE
+    ours boolean;
+    owners oid[];
+    owned oid[];
+    near oid[];
 BEGIN
-    IF (kinds = '{}' AND sources = '{}') OR NOT EXISTS (SELECT FROM pg_constraint AS k WHERE k.contype = 'f') THEN
+    IF kinds = '{}' AND sources = '{}' THEN
         RETURN;
     END IF;
+    ours := retention._oids_are_ours();
+    SELECT array_agg(r.parent) FILTER (WHERE r.owns), array_agg(r.child) FILTER (WHERE r.owns),
+        -- Only what lies above a key decides whether it is reached.
+        CASE WHEN keys IS NOT NULL THEN retention._closure(
+            ARRAY(SELECT retention._root(c.conrelid) FROM pg_constraint AS c WHERE c.oid = ANY (keys)),
+            array_agg(r.child), array_agg(r.parent)) END
+    INTO owners, owned, near FROM retention._live_relations() AS r;
     RETURN QUERY
-    WITH RECURSIVE subject AS MATERIALIZED (
-        SELECT s.kind, retention._root(to_regclass(s.target)) AS rel, s.id, s.declared FROM retention._subjects() AS s
-        WHERE kinds <> '{}' AND s.kind = ANY (kinds)
-    ), owning AS MATERIALIZED (
-        SELECT r.parent, r.child FROM retention._live_relations() AS r WHERE r.owns
-    ), reached (kind, source, rel) AS (
-        SELECT s.kind, NULL, s.rel FROM subject AS s
-        UNION SELECT NULL, s.name, retention._root(to_regclass(s.name)) FROM unnest(sources) AS s (name)
-        UNION SELECT r.kind, r.source, o.child FROM reached AS r JOIN owning AS o ON o.parent = r.rel
+    WITH subject AS MATERIALIZED (
+        SELECT s.kind, retention._root(unnest(ARRAY[to_regclass(s.target)::oid, CASE WHEN ours THEN s.target_oid END])) AS rel,
+            s.id, s.declared
+        FROM (
+            SELECT *, true AS declared FROM retention._subject
+            UNION ALL SELECT (d.subject).*, false FROM retention._derived_subjects(near) AS d WHERE d.problem IS NULL
+        ) AS s WHERE kinds <> '{}' AND s.kind = ANY (kinds)
+    ), reached AS MATERIALIZED (
+        SELECT s.kind, s.source, unnest(retention._closure(array_agg(DISTINCT s.rel), owners, owned)) AS rel
+        FROM (
+            SELECT s.kind, NULL AS source, s.rel FROM subject AS s
+            UNION ALL SELECT * FROM retention._other_starts(kinds, sources, near)
+        ) AS s WHERE s.rel IS NOT NULL GROUP BY 1, 2
     ), key AS (
         SELECT r.kind, r.source, c.*, k.owns, retention._column_names(c.conrelid, c.conkey) AS names
         FROM retention._keys() AS k JOIN reached AS r ON r.rel = retention._root(k.parent)
-        JOIN pg_constraint AS c ON c.oid = k.key WHERE k.holds
+        JOIN pg_constraint AS c ON c.oid = k.key WHERE k.holds AND (keys IS NULL OR k.key = ANY (keys))
     )
     SELECT gen_random_uuid(), k.kind, k.source, k.conname::text, k.conrelid::regclass::text, k.confrelid::regclass::text,
         k.names, named.is_declared IS NULL AND (k.confdeltype = 'c' OR retention._is_required_key(k.conrelid, k.conkey)),
         (SELECT coalesce(max(s.position), 0) FROM retention._subject AS s WHERE s.position < 1e15),
         k.conrelid, k.confrelid, k.conkey, (SELECT retention._database_identity())
-    FROM key AS k, LATERAL (
-        SELECT bool_or(s.declared) FROM subject AS s
-        WHERE s.kind = k.kind AND s.rel = retention._root(k.conrelid) AND s.id = ANY (k.names)) AS named (is_declared)
+    FROM key AS k LEFT JOIN (
+        SELECT n.oid, n.kind, bool_or(s.declared) AS is_declared FROM key AS n
+        JOIN subject AS s ON s.kind = n.kind AND s.rel = retention._root(n.conrelid) AND s.id = ANY (n.names)
+        GROUP BY 1, 2) AS named USING (oid, kind)
     -- A column that is a declared subject needs no key, and one that is a subject by its key need not be required.
     WHERE coalesce(NOT named.is_declared, k.owns);
 END
@@ -46,34 +86,82 @@ AS $$
     SELECT (to_jsonb(known) - '{record_id, last_subject}'::text[])::text
 $$;
 
-CREATE OR REPLACE FUNCTION retention._remember_keys(kinds text[], sources text[])
+CREATE OR REPLACE FUNCTION retention._remember_keys(kinds text[], sources text[], keys oid[] DEFAULT null)
 RETURNS void
 LANGUAGE plpgsql
 AS $$
 BEGIN
+    IF (kinds = '{}' AND sources = '{}') OR NOT retention._has_application_keys() THEN
+        RETURN;
     -- Under SERIALIZABLE, two holds that both read and add records could fail each other. A tick removes repeats.
-    IF retention._has_one_snapshot() THEN
-        INSERT INTO retention._covering_key SELECT * FROM retention._covering_keys(kinds, sources);
+    ELSIF retention._has_one_snapshot() THEN
+        INSERT INTO retention._covering_key SELECT * FROM retention._covering_keys(kinds, sources, keys);
     ELSE
-        INSERT INTO retention._covering_key SELECT k.* FROM retention._covering_keys(kinds, sources) AS k
+        INSERT INTO retention._covering_key SELECT k.* FROM retention._covering_keys(kinds, sources, keys) AS k
         WHERE retention._covering_key_text(k) NOT IN (
-            SELECT retention._covering_key_text(old) FROM retention._covering_key AS old);
+            SELECT retention._covering_key_text(old) FROM retention._covering_key AS old
+            WHERE keys IS NULL OR old.child_oid IN (SELECT c.conrelid FROM pg_constraint AS c WHERE c.oid = ANY (keys)));
     END IF;
 END
 $$;
 
 -- The tables whose minimums or table holds pass on to what their rows own.
+CREATE OR REPLACE FUNCTION retention._covering_sources()
+RETURNS TABLE (name text, oid oid)
+LANGUAGE sql STABLE
+AS $$
+    SELECT m.target, m.target_oid FROM retention._minimum AS m WHERE m.compiled -> 'children' IS DISTINCT FROM 'false'
+    UNION SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
+$$;
+
 CREATE OR REPLACE FUNCTION retention._covering_tables()
 RETURNS text[]
 LANGUAGE sql STABLE
 AS $$
-    SELECT ARRAY(
-        SELECT m.target FROM retention._minimum AS m WHERE m.compiled -> 'children' IS DISTINCT FROM 'false'
-        UNION SELECT h.target FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL)
+    SELECT ARRAY(SELECT DISTINCT t.name FROM retention._covering_sources() AS t)
+$$;
+
+CREATE OR REPLACE FUNCTION retention._held_kinds()
+RETURNS text[]
+LANGUAGE sql STABLE
+AS $$
+    SELECT retention._held_among(ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s))
+$$;
+
+-- Whether any hold or minimum is in force. Most databases never had one, and are told without a query.
+CREATE OR REPLACE FUNCTION retention._covers_anything()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF pg_relation_size('retention._hold') + pg_relation_size('retention._minimum') = 0 THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM retention._hold AS h WHERE h.released_at IS NULL) OR EXISTS (SELECT FROM retention._minimum);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._remember_all_keys(keys oid[] DEFAULT null)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF retention._covers_anything() AND retention._has_application_keys() THEN
+        PERFORM retention._remember_keys(retention._held_kinds(), retention._covering_tables(), keys);
+    END IF;
+END
+$$;
+
+-- A record with no columns stands for no key, but for a table's place under its parent; see _remember_memberships.
+CREATE OR REPLACE FUNCTION retention._is_membership(known retention._covering_key)
+RETURNS boolean
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT known.column_names = '{}'
 $$;
 
 -- Whether something else does a lost key's work, or nothing passes through it any more.
-CREATE OR REPLACE FUNCTION retention._is_spared(known retention._covering_key, child_table oid, parent_table oid)
+CREATE OR REPLACE FUNCTION retention._is_spared(known retention._covering_key, child_table oid, parents oid[])
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
@@ -87,13 +175,13 @@ BEGIN
         OR EXISTS (
             SELECT FROM retention._link AS l
             WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds
-                AND retention._root(to_regclass(l.parent)) = retention._root(parent_table)
+                AND retention._root(to_regclass(l.parent)) = ANY (parents)
                 AND to_regclass(l.child) IN (child_table, retention._root(child_table)));
 END
 $$;
 
 -- The remembered keys of these tables, or of any, that are gone or own no more. One that was added again may have
--- another name, or else its columns may.
+-- another name, or else its columns may. A copy that has taken a table's name needs that table's keys too.
 CREATE OR REPLACE FUNCTION retention._lost_keys(tables oid[] DEFAULT null)
 RETURNS TABLE (known retention._covering_key, rel regclass)
 LANGUAGE plpgsql STABLE
@@ -102,26 +190,41 @@ SET jit = off
 AS $$
 DECLARE
     here text;
-    parent oid;
+    parents oid[];
 BEGIN
     FOR known IN
         SELECT * FROM retention._covering_key AS k
         WHERE tables IS NULL OR k.child_oid = ANY (tables) OR k.child IN (SELECT unnest(tables)::regclass::text)
     LOOP
         here := coalesce(here, retention._database_identity());
-        SELECT coalesce(max(c.oid) FILTER (WHERE c.oid = known.child_oid), to_regclass(known.child)),
-            coalesce(max(c.oid) FILTER (WHERE c.oid = known.parent_oid), to_regclass(known.parent))
-        INTO rel, parent FROM pg_class AS c WHERE known.home = here AND c.oid IN (known.child_oid, known.parent_oid);
-        CONTINUE WHEN rel IS NULL OR rel <> ALL (tables) OR EXISTS (
-            SELECT FROM pg_constraint AS c
-            WHERE c.conrelid = rel AND c.contype = 'f'
-                AND (retention._root(c.confrelid) = retention._root(parent) OR parent IS NULL)
-                AND (c.conname = known.name::name OR (known.home = here AND c.conkey = known.column_numbers)
-                    OR retention._column_names(c.conrelid, c.conkey) @> known.column_names)
-                AND (NOT known.must_own OR c.confdeltype = 'c' OR retention._is_required_key(c.conrelid, c.conkey)
-                    OR EXISTS (SELECT FROM retention._linked_keys() AS l WHERE l.key = c.oid AND l.action = 'delete')));
-        CONTINUE WHEN retention._is_spared(known, rel, parent);
-        RETURN NEXT;
+        parents := ARRAY(
+            SELECT retention._root(c.oid) FROM pg_class AS c
+            WHERE c.oid = ANY (ARRAY[to_regclass(known.parent), CASE known.home WHEN here THEN known.parent_oid END]));
+        FOR rel IN
+            SELECT t.oid FROM pg_class AS t
+            WHERE t.oid = ANY (ARRAY[to_regclass(known.child), CASE known.home WHEN here THEN known.child_oid END])
+                AND t.relkind IN ('r', 'p')
+        LOOP
+            CONTINUE WHEN rel <> ALL (tables);
+            IF retention._is_membership(known) THEN
+                CONTINUE WHEN EXISTS (
+                    SELECT FROM pg_inherits AS i
+                    WHERE i.inhrelid = rel AND NOT i.inhdetachpending AND retention._root(i.inhparent) = ANY (parents));
+            ELSE
+                CONTINUE WHEN EXISTS (
+                    SELECT FROM pg_constraint AS c
+                    WHERE c.conrelid = rel AND c.contype = 'f'
+                        AND (retention._root(c.confrelid) = ANY (parents) OR parents = '{}')
+                        AND (c.conname = known.name::name
+                            OR (known.home, known.child_oid, known.column_numbers) = (here, c.conrelid, c.conkey)
+                            OR retention._column_names(c.conrelid, c.conkey) @> known.column_names)
+                        AND (NOT known.must_own OR c.confdeltype = 'c' OR retention._is_required_key(c.conrelid, c.conkey)
+                            OR EXISTS (
+                                SELECT FROM retention._linked_keys() AS l WHERE l.key = c.oid AND l.action = 'delete')));
+            END IF;
+            CONTINUE WHEN retention._is_spared(known, rel, parents);
+            RETURN NEXT;
+        END LOOP;
     END LOOP;
 END
 $$;
@@ -130,8 +233,10 @@ CREATE OR REPLACE FUNCTION retention._describe_lost_key(known retention._coverin
 RETURNS text
 LANGUAGE sql STABLE
 AS $$
-    SELECT format('foreign key "%s" of table %s was dropped or made optional, and %s reached rows through it',
-        known.name, rel, coalesce('holds of kind "' || known.kind || '"', 'a minimum or a hold on ' || known.source))
+    SELECT CASE WHEN retention._is_membership(known) THEN format('table %s was detached from %s', rel, known.parent)
+        ELSE format('foreign key "%s" of table %s was dropped or made optional', known.name, rel) END
+        || format(', and %s reached rows through it',
+            coalesce('holds of kind "' || known.kind || '"', 'a minimum or a hold on ' || known.source))
 $$;
 
 CREATE OR REPLACE FUNCTION retention._assert_no_lost_key(tables oid[])
@@ -145,7 +250,7 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = retention._describe_lost_key(lost.known, lost.rel),
             DETAIL = 'Those rows would now seem free, so nothing near them is removed.',
-            HINT = format('Add the key again, or declare a subject or a link in its place. If the rows may go, '
+            HINT = format('Put that back, or declare a subject or a link in its place. If the rows may go, '
                 'call retention.forget_key(%L, %L, approval => ''REFERENCE'').', lost.rel, (lost.known).name);
     END LOOP;
 END
@@ -158,11 +263,15 @@ LANGUAGE plpgsql
 SET jit = off
 AS $$
 BEGIN
+    -- The last statement is slow to plan, so it is spared where there is nothing to forget.
+    IF NOT EXISTS (SELECT FROM retention._covering_key) THEN
+        PERFORM retention._remember_all_keys();
+        RETURN;
+    END IF;
     -- One statement has one snapshot, so it leaves alone the records of a hold that commits meanwhile.
     WITH present AS MATERIALIZED (
         SELECT k AS known, retention._covering_key_text(k) AS said FROM retention._covering_keys(
-            retention._held_among(ARRAY(SELECT DISTINCT s.kind FROM retention._subject AS s)),
-            retention._covering_tables()) AS k
+            retention._held_kinds(), retention._covering_tables()) AS k
     ), kept AS (
         SELECT DISTINCT ON (retention._covering_key_text(k)) k.record_id FROM retention._covering_key AS k
         WHERE retention._covering_key_text(k) IN (SELECT p.said FROM present AS p)
@@ -178,6 +287,29 @@ BEGIN
 END
 $$;
 
+-- A restore keeps only the names in a record. The old record stays too, for a table that takes the old name.
+CREATE OR REPLACE FUNCTION retention._rename_covering_keys()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    known retention._covering_key;
+BEGIN
+    FOR known IN
+        SELECT * FROM retention._covering_key AS k
+        WHERE (k.child <> k.child_oid::regclass::text OR k.parent <> k.parent_oid::regclass::text)
+            AND k.home = (SELECT retention._database_identity())
+    LOOP
+        known.record_id := gen_random_uuid();
+        known.child := coalesce(retention._new_name(known.child, known.child_oid), known.child);
+        known.parent := coalesce(retention._new_name(known.parent, known.parent_oid), known.parent);
+        INSERT INTO retention._covering_key SELECT known.* WHERE NOT EXISTS (
+            SELECT FROM retention._covering_key AS k
+            WHERE k.child = known.child AND retention._covering_key_text(k) = retention._covering_key_text(known));
+    END LOOP;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION retention._remember_keys_of_declaration()
 RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
@@ -188,8 +320,10 @@ BEGIN
         RETURN NULL;
     ELSIF TG_TABLE_NAME = '_subject' THEN
         PERFORM retention._remember_keys(retention._held_among(ARRAY[to_jsonb(NEW) ->> 'kind']), '{}');
-    ELSE
+    ELSIF TG_TABLE_NAME = '_minimum' THEN
         PERFORM retention._remember_keys('{}', ARRAY[to_jsonb(NEW) ->> 'target']);
+    ELSIF NOT retention._has_event_triggers() THEN
+        PERFORM retention._remember_all_keys();
     END IF;
     RETURN NULL;
 END
@@ -198,4 +332,6 @@ $$;
 CREATE OR REPLACE TRIGGER remember_keys AFTER INSERT ON retention._subject
 FOR EACH ROW EXECUTE FUNCTION retention._remember_keys_of_declaration();
 CREATE OR REPLACE TRIGGER remember_keys AFTER INSERT OR UPDATE OF target ON retention._minimum
+FOR EACH ROW EXECUTE FUNCTION retention._remember_keys_of_declaration();
+CREATE OR REPLACE TRIGGER remember_keys AFTER INSERT ON retention._link
 FOR EACH ROW EXECUTE FUNCTION retention._remember_keys_of_declaration();

@@ -85,20 +85,41 @@ RETURNS text[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    known_kind constant text := (
-        SELECT s.kind FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(subject_kind)) LIMIT 1);
-    reached oid[];
+    subject retention._subject;
+    known_kind text;
+    has_moved boolean := false;
+    reached oid[] := '{}';
+    targets oid[];
+    tenants text[] := '{}';
 BEGIN
     -- Not read from the holds: under SERIALIZABLE, two calls that both read and add holds can fail each other.
-    IF current_setting('pg_retention.last_held_kind', true) = known_kind THEN
+    IF current_setting('pg_retention.last_held_kind', true) = lower(btrim(subject_kind)) THEN
         RETURN NULL;
     END IF;
-    PERFORM set_config('pg_retention.last_held_kind', known_kind, true);
-    -- As an argument below, it would be worked out again for each policy.
-    reached := retention._tables_of_kind(known_kind);
+    PERFORM set_config('pg_retention.last_held_kind', lower(btrim(subject_kind)), true);
+    FOR subject IN SELECT * FROM retention._subject AS s WHERE lower(s.kind) = lower(btrim(subject_kind)) LOOP
+        known_kind := subject.kind;
+        has_moved := has_moved OR to_regclass(subject.target) IS DISTINCT FROM subject.target_oid;
+        reached := reached || retention._root(to_regclass(subject.target));
+    END LOOP;
+    -- Following keys is most of the cost of a hold, so it goes only as far as is needed to find every policy's table.
+    targets := ARRAY(SELECT retention._root(to_regclass(p.target)) FROM retention._policy AS p);
+    IF targets <@ reached THEN
+        RETURN '{}';
+    ELSIF has_moved OR retention._has_application_keys()
+        OR pg_relation_size('pg_inherits') + pg_relation_size('retention._link')
+            + pg_relation_size('retention._archive_table') > 0 THEN
+        IF targets <@ retention._with_owned(reached) THEN
+            RETURN '{}';
+        END IF;
+        reached := retention._tables_of_kind(known_kind);
+    END IF;
+    IF pg_relation_size('retention._pattern') > 0 THEN
+        tenants := retention._other_tenants(known_kind);
+    END IF;
     RETURN ARRAY(
         SELECT p.name FROM retention._policies_outside(reached) AS p
-        WHERE (parse_ident(p.target))[1] NOT IN (SELECT unnest(retention._other_tenants(known_kind))) ORDER BY 1);
+        WHERE (parse_ident(p.target))[1] <> ALL (tenants) ORDER BY 1);
 END
 $$;
 
@@ -164,9 +185,16 @@ BEGIN
             DETAIL = 'The hold would protect nothing.',
             HINT = format('Give a value of type %s.', array_to_string(types, ' or '));
     END IF;
+    -- While a kind is held, an event trigger remembers its keys before any is dropped.
+    IF unreached IS NOT NULL AND retention._has_application_keys() AND (
+        retention._has_one_snapshot() OR NOT retention._has_event_triggers() OR retention._held_among(ARRAY[hold.kind]) = '{}'
+    ) THEN
+        PERFORM retention._remember_keys(ARRAY[hold.kind], '{}');
+    END IF;
     new_id := retention._add_hold(hold, reason, actor, category);
-    PERFORM retention._remember_keys(ARRAY[hold.kind], '{}') WHERE unreached IS NOT NULL;
-    PERFORM retention._warn_of_unreached(new_id, unreached) WHERE unreached <> '{}';
+    IF unreached <> '{}' THEN
+        PERFORM retention._warn_of_unreached(new_id, unreached);
+    END IF;
     RETURN new_id;
 END
 $$;

@@ -8,31 +8,46 @@ AS $$
     SELECT nullif((pg_identify_object('pg_class'::regclass, declared, 0)).identity, declared_name)
 $$;
 
+CREATE OR REPLACE FUNCTION retention._followed_tables()
+RETURNS TABLE (name text, oid oid)
+LANGUAGE sql STABLE
+AS $$
+    SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
+    UNION ALL SELECT s.target, s.target_oid FROM retention._subject AS s
+    UNION ALL SELECT m.target, m.target_oid FROM retention._minimum AS m
+    UNION ALL SELECT r.target, r.target_oid FROM retention._erasure_rule AS r
+    UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
+    UNION ALL SELECT l.child, l.child_oid FROM retention._link AS l
+$$;
+
+-- This also runs in the application's migrations, which may overlap, so it waits for no lock.
 CREATE OR REPLACE FUNCTION retention._note_renames()
 RETURNS void
 LANGUAGE plpgsql
 AS $$
-DECLARE
-    renames constant retention._renamed[] := ARRAY(
-        SELECT DISTINCT (t.oid, n.name)::retention._renamed
-        FROM (
-            SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
-            UNION ALL SELECT s.target, s.target_oid FROM retention._subject AS s
-            UNION ALL SELECT m.target, m.target_oid FROM retention._minimum AS m
-            UNION ALL SELECT r.target, r.target_oid FROM retention._erasure_rule AS r
-            UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
-            UNION ALL SELECT l.child, l.child_oid FROM retention._link AS l
-        ) AS t (name, oid), retention._new_name(t.name, t.oid) AS n (name)
-        WHERE n.name IS NOT NULL ORDER BY 1);
 BEGIN
-    IF renames = ARRAY(SELECT DISTINCT r FROM retention._renamed AS r ORDER BY 1) OR NOT retention._oids_are_ours() THEN
+    IF pg_relation_size('retention._covering_key') > 0 THEN
+        PERFORM retention._rename_covering_keys();
+    END IF;
+    PERFORM FROM retention._followed_tables() AS t WHERE t.name <> t.oid::regclass::text;
+    IF NOT FOUND AND pg_relation_size('retention._renamed') = 0 THEN
+        RETURN;
+    ELSIF NOT retention._oids_are_ours() THEN
         RETURN;
     END IF;
-    -- Whoever has the lock is noting the same.
-    IF pg_try_advisory_xact_lock('retention._renamed'::regclass::oid::integer, 0) THEN
-        DELETE FROM retention._renamed;
-        INSERT INTO retention._renamed SELECT * FROM unnest(renames);
-    END IF;
+    INSERT INTO retention._renamed
+    SELECT t.oid, n.name FROM retention._followed_tables() AS t, retention._new_name(t.name, t.oid) AS n (name)
+    WHERE n.name IS NOT NULL EXCEPT TABLE retention._renamed;
+    BEGIN
+        DELETE FROM retention._renamed WHERE ctid = ANY (ARRAY(
+            SELECT r.ctid FROM retention._renamed AS r
+            WHERE NOT EXISTS (
+                SELECT FROM retention._followed_tables() AS t
+                WHERE t.oid = r.declared_oid AND retention._new_name(t.name, t.oid) = r.name)
+            FOR UPDATE OF r SKIP LOCKED));
+    EXCEPTION WHEN serialization_failure THEN
+        RETURN; -- Someone has removed it since our snapshot.
+    END;
 END
 $$;
 

@@ -1,6 +1,25 @@
 -- Whom rows belong to. A column whose foreign key refers to a subject's id column is a subject of that
 -- kind too. Those are not stored, so a table that a migration adds is covered at once.
 
+CREATE OR REPLACE FUNCTION retention._has_application_keys()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    PERFORM FROM pg_constraint AS k WHERE k.contype = 'f' AND k.connamespace <> 'retention'::regnamespace LIMIT 1;
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._key_columns(key oid)
+RETURNS TABLE (child_column text, parent oid, parent_column text)
+LANGUAGE sql STABLE
+AS $$
+    SELECT (pg_identify_object_as_address('pg_class'::regclass, c.conrelid, unnest(c.conkey))).object_names[3], c.confrelid,
+        (pg_identify_object_as_address('pg_class'::regclass, c.confrelid, unnest(c.confkey))).object_names[3]
+    FROM pg_constraint AS c WHERE c.oid = key
+$$;
+
 -- Each key column of these tables with each column that it refers to, directly or through further keys.
 CREATE OR REPLACE FUNCTION retention._referred_columns(tables oid[])
 RETURNS TABLE (target oid, id_column text, parent oid, parent_column text)
@@ -12,17 +31,13 @@ BEGIN
     WITH RECURSIVE key AS MATERIALIZED (
         -- A key on one partition tells what the column means in all of them.
         SELECT retention._root(k.child) AS child, k.key FROM retention._keys() AS k WHERE k.holds
-    ), pair AS NOT MATERIALIZED (
-        SELECT k.child, p.* FROM key AS k, LATERAL (
-            SELECT unnest(retention._column_names(c.conrelid, c.conkey)) AS child_column, c.confrelid AS parent,
-                unnest(retention._column_names(c.confrelid, c.confkey)) AS parent_column
-            FROM pg_constraint AS c WHERE c.oid = k.key) AS p
     ), referred AS (
-        SELECT p.child, p.child_column, p.parent, p.parent_column FROM pair AS p
-        WHERE tables IS NULL OR p.child = ANY (tables)
+        SELECT k.child, p.* FROM key AS k, retention._key_columns(k.key) AS p WHERE tables IS NULL OR k.child = ANY (tables)
         UNION
-        SELECT r.child, r.child_column, p.parent, p.parent_column FROM referred AS r, LATERAL (
-            SELECT * FROM pair WHERE pair.child = retention._root(r.parent) OFFSET 0) AS p
+        -- The columns are read only for the keys that are reached.
+        SELECT r.child, r.child_column, p.parent, p.parent_column
+        FROM (SELECT r.*, k.key FROM referred AS r JOIN key AS k ON k.child = retention._root(r.parent) OFFSET 0) AS r,
+            retention._key_columns(r.key) AS p
         WHERE p.child_column = r.parent_column
     )
     SELECT * FROM referred;

@@ -1,0 +1,175 @@
+-- What the event triggers note for holds: the keys that a command may drop, and the names that it has changed.
+--
+-- A key can come to matter in many ways, some of them far from its own table, but it goes only by a few commands.
+-- So keys are remembered just before those, and no other migration pays for it.
+
+-- Whether a restore runs the DDL, or we do. Our own commands have been judged, and partitions take thousands.
+CREATE OR REPLACE FUNCTION retention._is_known_ddl()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    call_stack text;
+BEGIN
+    GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    RETURN strpos(call_stack, 'retention._as_author(') > 0 OR retention._is_restoring();
+END
+$$;
+
+-- All the text in which the running DDL could stand. PostgreSQL tells an event trigger only its tag.
+CREATE OR REPLACE FUNCTION retention._ddl_text()
+RETURNS text
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    call_stack text;
+BEGIN
+    GET DIAGNOSTICS call_stack = PG_CONTEXT;
+    IF split_part(call_stack, E'\n', -1) ~ 'retention\._(before_ddl|extend_guards)\(' THEN
+        RETURN coalesce(current_query(), '');
+    END IF;
+    -- The stack quotes dynamic SQL and the statements of procedural languages, but only names an SQL function.
+    RETURN concat_ws(' ', current_query(), call_stack, (
+        SELECT string_agg(f.prosrc, ' ') FROM pg_proc AS f JOIN pg_language AS l ON l.oid = f.prolang
+        WHERE f.oid >= 16384 AND l.lanname = 'sql' AND f.pronamespace <> 'retention'::regnamespace
+            AND strpos(call_stack, f.proname) > 0));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._mentions(command text, object name)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT CASE WHEN strpos(lower(command), s.name) > 0
+        -- PostgreSQL cuts a long name short, so the command may spell out more of it.
+        THEN octet_length(object::text) >= 60
+            OR lower(command) ~ ('(^|\W)' || regexp_replace(s.name, '([][\\^$.|?*+(){}])', '\\\1', 'g') || '(\W|$)') END
+    FROM lower(replace(object::text COLLATE "default", '"', '""')) AS s (name)
+$$;
+
+-- Whether a command names a key, its columns, or what makes them NOT NULL, which has a name since PostgreSQL 18.
+CREATE OR REPLACE FUNCTION retention._mentions_key(command text, key pg_constraint)
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM unnest(retention._column_names(key.conrelid, key.conkey) || key.conname::text || ARRAY(
+            SELECT n.conname::text FROM pg_constraint AS n
+            WHERE n.conrelid = key.conrelid AND n.contype = 'n' AND n.conkey <@ key.conkey)) AS part (name)
+        WHERE retention._mentions(command, part.name));
+END
+$$;
+
+-- The tables that a command names, of those that have keys or partitions. A migration can be long and a schema wide,
+-- so plain names are looked up among its words.
+CREATE OR REPLACE FUNCTION retention._mentioned_tables(command text)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT c.oid FROM pg_class AS c
+        WHERE (c.relhastriggers OR c.relhassubclass OR c.relispartition) AND c.relkind IN ('r', 'p')
+            AND CASE WHEN c.relname ~ '^[a-z0-9_]{1,59}$'
+                THEN c.relname::text IN (SELECT regexp_split_to_table(lower(command COLLATE "C"), '[^a-z0-9_]+'))
+                ELSE retention._mentions(command, c.relname) END);
+END
+$$;
+
+-- The foreign keys that a command on a table could drop or loosen.
+CREATE OR REPLACE FUNCTION retention._mentioned_keys(command text)
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    cascades constant boolean := command ~* '\mcascade\M';
+    tables constant oid[] := retention._with_descendants(retention._mentioned_tables(command));
+BEGIN
+    RETURN ARRAY(
+        SELECT k.oid FROM pg_constraint AS k WHERE k.conrelid = ANY (tables) AND k.contype = 'f' AND k.conparentid = 0
+            AND (cascades OR retention._mentions_key(command, k))
+        UNION
+        -- A key to a partitioned table goes with any one of its partitions.
+        SELECT k.oid FROM pg_constraint AS k WHERE cascades AND k.contype = 'f' AND k.conparentid = 0
+            AND retention._root(k.confrelid) IN (SELECT retention._root(unnest(tables))));
+END
+$$;
+
+-- A detached table keeps its foreign keys, by which a purge still reaches it, but not what was declared on its parent.
+CREATE OR REPLACE FUNCTION retention._remember_memberships(command text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    kinds constant text[] := retention._held_kinds();
+    ours constant boolean := retention._oids_are_ours();
+BEGIN
+    INSERT INTO retention._covering_key
+    WITH start (kind, source, name, oid) AS (
+        SELECT s.kind, NULL, s.target, s.target_oid FROM retention._subject AS s WHERE s.kind = ANY (kinds)
+        UNION SELECT NULL, t.name, t.name, t.oid FROM retention._covering_sources() AS t
+        UNION SELECT r.kind, r.source, l.child, l.child_oid FROM retention._link AS l, (
+            SELECT k.kind, NULL, retention._tables_of_kind(k.kind) FROM unnest(kinds) AS k (kind)
+            UNION ALL SELECT NULL, t.name, retention._with_owned(ARRAY[to_regclass(t.name), CASE WHEN ours THEN t.oid END])
+            FROM retention._covering_sources() AS t) AS r (kind, source, tables)
+        WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds
+            AND retention._root(to_regclass(l.parent)) = ANY (r.tables)
+    )
+    SELECT gen_random_uuid(), s.kind, s.source, i.inhparent::regclass::text, c.oid::regclass::text,
+        i.inhparent::regclass::text, '{}', false, 0, c.oid, i.inhparent, '{}',
+        retention._database_identity()
+    FROM start AS s, unnest(retention._with_descendants(ARRAY[to_regclass(s.name), CASE WHEN ours THEN s.oid END])) AS p (oid)
+    JOIN pg_inherits AS i ON i.inhparent = p.oid JOIN pg_class AS c ON c.oid = i.inhrelid
+    WHERE retention._mentions(command, c.relname);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._remember_keys_before(tag text)
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    command text;
+    keys oid[];
+BEGIN
+    IF retention._is_known_ddl() OR NOT retention._covers_anything() THEN
+        RETURN;
+    END IF;
+    command := retention._ddl_text();
+    -- The last form cannot cascade, and fails in a transaction that has written.
+    IF command ~* '\malter\s+extension\s+"?pg_retention\M'
+        OR (tag = 'DROP INDEX' AND command ~* '\mindex\s+concurrently\M') THEN
+        RETURN;
+    END IF;
+    IF tag = 'ALTER TABLE' AND command ~* '\m(detach|no\s+inherit)\M' THEN
+        PERFORM retention._remember_memberships(command);
+    END IF;
+    -- The statements of an extension's script are not shown, so they could drop any key. It runs with this setting off.
+    IF current_setting('check_function_bodies')::boolean OR command !~* '\m(create|alter)\s+extension\M' THEN
+        IF command !~* (CASE WHEN tag IN ('ALTER TABLE', 'ALTER DOMAIN')
+            THEN '\m(drop(?!\s+default\M)|type)\M' ELSE '\mcascade\M' END) THEN
+            RETURN;
+        ELSIF tag IN ('ALTER TABLE', 'DROP TABLE') THEN
+            keys := retention._mentioned_keys(command);
+        END IF;
+    END IF;
+    IF keys IS DISTINCT FROM '{}' THEN
+        PERFORM retention._remember_all_keys(keys);
+    END IF;
+END
+$$;
+
+-- A dump that is made before the next tick must know the new name of a held table.
+CREATE OR REPLACE FUNCTION retention._note_renames_after()
+RETURNS void
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    command constant text := CASE WHEN NOT retention._is_known_ddl() THEN retention._ddl_text() END;
+BEGIN
+    IF command ~* '\m(rename|schema|extension)\M' AND command !~* '\mextension\s+"?pg_retention\s+update\M' THEN
+        PERFORM retention._note_renames();
+    END IF;
+END
+$$;

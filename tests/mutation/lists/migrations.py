@@ -1,0 +1,52 @@
+"""What keeps a migration from freeing held rows."""
+
+from ..safeguard import Safeguard, sql
+
+LOST = "holds/test_lost_keys.py::"
+BETWEEN_TICKS = LOST + "test_a_key_that_comes_and_goes_between_two_ticks_is_remembered"
+
+SAFEGUARDS = [
+    Safeguard(
+        "migration: a key is remembered before it is dropped",
+        sql("holds/migrations"),
+        "PERFORM retention._remember_all_keys(keys);",
+        "NULL;",
+        BETWEEN_TICKS + "[added]",
+    ),
+    Safeguard(
+        "migration: a name that was cut short is recognized",
+        sql("holds/migrations"),
+        "octet_length(object::text) >= 60",
+        "false",
+        BETWEEN_TICKS + "[name cut short]",
+    ),
+    Safeguard(
+        "migration: the text of an SQL function is read",
+        sql("holds/migrations"),
+        "string_agg(f.prosrc, ' ')",
+        "min('')",
+        "holds/test_guard_changes.py::"
+        "test_a_dump_that_follows_a_rename_at_once_keeps_the_tables_hold[sql]",
+    ),
+    Safeguard(
+        "migration: a detached partition is remembered",
+        sql("holds/migrations"),
+        "PERFORM retention._remember_memberships(command);",
+        "NULL;",
+        LOST + "test_no_cascade_takes_held_rows_from_a_detached_partition[subject]",
+    ),
+    Safeguard(
+        "migration: a table that takes a name needs its keys",
+        sql("holds/covering_keys"),
+        "ARRAY[to_regclass(known.child), CASE",
+        "ARRAY[CASE",
+        LOST + "test_a_copy_that_takes_a_tables_name_needs_its_keys",
+    ),
+    Safeguard(
+        "migration: a lost key follows a rename into a dump",
+        sql("holds/renames"),
+        "PERFORM retention._rename_covering_keys();",
+        "NULL;",
+        LOST + "test_a_lost_key_follows_its_table_through_a_rename_and_a_restore",
+    ),
+]
