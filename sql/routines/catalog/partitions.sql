@@ -136,22 +136,22 @@ BEGIN
 END
 $$;
 
--- A table and all partitions below it. pg_partition_tree would lock them.
-CREATE OR REPLACE FUNCTION retention._partition_tree(top oid)
+-- These tables and all partitions below them, a level at a time. pg_partition_tree would lock them.
+CREATE OR REPLACE FUNCTION retention._partition_tree(VARIADIC tables oid[])
 RETURNS oid[]
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off
 SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    lowest oid[] := tables;
 BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE tree (relation) AS (
-            SELECT top
-            UNION ALL
-            SELECT i.inhrelid FROM tree, LATERAL (
-                SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.relation OFFSET 0) AS i)
-        SELECT relation FROM tree);
+    WHILE lowest <> '{}' LOOP
+        lowest := ARRAY(SELECT i.inhrelid FROM pg_inherits AS i WHERE i.inhparent = ANY (lowest));
+        tables := tables || lowest;
+    END LOOP;
+    RETURN tables;
 END
 $$;
 

@@ -54,10 +54,10 @@ BEGIN
     -- Tables that inherit share rows, so what reaches one reaches the other.
     SELECT pair.parent, pair.child, true, false, true, pair.parent = i.inhrelid
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
-    -- Asked once for each parent, however many partitions it has.
+    -- Asked once for each parent. Partitioned tables and indexes have no file, which is the quickest test for them.
     WHERE i.inhparent = ANY (ARRAY(
         SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
-        WHERE pg_partition_root(p.inhparent) IS NULL))
+        WHERE pg_relation_filenode(p.inhparent) IS NOT NULL OR p.inhparent IN (SELECT ftrelid FROM pg_foreign_table)))
         -- A chunk leads to its hypertable, which stands for all its chunks.
         AND (pair.parent = i.inhrelid OR i.inhrelid NOT IN (
             SELECT unnest(CASE WHEN retention._has_timescale() THEN retention._chunk_oids() END)));
@@ -119,7 +119,7 @@ RETURNS oid[]
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    RETURN ARRAY(SELECT DISTINCT unnest(retention._partition_tree(t.oid)) FROM unnest(tables) AS t (oid)
+    RETURN ARRAY(SELECT DISTINCT t.oid FROM unnest(retention._partition_tree(VARIADIC tables)) AS t (oid)
                  WHERE t.oid IS NOT NULL ORDER BY 1);
 END
 $$;

@@ -106,7 +106,13 @@ LANGUAGE plpgsql
 SET jit = off
 AS $$
 DECLARE
-    due constant oid[] := ARRAY(
+    due oid[];
+BEGIN
+    -- The query below is slow to plan, and every tick has a new connection.
+    IF NOT retention._may_have_guards() THEN
+        RETURN;
+    END IF;
+    due := ARRAY(
         SELECT g.rel FROM retention._guarded_tables() AS g
         WHERE NOT EXISTS (
             SELECT FROM retention._guard_check AS c
@@ -117,7 +123,6 @@ DECLARE
                 AND retention._has_runner(c.plan #>> '{context,role}')
                 AND has_table_privilege(to_regrole(quote_ident(c.plan #>> '{context,role}')), c.rel, 'SELECT')
                 AND (retention._has_event_triggers() OR c.tables @> retention._tables_around(g.rel))));
-BEGIN
     -- In a restored database that waits for resume(), which warns of the tables that it cannot find.
     IF due <> '{}' AND retention._oids_are_ours() AND retention._start_watching() THEN
         PERFORM retention._complete_guards(due);

@@ -79,8 +79,9 @@ $$;
 -- A deployment that drops a policy and declares it again has purged nothing by that.
 CREATE OR REPLACE FUNCTION retention._take_over_from_dropped(policy_name text)
 RETURNS void
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
+BEGIN
     UPDATE retention._policy_state AS s
     SET declared_at = least(s.declared_at, greatest(earlier.first_declared, (
         SELECT max(r.finished_at) FROM retention._stage AS g JOIN retention._run AS r USING (run_id)
@@ -90,5 +91,6 @@ AS $$
         FROM retention._history AS h WHERE h.object = 'policy' AND h.name = policy_name
     ) AS earlier (first_declared, last_dropped)
     WHERE s.policy = policy_name
-        AND earlier.last_dropped > clock_timestamp() - retention._setting('purge_interval')::interval
+        AND earlier.last_dropped > clock_timestamp() - retention._setting('purge_interval')::interval;
+END
 $$;
