@@ -42,6 +42,45 @@ def test_a_pinned_partition_keeps_none_of_those_that_would_have_gone_with_it(db)
     assert users_left(db) == [7]
 
 
+@pytest.mark.parametrize("declared_on", ["lines", "lines_ago4"])
+def test_partitions_that_go_together_are_each_audited_under_their_own_subjects(db, declared_on):
+    make_lines(db, months=[-5, -4, -3])
+    db.execute("TRUNCATE lines")
+    add_lines(db, -4, [7, 7])
+    add_lines(db, -3, [8])
+    rotate_lines(db)
+    db.select("set_subject", declared_on, "team", "user_id * 10")
+    db.purge()
+    assert drops_by_transaction(db) == [3]
+    assert db.rows("SELECT partition, subject_id, affected FROM retention.audit ORDER BY 1") == [
+        ("public.lines_ago3", "8", 1),
+        ("public.lines_ago4", "7", 2),
+        ("public.lines_ago5", None, 0),
+    ]
+    of_team = "SELECT partition, affected FROM retention.audit_of('team', %s)"
+    assert db.rows(of_team, "70") == [("public.lines_ago4", 2)]
+    assert db.rows(of_team, "80") == ([("public.lines_ago3", 1)] if declared_on == "lines" else [])
+
+
+@pytest.mark.parametrize("kept_by", ["table", "subject", "minimum", "view"])
+def test_what_is_declared_on_one_partition_keeps_it_among_others_that_go(db, kept_by):
+    make_lines(db, months=[-5, -4, -3])
+    rotate_lines(db)
+    if kept_by == "table":
+        db.execute("TRUNCATE lines_ago4")
+        db.select("place_table_hold", "lines_ago4", reason="case", actor="legal")
+    elif kept_by == "subject":
+        db.select("set_subject", "lines_ago4", "team", "user_id")
+        db.hold("team", 1)
+    elif kept_by == "minimum":
+        db.select("set_minimum", "tax", "lines_ago4", clock="at", keep="7 years")
+    else:
+        db.execute("CREATE VIEW of_one_month AS TABLE lines_ago4")
+    purge_as_planned(db)
+    left = "SELECT relname::text FROM pg_class WHERE relname ~ '^lines_ago.$'"
+    assert db.column(left) == ["lines_ago4"]
+
+
 def test_partitions_that_a_key_refers_to_go_one_to_a_transaction(db):
     make_lines(db, months=[-4, -3])
     add_notes(db, "", where="false")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..base.signals import PINNED, RACED
 from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, literal, not_true
+from ..model.catalog import Table
 from ..model.facts import Needs, Query, RemovalFacts
-from ..model.relations import Graph
+from ..model.relations import Graph, stored_in
 from ..rules.effects import subject_field
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement
@@ -19,8 +22,12 @@ IN_BLOCKS = "t.ctid >= ($1 ->> 'from')::tid AND t.ctid < ($1 ->> 'to')::tid"
 # worker that is free. Six are shared evenly by two or three.
 PARTS = 6
 _ROWS = '"#rows"'
+_NTH = '"#nth"'
 # Values of these types that are equal are also held alike, and audited alike.
 _PLAIN_IDS = ("uuid", "smallint", "integer", "bigint", "text", "character varying")
+
+# Tables to read, each with a condition that narrows it.
+Scans = Sequence[tuple[Table, str]]
 
 
 class Tally(Needs):
@@ -33,6 +40,8 @@ class Tally(Needs):
     lock: str | None
     # Returns a retention._change, or fails if the partition is not free.
     tally: str
+    # True if `tally` instead reads several whole partitions, and returns an array for each in turn.
+    is_for_all: bool
     keyless_children: str | None
     is_referenced: bool
     is_related: bool
@@ -47,9 +56,34 @@ class Count(Needs):
 def tallies(
     facts: RemovalFacts, partitions: list[int | None], is_large: bool = False
 ) -> list[Tally]:
+    """One tally for each partition, or one for them all."""
     graph = Graph(facts)
+    if len(partitions) > 1 and not (graph.edges or graph.catalog.has_shards):
+        scope = RemovalScope({**facts, "relation": None}, graph)
+        if _has_same_subjects(scope) and not scope.table.is_hypertable:
+            return [_tally_of_all(scope, [graph.catalog.tables[oid or 0] for oid in partitions])]
     scopes = (RemovalScope({**facts, "relation": oid}, graph) for oid in partitions)
     return [tally_of(scope, is_large) for scope in scopes]
+
+
+def _tally_of_all(scope: RemovalScope, partitions: Sequence[Table]) -> Tally:
+    """Planning a statement costs more than reading a small partition. `scope` is the policy's."""
+    statement = scope.statement()
+    scans = [(table, f"{_NTH} = {n}") for n, table in enumerate(partitions, 1)]
+    report = statement.text(_report(statement, scope, "drop_partition", scans))
+    return {
+        "action": "drop_partition",
+        "is_unchanged": None,
+        "lock": None,
+        "tally": f"SELECT ARRAY(SELECT ROW(r.*)::retention._change FROM ({report}) AS r)"
+        f" FROM pg_catalog.generate_series(1, {len(scans)}) AS {_NTH} ORDER BY {_NTH}",
+        "is_for_all": True,
+        "keyless_children": None,
+        "is_referenced": _is_referenced(scope),
+        "is_related": False,
+        "is_held": is_held(scope),
+        **scope.needs(),
+    }
 
 
 def block_ranges(scope: RemovalScope, is_large: bool) -> list[str]:
@@ -65,13 +99,8 @@ def tally_of(scope: RemovalScope, is_large: bool, copied: str | None = None) -> 
     statement, lock = scope.statement(), None
     action = "delete" if copied else "drop_partition"
     stays = f't.ctid IN (SELECT c."#place" FROM {copied} AS c)' if copied else FALSE
-    ranges = block_ranges(scope, is_large)
-    if name := _only_subject(scope):
-        rows = _free_rows(statement, scope, ranges, (name.sql,), stays, by_age_alone=True)
-        report = _by_subject(scope, action, name, rows, copied)
-    else:
-        rows = _free_rows(statement, scope, ranges, subject_field(scope, scope.table), stays)
-        (report,) = audit_records(scope, {(scope.table, action): [rows]}, sum_subjects=True)
+    scans = [(scope.table, blocks) for blocks in block_ranges(scope, is_large)]
+    report = _report(statement, scope, action, scans, stays, copied)
     checks = _obstacles(statement, scope, all_of(IN_BLOCKS, not_true(stays)))
     if scope.covering_owners(scope.table):
         # The lock on the partition does not stop an owner from passing to a held subject.
@@ -87,8 +116,9 @@ def tally_of(scope: RemovalScope, is_large: bool, copied: str | None = None) -> 
         "is_unchanged": None,
         "lock": lock,
         "tally": statement.text(f"SELECT * FROM ({report}) AS tally WHERE {_passed(checks)}"),
+        "is_for_all": False,
         "keyless_children": ", ".join(sorted(keyless)) or None,
-        "is_referenced": any(_shares_rows(scope, key["parent"]) for key in scope.catalog.keys),
+        "is_referenced": _is_referenced(scope),
         "is_related": bool(scope.graph.edges),
         "is_held": is_held(scope),
         **scope.needs(),
@@ -99,7 +129,8 @@ def count_partition(facts: RemovalFacts, after_others: bool) -> Count:
     """The plan's form of the tally: the whole partition, and no subjects."""
     scope = RemovalScope(facts)
     statement = scope.statement(without_given=after_others)
-    rows, checks = _free_rows(statement, scope, [TRUE], ()), _obstacles(statement, scope, TRUE)
+    rows = _free_rows(statement, scope, [(scope.table, TRUE)], ())
+    checks = _obstacles(statement, scope, TRUE)
     return {
         "count": statement.text(f"SELECT (SELECT count(*) FROM {rows}) WHERE {_passed(checks)}"),
         "is_held": is_held(scope),
@@ -111,16 +142,42 @@ def check_partition(facts: RemovalFacts) -> Query:
     """A query with all of the tally's expressions, which reads no partition."""
     scope = RemovalScope(facts)
     statement = scope.statement()
-    rows = _free_rows(statement, scope, ["NULL"], subject_field(scope, scope.table))
+    rows = _free_rows(statement, scope, [(scope.table, "NULL")], subject_field(scope, scope.table))
     # This notes the rights that the tests across tables need.
     _obstacles(statement, scope, "NULL")
     return {"statement": statement.text(f"SELECT * FROM {rows}"), **scope.needs()}
 
 
+def _report(
+    statement: Statement,
+    scope: RemovalScope,
+    action: str,
+    scans: Scans,
+    stays: str = FALSE,
+    copied: str | None = None,
+) -> str:
+    """A query for the audit of the rows, which fails at one that cannot go."""
+    if name := _only_subject(scope):
+        rows = _free_rows(statement, scope, scans, (name.sql,), stays, by_age_alone=True)
+        return _by_subject(scope, action, name, rows, copied)
+    rows = _free_rows(statement, scope, scans, subject_field(scope, scope.table), stays)
+    (report,) = audit_records(scope, {(scope.table, action): [rows]}, sum_subjects=True)
+    return report
+
+
+def _has_same_subjects(scope: RemovalScope) -> bool:
+    """Whether each subject of the table is one in all of its partitions."""
+    catalog, table = scope.catalog, scope.table
+    reaches = (catalog.oids_of(subject.table) for subject in catalog.subjects_of(table))
+    return all(stored_in("t", table, oids) == TRUE for oids in reaches)
+
+
 def _only_subject(scope: RemovalScope) -> Name | None:
     """The subject, where one column tells both whether a row is held and whose it is."""
     table, whose = scope.table, whose_in(scope)
-    if len(table.family) > 1 or scope.keeps_alone(table) or whose.has_further(table):
+    if len(table.family) > 1 and (is_held(scope) or not _has_same_subjects(scope)):
+        return None
+    if scope.keeps_alone(table) or whose.has_further(table):
         return None
     name = next(iter(whose.names(table)), None)
     columns = {subject.id.column for subject in scope.catalog.subjects_of(table)}
@@ -152,7 +209,7 @@ def _by_subject(scope: RemovalScope, action: str, name: Name, rows: str, copied:
 def _free_rows(
     statement: Statement,
     scope: RemovalScope,
-    ranges: list[str],
+    scans: Scans,
     fields: tuple[str, ...],
     stays: str = FALSE,
     *,
@@ -168,9 +225,9 @@ def _free_rows(
     else:
         cases = f"{passed_over}WHEN {scope.may_go} THEN true "
     or_abort = f"CASE {cases}ELSE retention._abort_at_pinned_row(t.ctid) END"
-    scans = (statement.scan(scope.table, narrowed, or_abort) for narrowed in ranges)
+    parts = (statement.scan(table, narrowed, or_abort) for table, narrowed in scans)
     return statement.add(
-        "free", " UNION ALL ".join(f"SELECT {', '.join(fields)} {s}" for s in scans)
+        "free", " UNION ALL ".join(f"SELECT {', '.join(fields)} {s}" for s in parts)
     )
 
 
@@ -193,8 +250,9 @@ def _passed(checks: list[tuple[str, str]]) -> str:
     return f"(SELECT retention._abort_batch(CASE {cases} END))" if cases else TRUE
 
 
-def _shares_rows(scope: RemovalScope, oid: int) -> bool:
-    return not scope.catalog.tables[oid].family.isdisjoint(scope.table.family)
+def _is_referenced(scope: RemovalScope) -> bool:
+    parents = (scope.catalog.tables[key["parent"]] for key in scope.catalog.keys)
+    return any(parent.family & scope.table.family for parent in parents)
 
 
 def is_held(scope: RemovalScope) -> bool:

@@ -8,7 +8,8 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
-    entries constant jsonb := retention._write_audit(run, policy_name, cutoff_used, changes, partition_name, moment);
+    entries constant jsonb := retention._write_audit(run, policy_name, cutoff_used, changes,
+        array_fill(partition_name, ARRAY[coalesce(cardinality(changes), 0)]), moment);
 BEGIN
     IF entries IS NOT NULL THEN
         PERFORM retention._write_log(retention._log_path(moment), entries);
@@ -16,10 +17,11 @@ BEGIN
 END
 $$;
 
--- The first half of _record. The caller must log the entries returned before it commits.
+-- The first half of _record. `partitions` names that of each change. The caller must log the entries returned before
+-- it commits.
 CREATE OR REPLACE FUNCTION retention._write_audit(
     run retention._run, policy_name text, cutoff_used timestamptz, changes retention._change[],
-    partition_name text, moment timestamptz
+    partitions text[], moment timestamptz
 )
 RETURNS jsonb
 LANGUAGE plpgsql
@@ -31,20 +33,20 @@ DECLARE
 BEGIN
     -- Unlike unnest, subscripts make no copy of the ids.
     WITH line AS MATERIALIZED (
-        SELECT n, (changes[n]).target, (changes[n]).action, (changes[n]).affected IS NULL AS is_further,
-            (changes[n]).subject_kind IS NULL AS has_no_kind
+        SELECT n, coalesce(partitions[n], '') AS part, (changes[n]).target, (changes[n]).action,
+            (changes[n]).affected IS NULL AS is_further, (changes[n]).subject_kind IS NULL AS has_no_kind
         FROM generate_subscripts(changes, 1) AS n
     ), further AS (
-        SELECT l.target, l.action, min(l.n) FILTER (WHERE NOT l.is_further) AS first,
+        SELECT l.part, l.target, l.action, min(l.n) FILTER (WHERE NOT l.is_further) AS first,
             array_agg(l.n) FILTER (WHERE l.is_further AND NOT l.has_no_kind) AS numbers,
             bool_or(l.is_further AND l.has_no_kind) AS has_gap
-        FROM line AS l GROUP BY 1, 2
+        FROM line AS l GROUP BY 1, 2, 3
     ), written AS (
         INSERT INTO retention._audit AS a (
             run_id, policy, target, action, partition, affected, subject_kind,
             uuid_ids, bigint_ids, text_ids, counts, cutoff, policy_ref, actor, approval, purged_at, log_file,
             further, names_all)
-        SELECT run.run_id, policy_name, c.target, c.action, partition_name, c.affected, c.subject_kind,
+        SELECT run.run_id, policy_name, c.target, c.action, partitions[c.n], c.affected, c.subject_kind,
             c.uuid_ids, c.bigint_ids, c.text_ids, c.counts, cutoff_used, run.policy_ref, run.actor, run.approval,
             moment, path,
             CASE WHEN c.n = f.first AND f.numbers IS NOT NULL THEN ARRAY(
@@ -52,8 +54,8 @@ BEGIN
                     (changes[m]).text_ids, (changes[m]).counts)::retention._subject_ids
                 FROM unnest(f.numbers) AS m) END,
             NOT f.has_gap AND c.action <> 'trigger'
-        FROM (SELECT l.n, (changes[l.n]).* FROM line AS l WHERE NOT l.is_further) AS c
-        JOIN further AS f USING (target, action)
+        FROM (SELECT l.n, l.part, (changes[l.n]).* FROM line AS l WHERE NOT l.is_further) AS c
+        JOIN further AS f USING (part, target, action)
         RETURNING jsonb_build_object(
             'audit_id', a.audit_id, 'digest', retention._digest(a), 'purged_at', retention._utc_text(a.purged_at),
             'database', current_database(), 'origin', origin, 'xid', pg_current_xact_id(), 'run_id', a.run_id,

@@ -31,7 +31,7 @@ RETURNS bigint
 LANGUAGE sql
 AS $$
     SELECT greatest(1, least(
-        16 * retention._blocks_per_tally(), span * 16, span * 400000 / nullif(returned, 0),
+        32 * retention._blocks_per_tally(), span * 16, span * 400000 / nullif(returned, 0),
         greatest(least(span, retention._blocks_per_tally()),
             span * extract(epoch FROM retention._setting('batch_target')::interval)
                 / nullif(extract(epoch FROM clock_timestamp() - began), 0))))::bigint
@@ -105,6 +105,19 @@ BEGIN
 END
 $$;
 
+-- What is audited for a partition. A drop is recorded even if it was empty.
+CREATE OR REPLACE FUNCTION retention._changes_of_drop(policy retention._policy, counted retention._change[])
+RETURNS retention._change[]
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    IF cardinality(counted) = 0 THEN
+        RETURN ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];
+    END IF;
+    RETURN retention._merge_changes(counted);
+END
+$$;
+
 -- Writes the audit of a locked partition and returns the entries for the log, or fails if it is not free.
 CREATE OR REPLACE FUNCTION retention._audit_partition(
     run retention._run, policy retention._policy, partition_name text, batch jsonb, blocks bigint[], moment timestamptz
@@ -112,6 +125,10 @@ CREATE OR REPLACE FUNCTION retention._audit_partition(
 RETURNS jsonb
 LANGUAGE plpgsql
 SET work_mem = '32MB'
+-- Each worker hands over a count for every subject, which PostgreSQL takes for a few hundred. So it would sort
+-- them, and start workers for a range that one process reads sooner.
+SET enable_sort = off
+SET parallel_setup_cost = 10000
 AS $$
 DECLARE
     tables constant integer := greatest(cardinality(blocks), 1);
@@ -160,20 +177,50 @@ BEGIN
         subjects := (SELECT sum(cardinality(c.counts)) FROM unnest(pending) AS c);
         CONTINUE WHEN subjects < most_subjects / 2;
         -- Memory stays flat however many subjects there are.
-        entries := entries || retention._write_audit(run, policy.name, cutoff, pending, partition_name, moment);
+        entries := entries || retention._write_audit(run, policy.name, cutoff, pending,
+            array_fill(partition_name, ARRAY[cardinality(pending)]), moment);
         pending := '{}';
         subjects := 0;
     END LOOP;
-    -- A drop is recorded even if the partition is empty. A swap that removes no row only returns free space.
+    -- A swap that removes no row only returns free space.
     IF cardinality(pending) = 0 AND (entries <> '[]' OR batch ->> 'action' <> 'drop_partition') THEN
         RETURN entries;
-    ELSIF cardinality(pending) = 0 THEN
-        pending := ARRAY[ROW(policy.target, 'drop_partition', 0, NULL, NULL, NULL, NULL, NULL)::retention._change];
     END IF;
-    RETURN entries || retention._write_audit(run, policy.name, cutoff, retention._merge_changes(pending),
-        partition_name, moment);
+    pending := retention._changes_of_drop(policy, pending);
+    RETURN entries || retention._write_audit(run, policy.name, cutoff, pending,
+        array_fill(partition_name, ARRAY[cardinality(pending)]), moment);
 EXCEPTION WHEN lock_not_available THEN
     -- A related table is in use, which batches of deletes can work around.
     RAISE SQLSTATE '@gave_way@';
+END
+$$;
+
+-- As _audit_partition, for several small ones that one statement counts.
+CREATE OR REPLACE FUNCTION retention._audit_together(
+    run retention._run, policy retention._policy, partitions oid[], names text[], batch jsonb, moment timestamptz
+)
+RETURNS jsonb
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    counted retention._change[];
+    n integer := 0;
+    changes retention._change[];
+    names_of_changes text[];
+BEGIN
+    -- They were measured before they were locked, and this count cannot give way.
+    PERFORM retention._abort_batch('@raced@') FROM unnest(retention._partition_tree(VARIADIC partitions)) AS t (relation)
+    HAVING sum(pg_relation_size(t.relation)) > retention._blocks_per_tally() * current_setting('block_size')::integer;
+    FOR counted IN
+        SELECT * FROM retention._execute(counted, batch -> 'context', batch ->> 'tally', NULL,
+            retention._held_ids_of(run, batch -> 'held'))
+    LOOP
+        n := n + 1;
+        counted := retention._changes_of_drop(policy, counted);
+        changes := changes || counted;
+        names_of_changes := names_of_changes || array_fill(names[n], ARRAY[cardinality(counted)]);
+    END LOOP;
+    RETURN retention._write_audit(
+        run, policy.name, retention._cutoff(policy.name, run.terms), changes, names_of_changes, moment);
 END
 $$;

@@ -14,16 +14,14 @@ BEGIN
 END
 $$;
 
--- Why a partition must stay even when it is empty; NULL if it need not.
-CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
+-- Why one of these tables must stay even when it is empty; NULL if all can go together.
+CREATE OR REPLACE FUNCTION retention._dependant_of(tree oid[])
 RETURNS text
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off
 SET jit = off
 AS $$
-DECLARE
-    tree constant oid[] := retention._partition_tree(partition);
 BEGIN
     RETURN (
         SELECT pg_describe_object(d.classid, d.objid, 0) || ' depends on it'
@@ -42,6 +40,11 @@ BEGIN
         LIMIT 1);
 END
 $$;
+
+CREATE OR REPLACE FUNCTION retention._partition_dependant(partition oid)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$ SELECT retention._dependant_of(retention._partition_tree(partition)) $$;
 
 -- `attachment` tells this attachment from a later one, which may have other bounds.
 CREATE OR REPLACE FUNCTION retention._is_attached(policy retention._policy, partition oid, attachment xid)
@@ -108,28 +111,38 @@ $$;
 
 -- Fails if a partition must stay for any reason but its rows. `must_be_empty` is for rows that will not be counted.
 CREATE OR REPLACE FUNCTION retention._assert_droppable(
-    policy retention._policy, partition oid, batch jsonb, must_be_empty boolean
+    policy retention._policy, partitions oid[], batches jsonb, must_be_empty boolean
 )
 RETURNS void
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    tree constant oid[] := retention._partition_tree(VARIADIC partitions);
+    partition oid;
 BEGIN
-    IF (batch -> 'is_referenced')::boolean AND retention._is_chunk(partition) THEN
-        PERFORM retention._lock_against_new_children(policy, partition);
+    IF batches @? '$[*] ? (@.is_referenced == true)' AND retention._is_chunk(partitions[1]) THEN
+        FOREACH partition IN ARRAY partitions LOOP
+            PERFORM retention._lock_against_new_children(policy, partition);
+        END LOOP;
     END IF;
-    IF (batch -> 'is_held')::boolean OR retention._partition_dependant(partition) IS NOT NULL THEN
+    IF batches @? '$[*] ? (@.is_held == true)' OR retention._dependant_of(tree) IS NOT NULL THEN
         PERFORM retention._abort_batch('@pinned@');
-    ELSIF must_be_empty OR retention._has_delete_trigger(retention._partition_tree(partition))
-        OR retention._must_be_copied(policy, partition) THEN
-        PERFORM retention._abort_batch('@pinned@') WHERE retention._has_rows(policy, partition);
+    ELSIF must_be_empty OR retention._has_delete_trigger(tree) OR retention._has_archive(policy) THEN
+        PERFORM retention._abort_batch('@pinned@') FROM unnest(partitions) AS p (oid)
+        WHERE CASE WHEN must_be_empty OR retention._has_delete_trigger(retention._partition_tree(p.oid))
+            OR retention._must_be_copied(policy, p.oid) THEN retention._has_rows(policy, p.oid) END;
     END IF;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION retention._rows_in(entries jsonb)
 RETURNS bigint
-LANGUAGE sql IMMUTABLE
-AS $$ SELECT sum(e.affected)::bigint FROM jsonb_to_recordset(entries) AS e (affected bigint) $$;
+LANGUAGE plpgsql IMMUTABLE
+AS $$
+BEGIN
+    RETURN (SELECT sum((e.entry ->> 'affected')::bigint) FROM jsonb_array_elements(entries) AS e (entry));
+END
+$$;
 
 -- The end of a drop or a swap, whose audit has these entries. Returns how many rows went.
 CREATE OR REPLACE FUNCTION retention._finish_drop(context jsonb, entries jsonb, moment timestamptz)
@@ -175,11 +188,15 @@ BEGIN
     IF (batches #> '{0,context,may_write}')::boolean AND NOT parent_first THEN
         written := retention._writes_so_far();
     END IF;
-    FOR n IN 1..cardinality(partitions) LOOP
-        PERFORM retention._assert_droppable(policy, partitions[n], batches -> (n - 1), parent_first);
-        entries := entries || retention._audit_partition(run, policy, names[n], batches -> (n - 1),
-            CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partitions[n]) END, moment);
-    END LOOP;
+    PERFORM retention._assert_droppable(policy, partitions, batches, parent_first);
+    IF (batches #> '{0,is_for_all}')::boolean THEN
+        entries := retention._audit_together(run, policy, partitions, names, batches -> 0, moment);
+    ELSE
+        FOR n IN 1..cardinality(partitions) LOOP
+            entries := entries || retention._audit_partition(run, policy, names[n], batches -> (n - 1),
+                CASE WHEN parent_first THEN '{}' ELSE retention._partition_blocks(partitions[n]) END, moment);
+        END LOOP;
+    END IF;
     -- What a function in an expression writes is checked and audited only in a batch of deletes.
     IF written IS NOT NULL AND EXISTS (SELECT FROM retention._writes_since(written)) THEN
         PERFORM retention._abort_batch('@pinned@');

@@ -171,6 +171,9 @@ CREATE OR REPLACE FUNCTION retention._delete_around(run retention._run, policy r
 RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    walked constant oid := turn.partition;
+    affected bigint;
 BEGIN
     -- Once it is locked it cannot leave the parent, whose holds would then no longer be seen.
     PERFORM retention._command(retention._partition_context(policy),
@@ -178,7 +181,16 @@ BEGIN
     IF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
         RETURN retention._after_drop(turn, 'gone');
     END IF;
-    RETURN retention._row_step(run, policy, turn, turn.partition);
+    turn := retention._row_step(run, policy, turn, walked);
+    -- A small partition that still has rows is not worth another transaction. A shard shows its rows until the commit.
+    IF turn.next_step = 'drop_emptied' AND turn.partition = walked AND turn.wait_seconds = 0 AND NOT turn.timed_out
+        AND NOT retention._is_large(walked) AND NOT retention._is_sharded(walked)
+        AND retention._stays_after_emptying(policy, walked) THEN
+        affected := turn.affected;
+        turn := retention._after_drop(turn, 'pinned');
+        turn.affected := affected;
+    END IF;
+    RETURN turn;
 EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
     RETURN retention._after_setback(turn.cursor, 'table_busy');
 END
@@ -188,6 +200,9 @@ CREATE OR REPLACE FUNCTION retention._partition_step(run retention._run, policy 
 RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    began constant timestamptz := clock_timestamp();
+    tried retention._turn;
 BEGIN
     PERFORM retention._prepare_archive(policy);
     IF turn.next_step = 'list_partitions' THEN
@@ -196,14 +211,20 @@ BEGIN
     ELSE
         PERFORM retention._assert_rotatable(policy);
     END IF;
-    IF turn.partition IS NULL THEN
-        RETURN turn;
-    ELSIF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
-        PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c WHERE c.partition = turn.partition;
-        RETURN retention._after_drop(turn, 'gone');
-    ELSIF turn.next_step IN ('drop', 'shrink', 'swap', 'drop_emptied', 'rewrite') THEN
-        RETURN retention._try_task(run, policy, turn);
-    END IF;
-    RETURN retention._delete_around(run, policy, turn);
+    WHILE turn.partition IS NOT NULL LOOP
+        IF NOT retention._is_attached(policy, turn.partition, turn.attachment) THEN
+            PERFORM retention._drop_copy(c.copy) FROM retention._copies() AS c WHERE c.partition = turn.partition;
+            RETURN retention._after_drop(turn, 'gone');
+        ELSIF turn.next_step NOT IN ('drop', 'shrink', 'swap', 'drop_emptied', 'rewrite') THEN
+            RETURN retention._delete_around(run, policy, turn);
+        END IF;
+        tried := turn;
+        turn := retention._try_task(run, policy, turn);
+        -- A drop that was taken back has left no lock and nothing to commit, so the next can follow at once.
+        EXIT WHEN (tried.next_step = 'drop' AND turn.next_step = 'drop' AND turn.wait_seconds = 0
+            AND clock_timestamp() - began < retention._partition_lock_wait()
+            AND retention._is_attached(policy, tried.partition, tried.attachment)) IS NOT TRUE;
+    END LOOP;
+    RETURN turn;
 END
 $$;

@@ -1,11 +1,28 @@
-"""What keeps a shrink from losing a row, or hiding one from a snapshot."""
+"""What keeps a drop or a shrink from losing a row, or hiding one from a snapshot."""
 
 from ..safeguard import Safeguard, planner, sql
 
 _SHRINK = "partitions/test_partition_shrink.py::"
 _CHANGE = _SHRINK + "test_a_change_after_the_copy_is_not_lost[{}]"
+_SIBLINGS = "partitions/test_partition_siblings.py::"
+_DECLARED = _SIBLINGS + "test_what_is_declared_on_one_partition_keeps_it_among_others_that_go[{}]"
 
 SAFEGUARDS = [
+    Safeguard(
+        "partitions that go together are checked for a table hold",
+        planner("purge/drop_partition"),
+        '"is_related": False,\n        "is_held": is_held(scope),',
+        '"is_related": False,\n        "is_held": False,',
+        _DECLARED.format("table"),
+    ),
+    Safeguard(
+        "partitions that go together are audited apart",
+        sql("audit/write"),
+        "coalesce(partitions[n], '') AS part",
+        "'' AS part",
+        _SIBLINGS
+        + "test_partitions_that_go_together_are_each_audited_under_their_own_subjects[lines]",
+    ),
     Safeguard(
         "a shrink waits until its copy is frozen",
         sql("purge/partition_copy"),
