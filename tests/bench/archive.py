@@ -56,5 +56,31 @@ def _partition(scale):
     )
 
 
+def _restore(scale):
+    parents = scaled(200_000, scale)
+    data = (*tables.events(parents), *tables.children(parents, each=2), tables.FREEZE)
+    archived = (
+        "SELECT retention.set_subject('events', 'user', 'subject')",
+        tables.delete_policy(),
+        "SELECT retention.set_archive('events')",
+        tables.PURGE,
+        "SELECT retention.drop_policy('events')",
+        tables.FREEZE,
+    )
+    start = Start(data, archived, check=f"SELECT count(*) = {2 * parents} FROM children")
+    by_hand = ";".join(
+        f"WITH back AS (DELETE FROM archive.{table} RETURNING id, {columns}, payload)"
+        f" INSERT INTO {table} SELECT * FROM back"
+        for table, columns in (("events", "at, subject"), ("children", "parent_id, at"))
+    )
+    restore = "CALL retention.restore(confirm => true, run_id => 1)"
+    return Workload(
+        "restore",
+        "Restore 100,000 archived rows and their 200,000 children",
+        (Contender(OURS, start, restore), Contender("one statement", start, by_hand, "blind")),
+        (Ratio(OURS, "one statement"),),
+    )
+
+
 def workloads(scale):
-    return [_rows(scale), _partition(scale)]
+    return [_rows(scale), _partition(scale), _restore(scale)]
