@@ -21,8 +21,6 @@ from pg_retention.server import Row, Server, as_failure
 
 # So much of COPY's text makes one row group. It is what bounds the memory.
 GROUP_BYTES = 16 << 20
-# How often in a row a table may be locked, or a row of a file change or turn out to have to stay.
-_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -146,12 +144,20 @@ class Offload:
                 return 0
             if listed and (not listed.get("file_id") or self._move_file(archive, rel, listed)):
                 after, protected, attempts = listed["after"], protected + listed["protected"], 0
-            elif (attempts := attempts + 1) == _ATTEMPTS:
+            elif not self._back_off(attempts := attempts + 1):
                 self._outcome.unfinished.append(
                     f"{archive} stayed locked, or its rows kept changing"
                 )
                 return 0
         return protected
+
+    def _back_off(self, attempts: int) -> bool:
+        """Wait after a locked table or a changed row. False if it is time to give the table up."""
+        with self._server.transaction("ISOLATION LEVEL READ COMMITTED"):
+            seconds = self._server.value("SELECT retention._offload_back_off(%s)", attempts)
+        if seconds is not None:
+            stopping.requested.wait(seconds)
+        return seconds is not None
 
     def _list(self, archive: str, rel: int, after: str) -> Row:
         with self._server.transaction("ISOLATION LEVEL READ COMMITTED"):

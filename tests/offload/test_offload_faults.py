@@ -145,6 +145,17 @@ def test_a_file_is_written_again_if_its_rows_have_changed(db, tmp_path, monkeypa
     assert_tidy(db, tmp_path)
 
 
+def test_an_archive_that_stays_locked_is_left_to_the_next_offload(db, tmp_path):
+    rival = archived_events(db).session()
+    db.select("configure", lock_timeout="10 ms")
+    rival.execute("BEGIN; LOCK TABLE archive.events")
+
+    assert "archive.events stayed locked" in offload(db, tmp_path, status=3).out
+
+    rival.execute("ROLLBACK")
+    assert ids(db, "archive.events") == ALL
+
+
 def test_a_pause_stops_a_file_that_is_already_written(db, tmp_path, monkeypatch):
     archived_events(db)
     once_written(monkeypatch, lambda: db.select("pause", "restoring", ["events"]))

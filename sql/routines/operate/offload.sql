@@ -227,6 +227,15 @@ BEGIN
 END
 $$;
 
+-- The seconds that the command waits after so many setbacks in a row, as a purge would. NULL if it is time to defer.
+CREATE OR REPLACE FUNCTION retention._offload_back_off(attempts integer)
+RETURNS double precision
+LANGUAGE sql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT retention._ask('purge.back_off', jsonb_build_object('attempts', attempts))::double precision
+$$;
+
 -- Makes sure that the rows of these files can no longer leave, unless they have. A file that is `void` may then be
 -- discarded, and one that is `moved` must be published. With a destination, all its unfinished files are meant too.
 CREATE OR REPLACE FUNCTION retention._settle_offload(file_ids uuid[], destination text DEFAULT null)

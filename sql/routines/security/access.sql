@@ -24,7 +24,7 @@ AS $$
             erase, _dry_erase, _begin_erasure, _reopen_erasures, _settle_erasures,
             accept_missing_ids, release_archived_types, _runs_free_of_holds,
             set_archive, drop_archive, _declare_archive, restore, plan_restore, _begin_restore,
-            _offload, _begin_offload, _offload_tables, _list_offload, _settle_offload, _note_published,
+            _offload, _begin_offload, _offload_tables, _list_offload, _offload_back_off, _settle_offload, _note_published,
             _create_partitions_quietly, _create_partitions_step, _policies_lacking_partitions, _partition_key
         }'::text[]),
         ('{operator}', retention._form_access()),
