@@ -31,6 +31,20 @@ class OnShard(TypedDict):
     turn: Turn
 
 
+class ForCoordinator(TypedDict):
+    cursor: StoredCursor
+    # True if the walk has seen a function or a trigger change another table.
+    has_side_effects: bool
+
+
+def for_coordinator(cursor: StoredCursor, tables: Mapping[str, str]) -> ForCoordinator:
+    """The coordinator's passes wait on tables, not on shards. `tables` has each shard's table."""
+    state = Cursor.of(cursor)
+    waits_on = [tables.get(name, name) for name in state.stayed.waits_on]
+    state = state._replace(stayed=state.stayed._replace(waits_on=waits_on))
+    return {"cursor": state.stored(), "has_side_effects": bool(state.rows.watched)}
+
+
 def on_shard(
     facts: RemovalFacts, shards: Sequence[ShardOfTable], cursor: StoredCursor, now: str
 ) -> OnShard:

@@ -6,6 +6,7 @@ A round is one transaction, in which each of those takes one step on its worker.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypedDict, cast
 
 from ..model.facts import HeldSlot
@@ -72,11 +73,8 @@ def _with_walks(cursor: Cursor, walks: Walks) -> Cursor:
 
 
 def _for_another_run(walk: ShardWalk) -> ShardWalk:
-    """Ranks have moved, and locks are gone, since the last run."""
     state = Cursor.of(walk["cursor"])
-    rows = state.rows._replace(
-        is_surveyed=False, staying=0, skipped_groups=(), skip_locked=False, attempts=0, setbacks=0
-    )
+    rows = state.rows.for_another_run()
     return {**walk, "horizon": None, "cursor": state._replace(rows=rows).stored()}
 
 
@@ -147,19 +145,5 @@ def _at_end(state: Cursor, walks: Walks, shards: Sequence[Shard], left: Sequence
         state = state._replace(deferred=left[0]["obstacle"], is_whole=False)
     # A shard that was split after its walk has been counted again in its parts.
     ended = (walks["ended"].get(str(shard["shard_id"])) for shard in shards)
-    parts = [state.stayed, *(Stayed._make(fields) for fields in ended if fields)]
-    stayed = Stayed(
-        held=_total([part.held for part in parts]),
-        protected=_total([part.protected for part in parts]),
-        no_clock=_total([part.no_clock for part in parts]),
-        vetoed=sum(part.vetoed for part in parts),
-        unlisted=sum(part.unlisted for part in parts),
-        waits_on=sorted({name for part in parts for name in part.waits_on}),
-        frees_itself=any(part.frees_itself for part in parts),
-        has_chains=any(part.has_chains for part in parts),
-    )
+    stayed = reduce(Stayed.plus, map(Stayed._make, filter(None, ended)), state.stayed)
     return after_walk(state._replace(stayed=stayed, rows=state.rows._replace(shards=None)))
-
-
-def _total(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(count or 0 for count in counts)

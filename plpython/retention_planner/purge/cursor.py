@@ -95,6 +95,17 @@ class Progress(NamedTuple):
         ceiling = self.ceiling if self.batches_under_ceiling else None
         return min(self.size, batch_size or self.size, ceiling or self.size)
 
+    def for_another_run(self) -> Progress:
+        """Ranks have moved, and locks are gone, since the last run."""
+        return self._replace(
+            is_surveyed=False,
+            staying=0,
+            skipped_groups=(),
+            skip_locked=False,
+            attempts=0,
+            setbacks=0,
+        )
+
 
 class Task(TypedDict):
     """What to do with one partition: `drop`, `shrink`, `swap`, `delete` or `drop_emptied`."""
@@ -121,6 +132,23 @@ class Stayed(NamedTuple):
     # True if the policy's own work could, and if it could along a key of its table to itself.
     frees_itself: bool = False
     has_chains: bool = False
+
+    def plus(self, other: Stayed) -> Stayed:
+        """Add the rows of another partition or shard."""
+        return Stayed(
+            held=total(self.held, other.held),
+            protected=total(self.protected, other.protected),
+            no_clock=total(self.no_clock, other.no_clock),
+            vetoed=self.vetoed + other.vetoed,
+            unlisted=self.unlisted + other.unlisted,
+            waits_on=sorted({*self.waits_on, *other.waits_on}),
+            frees_itself=self.frees_itself or other.frees_itself,
+            has_chains=self.has_chains or other.has_chains,
+        )
+
+
+def total(first: int | None, second: int | None) -> int | None:
+    return None if first is None or second is None else first + second
 
 
 class Cursor(NamedTuple):

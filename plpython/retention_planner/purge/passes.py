@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from . import drop_queue
 from .batch_size import Outcome
-from .cursor import Cursor, Progress, Stayed, StoredCursor, Turn, turn_of
+from .cursor import Cursor, Progress, Stayed, StoredCursor, Turn, total, turn_of
 from .isolate import Suspects, after_failed_search, isolated
 from .leftovers import Leftovers
 from .retry import NO_LOCK, back_off, moved_on, set_back
@@ -99,17 +99,13 @@ def _resumed(earlier: Cursor, run: Run) -> Cursor:
         or earlier.keep != run["keep"]
         or _moment(earlier.began_at) <= _moment(run["stale_before"])
     )
-    # Ranks have moved, and locks are gone, since the last run.
-    rows = earlier.rows._replace(
-        is_surveyed=False, staying=0, skipped_groups=(), skip_locked=False, attempts=0, setbacks=0
-    )
     # A later plan has later cutoffs. Under an older one the queue must be made again.
     is_later = _moment(run["as_of"]) >= _moment(earlier.began_at)
     if earlier.is_partitioned and not is_later:
         return Cursor(run["plan_id"], run["as_of"], run["keep"], run["now"], is_partitioned=True)
     return earlier._replace(
         plan_id=run["plan_id"],
-        rows=rows._replace(deferred=None),
+        rows=earlier.rows.for_another_run()._replace(deferred=None),
         is_resumed=earlier.is_resumed or earlier.plan_id != run["plan_id"],
         has_missed_rows=has_missed_rows,
         is_idle_lap=False,
@@ -197,34 +193,25 @@ def after_failure(
     return turn
 
 
-def _sum(first: int | None, second: int | None) -> int | None:
-    return None if first is None or second is None else first + second
-
-
 def after_count(cursor: StoredCursor, leftovers: Leftovers, affected: int) -> Turn:
     """The walk has reached the end of its table or partition, and what stayed has been counted."""
     state = Cursor.of(cursor)
-    before = state.stayed
     # Rows that only protect each other count as free, though no one window had them all.
-    may_be_freed = (leftovers["protected"], leftovers["free"], leftovers["is_exact"]) != (
-        0,
-        0,
-        True,
+    may_be_freed = (
+        leftovers["protected"] != 0 or leftovers["free"] != 0 or not leftovers["is_exact"]
     )
-    waits_on = {*before.waits_on, *leftovers["reads"]}
-    waits_on.update(leftovers["protectors"] if may_be_freed else ())
-    stayed = Stayed(
-        held=_sum(before.held, leftovers["held"]),
-        protected=_sum(before.protected, leftovers["protected"]),
-        no_clock=_sum(before.no_clock, leftovers["no_clock"]),
-        vetoed=before.vetoed + (leftovers["vetoed"] or 0),
-        unlisted=before.unlisted + state.rows.unlisted,
-        waits_on=sorted(waits_on),
-        frees_itself=before.frees_itself
-        or leftovers["reads_own_changes"]
+    counted = Stayed(
+        held=leftovers["held"],
+        protected=leftovers["protected"],
+        no_clock=leftovers["no_clock"],
+        vetoed=leftovers["vetoed"] or 0,
+        unlisted=state.rows.unlisted,
+        waits_on=[*leftovers["reads"], *(leftovers["protectors"] if may_be_freed else ())],
+        frees_itself=leftovers["reads_own_changes"]
         or (may_be_freed and leftovers["protects_itself"]),
         has_chains=may_be_freed and leftovers["has_chains"],
     )
+    stayed = state.stayed.plus(counted)
     return turn_of(after_walk(state._replace(stayed=stayed)), affected)
 
 
@@ -265,7 +252,7 @@ def close_lap(
     has_failed = bool(left["stuck"] or stayed.unlisted)
     cause = (left["cause"] or "triggers reach held rows") if has_failed else VETOED
     report: Report = {
-        "held": _sum(stayed.held, left["held"]),
+        "held": total(stayed.held, left["held"]),
         "held_by_triggers": left["held"],
         "protected": stayed.protected,
         "no_clock": stayed.no_clock,

@@ -104,12 +104,9 @@ LANGUAGE plpgsql
 AS $$
 BEGIN
     PERFORM retention._record_batch(run, policy, relation, facts, fingerprint, coalesce(step.changes, '{}'));
-    INSERT INTO retention._left_row (policy, rel, tid, row_xmin, reason, cause, statement_timeout)
-    SELECT policy.name, retention._shard_rel((step.report -> 'shard_id')::bigint), l.tid, l.row_xmin, l.reason, l.cause,
-        l.statement_timeout
-    FROM jsonb_populate_recordset(NULL::retention._left_row, step.report -> 'left') AS l
-    ON CONFLICT ON CONSTRAINT _left_row_pkey DO UPDATE
-    SET row_xmin = excluded.row_xmin, reason = excluded.reason, cause = excluded.cause, seen_at = excluded.seen_at;
+    PERFORM retention._note_left_row(policy.name, retention._shard_rel((step.report -> 'shard_id')::bigint),
+        l.tid, l.row_xmin, l.reason, l.cause, l.statement_timeout)
+    FROM jsonb_populate_recordset(NULL::retention._left_row, step.report -> 'left') AS l;
 END
 $$;
 

@@ -104,12 +104,14 @@ RETURNS retention._shard_step
 LANGUAGE plpgsql
 AS $$
 DECLARE
+    reported constant jsonb := retention._ask(
+        'citus.for_coordinator', jsonb_build_object('cursor', turn.cursor, 'tables', tables));
     changes retention._change[];
     left_rows jsonb;
 BEGIN
     DELETE FROM retention._shard_changes AS s RETURNING s.changes[:] INTO changes;
     PERFORM retention._refuse_changes_by_function(policy.target)
-    WHERE turn.cursor #> '{rows,watched}' <> '[]'
+    WHERE (reported -> 'has_side_effects')::boolean
         OR EXISTS (SELECT FROM generate_subscripts(changes, 1) AS n WHERE (changes[n]).action = 'trigger');
     IF turn.next_step = 'close' THEN
         WITH gone AS (DELETE FROM retention._left_row AS l WHERE l.policy = (_report_step.policy).name RETURNING *)
@@ -117,9 +119,8 @@ BEGIN
         INTO left_rows FROM gone AS g WHERE g.seen_at >= turn.lap_began;
     END IF;
     RETURN ROW(jsonb_build_object(
-        'cursor', jsonb_set(turn.cursor, '{stayed,waits_on}',
-            to_jsonb(ARRAY(SELECT coalesce(tables ->> w.name, w.name) FROM unnest(turn.waits_on) AS w (name)))),
-        'affected', turn.affected, 'wait_seconds', turn.wait_seconds, 'left', coalesce(left_rows, '[]')), changes);
+        'cursor', reported -> 'cursor', 'affected', turn.affected, 'wait_seconds', turn.wait_seconds,
+        'left', coalesce(left_rows, '[]')), changes);
 END
 $$;
 

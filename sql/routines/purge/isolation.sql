@@ -56,6 +56,19 @@ EXCEPTION WHEN OTHERS THEN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._note_left_row(
+    policy_name text, relation oid, place tid, version text, reason text, cause text, timeout interval
+)
+RETURNS void
+LANGUAGE sql
+AS $$
+    INSERT INTO retention._left_row (policy, rel, tid, row_xmin, reason, cause, statement_timeout)
+    VALUES (policy_name, relation, place, version, reason, cause, timeout)
+    ON CONFLICT ON CONSTRAINT _left_row_pkey DO UPDATE
+    SET row_xmin = excluded.row_xmin, reason = excluded.reason, cause = excluded.cause,
+        statement_timeout = excluded.statement_timeout, seen_at = excluded.seen_at
+$$;
+
 -- Narrows the search for the row to blame, or leaves that row. The turn is NULL if no row can be to blame.
 CREATE OR REPLACE FUNCTION retention._isolate(
     run retention._run, policy_name text, facts jsonb, cursor jsonb, batch_window jsonb, reason text, cause text
@@ -74,12 +87,9 @@ BEGIN
     turn := retention._as_turn(retention._ask('purge.after_failure',
         given || jsonb_build_object('reason', reason, 'suspects', suspects)));
     IF turn.leaves_suspects THEN
-        INSERT INTO retention._left_row (policy, rel, tid, row_xmin, reason, cause, statement_timeout)
-        SELECT policy_name, s.rel, s.tid, s.row_xmin, reason, cause, current_setting('statement_timeout')::interval
-        FROM jsonb_to_recordset(suspects -> 'rows') AS s (rel oid, tid tid, row_xmin text)
-        ON CONFLICT ON CONSTRAINT _left_row_pkey DO UPDATE
-        SET row_xmin = excluded.row_xmin, reason = excluded.reason, cause = excluded.cause,
-            statement_timeout = excluded.statement_timeout, seen_at = excluded.seen_at;
+        PERFORM retention._note_left_row(
+            policy_name, s.rel, s.tid, s.row_xmin, reason, cause, current_setting('statement_timeout')::interval)
+        FROM jsonb_to_recordset(suspects -> 'rows') AS s (rel oid, tid tid, row_xmin text);
     END IF;
     RETURN turn;
 END
