@@ -14,6 +14,7 @@ def test_a_clock_that_most_rows_lack(db, group_by):
     db.select("set_delete_policy", "p", "jobs", clock="at", keep="1 day", group_by=group_by)
     db.purge()
     assert "is not set" in db.value("SELECT problem FROM retention.status WHERE state = 'behind'")
-    db.execute("UPDATE jobs SET at = now()")
+    # The shards are judged together, so one that has only such rows is no fault.
+    db.execute("UPDATE jobs SET at = now() WHERE tenant_id > 2")
     db.purge()
     assert db.value("SELECT state FROM retention.status") == "ok"

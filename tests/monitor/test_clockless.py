@@ -132,16 +132,36 @@ def test_one_row_without_a_clock_in_each_group(db, filler):
 
 
 def test_a_few_rows_that_pass_the_filter_of_a_large_table(db):
+    # Each row has a block of its own, and no sample has the three that are done.
     db.execute("""
         CREATE TABLE jobs (id int, is_done bool, at timestamptz, pad char(800))
             WITH (fillfactor = 10);
-        CREATE INDEX ON jobs (at);
         INSERT INTO jobs SELECT i, false, now(), '' FROM generate_series(1, 2000) AS i;
         CREATE TABLE unseen AS SELECT id FROM jobs
             EXCEPT SELECT id FROM jobs TABLESAMPLE SYSTEM (25) REPEATABLE (0) LIMIT 3""")
     declare(db, clock="at", only_if="is_done", **KEEP)
     db.execute("UPDATE jobs SET is_done = true, at = NULL WHERE id IN (TABLE unseen)")
     db.purge()
+    assert stall(db)
+
+
+@pytest.mark.parametrize("group_by", [None, "id"])
+def test_the_rows_that_went_within_the_period_count_as_having_a_clock(db, group_by):
+    db.execute("""
+        CREATE TABLE jobs (id int NOT NULL, at timestamptz, pad char(800) DEFAULT '')
+            WITH (fillfactor = 10);
+        INSERT INTO jobs SELECT i, CASE WHEN i % 3 > 0 THEN timestamptz '2020-01-01' END
+        FROM generate_series(1, 900) AS i""")
+    declare(db, clock="at", group_by=group_by, **KEEP)
+    db.purge()
+    assert (count(db, "jobs"), states(db)) == (300, {"jobs": "ok"})
+    db.execute("INSERT INTO jobs SELECT generate_series(901, 1500)")
+    db.purge()
+    assert stall(db)
+    db.execute("DELETE FROM jobs WHERE id > 900")
+    db.purge()
+    assert states(db) == {"jobs": "ok"}
+    declare(db, clock="at", group_by=group_by, keep="31 days")
     assert stall(db)
 
 

@@ -25,7 +25,9 @@ from .findings import ERROR, Finding, finding
 from .sampling import BLOCKS_READ, ROWS_JUDGED, sampled_table
 
 _DELETION = re.compile("delet|discard|remov|trash|archiv|deactivat|revok", re.IGNORECASE)
-_CLOCK = 't."#clock"'
+_CLOCK, _WEIGHT = 't."#clock"', '"#weight"'
+# A purge leaves mostly the rows without a clock. So those that it has lately `removed` count too.
+_COUNTS = ("seen", "keyless", "absent", "unset", "garbled", "removed")
 # A share of fewer rows than this says little about the table.
 FEWEST_ROWS = 100
 
@@ -40,8 +42,10 @@ class Stall(NamedTuple):
 
 
 class Check(Query):
-    """Its statement returns a retention._sampled, whose `stalls` are places in `findings`."""
+    """Its statement returns a JSON object of counts, which can be added up over shards."""
 
+    # A query for the places in `findings` that apply. $1 has the counts, and "removed".
+    verdict: str
     findings: list[Finding]
     # Whether it could read far more than its sample, for want of an index.
     looks_up: bool
@@ -50,15 +54,21 @@ class Check(Query):
 def clock_check(
     facts: RemovalFacts, arguments: Arguments, blocks: int, defaults: list[str], is_thorough: bool
 ) -> Check | None:
-    """The tests of `clock_stalls` by themselves."""
+    """`defaults` are a partition policy's default partitions.
+
+    If `is_thorough`, the whole table is read where a sample finds too few of the policy's rows.
+    """
     scope = RemovalScope(facts)
     statement, policy = scope.statement(), scope.policy
-    stalls = clock_stalls(statement, scope, arguments, blocks, defaults, is_thorough)
+    stalls = _stalls(_Wording(scope, arguments, defaults))
     if not stalls:
         return None
+    counts = _counts(statement, scope, blocks, is_thorough)
     found = ", ".join(f"CASE WHEN {stall.test} THEN {n} END" for n, stall in enumerate(stalls))
+    given = ", ".join(f"{name} numeric" for name in _COUNTS)
     return {
-        "statement": statement.text(f"SELECT ''::text, NULL::interval, ARRAY[{found}]"),
+        "statement": statement.text(f"SELECT pg_catalog.to_jsonb(c) FROM {counts} AS c"),
+        "verdict": f"SELECT unnest(ARRAY[{found}]) FROM jsonb_to_record($1) AS c ({given})",
         "findings": [stall.finding for stall in stalls],
         "looks_up": bool(policy.group_by) or scope.has_read_unlocked_rows or _is_dear(policy),
         **scope.needs(),
@@ -66,23 +76,31 @@ def clock_check(
 
 
 def clock_stalls(
-    statement: Statement,
-    scope: RemovalScope,
-    arguments: Arguments,
-    blocks: int,
-    defaults: Sequence[str] = (),
-    is_thorough: bool = False,
+    statement: Statement, scope: RemovalScope, arguments: Arguments, blocks: int
 ) -> list[Stall]:
-    """`defaults` are a partition policy's default partitions.
-
-    If `is_thorough`, the whole table is read where a sample finds too few of the policy's rows.
-    """
-    policy, table, clock = scope.policy, scope.table, scope.policy.clock
-    keys = [name for name in _keys(policy) if not table.column(name).not_null]
-    if not (clock or keys):
+    """The tests of `clock_check` as part of another statement, by the rows that are there alone."""
+    stalls = _stalls(_Wording(scope, arguments, ()))
+    if not stalls:
         return []
+    counts = f"{_counts(statement, scope, blocks, is_thorough=False)}, (SELECT 0 AS removed) AS r"
+    return [Stall(f"(SELECT {test} FROM {counts})", found) for test, found in stalls]
+
+
+def _stalls(wording: _Wording) -> list[Stall]:
+    """Each test reads `_COUNTS`."""
+    policy = wording.scope.policy
+    stalls = list(_of_clock(policy, policy.clock, wording)) if policy.clock else []
+    if keys := _nullable_keys(wording.scope):
+        stalls.append(Stall("2 * keyless > seen + removed", wording.keyless(keys)))
+    return stalls
+
+
+def _counts(statement: Statement, scope: RemovalScope, blocks: int, is_thorough: bool) -> str:
+    """A set of one row, with estimates for the whole table."""
+    policy, table, clock = scope.policy, scope.table, scope.policy.clock
     rows = _sample(statement, scope, blocks, is_thorough)
-    tests = {"keyless": not_true(known(keys)), **(_kinds_of_missing(clock) if clock else {})}
+    tests = {"seen": TRUE, "keyless": not_true(known(_nullable_keys(scope)))}
+    tests.update(_kinds_of_missing(clock) if clock else {})
     if clock and policy.group_by:
         # One row without a clock keeps all of its group.
         is_member = statement.members(table, policy.group_by, rows)
@@ -92,12 +110,10 @@ def clock_stalls(
         for name in _kinds_of_missing(clock):
             such = f"(SELECT * FROM {mates} AS t WHERE {tests[name]})"
             tests[name] = among_groups(table, policy.group_by, such)
-    each = ", ".join(f"count(*) FILTER (WHERE {test}) AS {name}" for name, test in tests.items())
-    counts = statement.add("clockless", f"SELECT count(*) AS seen, {each} FROM {rows} AS t")
-    wording = _Wording(scope, arguments, defaults)
-    stalls = [*(_of_clock(policy, clock, wording) if clock else ())]
-    stalls += [Stall("2 * keyless > seen", wording.keyless(keys))] if keys else []
-    return [Stall(f"(SELECT {test} FROM {counts})", found) for test, found in stalls]
+    each = (
+        f"coalesce(sum({_WEIGHT}) FILTER (WHERE {t}), 0) AS {name}" for name, t in tests.items()
+    )
+    return statement.add("clockless", f"SELECT {', '.join(each)} FROM {rows} AS t")
 
 
 def wrong_unit(scope: RemovalScope, blocks: int) -> list[Stall]:
@@ -116,29 +132,51 @@ def wrong_unit(scope: RemovalScope, blocks: int) -> list[Stall]:
     return [Stall(test, _Wording(scope, {}, ()).garbled(clock))]
 
 
-def _select(scope: RemovalScope, source: str, *tests: str) -> str:
+def _select(scope: RemovalScope, source: str, *tests: str, weight: str = "1") -> str:
     """The keys and the clock of the rows that the policy is about."""
     policy, table, clock = scope.policy, scope.table, scope.policy.clock
     fields = ["t.ctid", columns("t", _keys(policy)), clock and f'{clock.value.sql} AS "#clock"']
+    fields.append(f"{weight} AS {_WEIGHT}")
     where = all_of(*tests, policy.applies(table), not_true(scope.held(table)), _is_its_own(scope))
     return f"SELECT {', '.join(filter(None, fields))} FROM {source} WHERE {where}"
 
 
 def _sample(statement: Statement, scope: RemovalScope, blocks: int, is_thorough: bool) -> str:
-    is_dear = scope.policy.group_by or _is_dear(scope.policy)
-    # OFFSET has the clock computed once for each row.
-    some = f"ORDER BY hashtid(t.ctid) LIMIT {ROWS_JUDGED}" if is_dear else "OFFSET 0"
-    rows = statement.add("timed", f"{_select(scope, sampled_table(scope.table, blocks))} {some}")
+    policy, whole = scope.policy, f"{scope.table.name} AS t"
+    sampled = sampled_table(scope.table, blocks)
+    rows = statement.add("timed", _weighed(scope, sampled, max(blocks / BLOCKS_READ, 1)))
     if not is_thorough or blocks <= BLOCKS_READ:
         return rows
-    are_few = f"((SELECT count(*) FROM {rows}) < {FEWEST_ROWS})"
-    whole = f"{_select(scope, f'{scope.table.name} AS t', are_few)} {some}"
-    return statement.add("timed", f"SELECT * FROM {rows} WHERE NOT {are_few} UNION ALL ({whole})")
+    # The clock's index tells at once if there is nothing to find.
+    lacks = any_of(policy.no_clock(scope.table), not_true(known(_nullable_keys(scope))))
+    is_needed = statement.add(
+        "needed",
+        f"SELECT FROM {whole} WHERE (SELECT count(*) FROM {rows}) < {FEWEST_ROWS}"
+        f" AND {all_of(lacks, policy.applies(scope.table))} LIMIT 1",
+    )
+    every = _weighed(scope, whole, 1, f"EXISTS (TABLE {is_needed})")
+    return statement.add(
+        "timed", f"SELECT * FROM {rows} WHERE NOT EXISTS (TABLE {is_needed}) UNION ALL ({every})"
+    )
+
+
+def _weighed(scope: RemovalScope, source: str, weight: float, *tests: str) -> str:
+    """The policy's rows, or some if they are dear to judge, each with how many it stands for."""
+    if not (scope.policy.group_by or _is_dear(scope.policy)):
+        # OFFSET has the clock computed once for each row.
+        return f"{_select(scope, source, *tests, weight=f'{weight}::numeric')} OFFSET 0"
+    stands_for = f"{weight} * greatest(count(*) OVER () / {ROWS_JUDGED}.0, 1)"
+    some = f"ORDER BY hashtid(t.ctid) LIMIT {ROWS_JUDGED}"
+    return f"{_select(scope, source, *tests, weight=stands_for)} {some}"
 
 
 def _keys(policy: Policy) -> list[str]:
     """A row stays if one of these is NULL."""
     return list(dict.fromkeys((*policy.group_by, *policy.per, *policy.order_by)))
+
+
+def _nullable_keys(scope: RemovalScope) -> list[str]:
+    return [name for name in _keys(scope.policy) if not scope.table.column(name).not_null]
 
 
 def _is_dear(policy: Policy) -> bool:
@@ -194,7 +232,7 @@ def _of_clock(policy: Policy, clock: Clock, wording: _Wording) -> Iterator[Stall
     yield Stall(is_garbled, wording.garbled(clock))
     if _is_soft_delete(policy, clock):
         return
-    is_unset = f"NOT {is_garbled} AND 2 * (garbled + unset) > seen"
+    is_unset = f"NOT {is_garbled} AND 2 * (garbled + unset) > seen + removed"
     # Leaving out the NULLs is enough if most of the other rows have a time.
     is_absent = "2 * (garbled + unset - absent) <= seen - absent"
     written = wording.written(clock.value, "clock", "expires_at")

@@ -141,7 +141,7 @@ BEGIN
     IF turn.affected > 0 AND (stage.affected = 0
         OR date_trunc('second', stage.stepped_at) < date_trunc('second', clock_timestamp())) THEN
         RAISE NOTICE USING ERRCODE = '@progress@',
-            MESSAGE = format('%s: %s rows so far', stage.policy, stage.affected + turn.affected);
+            MESSAGE = format('%s: %s so far', stage.policy, retention._rows(stage.affected + turn.affected));
     END IF;
     IF turn.timed_out THEN
         PERFORM retention._time_out(run, stage.policy, was_slow => true);

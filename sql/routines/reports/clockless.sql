@@ -17,19 +17,57 @@ BEGIN
 END
 $$;
 
--- A purge does not count the rows that stay because their group or their rank is NULL.
-CREATE OR REPLACE FUNCTION retention._has_nullable_key(policy retention._policy)
-RETURNS boolean
-LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION retention._blocks_of(policy retention._policy)
+RETURNS bigint
+LANGUAGE plpgsql
 AS $$
 BEGIN
-    IF NOT policy.compiled ?| '{group_by, order_by}' THEN
-        RETURN false;
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM pg_attribute AS a, unnest('{group_by, per, order_by}'::text[]) AS argument
-        WHERE a.attrelid = to_regclass(policy.target) AND NOT a.attnotnull AND policy.compiled -> argument ? a.attname);
+    RETURN (
+        SELECT coalesce(sum(b.blocks::bigint), 0)
+        FROM jsonb_array_elements(retention._extent(to_regclass(policy.target)) -> 'blocks') AS b (blocks));
 END
+$$;
+
+-- Whether there may be such rows, given that the last purge counted `no_clock`.
+CREATE OR REPLACE FUNCTION retention._may_lack_clocks(policy retention._policy, no_clock bigint)
+RETURNS boolean
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    -- As in the planner's SMALL_BLOCKS.
+    counted_blocks constant integer := 1024;
+BEGIN
+    IF no_clock IS DISTINCT FROM 0 THEN
+        RETURN true;
+    END IF;
+    -- A purge does not count the rows that stay because their group or their rank is NULL.
+    IF policy.compiled ?| '{group_by, order_by}' THEN
+        PERFORM FROM pg_attribute AS a, unnest('{group_by, per, order_by}'::text[]) AS argument
+        WHERE a.attrelid = to_regclass(policy.target) AND NOT a.attnotnull AND policy.compiled -> argument ? a.attname;
+        IF FOUND THEN
+            RETURN true;
+        END IF;
+    END IF;
+    -- In a larger table it counts a sample, which can miss all the rows that pass only_if.
+    RETURN policy.arguments ->> 'only_if' IS NOT NULL AND retention._blocks_of(policy) > counted_blocks;
+EXCEPTION WHEN OTHERS THEN
+    -- The search meets the same fault, and reports it.
+    RETURN true;
+END
+$$;
+
+-- The rows that the policy, as now declared, took from its own table within its period. If the application stops
+-- setting the clock, the rows without one outnumber the rest just when the first of them would have been due.
+CREATE OR REPLACE FUNCTION retention._lately_removed(policy retention._policy, params jsonb)
+RETURNS numeric
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce(sum(a.affected), 0) FROM retention._audit AS a
+    WHERE a.policy = (_lately_removed.policy).name AND a.target = (_lately_removed.policy).target
+        AND a.action IN ('delete', 'clear', 'drop_partition') AND a.purged_at >= (_lately_removed.policy).changed_at
+        AND a.purged_at >= least(
+            (params #>> ARRAY['cutoffs', (_lately_removed.policy).name])::timestamptz,
+            (params ->> 'as_of')::timestamptz - retention._setting('purge_interval')::interval)
 $$;
 
 -- Finds nothing if the look-ups behind the sample would cost more than `most_cost`, in the units of EXPLAIN.
@@ -39,11 +77,10 @@ RETURNS SETOF retention.finding
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    blocks constant bigint := (
-        SELECT sum(b.blocks::bigint)
-        FROM jsonb_array_elements(retention._extent(to_regclass(policy.target)) -> 'blocks') AS b (blocks));
+    blocks constant bigint := retention._blocks_of(policy);
     asked jsonb;
     held retention._ids[];
+    counts jsonb;
 BEGIN
     IF blocks > 0 THEN
         asked := retention._ask('monitor.clock_check', jsonb_build_object(
@@ -63,11 +100,22 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    RETURN QUERY
-    SELECT DISTINCT f.*
-    FROM retention._query(NULL::retention._sampled, asked -> 'context', asked ->> 'statement', '{}', held) AS s,
-        unnest(s.stalls) AS place, jsonb_populate_record(NULL::retention.finding, asked -> 'findings' -> place) AS f
-    WHERE place IS NOT NULL;
+    -- On Citus there is a row for each shard.
+    SELECT jsonb_object_agg(c.key, c.total) INTO counts FROM (
+        SELECT e.key, sum(e.value::numeric) AS total
+        FROM retention._query(NULL::jsonb, asked -> 'context', asked ->> 'statement', '{}', held) AS r (counted),
+            jsonb_each(r.counted) AS e
+        GROUP BY e.key) AS c;
+    -- The audit is read only if it could change the verdict.
+    PERFORM FROM retention._query(NULL::integer, asked -> 'context', asked ->> 'verdict', counts || '{"removed": 0}')
+        AS v (place) WHERE v.place IS NOT NULL;
+    IF FOUND THEN
+        counts['removed'] := to_jsonb(retention._lately_removed(policy, params));
+        RETURN QUERY
+        SELECT f.* FROM retention._query(NULL::integer, asked -> 'context', asked ->> 'verdict', counts) AS v (place),
+            jsonb_populate_record(NULL::retention.finding, asked -> 'findings' -> v.place) AS f
+        WHERE v.place IS NOT NULL;
+    END IF;
 END
 $$;
 

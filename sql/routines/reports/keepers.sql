@@ -111,7 +111,7 @@ DECLARE
     searched text[];
 BEGIN
     FOR done IN
-        SELECT p AS policy, p.name, s.no_clock > 0 IS TRUE OR retention._has_nullable_key(p) AS has_no_clock, CASE
+        SELECT p AS policy, p.name, retention._may_lack_clocks(p, s.no_clock) AS has_no_clock, CASE
             WHEN s.protected IS DISTINCT FROM 0 THEN true
             WHEN p.type = 'partition' THEN retention._is_referenced(
                 ARRAY[to_regclass(p.target)::oid], retention._lineage(ARRAY[to_regclass(p.target)::oid]))

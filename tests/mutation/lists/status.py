@@ -50,6 +50,13 @@ SAFEGUARDS = [
         f"{CLOCKLESS}test_one_row_without_a_clock_in_each_group[large]",
     ),
     Safeguard(
+        "a purge's sample that has no row without a clock proves nothing",
+        sql("reports/clockless"),
+        "RETURN policy.arguments ->> 'only_if' IS NOT NULL AND",
+        "RETURN false AND",
+        f"{CLOCKLESS}test_a_few_rows_that_pass_the_filter_of_a_large_table",
+    ),
+    Safeguard(
         "rows without a clock are found where a sample has none of the policy's rows",
         planner("reports/clockless"),
         "if not is_thorough or blocks <= BLOCKS_READ:",
