@@ -114,13 +114,13 @@ BEGIN
     RETURN retention._with_archives((
         WITH subject AS (
             SELECT * FROM retention._subject AS s
-            WHERE (s.target IN (SELECT unnest(names)) OR s.target_oid IN (SELECT unnest(tables)))
+            WHERE (s.target = ANY (names) OR s.target_oid = ANY (tables))
                 AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
         ), derived AS (
             SELECT * FROM retention._derived_subjects(tables)
         ), policy AS (
             SELECT p AS stored, p.name, p.author FROM retention._policy AS p
-            WHERE p.target IN (SELECT unnest(names)) OR p.target_oid IN (SELECT unnest(tables))
+            WHERE p.target = ANY (names) OR p.target_oid = ANY (tables)
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
             WHERE r.rolname = ANY (ARRAY(
@@ -138,8 +138,9 @@ BEGIN
                 || ARRAY(SELECT retention._subject_facts(d.subject, ours, false, d.problem) FROM derived AS d),
             'held_readers', ARRAY(
                 SELECT retention._subject_facts(s, ours) FROM retention._subject AS s
-                WHERE CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params)
-                    AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid) END
+                WHERE s.compiled -> 'reads' <> '[]'
+                    AND CASE WHEN s.compiled -> 'reads' ?| names THEN retention._is_held_kind(s.kind, params)
+                        AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid) END
                 ORDER BY s.position),
             'links', links,
             -- Nothing has expired under a policy that may not act now, so its rows keep their parents.
