@@ -61,12 +61,12 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     key constant text := retention._partition_key(policy.target_oid);
+    has_tenants constant boolean := retention._partition_strategy(policy) <> 'r';
     rival constant text := (
         SELECT min(p.name) FROM retention._policy AS p
         WHERE p.type = 'partition' AND p.name <> policy.name AND (p.target = policy.target
             -- A policy on a table of tenants is each tenant's too.
-            OR CASE WHEN retention._parent_of(to_regclass(p.target)) = policy.target_oid
-                    THEN retention._partition_strategy(policy) <> 'r'
+            OR CASE WHEN has_tenants AND retention._parent_of(to_regclass(p.target)) = policy.target_oid THEN true
                 WHEN to_regclass(p.target) = (SELECT retention._parent_of(policy.target_oid))
                     THEN retention._partition_strategy(p) <> 'r' END));
 BEGIN

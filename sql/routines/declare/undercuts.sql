@@ -16,8 +16,12 @@ RETURNS text[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    tables constant oid[] := retention._connected_tables(rel);
+    tables oid[];
 BEGIN
+    IF NOT EXISTS (SELECT FROM retention._policy AS p WHERE p.compiled ?| '{min_keep, min_newest}') THEN
+        RETURN '{}';
+    END IF;
+    tables := retention._connected_tables(rel);
     IF NOT (
         SELECT count(*) > 1 AND count(coalesce(p.compiled -> 'min_keep', p.compiled -> 'min_newest')) > 0
         FROM retention._policy AS p WHERE p.target IN (SELECT unnest(tables::regclass[]::text[]))

@@ -256,6 +256,17 @@ BEGIN
 END
 $$;
 
+-- Whether any relation starts at a table that a declaration or a hold names. If none does, nothing reaches a key.
+CREATE OR REPLACE FUNCTION retention._names_any_parent()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    RETURN ARRAY(SELECT r.parent FROM retention._live_relations() AS r) && ARRAY(
+        SELECT retention._root(unnest(ARRAY[to_regclass(t.name)::oid, t.oid])) FROM retention._followed_tables() AS t);
+END
+$$;
+
 -- For a tick or a purge: remembers the keys that migrations have added, and forgets what is no longer needed.
 CREATE OR REPLACE FUNCTION retention._review_covering_keys()
 RETURNS void
@@ -265,7 +276,9 @@ AS $$
 BEGIN
     -- The last statement is slow to plan, so it is spared where there is nothing to forget.
     IF NOT EXISTS (SELECT FROM retention._covering_key) THEN
-        PERFORM retention._remember_all_keys();
+        IF retention._covers_anything() AND retention._has_application_keys() AND retention._names_any_parent() THEN
+            PERFORM retention._remember_all_keys();
+        END IF;
         RETURN;
     END IF;
     -- One statement has one snapshot, so it leaves alone the records of a hold that commits meanwhile.
