@@ -1,40 +1,20 @@
-"""The `pg-retention` program: the same tasks as `invoke` runs, without a tasks.py."""
+"""The start of the `pg-retention` program."""
 
-import sys
+import atexit
+import gc
 
-from invoke.config import Config
-from invoke.exceptions import Exit
-from invoke.executor import Executor
-
-from pg_retention import __version__, output
-from pg_retention.command_line import manual, parsing
-from pg_retention.errors import FAILED, Failure
-from pg_retention.tasks import namespace
+# New objects between two searches for garbage. At the default of 700, imports spend a tenth of
+# their time in searches that find none.
+_COLLECT_AFTER = 100_000
 
 
 def main(argv: list[str] | None = None) -> None:
-    words = (argv or sys.argv)[1:]
-    # Wherever one of these stands, its user expects that nothing will run.
-    if not words or words[0] == "help" or {"--help", "-h", "--list", "-l"} & {*words}:
-        named = [parsing.TASKS[word] for word in words if word in parsing.TASKS]
-        print(manual.of_task(named[0]) if named else manual.of_program())
-    elif {"--version", "-V"} & {*words}:
-        print(f"pg-retention {__version__}")
-    else:
-        sys.exit(_run(words))
+    gc.set_threshold(_COLLECT_AFTER)
+    # Nor need Python search them all once more as it exits.
+    atexit.register(gc.freeze)
+    from pg_retention.command_line import program
 
-
-def _run(words: list[str]) -> int:
-    try:
-        line = parsing.parse(words)
-        config = Config(overrides={"run": {"dry": True}} if line.is_dry else {})
-        Executor(namespace, config).execute((line.task, line.options))
-    except Failure as failure:
-        output.error(failure)
-        return FAILED
-    except Exit as end:
-        return end.code
-    return 0
+    program.main(argv)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ def events(db):
 def test_help_and_listings_load_no_database_driver():
     script = """
 import contextlib, sys
-from pg_retention.__main__ import main, namespace
+from pg_retention.__main__ import main
+from pg_retention.tasks import namespace
 for words in [[], ["--list"], ["--version"], *([name, "--help"] for name in namespace.tasks)]:
     try:
         main(["pg-retention", *words])
