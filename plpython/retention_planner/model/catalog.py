@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ..base.errors import NOT_SUPPORTED, UNDEFINED_COLUMN, WRONG_STATE, Refusal
@@ -210,16 +210,17 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             children[parent].append(fact["oid"])
 
     def family(oid: int) -> frozenset[int]:
-        return frozenset({oid}).union(*map(family, children[oid]))
+        return frozenset({oid}).union(*map(family, children.get(oid, ())))
 
-    def root(oid: int) -> int:
-        top = by_oid[by_oid[oid]["root"]]
+    @cache
+    def root(stated: int) -> int:
+        top = by_oid[stated]
         if top["columns"] is not None:
             return int(top["oid"])
         # During DETACH CONCURRENTLY a partition is its own root, yet still has a parent.
         if top["parents"][0] not in by_oid:
             raise being_detached(top["name"])
-        return root(top["parents"][0])
+        return root(by_oid[top["parents"][0]]["root"])
 
     # Partitions share their root's columns, which are sent once.
     columns = {
@@ -227,9 +228,11 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
         for fact in facts
         if fact["columns"] is not None
     }
+    vetoing = {fact["oid"] for fact in facts if fact["can_veto"]}
+    triggered = {fact["oid"] for fact in facts if fact["has_triggers"]}
     tables = {}
     for oid, fact in by_oid.items():
-        members, top = family(oid), root(oid)
+        members, top = family(oid), root(fact["root"])
         tables[oid] = Table(
             oid=oid,
             name=fact["name"],
@@ -237,8 +240,8 @@ def tables_of(facts: list[TableFact]) -> dict[int, Table]:
             columns=columns[top],
             primary_key=tuple(by_oid[top]["primary_key"] or ()),
             rules=tuple(fact["rules"]),
-            can_veto=any(by_oid[member]["can_veto"] for member in members),
-            has_triggers=any(by_oid[member]["has_triggers"] for member in members),
+            can_veto=not members.isdisjoint(vetoing),
+            has_triggers=not members.isdisjoint(triggered),
             root=top,
             family=members,
             is_detaching=top != fact["root"],

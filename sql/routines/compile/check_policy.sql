@@ -79,21 +79,24 @@ END
 $$;
 
 -- The statements of one batch over the whole table, in the order in which they run.
-CREATE OR REPLACE FUNCTION retention._sample_statements(policy retention._policy, params jsonb, reads_ahead boolean)
+CREATE OR REPLACE FUNCTION retention._sample_statements(
+    policy retention._policy, params jsonb, reads_ahead boolean, facts jsonb DEFAULT null
+)
 RETURNS TABLE (step text, statement text, context jsonb)
 LANGUAGE sql
 AS $$
     SELECT s.step, b.batch ->> s.step, b.batch -> 'context'
     FROM retention._ask('purge.samples', jsonb_build_object(
-            'facts', retention._facts(policy, params), 'reads_ahead', reads_ahead)) AS b (batch),
+            'facts', coalesce(facts, retention._facts(policy, params)), 'reads_ahead', reads_ahead)) AS b (batch),
         unnest('{lock_tables, pick, lock, listing, change, remnants}'::text[]) WITH ORDINALITY AS s (step, place)
     WHERE b.batch ->> s.step IS NOT NULL
     ORDER BY s.place
 $$;
 
 -- Raises if the policy could not run, now or once a hold is placed. Reads rows only `with_data`.
+-- A caller who has the policy's `facts`, as if every kind were held, can spare it gathering them.
 CREATE OR REPLACE FUNCTION retention._check_policy(
-    policy retention._policy, with_data boolean DEFAULT false, params jsonb DEFAULT null
+    policy retention._policy, with_data boolean DEFAULT false, params jsonb DEFAULT null, facts jsonb DEFAULT null
 )
 RETURNS void
 LANGUAGE plpgsql
@@ -104,12 +107,13 @@ DECLARE
 BEGIN
     PERFORM retention._bound_lock_waits();
     params := coalesce(params, retention._run_parameters()) || '{"any_hold": true}';
-    IF policy.type = 'partition' AND retention._checked_as_unrelated(policy, params) THEN
+    IF policy.type = 'partition' AND retention._checked_as_unrelated(policy, params, facts) THEN
         RETURN;
     END IF;
     -- Any pass may have to do without reading ahead, and then needs the most rights.
     FOR sample IN
-        SELECT * FROM retention._sample_statements(policy, params, reads_ahead => false) WHERE step <> 'lock_tables'
+        SELECT * FROM retention._sample_statements(policy, params, reads_ahead => false, facts => facts)
+        WHERE step <> 'lock_tables'
     LOOP
         -- A standby cannot even plan a statement that writes.
         CONTINUE WHEN pg_is_in_recovery() AND sample.step <> 'remnants';
@@ -139,12 +143,14 @@ AS $$
 $$;
 
 -- Why the policy cannot run; NULL if it can, or if that cannot be told now.
-CREATE OR REPLACE FUNCTION retention._problem_of(policy retention._policy, params jsonb DEFAULT null)
+CREATE OR REPLACE FUNCTION retention._problem_of(
+    policy retention._policy, params jsonb DEFAULT null, facts jsonb DEFAULT null
+)
 RETURNS text
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM retention._check_policy(policy, params => params);
+    PERFORM retention._check_policy(policy, params => params, facts => facts);
     RETURN NULL;
 EXCEPTION WHEN OTHERS THEN
     RETURN CASE WHEN NOT retention._hides_the_answer(SQLSTATE) THEN SQLERRM END;
@@ -178,7 +184,7 @@ COMMENT ON FUNCTION retention.explain_policy IS 'The statements that one batch o
 
 -- A table that no key or link touches may never need a DELETE, so it is not asked to plan one: that would
 -- lock every partition, and fail for a published table with no replica identity. False for any other table.
-CREATE OR REPLACE FUNCTION retention._checked_as_unrelated(policy retention._policy, params jsonb)
+CREATE OR REPLACE FUNCTION retention._checked_as_unrelated(policy retention._policy, params jsonb, facts jsonb)
 RETURNS boolean
 LANGUAGE plpgsql
 AS $$
@@ -191,8 +197,8 @@ BEGIN
         OR NOT lineage @> retention._tables_around_partitions(parent, ARRAY[parent]) THEN
         RETURN false;
     END IF;
-    query := retention._ask('purge.check_partition',
-        jsonb_build_object('facts', retention._facts(policy, params, parent)));
+    query := retention._ask('purge.check_partition', jsonb_build_object('facts',
+        coalesce(facts || jsonb_build_object('relation', parent::bigint), retention._facts(policy, params, parent))));
     PERFORM retention._command(query -> 'context', 'EXPLAIN ' || (query ->> 'statement'));
     RETURN true;
 END

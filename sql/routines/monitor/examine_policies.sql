@@ -18,7 +18,7 @@ DECLARE
     examined jsonb;
 BEGIN
     RETURN QUERY SELECT * FROM retention._examine_row_security(policy, tables);
-    problem := retention._problem_of(policy, params) WHERE may_read AND probe.policy IS NULL;
+    problem := retention._problem_of(policy, params, facts) WHERE may_read AND probe.policy IS NULL;
     BEGIN
         RETURN QUERY SELECT 'info', policy.target, format(
             'policy "%s" was checked only in part, since another session has locked its tables', policy.name), NULL

@@ -8,7 +8,7 @@ LANGUAGE plpgsql
 SET work_mem = '32MB'
 AS $$
 DECLARE
-    search constant jsonb := retention._ask('monitor.keeper_search', jsonb_build_object(
+    search constant jsonb := retention._ask('keepers.keeper_search', jsonb_build_object(
         'facts', facts, 'late_seconds', extract(epoch FROM overdue_by), 'readable', ARRAY(
             SELECT c.oid::bigint FROM jsonb_to_recordset(facts -> 'tables') AS t (oid oid) JOIN pg_class AS c USING (oid)
             WHERE has_table_privilege(facts #>> '{policy,author}', c.oid, 'SELECT') AND NOT c.relrowsecurity)));
