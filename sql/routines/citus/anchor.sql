@@ -55,7 +55,7 @@ BEGIN
     ELSIF retention._anchor() IS NOT NULL THEN
         EXECUTE 'DROP TABLE retention_citus.anchor';
     END IF;
-    -- By default Citus co-locates a new table with one whose key has the same type, and no application's has this.
+    -- Citus co-locates tables whose keys have the same type. No application uses oid, so this table stays apart.
     EXECUTE 'CREATE TABLE retention_citus.anchor (key oid PRIMARY KEY)';
     -- Whoever may dump the database must be able to read it.
     EXECUTE 'GRANT USAGE ON SCHEMA retention_citus TO public';
@@ -66,7 +66,7 @@ BEGIN
         SELECT min(k) FROM generate_series(1, 100 * shard_count) AS k
         GROUP BY get_shard_id_for_distribution_column('retention_citus.anchor'::text::regclass, k::oid));
     EXECUTE format('INSERT INTO retention_citus.anchor VALUES (%s)', array_to_string(keys, '), ('));
-    -- The keys can then be known without asking a worker.
+    -- The comment lets the coordinator read the keys without asking a worker.
     EXECUTE format('COMMENT ON TABLE retention_citus.anchor IS %L', keys);
 END
 $$;
@@ -116,8 +116,8 @@ SET work_mem = '32MB'
 AS $$
 DECLARE
     keys constant integer[] := ARRAY(SELECT jsonb_object_keys(request -> 'tasks')::integer);
-    -- Citus commits in two phases once a statement could have changed two shards. Otherwise a worker's
-    -- delete and our audit could part.
+    -- Citus commits in two phases once a statement could have changed two shards. Otherwise a crash
+    -- could keep a worker's delete and lose our audit of it.
     changed constant integer[] := CASE WHEN cardinality(keys) > 1 THEN keys ELSE keys || (
         SELECT k.other FROM retention._anchor_keys() AS a, LATERAL (VALUES (a.spare), (a.key)) AS k (other)
         WHERE k.other <> keys[1] ORDER BY a.key <> keys[1] LIMIT 1) END;

@@ -45,7 +45,7 @@ DECLARE
 BEGIN
     IF cardinality(tables) = 1 AND starts_with(statement, has_rows) AND statement !~ 'ctid|tableoid'
         AND retention._is_migrating(tables) THEN
-        -- Only Citus's own connections see what this transaction has altered. It wants a column to select.
+        -- Only Citus's own connections see what this transaction has altered. Citus refuses an empty select list.
         RETURN QUERY SELECT * FROM retention._as_author(
             shape, here, 'SELECT EXISTS (SELECT 1 FROM ' || substr(statement, length(has_rows) + 1));
     ELSIF tables IS NOT NULL THEN
@@ -80,7 +80,7 @@ BEGIN
             DETAIL = 'A batch copies rows on their own node, and Citus keeps no other table beside them.',
             HINT = 'Pass that schema to retention.set_archive().';
     END IF;
-    -- Citus connects to a worker once for each role, and her later commands must see these shards.
+    -- Citus connects to a worker once for each role. The owner runs this, so that her later commands see the shards.
     PERFORM retention._command(
         jsonb_build_object('role', pg_get_userbyid(c.relowner), 'search_path', 'pg_catalog, pg_temp', 'is_local', true),
         format('SELECT pg_catalog.create_distributed_table(%L, %L, colocate_with => %L)', archive, placement ->> 'column', source))

@@ -125,7 +125,7 @@ DECLARE
     answer jsonb;
 BEGIN
     answer := retention._read_shards(request, held, rels, tids);
-    -- That gives up its locks and its settings.
+    -- Rolling back releases the locks that the read took, and undoes its settings.
     RAISE SQLSTATE '@rolled_back@';
 EXCEPTION WHEN SQLSTATE '@rolled_back@' THEN
     RETURN answer;

@@ -128,7 +128,7 @@ DECLARE
     reports jsonb[] := '{}';
 BEGIN
     PERFORM retention._assert_archives_beside(policy.name);
-    -- What either has done must be committed first.
+    -- Workers cannot use an altered archive or a new anchor until that is committed, so this step ends here.
     IF retention._has_altered_sharded_archive() OR NOT retention._keep_anchor(walked) THEN
         turn.affected := 0;
         RETURN turn;

@@ -1,5 +1,7 @@
 -- What Citus's catalogs say of tables and shards. Those catalogs may not exist, so plpgsql_check is told to pass
 -- over the routines of this folder that read them.
+--
+-- A slice is one range of the distribution key's hash. Co-located tables each have a shard for it, on the same node.
 
 CREATE OR REPLACE FUNCTION retention._has_citus()
 RETURNS boolean
@@ -169,7 +171,7 @@ AS $$
     SELECT (3000000000 + shard_id)::oid
 $$;
 
--- That OID of the row `t`, as SQL for a query that goes through Citus. A shard's name ends in its id.
+-- SQL for the _shard_rel() of the row `t`, in a query that goes through Citus. A shard's name ends in its id.
 CREATE OR REPLACE FUNCTION retention._rel_of_row(rel oid)
 RETURNS text
 LANGUAGE sql STABLE

@@ -22,7 +22,7 @@ BEGIN
 END
 $$;
 
--- The next step then sets a new bound, beyond the rows that did not fit.
+-- Forgets the first partition's bound and finds the newest row again, so that the next step sets a later one.
 CREATE OR REPLACE FUNCTION retention._survey_again(conversion retention._conversion, facts jsonb, context jsonb)
 RETURNS void
 LANGUAGE sql

@@ -41,7 +41,7 @@ AS $$
 DECLARE
     run retention._run;
 BEGIN
-    -- No row goes, so a conversion does not wait for these two to be configured.
+    -- No row goes, so a conversion has defaults for actor and policy_ref.
     run.actor := coalesce(nullif(btrim(conversion.request ->> 'actor'), ''), retention._setting('actor'), session_user);
     run.policy_ref := coalesce(
         nullif(btrim(conversion.request ->> 'policy_ref'), ''), retention._setting('policy_ref'), 'convert');
@@ -75,7 +75,7 @@ BEGIN
     PERFORM retention._log_path(clock_timestamp());
     PERFORM retention._let_guards_follow_ddl(false);
     PERFORM retention._take_locks(context, step.locks, conversion.contended, retention._may_have_guards());
-    -- A new view or grant needs no lock that we held before, nor does a row that does not fit.
+    -- Until now no lock kept out a new view, a grant or a row that does not fit. If one came, we plan again.
     IF retention._conversion_facts(plain, conversion.request ->> 'by', context ->> 'role') <> facts
         OR retention._has_misfits(facts, context) THEN
         RAISE lock_not_available;

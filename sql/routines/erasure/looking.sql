@@ -124,8 +124,9 @@ DECLARE
     params constant jsonb := run.terms || jsonb_build_object('erasing', subject_kind);
     wanted constant int8multirange := run.terms ->> 'requests';
     is_concealed constant boolean := retention._is_concealed(subject_kind);
-    -- Why none of them can be done, and by request, why one cannot.
+    -- What keeps all of these requests from being done.
     trouble text;
+    -- By request id, what keeps only that one from it.
     doubts jsonb;
     has_failed boolean := false;
     verdicts jsonb;
@@ -140,7 +141,7 @@ BEGIN
                 string_agg(DISTINCT j.problem, '; ') AS problem
             FROM retention._judged_remainders(run, retention._routes(subject_kind, params), params) AS j
             GROUP BY j.request_id) AS v;
-        -- Afterwards, since a parent that goes in between hides its archived children from the search.
+        -- This comes after the search, since a parent that was deleted meanwhile hid its archived children from it.
         SELECT min(d.problem) FILTER (WHERE d.request_id IS NULL),
             jsonb_object_agg(d.request_id, d.problem) FILTER (WHERE d.request_id IS NOT NULL)
         INTO trouble, doubts FROM retention._archive_doubts(subject_kind, params) AS d;

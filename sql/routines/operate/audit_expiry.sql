@@ -106,7 +106,7 @@ BEGIN
     RETURN ARRAY(
         SELECT a.audit_id FROM retention._audit AS a
         WHERE a.purged_at > after AND a.purged_at <= through AND a.action <> 'expire_audit'
-            -- Nothing else says whose rows are in a file.
+            -- The record of an offload is the only evidence of whose rows are in its file.
             AND a.action <> 'offload'
             AND a.purged_at <> ALL (held_batches));
 END

@@ -235,7 +235,8 @@ AS $$
     DELETE FROM retention._policy AS p WHERE p.name IN (SELECT name FROM gone)
 $$;
 
--- Someone may have dropped, renamed or moved an archive table. Its expiry is not hers to declare, so it follows.
+-- Someone may have dropped, renamed or moved an archive table. Users cannot declare the policy by which it
+-- expires, so that policy is dropped or rebound here.
 CREATE OR REPLACE FUNCTION retention._follow_archive_tables()
 RETURNS void
 LANGUAGE plpgsql

@@ -30,7 +30,7 @@ BEGIN
     PERFORM retention._archive_command(author,
         format('ALTER TABLE %s ALTER %I TYPE %s%s USING %s', archive, column_name, new_type, collate_as, converted));
     RETURN true;
--- The second is a type that an index cannot hold.
+-- undefined_object means that an index on the column has no operator class for the new type.
 EXCEPTION WHEN data_exception OR undefined_object OR integrity_constraint_violation THEN
     RETURN false;
 END

@@ -76,7 +76,7 @@ BEGIN
 END
 $$;
 
--- A deployment that drops a policy and declares it again has purged nothing by that.
+-- A policy that is dropped and declared again keeps the time since its last purge, so that status still sees it late.
 CREATE OR REPLACE FUNCTION retention._take_over_from_dropped(policy_name text)
 RETURNS void
 LANGUAGE plpgsql

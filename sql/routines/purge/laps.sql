@@ -43,7 +43,7 @@ BEGIN
     FOR stage IN
         SELECT * FROM retention._stage AS s
         WHERE s.run_id = run.run_id AND s.outcome IN ('done', 'deferred', 'failed')
-            -- A limited run may follow one that made the changes.
+            -- A run with a deadline may be going on from an earlier one, whose changes count too.
             AND (run.deadline IS NOT NULL
                 OR EXISTS (SELECT FROM retention._stage AS x WHERE x.run_id = run.run_id AND x.affected > 0))
     LOOP

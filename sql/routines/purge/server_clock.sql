@@ -68,7 +68,8 @@ BEGIN
 END
 $$;
 
--- Left in place, they would outrank every true time that is written later, and count again when their day came.
+-- Mends the stored times that a wrong clock put in the future. They would look newer than every true time, and
+-- would be believed once the real clock had reached them.
 CREATE OR REPLACE FUNCTION retention._forget_future_times()
 RETURNS void
 LANGUAGE plpgsql

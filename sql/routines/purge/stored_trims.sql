@@ -125,7 +125,7 @@ BEGIN
 END
 $$;
 
--- Table 0 stands for all.
+-- Has the trims that involve this table planned again at the commit. With 0, all trims are.
 CREATE OR REPLACE FUNCTION retention._outdate_trims(declared_table oid)
 RETURNS void
 LANGUAGE plpgsql

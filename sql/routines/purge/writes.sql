@@ -44,7 +44,7 @@ BEGIN
             WHERE CASE moved.rel WHEN 'pg_attribute'::regclass THEN moved.updated ELSE moved.deleted END > 0
                 AND w.rel IN (
                     SELECT l.relation FROM pg_locks AS l WHERE l.pid = pg_backend_pid() AND l.mode = 'AccessExclusiveLock');
-        -- Other sessions replace files too.
+        -- Another session can have truncated or rewritten the table. If we did, we still have its exclusive lock.
         ELSIF moved.filenode IS NOT NULL OR EXISTS (
             SELECT FROM pg_locks AS l
             WHERE l.pid = pg_backend_pid() AND l.relation = moved.rel AND l.mode = 'AccessExclusiveLock'

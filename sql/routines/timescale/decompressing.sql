@@ -26,7 +26,8 @@ RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- A policy that goes chunk by chunk needs one period's chunks at a time. No other may fill the disk.
+    -- A policy that goes chunk by chunk needs one period's chunks at a time. Any other could need them all and
+    -- fill the disk, so it gets this limit.
     most_bytes constant bigint := pg_size_bytes('4 GB');
     moment constant timestamptz := clock_timestamp();
     needed constant retention._chunk[] := ARRAY(
