@@ -1,5 +1,7 @@
 """Opening a psycopg connection that works alike through a pooler and in any encoding."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
