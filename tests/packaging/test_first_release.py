@@ -1,21 +1,18 @@
 """A database made by the real 0.1.0, updated in place or restored from its dump."""
 
-import io
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import psycopg
 import pytest
 from database import Database
+from first_release import check_out
 from running import problems
 from servers import Cluster
 from test_update import CATALOG
 
-CHECKOUT = Path(__file__).parents[2]
-COMMIT = "f7c91f8"
 LEVELS = {"dba": "operator", "legal": "holder", "inspector": "auditor", "app": "trimmer"}
 TABLES = (
     *("orders", "lines", "notes", "refunds", "sessions", "journal", "revisions", "messages"),
@@ -30,15 +27,7 @@ FROM pg_proc WHERE pronamespace = 'retention_runner'::regnamespace AND proname ~
 def released_script(folder):
     """The install script, as that commit's own builder makes it from that commit's sources."""
     paths = ["pg_retention/builder.py", "sql", "plpython"]
-    archive = subprocess.run(["git", "archive", COMMIT, *paths], cwd=CHECKOUT, capture_output=True)
-    if archive.returncode:
-        pytest.fail(
-            f"this checkout lacks commit {COMMIT}, the release of 0.1.0. Clone the repository with"
-            f' its history, or run "git fetch --unshallow". Git said: {archive.stderr.decode()}',
-            pytrace=False,
-        )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder)
+    check_out(folder, *paths)
     subprocess.check_output([sys.executable, "-I", folder / paths[0], folder / "built"])
     return folder / "built" / "pg_retention--0.1.0.sql"
 
