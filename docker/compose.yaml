@@ -1,7 +1,4 @@
-# From the root of the checkout:
-#   export POSTGRES_PASSWORD='choose one'
-#   docker compose -f docker/compose.yaml up --build --wait
-#   docker compose -f docker/compose.yaml exec postgres pg-retention status
+# POSTGRES_PASSWORD=... docker compose -f docker/compose.yaml up --build
 name: pg_retention
 
 services:

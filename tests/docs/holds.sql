@@ -11,5 +11,5 @@ INSERT INTO messages VALUES (7, '{"to": 42}');
 SELECT retention.set_delete_policy('execution', 'executions', clock => 'created_at', keep => '90 days');
 SELECT retention.set_delete_policy('click', 'clicks', clock => 'clicked_at', keep => '7 days');
 
-CREATE TABLE teams (id bigint PRIMARY KEY);
-CREATE TABLE members (approved_by bigint NOT NULL REFERENCES teams);
+CREATE TABLE users (id bigint PRIMARY KEY);
+CREATE TABLE expenses (approved_by bigint NOT NULL REFERENCES users);

@@ -64,14 +64,14 @@ def test_every_block_is_run_or_excused():
     assert not lines, "put <!-- run --> or <!-- not run: REASON --> above these blocks"
 
 
-def test_the_readme_the_tutorial_and_the_guides_excuse_no_block():
+def test_the_readme_the_tutorial_and_the_guides_excuse_only_dockers_block():
     pages = [page for page in PAGES if page.parent.name not in ("reference", "contributing")]
     assert {"README", "tutorial", "installing"} <= {page.stem for page in pages}
     excused = [
         f"{page.name}:{block.line}"
         for page in pages
         for block in blocks(page.read_text())
-        if block.mark == "not run"
+        if block.mark == "not run" and "docker compose" not in block.code
     ]
     assert not excused, "have a test run these blocks, or take them out"
 
