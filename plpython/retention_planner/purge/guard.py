@@ -84,12 +84,14 @@ def plan_check(
         rows = PassedRows(each.catalog.tables[table], names, bounds or {})
         return _checks(each, rows, bool(unusable))
 
-    probing, whole_table = checks(prober), _whole_table(scope, target)
+    probing, whole_table, gathering = checks(prober), _whole_table(scope, target), checks(scope)
     may_write = any(each.needs()["context"]["may_write"] for each in (scope, prober))
     is_quick = prober.can_probe and not may_write and not _ignores_spelling(scope)
-    # Only the quick check is repeated on the tables as they were before the statement.
-    scope.doubts_missing_ids = not is_quick
-    gathering = checks(scope)
+    if not is_quick:
+        # Only the quick check is repeated on the tables as they were before the statement.
+        doubter = GuardScope(facts, reader, doubts_missing_ids=True)
+        doubter.share_held_ids(scope)
+        gathering = checks(doubter)
     needs = scope.needs()
     return {
         "needs_bounds": needs_bounds and bounds is None,

@@ -34,12 +34,14 @@ class Named(NamedTuple):
 class GuardScope(HoldScope):
     """Every kind counts as held, and the statements learn at run time which are."""
 
-    def __init__(self, facts: Facts, reader: str, *, probes: bool = False) -> None:
+    def __init__(
+        self, facts: Facts, reader: str, *, probes: bool = False, doubts_missing_ids: bool = False
+    ) -> None:
         super().__init__(TolerantGraph(facts), reader)
         self._probes = probes
         self.can_probe = True
         # Whether an id that is read from another table, and is not found there, could be any.
-        self.doubts_missing_ids = False
+        self._doubts_missing_ids = doubts_missing_ids
         self.kinds: set[str] = set()
 
     def share_held_ids(self, other: GuardScope) -> None:
@@ -71,7 +73,7 @@ class GuardScope(HoldScope):
             return f"({is_active})"
         if not self._probes:
             is_held = super()._is_held(kind, value, as_constant)
-            if value.reads and self.doubts_missing_ids:
+            if value.reads and self._doubts_missing_ids:
                 is_held = f"({value.sql} IS NULL OR {is_held})"
             # An expression that fails on some row must not matter until its kind is held.
             return f"({is_active} AND {is_held})"
