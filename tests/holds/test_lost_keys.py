@@ -143,6 +143,11 @@ COMES_AND_GOES = {
         ADD,
         CALL.format("plpgsql", f"BEGIN EXECUTE reverse('{DROP[::-1]}'); END"),
     ),
+    "in a script from pg_dump": (
+        DROP,
+        ADD,
+        f"SET check_function_bodies = off; SET row_security = off; {DROP}",
+    ),
     "under an old snapshot": (DROP, ADD, f"BEGIN ISOLATION LEVEL SERIALIZABLE; {DROP}; COMMIT"),
 }
 

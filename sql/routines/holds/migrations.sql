@@ -3,8 +3,8 @@
 -- A key can come to matter in many ways, some of them far from its own table, but it goes only by a few commands.
 -- So keys are remembered just before those, and no other migration pays for it.
 
--- Whether a restore runs the DDL, or we do. Our own commands have been judged, and partitions take thousands.
-CREATE OR REPLACE FUNCTION retention._is_known_ddl()
+-- Our own commands have been judged already, and partitions take thousands of them.
+CREATE OR REPLACE FUNCTION retention._is_own_ddl()
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
@@ -12,7 +12,7 @@ DECLARE
     call_stack text;
 BEGIN
     GET DIAGNOSTICS call_stack = PG_CONTEXT;
-    RETURN strpos(call_stack, 'retention._as_author(') > 0 OR retention._is_restoring();
+    RETURN strpos(call_stack, 'retention._as_author(') > 0;
 END
 $$;
 
@@ -133,7 +133,7 @@ DECLARE
     command text;
     keys oid[];
 BEGIN
-    IF retention._is_known_ddl() OR NOT retention._covers_anything() THEN
+    IF retention._is_own_ddl() OR NOT retention._covers_anything() THEN
         RETURN;
     END IF;
     command := retention._ddl_text();
@@ -166,7 +166,8 @@ RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    command constant text := CASE WHEN NOT retention._is_known_ddl() THEN retention._ddl_text() END;
+    command constant text := CASE WHEN NOT (retention._is_own_ddl() OR retention._is_restoring())
+        THEN retention._ddl_text() END;
 BEGIN
     IF command ~* '\m(rename|schema|extension)\M' AND command !~* '\mextension\s+"?pg_retention\s+update\M' THEN
         PERFORM retention._note_renames();
