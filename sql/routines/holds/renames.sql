@@ -8,16 +8,25 @@ AS $$
     SELECT nullif((pg_identify_object('pg_class'::regclass, declared, 0)).identity, declared_name)
 $$;
 
+-- Every purge asks this. Most of these tables are empty, and planning a query on each would be most of its time.
 CREATE OR REPLACE FUNCTION retention._followed_tables()
 RETURNS TABLE (name text, oid oid)
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL
-    UNION ALL SELECT s.target, s.target_oid FROM retention._subject AS s
-    UNION ALL SELECT m.target, m.target_oid FROM retention._minimum AS m
-    UNION ALL SELECT r.target, r.target_oid FROM retention._erasure_rule AS r
-    UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
-    UNION ALL SELECT l.child, l.child_oid FROM retention._link AS l
+BEGIN
+    RETURN QUERY SELECT s.target, s.target_oid FROM retention._subject AS s;
+    IF pg_relation_size('retention._hold') > 0 THEN
+        RETURN QUERY SELECT h.target, h.target_oid FROM retention._hold AS h WHERE h.kind IS NULL AND h.released_at IS NULL;
+    END IF;
+    IF pg_relation_size('retention._minimum') + pg_relation_size('retention._erasure_rule')
+        + pg_relation_size('retention._link') > 0 THEN
+        RETURN QUERY
+        SELECT m.target, m.target_oid FROM retention._minimum AS m
+        UNION ALL SELECT r.target, r.target_oid FROM retention._erasure_rule AS r
+        UNION ALL SELECT l.parent, l.parent_oid FROM retention._link AS l
+        UNION ALL SELECT l.child, l.child_oid FROM retention._link AS l;
+    END IF;
+END
 $$;
 
 -- This also runs in the application's migrations, which may overlap, so it waits for no lock.
