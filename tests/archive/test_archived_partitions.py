@@ -1,7 +1,9 @@
 """An expired partition moves to the archive without a copy, and its rows can return."""
 
+import psycopg
 import pytest
 from archived import age_archives, contents, ids, restored
+from outcomes import refused
 
 
 def logs(db, line="text"):
@@ -74,3 +76,25 @@ def test_a_pinned_partition_is_not_shrunk_past_its_archive(db):
     db.hold("user", 2)
     db.purge()
     assert (ids(db, "logs"), len(ids(db, "archive.logs"))) == ([2], 2001)
+
+
+def test_a_partition_that_returns_is_guarded_at_once(managed_db):
+    logs(managed_db)
+    managed_db.select("guard", "logs")
+    managed_db.purge()
+    restored(managed_db, run_id=1)
+    managed_db.hold("user", 1)
+    with refused("hold"):
+        managed_db.plain_session(managed_db.user).execute("TRUNCATE logs_old")
+
+
+def test_releasing_archived_types_gives_up_on_a_locked_archive(db):
+    db.execute("CREATE TYPE letter AS ENUM ('a', 'b')")
+    logs(db, "letter")
+    db.purge()
+    db.execute("ALTER TABLE logs DROP line; SET statement_timeout = '10s'")
+    db.select("configure", lock_timeout="50ms")
+    reader = db.plain_session()
+    with reader.connection.transaction(), pytest.raises(psycopg.errors.LockNotAvailable):
+        reader.execute("LOCK archive.logs IN ACCESS SHARE MODE")
+        db.select("release_archived_types")

@@ -19,8 +19,8 @@ CONTROLS = [
     f"concurrency/test_races.py::test_the_contested_row_goes_if_there_is_no_rival[{path}]"
     for path in ("delete", "cascade")
 ]
-# The folders of tests that need an extension which a server may well lack.
-PLATFORMS = {"citus/": "citus", "timescale/": "timescaledb"}
+# The tests that need an extension which a server may well lack.
+PLATFORMS = {"citus/": "citus", "timescale/": "timescaledb", "packaging/test_pgtap": "pgtap"}
 
 
 def failed(root, tests):
@@ -39,7 +39,7 @@ def failed(root, tests):
 def problem_with(safeguard):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        for name in ("sql", "plpython", "pg_retention", "tests"):
+        for name in ("sql", "plpython", "pg_retention", "tests", "pgtap", "docs"):
             shutil.copytree(CHECKOUT / name, root / name)
         shutil.copy(CHECKOUT / "pyproject.toml", root)
         try:

@@ -3,9 +3,31 @@
 from ..safeguard import Safeguard, sql
 
 LOST = "holds/test_lost_keys.py::"
+LINKS = "holds/test_changed_links.py::"
 BETWEEN_TICKS = LOST + "test_a_key_that_comes_and_goes_between_two_ticks_is_remembered"
 
 SAFEGUARDS = [
+    Safeguard(
+        "migration: a link stays while a hold passes through it to a grandchild",
+        sql("declare/links"),
+        "retention._routes_into(retention._tables_from(child), 'hold')",
+        "retention._routes_into(ARRAY[child], 'hold')",
+        LINKS + "test_a_link_stays_recursive_while_a_hold_reaches_grandchildren_through_it",
+    ),
+    Safeguard(
+        "migration: a link whose table was renamed is not dropped under a hold",
+        sql("declare/drop_link"),
+        "PERFORM retention._assert_change_can_be_judged(named, approval);",
+        "",
+        LINKS + "test_a_rename_does_not_let_a_link_go_under_a_hold[lines]",
+    ),
+    Safeguard(
+        "migration: a guard refuses to drop an extension that has held rows",
+        sql("guard/drops"),
+        "UNION SELECT retention._members_at_risk(tag, command)",
+        "",
+        "holds/test_guard_changes.py::test_a_table_with_held_rows_does_not_go_with_its_extension",
+    ),
     Safeguard(
         "migration: a key is remembered before it is dropped",
         sql("holds/migrations"),
