@@ -178,10 +178,14 @@ def judge_for_report(statement: Statement, scope: RemovalScope, candidates: str)
     verdict = judge(statement, scope, candidates)
     if not (scope.minimums or scope.stays):
         return verdict
+    # What a hold keeps stays in the first verdict too, so the second judges only those rows.
+    kept = f"SELECT * FROM {verdict.judged} AS t WHERE t.{HELD} OR t.{PROTECTED}"
+    staying = statement.add("staying", kept)
     with scope.only_holds():
-        is_held = held_again(statement, scope, candidates)
-    stays = not_true(among(verdict.going))
-    flagged = f"SELECT t.*, {is_held} AS {HELD}, {stays} AS {PROTECTED} FROM {candidates} AS t"
+        is_held = held_again(statement, scope, staying)
+    flags = f"{is_held} AS {HELD}, {among(staying)} AS {PROTECTED}"
+    # Without the OFFSET, PostgreSQL works a flag out afresh for each place that reads it.
+    flagged = f"SELECT t.*, {flags} FROM {candidates} AS t OFFSET 0"
     return verdict._replace(judged=statement.add("judged", flagged))
 
 
