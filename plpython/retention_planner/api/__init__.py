@@ -7,7 +7,7 @@ JSON, in the shapes that each entry's annotations give.
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import json
 from collections.abc import Callable
 from functools import cache
@@ -18,8 +18,12 @@ from ..base.errors import UNDEFINED_OBJECT, Refusal
 @cache
 def entry_named(entry: str) -> Callable[..., object]:
     group, _, name = entry.partition(".")
-    is_group = group.isalpha() and importlib.util.find_spec(f".{group}", __name__)
-    module = importlib.import_module(f".{group}", __name__) if is_group else None
+    try:
+        module = importlib.import_module(f".{group}", __name__) if group.isalpha() else None
+    except ModuleNotFoundError as missing:
+        if missing.name != f"{__name__}.{group}":
+            raise
+        module = None
     if module is None or name not in module.__all__:
         raise Refusal(f'the planner has no entry "{entry}"', sqlstate=UNDEFINED_OBJECT)
     function: Callable[..., object] = getattr(module, name)
