@@ -75,8 +75,8 @@ BEGIN
             UNION ALL
             SELECT concat('k', k.ctid, k.xmin) FROM pg_constraint AS k WHERE k.conrelid = ANY (tables)
             UNION ALL
-            -- Keys that are not enforced, views, rules, defaults and tables that inherit.
-            SELECT concat('d', d.ctid, d.xmin) FROM pg_depend AS d
+            -- Keys that are not enforced, views, rules, defaults and tables that inherit. Those can be thousands.
+            SELECT concat('d', sum(hash_record_extended(ROW(d.ctid, d.xmin), 0))) FROM pg_depend AS d
             WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (tables)
             UNION ALL
             SELECT concat('i', i.ctid, i.xmin) FROM pg_inherits AS i WHERE i.inhrelid = ANY (tables)

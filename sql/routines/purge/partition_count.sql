@@ -84,9 +84,11 @@ BEGIN
         INTO merged.uuid_ids, merged.bigint_ids, merged.text_ids, merged.counts
         FROM (
             SELECT p.uuid_id, p.bigint_id, p.text_id, sum(p.row_count)::bigint AS row_count
-            FROM unnest(alike.numbers) AS n, unnest(
-                (changes[n]).uuid_ids, (changes[n]).bigint_ids, (changes[n]).text_ids, (changes[n]).counts
-            ) AS p (uuid_id, bigint_id, text_id, row_count)
+            FROM (
+                -- In FROM, unnest would store its rows first.
+                SELECT unnest((changes[n]).uuid_ids), unnest((changes[n]).bigint_ids), unnest((changes[n]).text_ids),
+                    unnest((changes[n]).counts)
+                FROM unnest(alike.numbers) AS n) AS p (uuid_id, bigint_id, text_id, row_count)
             GROUP BY 1, 2, 3) AS s;
         result := result || merged;
     END LOOP;

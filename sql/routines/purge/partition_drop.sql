@@ -158,9 +158,9 @@ BEGIN
 END
 $$;
 
--- Drops the partitions of all these tasks, or fails. Returns how many rows they had.
-CREATE OR REPLACE FUNCTION retention._drop_partitions(run retention._run, policy retention._policy, tasks jsonb)
-RETURNS bigint
+-- Locks the partitions of these tasks, and plans their count.
+CREATE OR REPLACE FUNCTION retention._plan_drop(run retention._run, policy retention._policy, tasks jsonb)
+RETURNS jsonb
 LANGUAGE plpgsql
 SET lock_timeout = 0
 AS $$
@@ -170,12 +170,8 @@ DECLARE
     -- With nothing to count the parent can come first, which also works under a stream of statements
     -- that cannot prune. This many empty blocks are read in about the time that a lock is waited for.
     parent_first constant boolean := tasks -> 0 ->> 'task' = 'drop_emptied' AND blocks <= 16384;
-    moment constant timestamptz := clock_timestamp();
     names text[];
     facts jsonb;
-    batches jsonb;
-    entries jsonb := '[]'::jsonb;
-    written retention._writes[];
 BEGIN
     IF blocks > retention._blocks_per_tally() AND NOT parent_first THEN
         PERFORM retention._lock_parent(policy, partitions[1], only_probe => true);
@@ -183,8 +179,31 @@ BEGIN
     names := retention._lock_partitions(policy, tasks, parent_first);
     PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     facts := retention._facts(policy, run.terms, partitions[1], partitions[2:]);
-    batches := retention._ask('purge.tallies', jsonb_build_object(
-        'facts', facts, 'partitions', partitions::bigint[], 'is_large', blocks > retention._blocks_per_tally()));
+    RETURN jsonb_build_object(
+        'partitions', partitions, 'names', names, 'parent_first', parent_first, 'facts', facts,
+        'batches', retention._ask('purge.tallies', jsonb_build_object(
+            'facts', facts, 'partitions', partitions::bigint[], 'is_large', blocks > retention._blocks_per_tally())));
+END
+$$;
+
+-- Drops all the partitions of a _plan_drop that began at `moment`, or fails. Returns how many rows they had.
+CREATE OR REPLACE FUNCTION retention._drop_partitions(
+    run retention._run, policy retention._policy, planned jsonb, moment timestamptz
+)
+RETURNS bigint
+LANGUAGE plpgsql
+SET lock_timeout = 0
+AS $$
+DECLARE
+    partitions constant oid[] := ARRAY(SELECT jsonb_array_elements_text(planned -> 'partitions')::oid);
+    names constant text[] := ARRAY(SELECT jsonb_array_elements_text(planned -> 'names'));
+    parent_first constant boolean := planned -> 'parent_first';
+    facts constant jsonb := planned -> 'facts';
+    batches constant jsonb := planned -> 'batches';
+    entries jsonb := '[]'::jsonb;
+    written retention._writes[];
+BEGIN
+    PERFORM retention._bound_lock_waits(retention._partition_lock_wait());
     IF (batches #> '{0,context,may_write}')::boolean AND NOT parent_first THEN
         written := retention._writes_so_far();
     END IF;
@@ -231,8 +250,10 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._has_rows(policy retention._policy, partition oid)
 RETURNS boolean
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
-    SELECT retention._query(NULL::boolean, retention._partition_context(policy),
-        format('SELECT EXISTS (SELECT FROM %s)', retention._partition_name(partition)))
+BEGIN
+    RETURN (SELECT retention._query(NULL::boolean, retention._partition_context(policy),
+        format('SELECT EXISTS (SELECT FROM %s)', retention._partition_name(partition))));
+END
 $$;

@@ -132,7 +132,9 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     most_tables constant integer := 20;
+    moment constant timestamptz := clock_timestamp();
     tasks jsonb;
+    planned jsonb;
     copy oid;
     result text;
 BEGIN
@@ -153,9 +155,14 @@ BEGIN
         RETURN retention._after_drop(turn, retention._pinned(turn.partition));
     END IF;
     tasks := retention._next_drops(turn.drops, most_tables);
+    planned := retention._plan_drop(run, policy, tasks);
     RETURN retention._after_drop(turn, 'gone', jsonb_array_length(tasks),
-        retention._drop_partitions(run, policy, tasks));
+        retention._drop_partitions(run, policy, planned, moment));
 EXCEPTION WHEN OTHERS THEN
+    IF SQLSTATE = '@pinned@' AND planned IS NOT NULL THEN
+        -- The ids that were gathered are rolled back too, and every pinned partition would gather them anew.
+        PERFORM retention._held_ids_of(run, planned #> '{batches,0,held}');
+    END IF;
     result := CASE WHEN jsonb_array_length(tasks) > 1 THEN 'failed'
         ELSE retention._partition_setback(policy, turn.next_step, turn.partition, SQLSTATE, SQLERRM) END;
     IF result IS NULL THEN
@@ -220,7 +227,7 @@ BEGIN
         END IF;
         tried := turn;
         turn := retention._try_task(run, policy, turn);
-        -- A drop that was taken back has left no lock and nothing to commit, so the next can follow at once.
+        -- A drop that was taken back has left no lock on the application's tables, so the next can follow at once.
         EXIT WHEN (tried.next_step = 'drop' AND turn.next_step = 'drop' AND turn.wait_seconds = 0
             AND clock_timestamp() - began < retention._partition_lock_wait()
             AND retention._is_attached(policy, tried.partition, tried.attachment)) IS NOT TRUE;

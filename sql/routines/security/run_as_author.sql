@@ -194,17 +194,18 @@ $$;
 
 CREATE OR REPLACE FUNCTION retention._describe_failure(code text, constraint_named text, call_stack text)
 RETURNS text
-LANGUAGE sql
+LANGUAGE plpgsql
 AS $$
+BEGIN
     -- A trigger can put anything in these fields, so only names found in the catalog are repeated.
-    SELECT format('%s (SQLSTATE %s)',
-        retention._condition_name(code), code)
+    RETURN format('%s (SQLSTATE %s)', retention._condition_name(code), code)
         || coalesce((SELECT format(' on constraint "%s"', conname) FROM pg_constraint WHERE conname = constraint_named
             LIMIT 1), '')
         || coalesce((SELECT format(' in function "%s"', proname) FROM pg_proc
                      WHERE proname = substring(call_stack FROM '^PL/pgSQL function (?:[^.( ]+\.)?([^( ]+)\(')::name
                          AND pronamespace NOT IN ('retention'::regnamespace, 'retention_runner'::regnamespace)
-                     LIMIT 1), '')
+                     LIMIT 1), '');
+END
 $$;
 
 -- As _execute, but nothing that the statement calls can write.
