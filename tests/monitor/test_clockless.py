@@ -146,7 +146,7 @@ def test_a_few_rows_that_pass_the_filter_of_a_large_table(db):
 
 
 @pytest.mark.parametrize("group_by", [None, "id"])
-def test_the_rows_that_went_within_the_period_count_as_having_a_clock(db, group_by):
+def test_the_rows_that_went_lately_count_as_having_a_clock(db, group_by):
     db.execute("""
         CREATE TABLE jobs (id int NOT NULL, at timestamptz, pad char(800) DEFAULT '')
             WITH (fillfactor = 10);
@@ -155,13 +155,11 @@ def test_the_rows_that_went_within_the_period_count_as_having_a_clock(db, group_
     declare(db, clock="at", group_by=group_by, **KEEP)
     db.purge()
     assert (count(db, "jobs"), states(db)) == (300, {"jobs": "ok"})
+    late_at = db.value("SELECT late_at FROM retention._found_stall")
+    db.purge()
+    assert db.value("SELECT late_at FROM retention._found_stall") == late_at
     db.execute("INSERT INTO jobs SELECT generate_series(901, 1500)")
     db.purge()
-    assert stall(db)
-    db.execute("DELETE FROM jobs WHERE id > 900")
-    db.purge()
-    assert states(db) == {"jobs": "ok"}
-    declare(db, clock="at", group_by=group_by, keep="31 days")
     assert stall(db)
 
 

@@ -7,7 +7,6 @@ until the policy's only_if leaves them out.
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from ..rules.selectors import known
 from .findings import ERROR, Finding, finding
 from .sampling import BLOCKS_READ, ROWS_JUDGED, sampled_table
 
-_DELETION = re.compile("delet|discard|remov|trash|archiv|deactivat|revok", re.IGNORECASE)
+_DELETION = ("delet", "discard", "remov", "trash", "archiv", "deactivat", "revok")
 _CLOCK, _WEIGHT = 't."#clock"', '"#weight"'
 # A purge leaves mostly the rows without a clock. So those that it has lately `removed` count too.
 _COUNTS = ("seen", "keyless", "absent", "unset", "garbled", "removed")
@@ -221,9 +220,12 @@ def _has_begun(clock: Clock, value: str) -> str:
 
 def _is_soft_delete(policy: Policy, clock: Clock) -> bool:
     """A row with no deleted_at is in use, unless an only_if like is_deleted says that it is not."""
-    if policy.only_if and _DELETION.search(policy.only_if.sql):
-        return False
-    return bool(_DELETION.search(clock.value.column or ""))
+    said = policy.only_if.sql if policy.only_if else ""
+    return _speaks_of_deletion(clock.value.column or "") and not _speaks_of_deletion(said)
+
+
+def _speaks_of_deletion(text: str) -> bool:
+    return any(stem in text.lower() for stem in _DELETION)
 
 
 def _of_clock(policy: Policy, clock: Clock, wording: _Wording) -> Iterator[Stall]:

@@ -36,48 +36,61 @@ AS $$
 DECLARE
     -- As in the planner's SMALL_BLOCKS.
     counted_blocks constant integer := 1024;
+    is_keyless text;
 BEGIN
     IF no_clock IS DISTINCT FROM 0 THEN
         RETURN true;
     END IF;
     -- A purge does not count the rows that stay because their group or their rank is NULL.
     IF policy.compiled ?| '{group_by, order_by}' THEN
-        PERFORM FROM pg_attribute AS a, unnest('{group_by, per, order_by}'::text[]) AS argument
+        SELECT string_agg(format('%I IS NULL', a.attname), ' OR ') INTO is_keyless
+        FROM pg_attribute AS a, unnest('{group_by, per, order_by}'::text[]) AS argument
         WHERE a.attrelid = to_regclass(policy.target) AND NOT a.attnotnull AND policy.compiled -> argument ? a.attname;
-        IF FOUND THEN
-            RETURN true;
-        END IF;
+    END IF;
+    IF is_keyless IS NULL AND policy.arguments ->> 'only_if' IS NULL THEN
+        RETURN false;
     END IF;
     -- In a larger table it counts a sample, which can miss all the rows that pass only_if.
-    RETURN policy.arguments ->> 'only_if' IS NOT NULL AND retention._blocks_of(policy) > counted_blocks;
+    IF retention._blocks_of(policy) > counted_blocks THEN
+        RETURN true;
+    ELSIF is_keyless IS NULL THEN
+        RETURN false;
+    END IF;
+    -- Reading a small table costs less than asking the planner.
+    RETURN (SELECT retention._query(NULL::boolean, retention._partition_context(policy),
+        format('SELECT EXISTS (SELECT FROM %s WHERE %s)', to_regclass(policy.target), is_keyless)));
 EXCEPTION WHEN OTHERS THEN
     -- The search meets the same fault, and reports it.
     RETURN true;
 END
 $$;
 
--- The rows that the policy, as now declared, took from its own table within its period. If the application stops
--- setting the clock, the rows without one outnumber the rest just when the first of them would have been due.
-CREATE OR REPLACE FUNCTION retention._lately_removed(policy retention._policy, params jsonb)
+-- The rows that the policy, as now declared, took from its own table after that moment.
+CREATE OR REPLACE FUNCTION retention._removed_since(policy retention._policy, since timestamptz)
 RETURNS numeric
 LANGUAGE sql STABLE
 AS $$
     SELECT coalesce(sum(a.affected), 0) FROM retention._audit AS a
-    WHERE a.policy = (_lately_removed.policy).name AND a.target = (_lately_removed.policy).target
-        AND a.action IN ('delete', 'clear', 'drop_partition') AND a.purged_at >= (_lately_removed.policy).changed_at
-        AND a.purged_at >= least(
-            (params #>> ARRAY['cutoffs', (_lately_removed.policy).name])::timestamptz,
-            (params ->> 'as_of')::timestamptz - retention._setting('purge_interval')::interval)
+    WHERE a.policy = (_removed_since.policy).name AND a.target = (_removed_since.policy).target
+        AND a.action IN ('delete', 'clear', 'drop_partition')
+        AND a.purged_at >= greatest(since, (_removed_since.policy).changed_at)
 $$;
 
 -- Finds nothing if the look-ups behind the sample would cost more than `most_cost`, in the units of EXPLAIN.
 -- Without that limit, it may read the whole table.
 CREATE OR REPLACE FUNCTION retention._clock_stalls(policy retention._policy, params jsonb, most_cost real DEFAULT null)
-RETURNS SETOF retention.finding
+RETURNS SETOF retention._found_stall
 LANGUAGE plpgsql
 AS $$
 DECLARE
     blocks constant bigint := retention._blocks_of(policy);
+    moment constant timestamptz := params ->> 'as_of';
+    -- Rows without a clock are in the majority half a period after the application has stopped setting it.
+    -- The other half can pass before the first of them would have been due.
+    patience constant interval := greatest((moment - (params #>> ARRAY['cutoffs', policy.name])::timestamptz) / 2,
+        retention._setting('purge_interval')::interval);
+    places integer[];
+    sure integer[];
     asked jsonb;
     held retention._ids[];
     counts jsonb;
@@ -106,16 +119,22 @@ BEGIN
         FROM retention._query(NULL::jsonb, asked -> 'context', asked ->> 'statement', '{}', held) AS r (counted),
             jsonb_each(r.counted) AS e
         GROUP BY e.key) AS c;
-    -- The audit is read only if it could change the verdict.
-    PERFORM FROM retention._query(NULL::integer, asked -> 'context', asked ->> 'verdict', counts || '{"removed": 0}')
-        AS v (place) WHERE v.place IS NOT NULL;
-    IF FOUND THEN
-        counts['removed'] := to_jsonb(retention._lately_removed(policy, params));
-        RETURN QUERY
-        SELECT f.* FROM retention._query(NULL::integer, asked -> 'context', asked ->> 'verdict', counts) AS v (place),
-            jsonb_populate_record(NULL::retention.finding, asked -> 'findings' -> v.place) AS f
-        WHERE v.place IS NOT NULL;
+    places := ARRAY(
+        SELECT v.place FROM retention._query(
+            NULL::integer, asked -> 'context', asked ->> 'verdict', counts || '{"removed": 0}') AS v (place)
+        WHERE v.place IS NOT NULL);
+    IF places = '{}' THEN
+        RETURN;
     END IF;
+    -- If they are in the majority only because the others have just gone, it is a stall once it has lasted.
+    counts['removed'] := to_jsonb(retention._removed_since(policy, moment - patience));
+    sure := ARRAY(SELECT retention._query(NULL::integer, asked -> 'context', asked ->> 'verdict', counts));
+    RETURN QUERY
+    SELECT _clock_stalls.policy.name, f.problem, f.target, f.fix, moment,
+        CASE WHEN place = ANY (sure) THEN moment ELSE least(moment + patience, (
+            SELECT s.late_at FROM retention._found_stall AS s WHERE s.policy = _clock_stalls.policy.name
+                AND s.problem = f.problem AND s.found_at >= _clock_stalls.policy.changed_at)) END
+    FROM unnest(places) AS place, jsonb_populate_record(NULL::retention.finding, asked -> 'findings' -> place) AS f;
 END
 $$;
 
@@ -138,7 +157,8 @@ BEGIN
         SELECT jsonb_build_object('message', f.problem, 'stall', f,
             'detail', 'retention.status shows the policy as behind.',
             'hint', 'retention.doctor() has a statement to start from.')
-        FROM retention._clock_stalls(policy, retention._run_parameters(), most_cost) AS f));
+        FROM retention._clock_stalls(policy, retention._run_parameters(), most_cost) AS f
+        WHERE f.late_at <= f.found_at));
 EXCEPTION WHEN OTHERS THEN
     RETURN '[]';
 END

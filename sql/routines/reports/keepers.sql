@@ -76,16 +76,13 @@ RETURNS retention._found_stall[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    moment constant timestamptz := params ->> 'as_of';
     stalls retention._found_stall[] := '{}';
 BEGIN
     IF may_have_protected THEN
         stalls := ARRAY(SELECT s FROM retention._search_for_keepers(policy, params) AS s);
     END IF;
     IF has_no_clock THEN
-        stalls := stalls || ARRAY(
-            SELECT ROW(policy.name, f.problem, f.target, f.fix, moment, moment)::retention._found_stall
-            FROM retention._clock_stalls(policy, params) AS f);
+        stalls := stalls || ARRAY(SELECT s FROM retention._clock_stalls(policy, params) AS s);
     END IF;
     -- Rolling back frees the locks on this policy's tables before the next are taken.
     RAISE SQLSTATE '@rolled_back@';

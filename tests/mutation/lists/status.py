@@ -52,8 +52,8 @@ SAFEGUARDS = [
     Safeguard(
         "a purge's sample that has no row without a clock proves nothing",
         sql("reports/clockless"),
-        "RETURN policy.arguments ->> 'only_if' IS NOT NULL AND",
-        "RETURN false AND",
+        "IF retention._blocks_of(policy) > counted_blocks THEN",
+        "IF false THEN",
         f"{CLOCKLESS}test_a_few_rows_that_pass_the_filter_of_a_large_table",
     ),
     Safeguard(
