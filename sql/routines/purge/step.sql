@@ -107,16 +107,20 @@ CREATE OR REPLACE FUNCTION retention._advance(run retention._run, stage retentio
 RETURNS retention._turn
 LANGUAGE plpgsql
 AS $$
+DECLARE
+    pause text;
 BEGIN
     PERFORM pg_advisory_xact_lock(1919251558, hashtext(stage.policy));
     PERFORM retention._build_copies(stage);
     PERFORM retention._pass_gate();
-    IF retention._pause_of(run, NULL) IS NOT NULL THEN
-        PERFORM retention._stop(run, 'paused: ' || retention._pause_of(run, NULL));
+    -- The pause of the whole database, or else of this policy.
+    pause := retention._pause_of(run, stage.policy);
+    IF pause IS NOT NULL AND retention._pause_of(run, NULL) IS NOT NULL THEN
+        PERFORM retention._stop(run, 'paused: ' || pause);
     ELSIF retention._declarations_version() <> (run.terms -> 'version')::bigint THEN
         PERFORM retention._stop(run, 'a declaration was changed');
-    ELSIF retention._pause_of(run, stage.policy) IS NOT NULL THEN
-        PERFORM retention._close_stage(run, stage.policy, 'paused', retention._pause_of(run, stage.policy));
+    ELSIF pause IS NOT NULL THEN
+        PERFORM retention._close_stage(run, stage.policy, 'paused', pause);
     ELSE
         RETURN retention._take_turn(run, stage);
     END IF;

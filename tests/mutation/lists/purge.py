@@ -80,7 +80,7 @@ SAFEGUARDS = [
     Safeguard(
         "a pause stops a run",
         sql("purge/step"),
-        "ELSIF retention._pause_of(run, stage.policy) IS NOT NULL",
+        "ELSIF pause IS NOT NULL",
         "ELSIF false",
         purge_race("delete-policy_paused"),
     ),
