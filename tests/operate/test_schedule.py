@@ -110,8 +110,10 @@ def test_scheduling_names_the_database_that_lacks_pg_cron(db):
 
 
 def test_scheduling_without_pg_cron_points_at_the_loop():
+    # A setting that was left behind does not mean that the library is loaded.
+    settings = {"shared_preload_libraries": "", "cron.database_name": "postgres"}
     with (
-        Cluster(settings={"shared_preload_libraries": ""}) as cluster,
+        Cluster(settings=settings) as cluster,
         closing(Database(cluster, "postgres")) as db,
     ):
         db.execute("CREATE EXTENSION pg_retention CASCADE")

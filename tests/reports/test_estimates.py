@@ -140,3 +140,13 @@ def test_a_subquery_reads_a_table_that_a_later_policy_changes(db):
     declare(db, "first", "a", only_if="NOT EXISTS (SELECT FROM b WHERE b.id = t.id)")
     declare(db, "second", "b")
     assert_was_an_estimate(db, "first")
+
+
+def test_each_policy_of_a_plan_is_counted_with_the_holds_of_its_own_kind(db):
+    for name, kind in {"a": "user", "b": "user", "c": "shop"}.items():
+        db.execute(f"CREATE TABLE {name} (id int, {OLD}); INSERT INTO {name} VALUES (1), (2), (3)")
+        db.select("set_subject", name, kind, "id")
+        declare(db, name, name)
+    for kind, subject in [("user", 1), ("shop", 2), ("shop", 3)]:
+        db.hold(kind, subject)
+    assert {row.policy: row.held for row in db.plan()} == {"a": 1, "b": 1, "c": 2}

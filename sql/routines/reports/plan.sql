@@ -1,7 +1,9 @@
 -- Counts what one policy would do, as if the rows in `rels` and `tids` were already gone.
+-- `held_ids` are those for `wanted`. Reading them costs more than a small table does, so a plan passes them on.
 CREATE OR REPLACE FUNCTION retention._plan_rows(
     policy retention._policy, params jsonb, relation oid DEFAULT null,
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
+    INOUT wanted jsonb DEFAULT null, INOUT held_ids retention._ids[] DEFAULT null,
     OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint,
     OUT caveat text, OUT freed_by text
 )
@@ -15,9 +17,12 @@ DECLARE
         'after_others', rels IS NOT NULL, 'remember', remember));
 BEGIN
     PERFORM retention._assert_unit_fits(policy, params, relation);
+    IF wanted IS DISTINCT FROM query -> 'held' THEN
+        wanted := query -> 'held';
+        held_ids := retention._held_ids(wanted, params);
+    END IF;
     SELECT array_agg(c) INTO counts FROM retention._query(
-        NULL::retention._count, query -> 'context', query ->> 'statement', NULL,
-        retention._held_ids(query -> 'held', params), rels, tids) AS c;
+        NULL::retention._count, query -> 'context', query ->> 'statement', NULL, held_ids, rels, tids) AS c;
     -- A policy that finds nothing to do cannot get in its own way, unless this is only one of its partitions.
     estimate := (SELECT query ->> 'estimate' FROM unnest(counts) AS c
         WHERE c.affected > 0 OR relation IS NOT NULL LIMIT 1);
@@ -149,6 +154,8 @@ DECLARE
     unforeseen jsonb := '{}'::jsonb;
     changed_by jsonb := '{}'::jsonb;
     last_to_change jsonb;
+    wanted jsonb;
+    held_ids retention._ids[];
     counted retention._count;
     rotation retention.plan_row[];
 BEGIN
@@ -178,6 +185,7 @@ BEGIN
                 CONTINUE;
             END IF;
             SELECT * INTO planned FROM retention._plan_rows(stored, params, NULL, rels, tids,
+                wanted => wanted, held_ids => held_ids,
                 remember => turn.followed
                     AND NOT EXISTS (SELECT FROM retention._pause AS x WHERE x.policy = turn.policy));
         EXCEPTION WHEN OTHERS THEN
@@ -185,6 +193,8 @@ BEGIN
             RETURN NEXT;
             CONTINUE;
         END;
+        wanted := planned.wanted;
+        held_ids := planned.held_ids;
         IF planned.reads <> '{}' THEN
             last_to_change := coalesce(last_to_change, retention._last_to_change(turns));
         END IF;

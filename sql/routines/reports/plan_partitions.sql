@@ -35,9 +35,10 @@ END
 $$;
 
 -- What a purge would do to an expired partition: drop `free_rows` with it, or else delete as `counts`
--- say, and then drop it unless it is `pinned_by` something.
+-- say, and then drop it unless it is `pinned_by` something. `wanted` and `held_ids` are as in _plan_rows.
 CREATE OR REPLACE FUNCTION retention._judge_partition(
     policy retention._policy, params jsonb, partition oid, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
+    INOUT wanted jsonb DEFAULT null, INOUT held_ids retention._ids[] DEFAULT null,
     OUT free_rows bigint, OUT counts retention._count[], OUT estimate text, OUT pinned_by text
 )
 LANGUAGE plpgsql
@@ -48,9 +49,13 @@ DECLARE
 BEGIN
     pinned_by := CASE WHEN (query -> 'is_held')::boolean THEN 'a table hold'
         ELSE retention._partition_dependant(partition) END;
+    IF pinned_by IS NULL AND wanted IS DISTINCT FROM query -> 'held' THEN
+        wanted := query -> 'held';
+        held_ids := retention._held_ids(wanted, params);
+    END IF;
     BEGIN
-        free_rows := retention._query(NULL::bigint, query -> 'context', query ->> 'count', NULL,
-            retention._held_ids(query -> 'held', params), rels, tids) WHERE pinned_by IS NULL;
+        free_rows := retention._query(NULL::bigint, query -> 'context', query ->> 'count', NULL, held_ids, rels, tids)
+        WHERE pinned_by IS NULL;
     EXCEPTION WHEN SQLSTATE '@pinned@' THEN
         free_rows := NULL;
     END;
@@ -60,7 +65,7 @@ BEGIN
     END IF;
     free_rows := NULL;
     SELECT p.counts, p.estimate INTO counts, estimate
-    FROM retention._plan_rows(policy, params, partition, rels, tids) AS p;
+    FROM retention._plan_rows(policy, params, partition, rels, tids, wanted => wanted, held_ids => held_ids) AS p;
     SELECT nullif(concat_ws(', ', pinned_by, retention._rows(c.held) || CASE WHEN c.held > 0 THEN ' held' END,
         retention._rows(c.protected) || CASE WHEN c.protected > 0 THEN ' referenced' END,
         retention._rows(c.no_clock) || CASE WHEN c.no_clock > 0 THEN ' with no clock' END), '')
@@ -96,13 +101,17 @@ DECLARE
     dropped text[];
     pinned text[];
     kept_whole text;
+    wanted jsonb;
+    held_ids retention._ids[];
 BEGIN
     PERFORM retention._assert_unit_fits(policy, params);
     FOR p IN SELECT * FROM retention._describe_partitions(policy, params) LOOP
         IF p.expires_by_row THEN
             SELECT r.counts, r.estimate INTO verdict FROM retention._plan_rows(policy, params, p.oid, rels, tids) AS r;
         ELSIF p.is_expired THEN
-            verdict := retention._judge_partition(policy, params, p.oid, rels, tids);
+            verdict := retention._judge_partition(policy, params, p.oid, rels, tids, wanted, held_ids);
+            wanted := verdict.wanted;
+            held_ids := verdict.held_ids;
             IF verdict.pinned_by IS NULL THEN
                 dropped := dropped || retention._partition_name(p.oid);
             ELSE
