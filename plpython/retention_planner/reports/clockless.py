@@ -60,7 +60,7 @@ def clock_check(
     scope = RemovalScope(facts)
     statement, policy = scope.statement(), scope.policy
     stalls = _stalls(_Wording(scope, arguments, defaults))
-    if not stalls:
+    if not stalls or (not is_thorough and _may_take_any_time(policy)):
         return None
     counts = _counts(statement, scope, blocks, is_thorough)
     found = ", ".join(f"CASE WHEN {stall.test} THEN {n} END" for n, stall in enumerate(stalls))
@@ -182,6 +182,12 @@ def _is_dear(policy: Policy) -> bool:
     return any(
         e and (e.reads or e.calls) for e in (policy.only_if, policy.clock and policy.clock.value)
     )
+
+
+def _may_take_any_time(policy: Policy) -> bool:
+    """EXPLAIN cannot tell how long a function takes, and holds may be waiting for a declaration."""
+    expressions = (policy.only_if, policy.clock and policy.clock.value)
+    return any(e and (e.calls or e.is_volatile) for e in expressions)
 
 
 def _is_its_own(scope: RemovalScope) -> str:
