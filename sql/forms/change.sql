@@ -54,6 +54,8 @@ BEGIN
     -- The application's tables stay as they are. A database that was paused as a copy remains so.
     PERFORM pg_temp.later('UPDATE retention._home SET database_identity = retention._database_identity()')
     WHERE retention._oids_are_ours();
+    PERFORM pg_temp.later('UPDATE retention._home SET timeline = '
+        || CASE WHEN retention._is_on_new_timeline() THEN '''unknown''' ELSE 'retention._timeline()' END);
     PERFORM pg_temp.later(format('GRANT USAGE ON TYPE retention.%I TO %I', '_level_' || a.level, a.role))
     FROM retention.access AS a;
     -- The guards.

@@ -1,13 +1,14 @@
 """Follows docs/guides/replication.md, with each section on the server that it is about."""
 
 import shutil
+import subprocess
 from contextlib import closing
 
 import psycopg
 import pytest
 from database import Database
 from doc_examples import CHECKOUT, examples, run_examples, sections, set_up_of
-from outcomes import ids
+from outcomes import ids, refused
 from servers import Cluster
 
 PAGE = CHECKOUT / "docs/guides/replication.md"
@@ -66,6 +67,22 @@ def test_every_kind_of_copy_waits_for_resume_and_then_keeps_the_holds(primary, t
 
         cut_over(primary.cluster, standby, follow, tmp_path)
     assert not left
+
+
+def test_a_base_backup_that_is_simply_started_waits_for_resume(primary, tmp_path):
+    primary.execute(f"{ORDERS}; {ROWS}")
+    run_examples(set_up_of(PAGE), primary, tmp_path)
+    backup = [primary.cluster.bindir / "pg_basebackup", "-d", primary.dsn, "-c", "fast", "-N"]
+    subprocess.run([*backup, "-D", tmp_path / "backup"], check=True)
+    with Restored(tmp_path / "backup") as server, closing(Database(server, "postgres")) as db:
+        with refused("restored, copied or failed over"):
+            db.purge()
+        db.select("resume")
+        # Neither a label that is tidied away nor the original's backup is a sign of a copy.
+        (server.data / "backup_label.old").unlink()
+        for each in (db, primary):
+            each.purge()
+            assert ids(each, "orders") == [42]
 
 
 def cut_over(old_server, new_server, follow, folder):

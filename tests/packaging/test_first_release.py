@@ -205,3 +205,20 @@ def test_a_dump_of_it_has_every_privilege_of_the_levels(new):
         # It complains of pg_cron, which lives in one database only.
         subprocess.run(command, input=dumped, capture_output=True)
         assert sorted(again.column(privileges)) == sorted(new.column(privileges)) != []
+
+
+def test_a_server_that_began_as_a_backup_is_not_paused_by_the_update(both_versions):
+    label = both_versions.data / "backup_label.old"
+    label.write_text("START WAL LOCATION: 0/2000028")
+    label.chmod(0o644)
+    try:
+        with Database.created(both_versions, "former_standby") as db:
+            db.execute("CREATE EXTENSION pg_retention VERSION '0.1.0' CASCADE")
+            db.execute("CREATE TABLE events (at timestamptz)")
+            db.select("set_delete_policy", "event", "events", clock="at", keep="1 day")
+            db.execute("ALTER EXTENSION pg_retention UPDATE")
+            assert db.value("SELECT state FROM retention.status") != "paused"
+            label.write_text("START WAL LOCATION: 0/4000028")
+            assert db.value("SELECT state FROM retention.status") == "paused"
+    finally:
+        label.unlink()

@@ -41,3 +41,12 @@ AS $$
         WHERE x.ordinality = 1 AND x.grantee IN (0, o.owner, 'pg_database_owner'::regrole))
     FROM ours AS o WHERE (p.classoid, p.objoid, p.objsubid) = (o.classid, o.objid, 0)
 $$;
+
+-- Version 0.1.0 stored a timeline without its _backup_mark(). After 0.2.0, a missing mark is the sign of a copy.
+UPDATE retention._home SET timeline = retention._timeline()
+WHERE
+    timeline = split_part(retention._timeline(), '/', 1)
+    AND EXISTS (
+        SELECT FROM pg_catalog.pg_extension
+        WHERE extname = 'pg_retention' AND extversion = '0.2.0'
+    );

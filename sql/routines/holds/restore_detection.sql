@@ -6,7 +6,7 @@ LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
     RETURN NOT retention._oids_are_ours()
-        OR EXISTS (SELECT FROM retention._home WHERE timeline <> retention._timeline())
+        OR retention._is_on_new_timeline()
         OR retention._subscription() IS NOT NULL
         OR (retention._is_managed() AND retention._is_at_new_address());
 END

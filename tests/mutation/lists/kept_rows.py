@@ -65,6 +65,14 @@ SAFEGUARDS = [
         DROPS + "test_a_clean_restore_replaces_a_database_that_has_holds[pg_restore]",
     ),
     Safeguard(
+        "kept: a base backup that is simply started pauses",
+        sql("catalog/timeline"),
+        " || retention._backup_mark()",
+        "",
+        "docs/test_replication_guide.py::"
+        "test_a_base_backup_that_is_simply_started_waits_for_resume",
+    ),
+    Safeguard(
         "kept: an argument with no effect is refused",
         planner("declare/policy"),
         'if "time_zone" in policy and not uses_zone:',
