@@ -10,6 +10,14 @@ from ..safeguard import (
 
 SAFEGUARDS = [
     Safeguard(
+        "a plan passes held ids on only to a policy that wants the same",
+        sql("reports/plan"),
+        "IF wanted IS DISTINCT FROM query -> 'held' THEN",
+        "IF wanted IS NULL THEN",
+        "reports/test_estimates.py::"
+        "test_each_policy_of_a_plan_is_counted_with_the_holds_of_its_own_kind",
+    ),
+    Safeguard(
         "a cascaded row is tested as it is deleted",
         planner("rules/verdict"),
         "if route and is_checked_on_delete(scope, table):",
