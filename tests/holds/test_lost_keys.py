@@ -225,36 +225,23 @@ def test_a_copy_that_takes_a_tables_name_needs_its_keys(shop):
     assert shop.column("SELECT order_id FROM lines") == [1]
 
 
-REASONS = {
-    "subject": "set_subject('notes', 'user', 'writer'),"
-    " retention.place_hold('user', '1', 'a', 'b')",
-    "table": "place_table_hold('notes', 'a', 'b')",
-    "link": "set_link('users', 'notes', 'delete', match => 'c.writer = p.id'),"
-    " retention.set_subject('users', 'user', 'id'), retention.place_hold('user', '1', 'a', 'b')",
-}
+def test_no_comment_hides_a_dropped_index_or_trips_a_concurrent_drop(shop):
+    shop.execute(f"""{DROP}; ALTER TABLE orders DROP CONSTRAINT orders_pkey;
+        CREATE UNIQUE INDEX number ON orders (id); CREATE INDEX other ON lines (at)""")
+    shop.select("set_delete_policy", "line", "lines", clock="at", keep="1 day")
+    shop.hold("user", 1)
+    shop.execute(ADD)
+    shop.execute("-- no CASCADE\nDROP INDEX /* not at once */ CONCURRENTLY other")
+    shop.execute("-- DROP INDEX CONCURRENTLY cannot do this\nDROP INDEX number CASCADE")
+    assert_stopped(shop)
 
 
-@pytest.mark.parametrize("reason", REASONS)
-def test_no_cascade_takes_held_rows_from_a_detached_partition(db, reason):
-    db.execute(f"""
-        CREATE TABLE users AS SELECT 1 AS id;
-        CREATE TABLE posts (id int PRIMARY KEY, at timestamptz DEFAULT '2020-01-01');
-        CREATE TABLE notes (post int REFERENCES posts ON DELETE CASCADE, writer int)
-            PARTITION BY LIST (post);
-        CREATE TABLE early PARTITION OF notes FOR VALUES IN (1, 2);
-        INSERT INTO posts VALUES (1), (2); INSERT INTO notes VALUES (1, 1), (2, 2);
-        SELECT retention.set_delete_policy('post', 'posts', clock => 'at', keep => '1 day');
-        SELECT retention.{REASONS[reason]}""")
-    db.execute("ALTER TABLE notes DETACH PARTITION early CONCURRENTLY")
-    with refused("public.early was detached from public.notes"):
-        db.purge()
-    assert count(db, "early") == 2
-    if reason == "table":
-        db.execute("ALTER TABLE notes ATTACH PARTITION early DEFAULT")
-    else:
-        db.select("set_subject", "early", "user", "writer")
-    db.purge()
-    assert count(db, "early") == (2 if reason == "table" else 1)
+def test_a_key_that_is_dropped_in_the_same_query_as_our_update_is_remembered(shop):
+    shop.execute(DROP)
+    shop.hold("user", 1)
+    shop.execute(ADD)
+    shop.execute(f"ALTER EXTENSION pg_retention UPDATE; {DROP}")
+    assert_stopped(shop)
 
 
 def test_migrations_that_overlap_wait_for_nothing_of_ours_and_each_rename_is_noted(shop):

@@ -39,7 +39,7 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
-    RETURN command !~* '\mcascade\M' OR (tag = 'DROP INDEX' AND command ~* '\mindex\s+concurrently\M')
+    RETURN command !~* '\mcascade\M' OR retention._drops_index_concurrently()
         OR call_stack ~ 'retention\._(drop_old_checks|renew_runners)\(';
 END
 $$;

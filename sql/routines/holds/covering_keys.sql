@@ -23,6 +23,14 @@ BEGIN
 END
 $$;
 
+-- The position of the last subject that was declared. Only a later one can take a lost key's place.
+CREATE OR REPLACE FUNCTION retention._newest_subject()
+RETURNS bigint
+LANGUAGE sql STABLE
+AS $$
+    SELECT coalesce(max(s.position), 0) FROM retention._subject AS s WHERE s.position < 1e15
+$$;
+
 -- The keys through which holds of these kinds, and whatever covers these tables, reach other rows: all of them,
 -- or those among `keys`.
 CREATE OR REPLACE FUNCTION retention._covering_keys(kinds text[], sources text[], keys oid[] DEFAULT null)
@@ -67,7 +75,7 @@ BEGIN
     )
     SELECT gen_random_uuid(), k.kind, k.source, k.conname::text, k.conrelid::regclass::text, k.confrelid::regclass::text,
         k.names, named.is_declared IS NULL AND (k.confdeltype = 'c' OR retention._is_required_key(k.conrelid, k.conkey)),
-        (SELECT coalesce(max(s.position), 0) FROM retention._subject AS s WHERE s.position < 1e15),
+        (SELECT retention._newest_subject()),
         k.conrelid, k.confrelid, k.conkey, (SELECT retention._database_identity())
     FROM key AS k LEFT JOIN (
         SELECT n.oid, n.kind, bool_or(s.declared) AS is_declared FROM key AS n
@@ -152,22 +160,16 @@ BEGIN
 END
 $$;
 
--- A record with no columns stands for no key, but for a table's place under its parent; see _remember_memberships.
-CREATE OR REPLACE FUNCTION retention._is_membership(known retention._covering_key)
-RETURNS boolean
-LANGUAGE sql IMMUTABLE
-AS $$
-    SELECT known.column_names = '{}'
-$$;
-
 -- Whether something else does a lost key's work, or nothing passes through it any more.
 CREATE OR REPLACE FUNCTION retention._is_spared(known retention._covering_key, child_table oid, parents oid[])
 RETURNS boolean
 LANGUAGE plpgsql STABLE
 AS $$
 BEGIN
-    RETURN CASE WHEN known.kind IS NULL THEN known.source <> ALL (retention._covering_tables())
-            ELSE retention._held_among(ARRAY[known.kind]) = '{}' END
+    RETURN CASE WHEN known.kind IS NOT NULL THEN retention._held_among(ARRAY[known.kind]) = '{}'
+            ELSE known.source <> ALL (retention._covering_tables())
+                AND NOT (retention._is_membership(known) AND known.source IN (SELECT m.target FROM retention._minimum AS m))
+            END
         OR EXISTS (
             SELECT FROM retention._subject AS s
             WHERE s.kind = known.kind AND s.position > known.last_subject
@@ -175,8 +177,8 @@ BEGIN
         OR EXISTS (
             SELECT FROM retention._link AS l
             WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds
-                AND retention._root(to_regclass(l.parent)) = ANY (parents)
-                AND to_regclass(l.child) IN (child_table, retention._root(child_table)));
+                AND to_regclass(l.child) IN (child_table, retention._root(child_table))
+                AND retention._with_descendants(ARRAY[retention._root(to_regclass(l.parent))]) && parents);
 END
 $$;
 
@@ -234,6 +236,8 @@ RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT CASE WHEN retention._is_membership(known) THEN format('table %s was detached from %s', rel, known.parent)
+        WHEN retention._is_inherited_link(known)
+            THEN format('table %s was detached from the parent of a link to %s', known.parent, rel)
         ELSE format('foreign key "%s" of table %s was dropped or made optional', known.name, rel) END
         || format(', and %s reached rows through it',
             coalesce('holds of kind "' || known.kind || '"', 'a minimum or a hold on ' || known.source))

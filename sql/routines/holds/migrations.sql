@@ -96,33 +96,23 @@ BEGIN
 END
 $$;
 
--- A detached table keeps its foreign keys, by which a purge still reaches it, but not what was declared on its parent.
-CREATE OR REPLACE FUNCTION retention._remember_memberships(command text)
-RETURNS void
-LANGUAGE plpgsql
+-- That form cannot cascade, and fails in a transaction that has written. It is always alone in its query.
+CREATE OR REPLACE FUNCTION retention._drops_index_concurrently()
+RETURNS boolean
+LANGUAGE sql STABLE
 AS $$
-DECLARE
-    kinds constant text[] := retention._held_kinds();
-    ours constant boolean := retention._oids_are_ours();
-BEGIN
-    INSERT INTO retention._covering_key
-    WITH start (kind, source, name, oid) AS (
-        SELECT s.kind, NULL, s.target, s.target_oid FROM retention._subject AS s WHERE s.kind = ANY (kinds)
-        UNION SELECT NULL, t.name, t.name, t.oid FROM retention._covering_sources() AS t
-        UNION SELECT r.kind, r.source, l.child, l.child_oid FROM retention._link AS l, (
-            SELECT k.kind, NULL, retention._tables_of_kind(k.kind) FROM unnest(kinds) AS k (kind)
-            UNION ALL SELECT NULL, t.name, retention._with_owned(ARRAY[to_regclass(t.name), CASE WHEN ours THEN t.oid END])
-            FROM retention._covering_sources() AS t) AS r (kind, source, tables)
-        WHERE l.match IS NOT NULL AND l.action = 'delete' AND l.holds
-            AND retention._root(to_regclass(l.parent)) = ANY (r.tables)
-    )
-    SELECT gen_random_uuid(), s.kind, s.source, i.inhparent::regclass::text, c.oid::regclass::text,
-        i.inhparent::regclass::text, '{}', false, 0, c.oid, i.inhparent, '{}',
-        retention._database_identity()
-    FROM start AS s, unnest(retention._with_descendants(ARRAY[to_regclass(s.name), CASE WHEN ours THEN s.oid END])) AS p (oid)
-    JOIN pg_inherits AS i ON i.inhparent = p.oid JOIN pg_class AS c ON c.oid = i.inhrelid
-    WHERE retention._mentions(command, c.relname);
-END
+    SELECT (current_query() ~* format('^%1$s*drop%1$s+index%1$s+concurrently\M', gap.pattern)) IS TRUE
+    -- White space or a comment.
+    FROM (VALUES ('(?:\s|--[^\n]*\n|/\*(?:(?!/\*|\*/).)*\*/)')) AS gap (pattern)
+$$;
+
+-- Whether the script of an extension that matches the pattern may be running. Scripts run with this setting off.
+CREATE OR REPLACE FUNCTION retention._is_in_script(command text, extension text)
+RETURNS boolean
+LANGUAGE sql STABLE
+AS $$
+    SELECT NOT current_setting('check_function_bodies')::boolean
+        AND command ~* ('\m(create|alter)\s+extension\M\s*' || extension)
 $$;
 
 CREATE OR REPLACE FUNCTION retention._remember_keys_before(tag text)
@@ -137,16 +127,14 @@ BEGIN
         RETURN;
     END IF;
     command := retention._ddl_text();
-    -- The last form cannot cascade, and fails in a transaction that has written.
-    IF command ~* '\malter\s+extension\s+"?pg_retention\M'
-        OR (tag = 'DROP INDEX' AND command ~* '\mindex\s+concurrently\M') THEN
+    IF retention._is_in_script(command, '"?pg_retention\M') OR retention._drops_index_concurrently() THEN
         RETURN;
     END IF;
     IF tag = 'ALTER TABLE' AND command ~* '\m(detach|no\s+inherit)\M' THEN
-        PERFORM retention._remember_memberships(command);
+        PERFORM retention._remember_detached(command);
     END IF;
-    -- The statements of an extension's script are not shown, so they could drop any key. It runs with this setting off.
-    IF current_setting('check_function_bodies')::boolean OR command !~* '\m(create|alter)\s+extension\M' THEN
+    -- The statements of an extension's script are not shown, so they could drop any key.
+    IF NOT retention._is_in_script(command, '') THEN
         IF command !~* (CASE WHEN tag IN ('ALTER TABLE', 'ALTER DOMAIN')
             THEN '\m(drop(?!\s+default\M)|type)\M' ELSE '\mcascade\M' END) THEN
             RETURN;
@@ -169,7 +157,7 @@ DECLARE
     command constant text := CASE WHEN NOT (retention._is_own_ddl() OR retention._is_restoring())
         THEN retention._ddl_text() END;
 BEGIN
-    IF command ~* '\m(rename|schema|extension)\M' AND command !~* '\mextension\s+"?pg_retention\s+update\M' THEN
+    IF command ~* '\m(rename|schema|extension)\M' AND NOT retention._is_in_script(command, '"?pg_retention\M') THEN
         PERFORM retention._note_renames();
     END IF;
 END

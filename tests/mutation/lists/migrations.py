@@ -3,6 +3,7 @@
 from ..safeguard import Safeguard, sql
 
 LOST = "holds/test_lost_keys.py::"
+DETACHED = "holds/test_detached_tables.py::"
 LINKS = "holds/test_changed_links.py::"
 BETWEEN_TICKS = LOST + "test_a_key_that_comes_and_goes_between_two_ticks_is_remembered"
 
@@ -53,9 +54,23 @@ SAFEGUARDS = [
     Safeguard(
         "migration: a detached partition is remembered",
         sql("holds/migrations"),
-        "PERFORM retention._remember_memberships(command);",
+        "PERFORM retention._remember_detached(command);",
         "NULL;",
-        LOST + "test_no_cascade_takes_held_rows_from_a_detached_partition[subject]",
+        DETACHED + "test_no_cascade_takes_held_rows_from_a_detached_partition[subject]",
+    ),
+    Safeguard(
+        "migration: an older subject does not excuse a detached partition",
+        sql("holds/detached_tables"),
+        "retention._newest_subject()",
+        "0",
+        DETACHED + "test_no_cascade_takes_held_rows_from_a_detached_partition[two subjects]",
+    ),
+    Safeguard(
+        "migration: the children of a link are remembered when their parents are detached",
+        sql("holds/detached_tables"),
+        "coalesce(to_regclass(l.child), l.child_oid)",
+        "NULL",
+        DETACHED + "test_the_children_of_a_link_stay_when_their_parents_are_detached[partition]",
     ),
     Safeguard(
         "migration: a table that takes a name needs its keys",
