@@ -128,6 +128,8 @@ CREATE OR REPLACE FUNCTION retention._fill_copy(
 RETURNS void
 LANGUAGE plpgsql
 SET work_mem = '32MB'
+-- Few rows stay. PostgreSQL guesses that half do, and would spare workers the cost of handing those over.
+SET parallel_tuple_cost = 0
 AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
