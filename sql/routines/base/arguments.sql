@@ -107,3 +107,9 @@ BEGIN
     RETURN target::text;
 END
 $$;
+
+-- The most characters in the id of a subject.
+CREATE OR REPLACE FUNCTION retention._longest_id()
+RETURNS integer
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT 1000 $$;

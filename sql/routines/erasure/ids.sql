@@ -19,11 +19,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION retention._longest_id()
-RETURNS integer
-LANGUAGE sql IMMUTABLE
-AS $$ SELECT 1000 $$;
-
 -- Whether a subject with one of these types could have the id.
 CREATE OR REPLACE FUNCTION retention._is_possible_id(id text, types text[])
 RETURNS boolean

@@ -156,8 +156,8 @@ DECLARE
 BEGIN
     hold.subject_id := retention._required(id, 'id', 'Give the id of the subject to hold.');
     hold.untrimmed_id := nullif(id, hold.subject_id);
-    IF length(id) > 1000 THEN
-        RAISE program_limit_exceeded USING MESSAGE = 'id is longer than 1000 characters';
+    IF length(id) > retention._longest_id() THEN
+        RAISE program_limit_exceeded USING MESSAGE = format('id is longer than %s characters', retention._longest_id());
     END IF;
     PERFORM retention._refuse_hold_on_citus_worker();
     unreached := retention._unreached_policies(kind);
