@@ -140,3 +140,10 @@ def test_what_has_a_policy_gets_no_second_and_no_name_is_used_twice(db):
     draft = Draft(db)
     assert [row.arguments["name"] for row in draft.of("policy")] == ["b_2"]
     assert 'It has the policy "b"' in draft.evidence("table", "a")
+
+
+def test_a_column_that_no_row_has_set_is_no_clock_unless_it_marks_deletions(db):
+    for table, column in (("jobs", "scheduled_at"), ("posts", "deleted_at")):
+        db.execute(f"CREATE TABLE {table} AS SELECT n, NULL::timestamptz AS {column} FROM {DAYS}")
+    draft = Draft(db)
+    assert (draft.policy("jobs"), draft.policy("posts")["clock"]) == (None, "deleted_at")

@@ -112,7 +112,7 @@ def test_ids_of_any_type_are_looked_up_as_their_parent_compares_them(db):
 
 def test_ids_that_only_happen_to_match_make_no_child(db):
     db.execute("""
-        CREATE TABLE jobs (id int PRIMARY KEY, at date);
+        CREATE TABLE jobs (id int PRIMARY KEY, at date DEFAULT now());
         INSERT INTO jobs SELECT generate_series(1, 9);
         CREATE TABLE job_steps AS SELECT id, 1 AS job_id FROM jobs;
         CREATE TABLE job_kinds (id serial PRIMARY KEY);
@@ -142,7 +142,7 @@ def test_children_are_found_by_composite_ids_and_in_their_own_schema(db):
     for tenant in ("one", "two"):
         db.execute(f"""
             CREATE SCHEMA {tenant};
-            CREATE TABLE {tenant}.job_run (job_id text, run_id text, at date,
+            CREATE TABLE {tenant}.job_run (job_id text, run_id text, at date DEFAULT now(),
                 UNIQUE (job_id, run_id));
             INSERT INTO {tenant}.job_run SELECT 'j', 'r' || n FROM generate_series(1, 9) n;
             CREATE TABLE {tenant}.log AS SELECT job_id, run_id, 1 AS user_id FROM {tenant}.job_run;

@@ -127,6 +127,9 @@ def _candidate(table: Table, column: Column, profile: Counts) -> Candidate | Non
         return None
     rows, filled = profile.of("rows"), profile.of(f"set {column.name}")
     meaning, unit, evidence = _meaning(column), None, []
+    # Such a policy would never remove a row. A mark of deletion may yet be set.
+    if rows and not filled and meaning != DELETION and column.name not in table.partition_key:
+        return None
     if column.type not in _TIME_TYPES:
         units, is_named = _units(table, column), _is_named_as_time(column)
         if filled and units:
