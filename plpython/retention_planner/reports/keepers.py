@@ -10,7 +10,7 @@ from ..base.sql import FALSE, TRUE, all_of, any_of, identifier, is_true, not_tru
 from ..model.catalog import Table
 from ..model.facts import Query, RemovalFacts
 from ..model.policy import Policy
-from ..model.relations import Step, stored_in
+from ..model.relations import Step, by_target, reachable, stored_in
 from ..purge import chains
 from ..rules.hold_scope import HoldScope
 from ..rules.removal_scope import RemovalScope
@@ -100,9 +100,9 @@ def _has_owner_that_goes(
                 if step.target not in tables:
                     tables.append(step.target)
     goes = {step: _can_go(scope, step) for step in steps}
-    useful = [step for step in steps if goes[step] != FALSE]
-    for above in useful:
-        useful += [step for step in steps if step.target == above.source and step not in useful]
+    below = {table: [step.source for step in into] for table, into in by_target(steps).items()}
+    on_the_way = reachable((step.source for step in steps if goes[step] != FALSE), below)
+    useful = [step for step in steps if goes[step] != FALSE or step.target in on_the_way]
     moves = [
         f"SELECT {tables.index(step.target)}, t.tableoid, t.ctid, {is_true(goes[step])}"
         f" {along(statement, step)} AND known.n = {tables.index(step.source)}"
