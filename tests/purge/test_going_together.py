@@ -233,3 +233,14 @@ def test_a_group_goes_once_a_link_has_taken_its_young_row(db):
     expire(db, "posts", group_by="thread")
     db.purge()
     assert db.column("SELECT id FROM posts") == []
+
+
+def test_a_ring_that_fits_in_no_batch_is_no_success(db):
+    readings(db)
+    db.execute("UPDATE readings SET prev = 20 WHERE id = 11")
+    db.purge(batch_size=3)
+    (status,) = db.rows("SELECT last_success, problem FROM retention.status")
+    assert (status.last_success, "ring" in str(status.problem)) == (None, True)
+    db.purge()
+    assert ids(db, "readings") == list(range(1, 11))
+    assert db.value("SELECT state FROM retention.status") == "ok"

@@ -132,6 +132,8 @@ class Stayed(NamedTuple):
     # True if the policy's own work could, and if it could along a key of its table to itself.
     frees_itself: bool = False
     has_chains: bool = False
+    # Free to go and still there, in a table with a key to itself.
+    entangled: int = 0
 
     def plus(self, other: Stayed) -> Stayed:
         """Add the rows of another partition or shard."""
@@ -144,6 +146,7 @@ class Stayed(NamedTuple):
             waits_on=sorted({*self.waits_on, *other.waits_on}),
             frees_itself=self.frees_itself or other.frees_itself,
             has_chains=self.has_chains or other.has_chains,
+            entangled=self.entangled + other.entangled,
         )
 
 

@@ -18,6 +18,10 @@ from .window import StoredWindow, Window
 MAX_LAPS = 1000
 
 VETOED = "a trigger keeps them from being removed"
+ENTANGLED = (
+    "rows that are free to go have stayed; if they refer to each other in a ring,"
+    " raise batch_size or add a set_null link"
+)
 
 
 class Run(TypedDict):
@@ -210,6 +214,7 @@ def after_count(cursor: StoredCursor, leftovers: Leftovers, affected: int) -> Tu
         frees_itself=leftovers["reads_own_changes"]
         or (may_be_freed and leftovers["protects_itself"]),
         has_chains=may_be_freed and leftovers["has_chains"],
+        entangled=(leftovers["free"] or 0) if leftovers["has_chains"] else 0,
     )
     stayed = state.stayed.plus(counted)
     return turn_of(after_walk(state._replace(stayed=stayed)), affected)
@@ -277,6 +282,8 @@ def close_lap(
             is_partitioned=state.is_partitioned,
             is_idle_lap=not state.has_missed_rows,
         )
+    elif stayed.entangled and not state.is_resumed:
+        state = state._replace(outcome="deferred", problem=ENTANGLED)
     else:
         state = state._replace(outcome="done")
     return {"turn": turn_of(state, affected), "report": report if state.is_whole else None}

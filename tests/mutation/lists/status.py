@@ -36,6 +36,13 @@ SAFEGUARDS = [
         f"{STALLS}test_one_kept_row_in_a_large_table_with_no_index_until_a_purge_has_taken_it",
     ),
     Safeguard(
+        "a purge that leaves a ring of expired rows is no success",
+        planner("purge/passes"),
+        "elif stayed.entangled and",
+        "elif False and",
+        "purge/test_going_together.py::test_a_ring_that_fits_in_no_batch_is_no_success",
+    ),
+    Safeguard(
         "a clock that most rows lack is a stall",
         planner("reports/clockless"),
         "if _is_soft_delete(policy, clock):",
