@@ -10,14 +10,14 @@ def expire(db, table, **more):
     db.select("set_delete_policy", table, table, **{"clock": "at", "keep": "30 days", **more})
 
 
-def readings(db, action=""):
+def readings(db, action="", **policy):
     """Two chains in which each row refers to the one before. Only row 10 is live."""
     db.execute(f"""CREATE TABLE readings (id int PRIMARY KEY, prev int REFERENCES readings {action},
             {OLD});
         INSERT INTO readings SELECT n, CASE WHEN n % 10 <> 1 THEN n - 1 END
         FROM generate_series(1, 20) AS n;
         UPDATE readings SET at = now() WHERE id = 10""")
-    expire(db, "readings")
+    expire(db, "readings", **policy)
 
 
 @pytest.mark.parametrize("action", ["", "ON DELETE RESTRICT"])
@@ -235,8 +235,9 @@ def test_a_group_goes_once_a_link_has_taken_its_young_row(db):
     assert db.column("SELECT id FROM posts") == []
 
 
-def test_a_ring_that_fits_in_no_batch_is_no_success(db):
-    readings(db)
+@pytest.mark.parametrize("group_by", [None, "id"])
+def test_a_ring_that_fits_in_no_batch_is_no_success(db, group_by):
+    readings(db, group_by=group_by)
     db.execute("UPDATE readings SET prev = 20 WHERE id = 11")
     db.purge(batch_size=3)
     (status,) = db.rows("SELECT last_success, problem FROM retention.status")

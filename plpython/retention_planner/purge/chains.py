@@ -16,10 +16,13 @@ MOST_ROWS = 50_000
 MOST_CHAINS = 1000
 
 
-def links(scope: RemovalScope) -> list[Step]:
-    if not scope.selector.is_by_row:
-        return []
+def keys_to_itself(scope: RemovalScope) -> list[Step]:
     return [s for s in scope.steps_that("protect") if s.source is s.target is scope.table]
+
+
+def links(scope: RemovalScope) -> list[Step]:
+    """The keys that a window can follow. It would tear groups and ranks apart."""
+    return keys_to_itself(scope) if scope.selector.is_by_row else []
 
 
 def at_places(tids: list[str]) -> str:

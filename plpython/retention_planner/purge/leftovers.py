@@ -86,7 +86,7 @@ def counting(
         "reads_own_changes": any(table.name in reads for table in scope.changed_tables)
         or _unsets_what_it_reads(scope)
         or _thins_other_groups(scope),
-        "has_chains": bool(chains.links(scope)),
+        "has_chains": bool(chains.keys_to_itself(scope)) and not policy.keep_newest,
     }
     if policy.is_erasure:
         return _for_erasure(scope, known, bool(obstacles))

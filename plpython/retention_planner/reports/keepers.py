@@ -19,7 +19,8 @@ from ..rules.spreading import along
 from ..rules.verdict import judge
 from .findings import ERROR, Finding
 from .overdue import late_rows_below, waited_for
-from .stalls import chain_finding, keeper_finding, keeping_steps
+from .rings import is_in_ring, returns
+from .stalls import chain_finding, keeper_finding, keeping_steps, ring_finding
 
 # So many children of one relation are passed on to a statement of their own policy's author.
 MOST_CHILDREN = 1_000_000
@@ -49,15 +50,18 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
     conditions: list[tuple[Step, str]] = []
     for step, policies in keeping_steps(scope):
         untaken, sieves = _never_taken(scope, step, policies)
-        condition = all_of(
-            untaken,
+        keeps = all_of(
             scope.still_kept(step) if step.edge.waits else TRUE,
             not_true(_has_owner_that_goes(statement, scope, step, readable)),
         )
-        if condition != FALSE:
+        if (condition := all_of(untaken, keeps)) != FALSE:
             conditions.append((step, condition))
             finding = keeper_finding(scope, step, policies, ERROR)
             suspects.append({"finding": finding, "sieves": sieves})
+        in_ring = is_in_ring(statement, scope, step, readable) if policies else FALSE
+        if (condition := all_of(in_ring, keeps)) != FALSE:
+            conditions.append((step, condition))
+            suspects.append({"finding": ring_finding(scope, step), "sieves": []})
     late = timedelta(seconds=late_seconds)
     if scope.policy.cutoff:
         # Nobody knows whether a chain will stop growing. It is given one more period to do so.
@@ -69,8 +73,8 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
     if not suspects:
         return None
     rows = scope.selector.candidates(statement, scope.selector.everything)
-    judged = judge(statement, scope, rows).judged
-    reach = late_rows_below(statement, scope, judged, waited_for(scope, late))
+    verdict = judge(statement, scope, rows)
+    reach = late_rows_below(statement, scope, verdict.judged, waited_for(scope, late))
     selects = []
     for place, (step, condition) in enumerate(conditions):
         scan = statement.scan(step.target, statement.related(step, reach[step.source]), condition)
@@ -78,6 +82,12 @@ def keeper_search(facts: RemovalFacts, late_seconds: float, readable: list[int])
         most = MOST_CHILDREN if suspects[place]["sieves"] else 1
         first = f"SELECT * FROM {children} LIMIT {most}"
         selects.append(f"SELECT {place}, {_PLACES} FROM ({first}) AS t HAVING count(*) > 0")
+    if scope.policy.keep_newest and (own_keys := chains.keys_to_itself(scope)):
+        # These rows count as free, but a batch takes only the versions of its own keys.
+        in_ring = returns(statement, scope.table, [step.back for step in own_keys])
+        first = f"SELECT * FROM {verdict.going} AS t WHERE {in_ring} LIMIT 1"
+        selects.append(f"SELECT {len(suspects)}, {_PLACES} FROM ({first}) AS t HAVING count(*) > 0")
+        suspects.append({"finding": ring_finding(scope, own_keys[0]), "sieves": []})
     text = statement.text(" UNION ALL ".join(selects))
     return {"statement": text, "suspects": suspects, **scope.needs()}
 

@@ -65,6 +65,14 @@ def chain_finding(scope: RemovalScope, step: Step) -> Finding:
     return finding(ERROR, step.target.name, problem, _link(step))
 
 
+def ring_finding(scope: RemovalScope, step: Step) -> Finding:
+    problem = (
+        f"rows refer to each other in a ring through {label(step.edge)}, so those of"
+        f' {scope.name_of(step.source)} never go by policy "{scope.policy.name}"'
+    )
+    return finding(ERROR, step.target.name, problem, _link(step))
+
+
 def _has_another_way_to_go(scope: RemovalScope, step: Step, has_policy: bool) -> bool:
     """Whether the children also go with some other parent that a policy removes."""
     parents: dict[Table, list[Table]] = {}

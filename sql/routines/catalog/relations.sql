@@ -184,3 +184,19 @@ AS $$
         array_agg(r.parent), array_agg(r.child))
     FROM retention._relations() AS r WHERE r.owns
 $$;
+
+-- These tables, and those through which protecting keys lead from them back to them.
+CREATE OR REPLACE FUNCTION retention._with_rings(roots oid[])
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+DECLARE
+    parents oid[];
+    children oid[];
+BEGIN
+    SELECT array_agg(r.parent), array_agg(r.child) INTO parents, children FROM retention._relations() AS r WHERE r.protects;
+    RETURN retention._with_descendants(ARRAY(
+        SELECT unnest(retention._closure(roots, parents, children))
+        INTERSECT SELECT unnest(retention._closure(roots, children, parents))));
+END
+$$;

@@ -187,6 +187,7 @@ BEGIN
     around := retention._facts_around(target, params,
         CASE WHEN params ->> 'erasing' IS NOT NULL THEN retention._tables_around_erasure(ARRAY[target], params ->> 'erasing')
             WHEN relation IS NOT NULL THEN retention._tables_around_partitions(target, relation || beside)
+            WHEN params -> 'with_rings' = 'true' THEN retention._with_rings(retention._roots_around(target))
         END);
     PERFORM retention._assert_tenants_declared(target);
     PERFORM retention._assert_no_lost_key(ARRAY(SELECT jsonb_path_query(around, '$.tables[*].oid')::bigint::oid));

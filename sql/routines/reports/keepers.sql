@@ -56,7 +56,7 @@ BEGIN
         FROM retention._describe_partitions(policy, params) AS d
         WHERE policy.type = 'partition' AND (d.is_expired OR d.expires_by_row)
     LOOP
-        facts := retention._facts(policy, params, part.oid);
+        facts := retention._facts(policy, params || '{"with_rings": true}', part.oid);
         FOREACH overdue_by IN ARRAY ARRAY[retention._grace(), retention._grace() + half, retention._late_after()] LOOP
             EXIT WHEN part.due_at > moment - overdue_by;
             findings := retention._keepers_of(facts, params, overdue_by);

@@ -40,7 +40,14 @@ SAFEGUARDS = [
         planner("purge/passes"),
         "elif stayed.entangled and",
         "elif False and",
-        "purge/test_going_together.py::test_a_ring_that_fits_in_no_batch_is_no_success",
+        "purge/test_going_together.py::test_a_ring_that_fits_in_no_batch_is_no_success[None]",
+    ),
+    Safeguard(
+        "a ring across tables is a stall",
+        planner("reports/keepers"),
+        "readable) if policies else FALSE",
+        "readable) if False else FALSE",
+        "monitor/test_chains.py::test_a_ring_across_tables_is_a_stall[between0]",
     ),
     Safeguard(
         "a clock that most rows lack is a stall",
