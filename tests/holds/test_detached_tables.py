@@ -77,3 +77,15 @@ def test_the_children_of_a_link_stay_when_their_parents_are_detached(db, shape):
     db.select("set_link", "early", "lines", **link)
     db.purge()
     assert db.column("SELECT order_id FROM lines") == [1]
+
+
+def test_a_links_parent_that_is_detached_and_dropped_stops_nothing(db):
+    db.execute(f"""
+        CREATE TABLE orders (id int, user_id int) {PARENTS["partition"][0]};
+        CREATE TABLE lines AS SELECT 5 AS order_id, timestamptz '2020-01-01' AS at;
+        SELECT retention.set_subject('orders', 'user', 'user_id'), {HOLD};
+        SELECT retention.set_link('orders', 'lines', 'delete', match => 'c.order_id = p.id');
+        SELECT retention.set_delete_policy('line', 'lines', clock => 'at', keep => '1 day')""")
+    db.execute("ALTER TABLE orders DETACH PARTITION early; DROP TABLE early")
+    db.purge()
+    assert count(db, "lines") == 0

@@ -80,3 +80,20 @@ def test_a_ring_among_the_surplus_versions_of_two_keys_is_a_stall(db):
     assert (states(db), len(chain_findings(db))) == ({"pages": "behind"}, 1)
     db.purge()
     assert (db.value("SELECT count(*) FROM pages"), states(db)) == (4, {"pages": "ok"})
+
+
+@pytest.mark.parametrize(("takes_along", "state"), [("orders", "behind"), ("payments", "ok")])
+def test_a_ring_through_a_cascade_is_a_stall_unless_one_policy_takes_it_all(db, takes_along, state):
+    """Each table refers to the one before. The payment has not expired yet."""
+    to_payment = "ON DELETE CASCADE" if takes_along == "payments" else ""
+    db.execute(f"""
+        CREATE TABLE orders (id int PRIMARY KEY, at timestamptz, payment int);
+        CREATE TABLE invoices (id int PRIMARY KEY, o int REFERENCES orders ON DELETE CASCADE);
+        CREATE TABLE payments (id int PRIMARY KEY, at timestamptz, i int REFERENCES invoices);
+        INSERT INTO orders VALUES (1, '2020-01-01', 1); INSERT INTO invoices VALUES (1, 1);
+        INSERT INTO payments VALUES (1, now(), 1);
+        ALTER TABLE orders ADD FOREIGN KEY (payment) REFERENCES payments {to_payment}""")
+    for name in ("orders", "payments"):
+        db.select("set_delete_policy", name, name, clock="at", keep="30 days")
+    db.purge()
+    assert (db.column("SELECT id FROM orders"), states(db)["orders"]) == ([1], state)

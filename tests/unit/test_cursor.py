@@ -129,3 +129,13 @@ def test_the_work_is_bounded_when_every_row_is_bad():
     staying, batches = walk(1_000_000, lambda _: True)
     assert len(staying) == 1_000_000
     assert batches < 250
+
+
+def test_free_rows_count_as_a_ring_only_after_two_idle_laps():
+    def closed(cursor):
+        cursor = cursor._replace(stayed=Stayed(entangled=1), is_at_end=True)
+        return passes.close_lap(stored(cursor), NOTHING_LEFT, RUN, False, 0)["turn"]
+
+    first = closed(Cursor("new", NOW, {}, NOW))
+    second = closed(Cursor.of(first["cursor"]))
+    assert (first["outcome"], second["outcome"]) == (None, "deferred")

@@ -164,6 +164,7 @@ class Cursor(NamedTuple):
     laps: int = 1
     changed_in_lap: int = 0
     vetoed_before: int | None = None
+    was_entangled: bool = False
     is_partitioned: bool = False
     rows: Progress = Progress()
     stayed: Stayed = Stayed()

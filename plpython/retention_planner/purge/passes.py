@@ -229,6 +229,7 @@ def _next_lap(cursor: Cursor, now: str) -> Cursor:
         now,
         laps=cursor.laps + 1,
         vetoed_before=cursor.stayed.vetoed,
+        was_entangled=bool(cursor.stayed.entangled) and not cursor.changed_in_lap,
         is_partitioned=cursor.is_partitioned,
         rows=Progress(walk="chain" if has_chains else None, watched=cursor.rows.watched),
         is_resumed=cursor.is_resumed,
@@ -249,7 +250,10 @@ def close_lap(
     stayed = state.stayed
     # A row that looks vetoed may only have been freed by a later batch.
     is_shrinking = stayed.vetoed and stayed.vetoed != state.vetoed_before
-    if state.is_whole and state.changed_in_lap and (stayed.frees_itself or is_shrinking):
+    has_freed = state.changed_in_lap and (stayed.frees_itself or is_shrinking)
+    # And one that looks entangled may have expired just now. Only an idle lap after it can tell.
+    is_unsure = stayed.entangled and (state.changed_in_lap or not state.was_entangled)
+    if state.is_whole and (has_freed or (is_unsure and not state.is_resumed)):
         if state.laps < MAX_LAPS:
             return {"turn": turn_of(_next_lap(state, run["now"]), affected), "report": None}
         state = state._replace(deferred="rows keep becoming free to go")

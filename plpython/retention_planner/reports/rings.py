@@ -18,7 +18,11 @@ def is_in_ring(statement: Statement, scope: RemovalScope, step: Step, readable: 
     start = step.target
     steps = [] if start in scope.removed_from else _steps_back_to(scope, start, readable)
     is_on_the_way = any(up.edge == step.edge for up in steps)
-    return returns(statement, start, steps) if is_on_the_way else FALSE
+    # If removing the child takes its parent along, the child's policy takes the whole ring.
+    cascades = _children([up for up in steps if up.edge.action == "cascade"])
+    if not is_on_the_way or step.source in reachable([start], cascades):
+        return FALSE
+    return returns(statement, start, steps)
 
 
 def returns(statement: Statement, start: Table, steps: list[Step]) -> str:
@@ -39,15 +43,19 @@ def returns(statement: Statement, start: Table, steps: list[Step]) -> str:
 
 
 def _steps_back_to(scope: RemovalScope, start: Table, readable: list[int]) -> list[Step]:
-    """The protecting keys by which one can go up from a table, and come back to it."""
+    """The protecting and cascading keys that lead up from a table, and back to it."""
     tables, steps = [start], []
     for table in tables:
         for up in scope.graph.parents(table):
-            protects = up.edge.action == "protect" and up.edge.is_key
-            if protects and up.target is not table and up.target.oid in readable:
+            binds = up.edge.action in ("protect", "cascade") and up.edge.is_key
+            if binds and up.target is not table and up.target.oid in readable:
                 steps.append(up)
                 if up.target not in tables:
                     tables.append(up.target)
-    below = {table: [up.source for up in into] for table, into in by_target(steps).items()}
+    below = _children(steps)
     leads_back = reachable(below.get(start, ()), below)
     return [up for up in steps if up.target in leads_back]
+
+
+def _children(steps_up: list[Step]) -> dict[Table, list[Table]]:
+    return {table: [up.source for up in into] for table, into in by_target(steps_up).items()}

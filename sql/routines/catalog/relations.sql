@@ -185,7 +185,7 @@ AS $$
     FROM retention._relations() AS r WHERE r.owns
 $$;
 
--- These tables, and those through which protecting keys lead from them back to them.
+-- These tables, and those through which protecting or cascading keys lead from them back to them.
 CREATE OR REPLACE FUNCTION retention._with_rings(roots oid[])
 RETURNS oid[]
 LANGUAGE plpgsql STABLE
@@ -194,7 +194,8 @@ DECLARE
     parents oid[];
     children oid[];
 BEGIN
-    SELECT array_agg(r.parent), array_agg(r.child) INTO parents, children FROM retention._relations() AS r WHERE r.protects;
+    SELECT array_agg(r.parent), array_agg(r.child) INTO parents, children
+    FROM retention._relations() AS r WHERE r.protects OR r.removes;
     RETURN retention._with_descendants(ARRAY(
         SELECT unnest(retention._closure(roots, parents, children))
         INTERSECT SELECT unnest(retention._closure(roots, children, parents))));

@@ -202,6 +202,8 @@ BEGIN
         parents := ARRAY(
             SELECT retention._root(c.oid) FROM pg_class AS c
             WHERE c.oid = ANY (ARRAY[to_regclass(known.parent), CASE known.home WHEN here THEN known.parent_oid END]));
+        -- Its rows were dropped, and so own nothing.
+        CONTINUE WHEN retention._is_inherited_link(known) AND parents = '{}';
         FOR rel IN
             SELECT t.oid FROM pg_class AS t
             WHERE t.oid = ANY (ARRAY[to_regclass(known.child), CASE known.home WHEN here THEN known.child_oid END])
