@@ -67,6 +67,9 @@ $$;
 CREATE OR REPLACE FUNCTION retention._next_stage(run retention._run)
 RETURNS retention._stage
 LANGUAGE plpgsql
+-- The statistics are from before this run's stages were added, and unlike a bitmap an index scan forgets dead rows.
+SET enable_seqscan = off
+SET enable_bitmapscan = off
 AS $$
 DECLARE
     allowed constant interval := run.deadline - run.started_at;
@@ -83,13 +86,18 @@ BEGIN
         FROM retention._stage AS s WHERE s.run_id = run.run_id;
     END IF;
     LOOP
-        SELECT s.* INTO stage FROM retention._stage AS s
-        WHERE s.run_id = run.run_id AND s.outcome IS NULL AND s.policy <> ALL (passed_over)
+        WITH ready AS NOT MATERIALIZED (
+            SELECT * FROM retention._stage AS s
+            WHERE s.run_id = run.run_id AND s.outcome IS NULL AND s.policy <> ALL (passed_over)
+                AND (NOT in_order OR cardinality(s.follows) = 0 OR NOT EXISTS (
+                    SELECT FROM retention._stage AS e
+                    WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL)))
+        SELECT s.* INTO stage FROM (
             -- However short the run, each policy gets one batch.
-            AND (NOT is_late OR s.stepped_at IS NULL)
-            AND (NOT in_order OR cardinality(s.follows) = 0 OR NOT EXISTS (
-                SELECT FROM retention._stage AS e
-                WHERE e.run_id = s.run_id AND e.policy = ANY (s.follows) AND e.outcome IS NULL))
+            SELECT * FROM ready AS r WHERE r.stepped_at IS NOT NULL AND NOT is_late
+            UNION ALL
+            -- Of the stages that have not begun, only the first is read. There can be thousands.
+            (SELECT * FROM ready AS r WHERE r.stepped_at IS NULL ORDER BY r.stepped_at, r.position LIMIT 1)) AS s
         ORDER BY floor(date_part('epoch', s.time_spent) / turn), s.stepped_at DESC NULLS LAST, s.position LIMIT 1;
         EXIT WHEN NOT FOUND;
         IF pg_try_advisory_xact_lock(1919251558, hashtext(stage.policy)) THEN
