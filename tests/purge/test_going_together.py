@@ -73,6 +73,23 @@ def test_a_group_stays_whole_for_a_member_that_a_staying_group_refers_to(db):
     assert ids(db, "calls") == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("obstacle", ["hold", "key"])
+def test_a_link_takes_a_row_that_only_its_group_would_keep(db, obstacle):
+    db.execute(f"""CREATE TABLE calls (id int PRIMARY KEY, root int, caller int REFERENCES calls,
+            retries int REFERENCES calls, {OLD});
+        INSERT INTO calls VALUES (1, 1, NULL), (2, 2, 1), (3, 2, NULL), (4, 2, NULL);
+        CREATE TABLE notes (call int REFERENCES calls)""")
+    db.select("set_link", "calls", "calls", "delete", foreign_key="calls_caller_fkey")
+    expire(db, "calls", group_by="root")
+    if obstacle == "hold":
+        db.select("set_subject", "calls", "call", "id")
+        db.select("place_hold", "call", "3", "case", "legal")
+    else:
+        db.execute("INSERT INTO notes VALUES (3)")
+    db.purge()
+    assert ids(db, "calls") == [3, 4]
+
+
 @pytest.mark.parametrize("action", ["", "ON DELETE SET NULL"])
 def test_a_row_is_not_protected_by_what_goes_with_it(db, action):
     db.execute(f"""CREATE TABLE posts (id int PRIMARY KEY, latest int, {OLD});

@@ -14,8 +14,8 @@ from .row_sets import Sets, Statement, among, fetched, union
 from .selectors import ByRank
 from .spreading import Move, along, close_cycle, in_state, walk
 
-# The walk visits rows that cannot be removed, rows that are left over, and groups.
-_BLOCKED, _LEFT, _GROUP = "blocked", "left", "group"
+# The walk visits rows that cannot be removed, rows that are left over, groups, and their members.
+_BLOCKED, _LEFT, _GROUP, _MEMBER = "blocked", "left", "group", "member"
 
 
 def refers(scope: RemovalScope, step: Step) -> str:
@@ -68,6 +68,8 @@ class Together:
         self._along = dict.fromkeys(s for s in scope.steps if may_be_taken_along(scope, s))
         self.steps = [*self._own, *self._along]
         self._states: dict[tuple[str, Table], int] = {}
+        # A candidate that stays only with its group does not stop a cascade that may take it.
+        self._staying = _MEMBER if scope.policy.group_by else _BLOCKED
 
     def stays_behind(self, step: Step) -> str:
         """True for a child `t` that keeps its parent, and could not go with it."""
@@ -77,17 +79,17 @@ class Together:
         )
         return all_of(refers(self._scope, step), not_true(goes))
 
-    def blocked(self, staying: str) -> str:
-        """The candidates in `staying`, and all others that cannot go without one of them."""
+    def blocked(self, obstructed: str) -> str:
+        """The candidates in `obstructed`, and all others that cannot go without one of them."""
         table = self._scope.table
-        start = self._state(_BLOCKED, table)
+        start = {self._state(_BLOCKED, table): obstructed}
         moves = [
             *self._to_kept_parents(),
             *self._to_removers(),
             *self._to_left(),
             *self._to_group(),
         ]
-        return in_state(walk(self._statement, {start: staying}, moves), start)
+        return in_state(walk(self._statement, start, moves), self._state(self._staying, table))
 
     def _state(self, kind: str, table: Table) -> int:
         return self._states.setdefault((kind, table), len(self._states))
@@ -103,7 +105,7 @@ class Together:
 
     def _to_kept_parents(self) -> list[Move]:
         scope = self._scope
-        own = self._state(_BLOCKED, scope.table)
+        own = self._state(self._staying, scope.table)
         return [self._up(own, scope.table, step, refers(scope, step)) for step in self._own] + [
             self._up(self._state(_LEFT, step.target), step.target, step, refers(scope, step))
             for step in self._along
@@ -115,13 +117,13 @@ class Together:
         return [self._up(self._state(_BLOCKED, s.target), s.target, s) for s in above]
 
     def _to_left(self) -> list[Move]:
-        """What a blocked candidate would have taken along is left."""
+        """What a staying candidate would have taken along is left."""
         table = self._scope.table
         return [
             Move(self._state(kind, step.source), self._state(_LEFT, step.target), query)
             for step in self._cascades_above([step.target for step in self._along])
             for query in [along(self._statement, step)]
-            for kind in ((_LEFT, _BLOCKED) if step.source is table else (_LEFT,))
+            for kind in ((_LEFT, self._staying) if step.source is table else (_LEFT,))
         ]
 
     def _cascades_above(self, tables: list[Table]) -> list[Step]:
@@ -133,12 +135,12 @@ class Together:
         return [step for step in cascades if step.target in above]
 
     def _to_group(self) -> list[Move]:
-        """A blocked member blocks its group. Going by its key visits each member only once."""
+        """A blocked member keeps its group. Going by its key visits each member only once."""
         statement, table = self._statement, self._scope.table
         group = [table.column(name) for name in self._scope.policy.group_by]
         if not group:
             return []
-        row, key = self._state(_BLOCKED, table), self._state(_GROUP, table)
+        row, key, member = (self._state(kind, table) for kind in (_BLOCKED, _GROUP, _MEMBER))
         label = ", ".join(f"t.{identifier(column.name)}::text" for column in group)
         same = [
             f"{c.expression.sql} {operator(c.operators, '=')}"
@@ -147,6 +149,7 @@ class Together:
         ]
         is_known = "t.ctid = known.ctid AND t.tableoid = known.tableoid"
         return [
+            Move(row, member, statement.scan(table, is_known)),
             Move(row, key, statement.scan(table, is_known), f"ARRAY[{label}]"),
-            Move(key, row, statement.scan(table, *same, among(self._candidates))),
+            Move(key, member, statement.scan(table, *same, among(self._candidates))),
         ]

@@ -143,10 +143,13 @@ def judge(
             referenced = stored_in("t", step.source, step.edge.parent.oids)
             protected.add(step.source, all_of(referenced, step.edge.is_fallback))
 
-    is_held, is_protected = held.reaching(candidates), protected.reaching(candidates)
+    is_held, is_protected = held.reaching(), protected.reaching()
     if together.steps:
-        staying = statement.subset(scope.table, candidates, any_of(is_held, is_protected))
-        is_protected = among(together.blocked(statement.add("staying", staying)))
+        obstructed = statement.subset(scope.table, candidates, any_of(is_held, is_protected))
+        is_protected = among(together.blocked(statement.add("obstructed", obstructed)))
+    else:
+        is_protected = _with_its_group(statement, scope, candidates, is_protected)
+    is_held = _with_its_group(statement, scope, candidates, is_held)
     judged = statement.add(
         "judged",
         f"SELECT t.*, {is_held} AS {HELD}, {is_protected} AS {PROTECTED} FROM {candidates} AS t",
@@ -217,12 +220,16 @@ class _Obstacles:
         parents = self._statement.select(step.source, self._statement.related(step.back, children))
         self._seeds.setdefault(step.source, []).append(parents)
 
-    def reaching(self, candidates: str) -> str:
+    def reaching(self) -> str:
         statement, scope = self._statement, self._scope
         up = [step.back for step in scope.steps_that("cascade")]
         staying = spread(statement, "staying", self._seeds, up).get(scope.table)
-        stays = any_of(*self._own, staying and among(staying))
-        if stays == FALSE or not scope.policy.group_by:
-            return stays
-        members = statement.subset(scope.table, candidates, stays)
-        return among_groups(scope.table, scope.policy.group_by, statement.add("staying", members))
+        return any_of(*self._own, staying and among(staying))
+
+
+def _with_its_group(statement: Statement, scope: RemovalScope, candidates: str, stays: str) -> str:
+    """True for a candidate `t` that meets `stays`, or is in a group with one that does."""
+    if stays == FALSE or not scope.policy.group_by:
+        return stays
+    members = statement.subset(scope.table, candidates, stays)
+    return among_groups(scope.table, scope.policy.group_by, statement.add("staying", members))
