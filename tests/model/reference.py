@@ -293,7 +293,7 @@ class Judge:
         if policy.only_without:
             table, pairs = policy.only_without.other_end(policy.target.table)
             read |= {own for _, own in pairs}
-            read |= {other for other, _ in pairs if table == policy.target.table}
+            read |= {other for other, _ in pairs if Place(table) == policy.target}
         return bool(read & set(relation.resets))
 
     def is_a_default(self, n):

@@ -208,10 +208,19 @@ def check_case(db, case):
         state = batch.state
         seen.add("a later lap")
     assert read_state(case, db.value("SELECT current_state()")) == state
-    for policy in policies:
+    for policy in (policy for policy in policies if not is_contradicted(case, policy)):
         assert not Judge(case.rules, state).with_verdict(policy, "goes"), f"{policy.name} has more"
     assert all(state.get(n) == case.state[n] for n in Judge(case.rules, case.state).covered)
     return seen
+
+
+def is_contradicted(case, policy):
+    """Another policy writes another value to one of its columns, so one always has more to do."""
+    return any(
+        other.target.overlaps(policy.target) and other.clears.get(column, value) != value
+        for other in case.rules.policies
+        for column, value in policy.clears.items()
+    )
 
 
 def drop_may_free_a_key(case):

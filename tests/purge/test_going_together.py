@@ -240,6 +240,17 @@ def test_a_link_that_cannot_work_is_refused(invoices, action, named, message):
         invoices.select("set_link", "invoices", "lines", action, approval="CHG-1", **named)
 
 
+def test_a_row_that_a_key_takes_is_the_last_parent_of_its_linked_child(db):
+    db.execute(f"""CREATE TABLE threads (id int PRIMARY KEY, {OLD});
+        CREATE TABLE posts (id int, thread int REFERENCES threads ON DELETE CASCADE, quotes int);
+        INSERT INTO threads VALUES (1, DEFAULT), (2, now());
+        INSERT INTO posts VALUES (1, 2, NULL), (2, 1, 1), (3, 2, 2)""")
+    db.select("set_link", "posts", "posts", "delete", match="c.quotes = p.id", approval="CHG-1")
+    expire(db, "threads")
+    purge_as_planned(db)
+    assert ids(db, "posts") == [1]
+
+
 def test_a_group_goes_once_a_link_has_taken_its_young_row(db):
     db.execute("""
         CREATE TABLE posts (

@@ -72,6 +72,21 @@ def test_a_child_is_not_unset_out_of_its_own_policy(users, rule):
     assert {action for _, _, action in users.audited()} == {"delete"}
 
 
+def test_the_plan_of_a_partition_policy_says_that_another_may_free_its_rows(db):
+    db.execute(f"""
+        CREATE TABLE runs (id int, at timestamptz, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
+        CREATE TABLE old_runs PARTITION OF runs FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
+        CREATE TABLE steps (run int, run_at timestamptz, at timestamptz DEFAULT {ago(40)},
+            FOREIGN KEY (run, run_at) REFERENCES runs ON DELETE SET NULL);
+        INSERT INTO runs VALUES (1, '2020-01-15'); INSERT INTO steps VALUES (1, '2020-01-15')""")
+    db.select("set_partition_policy", "runs", "runs", keep="30 days", every="1 month")
+    db.select("set_delete_policy", "steps", "steps", clock="at", keep="30 days", group_by="run")
+    (line,) = [row for row in db.plan() if row.protected]
+    assert line.note == 'estimate: policy "steps" may free protected rows'
+    db.purge()
+    assert ids(db, "runs") == []
+
+
 def test_a_key_whose_triggers_are_off_on_one_partition_protects_instead_of_unsetting(db):
     db.execute(f"""
         CREATE TABLE teams (id int PRIMARY KEY, at timestamptz) PARTITION BY LIST (id);

@@ -12,6 +12,10 @@ from ..base.sql import identifier
 from .expression import Expression
 from .facts import Facts, Placement, SubjectFact, TableFact
 
+_OF_AN_HEIR = (
+    " If only a table that inherits from it has this one, declare the policy on that table."
+)
+
 
 class Column(NamedTuple):
     name: str
@@ -59,9 +63,10 @@ class Table(NamedTuple):
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
+            has_heirs = self.kind == "r" and len(self.family) > 1
             raise Refusal(
                 f'column "{name}" of table {self.name} does not exist',
-                hint=f"Its columns are: {', '.join(self.columns)}.",
+                hint=f"Its columns are: {', '.join(self.columns)}.{_OF_AN_HEIR * has_heirs}",
                 sqlstate=UNDEFINED_COLUMN,
             )
         return self.columns[name]

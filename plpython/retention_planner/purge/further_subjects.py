@@ -103,7 +103,8 @@ class _Search:
         lines = [(s.target, s.action) for s in sources]
         lines += [(scope.name_of(c.step.target), "cascade") for c in counted]
         self._lines = {line: number for number, line in enumerate(dict.fromkeys(lines), 1)}
-        self._removed = [(s.table, s.rows) for s in sources if s.action in ("delete", "cascade")]
+        parents = (s for s in sources if s.table in scope.parent_tables)
+        self._removed = [(s.table, s.rows) for s in parents if s.action in ("delete", "cascade")]
         # For each table, the sets from which its steps lead further up.
         self._sets: dict[Table, list[str]] = {}
         self._labels: dict[str, list[_Label]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypedDict
 
 from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, not_true
+from ..model.catalog import Table
 from ..model.clock import Clock
 from ..model.facts import Needs
 from ..model.policy import Policy
@@ -71,7 +72,6 @@ def counting(
         if step.edge.action == "protect" or step.edge.is_fallback != FALSE or step.edge.waits
         if step.edge.action != "cascade" or scope.still_kept(step) != FALSE
     ]
-    changed = {table.root for table in scope.changed_tables}
     reads = {name for expression in policy.expressions for name in expression.reads}
     known: Leftovers = {
         "held": None,
@@ -82,7 +82,9 @@ def counting(
         "is_exact": False,
         "protectors": sorted({step.target.name for step in scope.steps if obstacles}),
         "reads": sorted(reads | ({scope.table.name} if _others_decide(scope) else set())),
-        "protects_itself": any(step.target.root in changed for step in obstacles),
+        "protects_itself": any(
+            _is_akin(step.target, table) for step in obstacles for table in scope.changed_tables
+        ),
         "reads_own_changes": any(table.name in reads for table in scope.changed_tables)
         or _unsets_what_it_reads(scope)
         or _thins_other_groups(scope),
@@ -143,6 +145,11 @@ def _sources(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool
     return [*sources, _Source(f"{whole} TABLESAMPLE SYSTEM ({100 * share}) REPEATABLE (0)", share)]
 
 
+def _is_akin(one: Table, other: Table) -> bool:
+    """True for parts of one partitioned table, and for tables that share rows by inheritance."""
+    return one.root == other.root or not one.family.isdisjoint(other.family)
+
+
 def _columns_read(scope: RemovalScope) -> set[str]:
     policy = scope.policy
     return {*policy.group_by, *policy.per, *(c for e in policy.expressions for c in e.columns)}
@@ -150,7 +157,7 @@ def _columns_read(scope: RemovalScope) -> set[str]:
 
 def _unsets_what_it_reads(scope: RemovalScope) -> bool:
     return any(
-        step.target.root == scope.table.root and _columns_read(scope) & set(step.edge.unsets)
+        _is_akin(step.target, scope.table) and _columns_read(scope) & set(step.edge.unsets)
         for step in scope.steps_that("set_null")
     )
 
@@ -158,7 +165,7 @@ def _unsets_what_it_reads(scope: RemovalScope) -> bool:
 def _thins_other_groups(scope: RemovalScope) -> bool:
     """A cascade into the policy's own table can take the row that kept a group from expiring."""
     return bool(scope.policy.group_by) and any(
-        step.target.root == scope.table.root for step in scope.steps_that("cascade")
+        _is_akin(step.target, scope.table) for step in scope.steps_that("cascade")
     )
 
 

@@ -71,7 +71,7 @@ class Cascade:
         scope = self.scope
         chosen = self._close(steps, inner, spared={})
         if any(not step.edge.is_key for arriving in (*steps.values(), inner) for step in arriving):
-            chosen = self._close(steps, inner, self._still_shared(chosen, inner))
+            chosen = self._close(steps, inner, self._still_shared(chosen, steps, inner))
         for table, places in chosen.items():
             is_own = table is scope.table
             also = [f"{in_own_turn(scope)} AS {OWN_TURN}"] if is_own else []
@@ -100,12 +100,27 @@ class Cascade:
         }
         return close_cycle(self.statement, starts, inner, passes=passes)
 
-    def _still_shared(self, chosen: dict[Table, str], inner: Sequence[Step]) -> dict[Table, str]:
+    def _by_keys_alone(
+        self, steps: dict[Table, list[Step]], inner: Sequence[Step]
+    ) -> list[tuple[Table, str]]:
+        """Those of a cycle's rows that a foreign key takes, whichever other parents they have."""
+        starts: dict[Table, str | None] = dict.fromkeys(steps)
+        for table, into in steps.items():
+            if arrivals := [self._arrives(step) for step in into if step.edge.is_key]:
+                starts[table] = self.statement.places(table, arrivals)
+        keys = [step for step in inner if step.edge.is_key and any(starts.values())]
+        found = close_cycle(self.statement, starts, keys) or starts
+        return [(table, rows) for table, rows in found.items() if rows]
+
+    def _still_shared(
+        self, chosen: dict[Table, str], steps: dict[Table, list[Step]], inner: Sequence[Step]
+    ) -> dict[Table, str]:
         """Those of a cycle's rows that a surviving parent matches, and all that hang on them."""
         going = [*self.removed, *chosen.items()]
+        certain = [*self.removed, *self._by_keys_alone(steps, inner)]
 
         def is_not_taken(table: Table) -> str:
-            return not_true(among_any(table, self.removed))
+            return not_true(among_any(table, certain))
 
         starts: dict[Table, str | None] = dict.fromkeys(chosen)
         for table, places in chosen.items():

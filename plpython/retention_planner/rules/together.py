@@ -106,7 +106,12 @@ class Together:
     def _to_kept_parents(self) -> list[Move]:
         scope = self._scope
         own = self._state(self._staying, scope.table)
-        return [self._up(own, scope.table, step, refers(scope, step)) for step in self._own] + [
+
+        def referrers(step: Step) -> Table:
+            """The candidates that have the key: it may belong to one partition or heir alone."""
+            return scope.table if scope.table.family <= step.target.family else step.target
+
+        return [self._up(own, referrers(step), step, refers(scope, step)) for step in self._own] + [
             self._up(self._state(_LEFT, step.target), step.target, step, refers(scope, step))
             for step in self._along
         ]

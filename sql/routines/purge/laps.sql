@@ -24,8 +24,8 @@ BEGIN
             SELECT DISTINCT a.target FROM retention._audit AS a
             WHERE a.purged_at > turn.lap_began AND a.purged_at <= clock_timestamp() AND a.run_id IS NOT NULL
                 AND a.policy <> policy_name AND a.action <> 'trigger') AS changed
-        WHERE retention._root(to_regclass(changed.target)) IN (
-            SELECT retention._root(to_regclass(t.name)) FROM unnest(turn.waits_on) AS t (name)));
+        WHERE retention._topmost(to_regclass(changed.target)) IN (
+            SELECT retention._topmost(to_regclass(t.name)) FROM unnest(turn.waits_on) AS t (name)));
 END
 $$;
 

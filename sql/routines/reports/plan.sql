@@ -110,6 +110,14 @@ BEGIN
 END
 $$;
 
+-- A purge returns to a policy if another has removed what protected its rows.
+CREATE OR REPLACE FUNCTION retention._doubt_of_protected(counted retention._count, freed_by text)
+RETURNS text
+LANGUAGE sql IMMUTABLE
+AS $$
+    SELECT CASE WHEN counted.protected > 0 THEN 'policy "' || freed_by || '" may free protected rows' END
+$$;
+
 -- For each table, the last policy of a purge that can change it, and its place in the order.
 CREATE OR REPLACE FUNCTION retention._last_to_change(turns jsonb)
 RETURNS jsonb
@@ -173,7 +181,8 @@ BEGIN
             IF stored.type = 'partition' THEN
                 rotation := ARRAY(SELECT r FROM retention._plan_partitions(stored, params, rels, tids,
                     CASE WHEN changed_by || unforeseen <> '{}' THEN retention._changed_before(
-                        retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END) AS r);
+                        retention._tables_around(to_regclass(stored.target)), unforeseen, changed_by) END,
+                    turn.freed_by) AS r);
                 FOREACH line IN ARRAY rotation LOOP
                     line.note := nullif(concat_ws('; ', paused, line.note), '');
                     line := retention._with_archive(stored, line);
@@ -199,8 +208,7 @@ BEGIN
             last_to_change := coalesce(last_to_change, retention._last_to_change(turns));
         END IF;
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
-            CASE WHEN (planned.counts[1]).protected > 0
-                THEN 'policy "' || coalesce(turn.freed_by, planned.freed_by) || '" may free protected rows' END,
+            retention._doubt_of_protected(planned.counts[1], coalesce(turn.freed_by, planned.freed_by)),
             CASE WHEN planned.reads <> '{}' THEN retention._doubt_from_later(planned.reads, turn.place, last_to_change) END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,

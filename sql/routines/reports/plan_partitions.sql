@@ -39,7 +39,7 @@ $$;
 CREATE OR REPLACE FUNCTION retention._judge_partition(
     policy retention._policy, params jsonb, partition oid, rels oid[] DEFAULT null, tids tid[] DEFAULT null,
     INOUT wanted jsonb DEFAULT null, INOUT held_ids retention._ids[] DEFAULT null,
-    OUT free_rows bigint, OUT counts retention._count[], OUT estimate text, OUT pinned_by text
+    OUT free_rows bigint, OUT counts retention._count[], OUT estimate text, OUT pinned_by text, OUT freed_by text
 )
 LANGUAGE plpgsql
 AS $$
@@ -64,7 +64,7 @@ BEGIN
         RETURN;
     END IF;
     free_rows := NULL;
-    SELECT p.counts, p.estimate INTO counts, estimate
+    SELECT p.counts, p.estimate, p.freed_by INTO counts, estimate, freed_by
     FROM retention._plan_rows(policy, params, partition, rels, tids, wanted => wanted, held_ids => held_ids) AS p;
     SELECT nullif(concat_ws(', ', pinned_by, retention._rows(c.held) || CASE WHEN c.held > 0 THEN ' held' END,
         retention._rows(c.protected) || CASE WHEN c.protected > 0 THEN ' referenced' END,
@@ -84,8 +84,9 @@ AS $$
 $$;
 
 -- `rels` and `tids` are rows that earlier policies remove; `unforeseen` is one whose removals are not among them.
+-- `freed_by` is a later one that removes rows which can protect this policy's.
 CREATE OR REPLACE FUNCTION retention._plan_partitions(
-    policy retention._policy, params jsonb, rels oid[], tids tid[], unforeseen text
+    policy retention._policy, params jsonb, rels oid[], tids tid[], unforeseen text, freed_by text
 )
 RETURNS SETOF retention.plan_row
 LANGUAGE plpgsql
@@ -107,7 +108,8 @@ BEGIN
     PERFORM retention._assert_unit_fits(policy, params);
     FOR p IN SELECT * FROM retention._describe_partitions(policy, params) LOOP
         IF p.expires_by_row THEN
-            SELECT r.counts, r.estimate INTO verdict FROM retention._plan_rows(policy, params, p.oid, rels, tids) AS r;
+            SELECT r.counts, r.estimate, r.freed_by INTO verdict
+            FROM retention._plan_rows(policy, params, p.oid, rels, tids) AS r;
         ELSIF p.is_expired THEN
             verdict := retention._judge_partition(policy, params, p.oid, rels, tids, wanted, held_ids);
             wanted := verdict.wanted;
@@ -126,7 +128,8 @@ BEGIN
             CONTINUE;
         END IF;
         counts := counts || verdict.counts;
-        estimate := coalesce(estimate, verdict.estimate);
+        estimate := coalesce(estimate, verdict.estimate,
+            retention._doubt_of_protected(verdict.counts[1], coalesce(freed_by, verdict.freed_by)));
     END LOOP;
     RETURN NEXT retention._plan_row(policy.name, params, total, concat_ws('; ', 'estimate: ' || estimate,
         'drops ' || retention._listing(dropped), 'keeps ' || retention._listing(pinned), kept_whole,
