@@ -142,6 +142,29 @@ def test_a_subquery_reads_a_table_that_a_later_policy_changes(db):
     assert_was_an_estimate(db, "first")
 
 
+def test_a_later_policy_clears_a_column_that_selects_the_rows(db):
+    db.execute(f"CREATE TABLE a (email text, {OLD}); INSERT INTO a VALUES ('x')")
+    declare(db, "anonymous", "a", only_if="email IS NULL")
+    db.select("set_clear_policy", "clear", "a", clock="at", keep="30 days", columns=["email"])
+    assert_was_an_estimate(db, "anonymous")
+
+
+def test_a_later_policy_clears_the_key_that_protects_a_row(db):
+    db.execute(f"""CREATE TABLE a (id int PRIMARY KEY, {OLD}); INSERT INTO a VALUES (1);
+        CREATE TABLE b (a int REFERENCES a, {OLD}); INSERT INTO b VALUES (1)""")
+    declare(db, "parents", "a")
+    db.select("set_clear_policy", "clear", "b", clock="at", keep="30 days", columns=["a"])
+    assert_was_an_estimate(db, "parents")
+
+
+def test_a_later_policy_takes_the_newest_row_of_a_group(db):
+    db.execute(f"""CREATE TABLE a (thread int, {OLD});
+        INSERT INTO a VALUES (1, DEFAULT), (1, {ago(20)})""")
+    declare(db, "first", "a", group_by="thread")
+    declare(db, "second", "a", keep="10 days", only_if=f"at > {ago(30)}")
+    assert_was_an_estimate(db, "first")
+
+
 def test_each_policy_of_a_plan_is_counted_with_the_holds_of_its_own_kind(db):
     for name, kind in {"a": "user", "b": "user", "c": "shop"}.items():
         db.execute(f"CREATE TABLE {name} (id int, {OLD}); INSERT INTO {name} VALUES (1), (2), (3)")

@@ -89,6 +89,12 @@ class Policy(NamedTuple):
         yield from filter(None, (clock, self.only_if, self.row_keep, *self.set_to.values()))
 
     @property
+    def columns_read(self) -> set[str]:
+        """Those of its own table, by which it selects rows."""
+        in_expressions = (name for expression in self.expressions for name in expression.columns)
+        return {*self.group_by, *self.per, *self.order_by, *in_expressions}
+
+    @property
     def overwritten(self) -> tuple[str, ...]:
         return (*self.columns, *self.set_to, *([self.stamp] if self.stamp else []))
 

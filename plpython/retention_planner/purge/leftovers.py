@@ -8,7 +8,6 @@ from ..base.sql import FALSE, TRUE, all_of, any_of, is_true, not_true
 from ..model.catalog import Table
 from ..model.clock import Clock
 from ..model.facts import Needs
-from ..model.policy import Policy
 from ..model.time_key import TICKS_PER_SECOND
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched
@@ -150,14 +149,9 @@ def _is_akin(one: Table, other: Table) -> bool:
     return one.root == other.root or not one.family.isdisjoint(other.family)
 
 
-def _columns_read(scope: RemovalScope) -> set[str]:
-    policy = scope.policy
-    return {*policy.group_by, *policy.per, *(c for e in policy.expressions for c in e.columns)}
-
-
 def _unsets_what_it_reads(scope: RemovalScope) -> bool:
     return any(
-        _is_akin(step.target, scope.table) and _columns_read(scope) & set(step.edge.unsets)
+        _is_akin(step.target, scope.table) and scope.policy.columns_read & set(step.edge.unsets)
         for step in scope.steps_that("set_null")
     )
 
@@ -171,17 +165,10 @@ def _thins_other_groups(scope: RemovalScope) -> bool:
 
 def _others_decide(scope: RemovalScope) -> bool:
     """True if another policy's work on this table can make more of its rows expire."""
-    table = scope.table
-    written = {
-        name
-        for other in map(Policy.of, scope.catalog.policies)
-        if other.name != scope.policy.name and scope.catalog.oids_of(other.table) & table.family
-        for name in other.overwritten
-    }
-    for edge in scope.graph.edges:
-        if edge.action == "set_null" and edge.child.oids & table.family:
-            written.update(edge.unsets)
-    return bool(scope.policy.group_by or _columns_read(scope) & table.changed_with(written))
+    table, read = scope.table, scope.policy.columns_read
+    unsetting = (edge for edge in scope.graph.edges_into(table) if edge.action == "set_null")
+    unset = table.changed_with(name for edge in unsetting for name in edge.unsets)
+    return bool(scope.policy.group_by or read & unset or scope.policies_overwriting(table, read))
 
 
 def _seen(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from ..base.sql import identifier, literal
 from ..model.facts import Query, RemovalFacts
+from ..model.policy import Policy
+from ..model.relations import Step
 from ..rules.cascade import effects_of
 from ..rules.effects import Effect, by_table_and_action
 from ..rules.removal_scope import RemovalScope
@@ -52,6 +54,8 @@ class PlanQuery(Query):
     estimate: str | None
     # A policy that could free protected rows later in the same purge.
     freed_by: str | None
+    # The policies that overwrite a column by which this one selects its rows.
+    overwritten_by: list[str]
     # The changed tables that have triggers.
     triggered: list[str]
     most_remembered: int
@@ -109,15 +113,20 @@ def plan_query(
     return {
         "statement": statement.text("\nUNION ALL ".join(rows)),
         "estimate": depends_on_batches(scope),
-        "freed_by": min(
-            (p.name for s in scope.steps for p in scope.must_go_first(s)), default=None
-        ),
+        "freed_by": min((p.name for s in scope.steps for p in _freeing(scope, s)), default=None),
+        "overwritten_by": [p.name for p in scope.policies_overwriting(table, policy.columns_read)],
         "triggered": [scope.name_of(t) for t in scope.changed_tables if t.has_triggers],
         "most_remembered": MAX_REMEMBERED_ROWS,
         "judged": sorted({table.root, *(step.target.root for step in scope.steps)}),
         "reads": sorted({name for e in subqueries(scope) for name in e.reads}),
         **scope.needs(),
     }
+
+
+def _freeing(scope: RemovalScope, step: Step) -> list[Policy]:
+    """The policies that remove the step's children on their own, or clear their key."""
+    clearing = scope.policies_overwriting(step.target, step.edge.child.columns)
+    return scope.must_go_first(step) + clearing
 
 
 def export_query(facts: RemovalFacts, after_others: bool) -> Query:

@@ -162,13 +162,25 @@ class RemovalScope(HoldScope):
     def policies_removing(self, table: Table) -> list[Policy]:
         return [p for p in self._removing_policies if self.catalog.oids_of(p.table) & table.family]
 
+    def policies_overwriting(self, table: Table, columns: Collection[str]) -> list[Policy]:
+        """The other policies that change any of these columns."""
+        return [
+            policy
+            for policy in self._other_policies
+            if self.catalog.oids_of(policy.table) & table.family
+            and not table.changed_with(policy.overwritten).isdisjoint(columns)
+        ]
+
+    @cached_property
+    def _other_policies(self) -> list[Policy]:
+        return [Policy.of(p) for p in self.catalog.policies if p["name"] != self.policy.name]
+
     @cached_property
     def _removing_policies(self) -> list[Policy]:
         if self.policy.is_erasure:
             # A request does not wait for any row to expire.
             return []
-        others = [Policy.of(p) for p in self.catalog.policies if p["name"] != self.policy.name]
-        return [policy for policy in (self.policy, *others) if policy.type != "clear"]
+        return [policy for policy in (self.policy, *self._other_policies) if policy.type != "clear"]
 
     def _may_go_with_parent(self, policy: Policy, step: Step) -> str:
         # Ranks, and groups that could span parents, are judged by their own policy alone.
@@ -223,6 +235,4 @@ class RemovalScope(HoldScope):
 
 def _reads_what_is_unset(policy: Policy, step: Step) -> bool:
     """Once its key is unset, such a child might never count as expired again."""
-    read = {*policy.group_by, *policy.per, *policy.order_by}
-    read.update(name for expression in policy.expressions for name in expression.columns)
-    return not read.isdisjoint(step.target.changed_with(step.edge.unsets))
+    return not policy.columns_read.isdisjoint(step.target.changed_with(step.edge.unsets))

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION retention._plan_rows(
     rels oid[] DEFAULT null, tids tid[] DEFAULT null, remember boolean DEFAULT false,
     INOUT wanted jsonb DEFAULT null, INOUT held_ids retention._ids[] DEFAULT null,
     OUT counts retention._count[], OUT estimate text, OUT judged oid[], OUT reads text[], OUT room bigint,
-    OUT caveat text, OUT freed_by text
+    OUT caveat text, OUT freed_by text, OUT overwritten_by text[]
 )
 LANGUAGE plpgsql
 SET work_mem = '32MB'
@@ -30,6 +30,7 @@ BEGIN
     reads := ARRAY(SELECT jsonb_array_elements_text(query -> 'reads'));
     room := query -> 'most_remembered';
     freed_by := query ->> 'freed_by';
+    overwritten_by := ARRAY(SELECT jsonb_array_elements_text(query -> 'overwritten_by'));
     caveat := (
         SELECT 'triggers on ' || string_agg(t.name, ', ') || ' are not foreseen: they may keep rows, or change others'
         FROM jsonb_array_elements_text(query -> 'triggered') AS t (name) WHERE (counts[1]).affected > 0);
@@ -139,6 +140,22 @@ AS $$
     WHERE later.place > own_place
 $$;
 
+-- It also returns if a later one overwrites what it reads of a row, or takes the row that kept a group from expiring.
+CREATE OR REPLACE FUNCTION retention._doubt_of_own_table(
+    policy retention._policy, overwritten_by text[], own_place bigint, turns jsonb
+)
+RETURNS text
+LANGUAGE sql STABLE
+AS $$
+    SELECT 'policy "' || min(later.policy) || '" runs later, and may change which rows expire'
+    FROM jsonb_to_recordset(turns) AS later (policy text, changes oid[], place bigint)
+    JOIN retention._policy AS p ON p.name = later.policy
+    WHERE later.place > own_place AND (p.name = ANY (overwritten_by)
+        OR (p.type <> 'clear' AND _doubt_of_own_table.policy.arguments ? 'group_by'
+            AND retention._changed_tables(later.changes, p.name)
+                ? retention._root(to_regclass(_doubt_of_own_table.policy.target))::text))
+$$;
+
 -- `with_gone` adds to each line the rows of earlier policies that were left out of its counts.
 CREATE OR REPLACE FUNCTION retention._plan_lines(params jsonb, policies text[], with_gone boolean)
 RETURNS TABLE (line retention.plan_row, without_rels oid[], without_tids tid[])
@@ -209,7 +226,9 @@ BEGIN
         END IF;
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
             retention._doubt_of_protected(planned.counts[1], coalesce(turn.freed_by, planned.freed_by)),
-            CASE WHEN planned.reads <> '{}' THEN retention._doubt_from_later(planned.reads, turn.place, last_to_change) END);
+            CASE WHEN planned.reads <> '{}' THEN retention._doubt_from_later(planned.reads, turn.place, last_to_change) END,
+            CASE WHEN turn.followed AND (planned.overwritten_by <> '{}' OR stored.arguments ? 'group_by')
+                THEN retention._doubt_of_own_table(stored, planned.overwritten_by, turn.place, turns) END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
                 CASE WHEN counted.action IN ('delete', 'clear') THEN planned.caveat END));
