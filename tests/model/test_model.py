@@ -224,12 +224,19 @@ def is_contradicted(case, policy):
 
 
 def drop_may_free_a_key(case):
-    """A partition's own NOT NULL goes with it, but the reference settles each key only once."""
-    rotated = {policy.target.table for policy in case.rules.policies if policy.rotates}
+    """A partition's own key or NOT NULL goes with it, but the reference settles each only once."""
+    rules = case.rules
+    rotated = {policy.target.table for policy in rules.policies if policy.rotates}
+    keys = [key for key in rules.relations if key.on_delete and key.child.table in rotated]
+    derived = {(s.target.table, s.column) for s in rules.all_subjects[len(rules.subjects) :]}
     return any(
+        key.default or (rules.holds and any((key.child.table, c) in derived for c in key.columns))
+        for key in keys
+        if key.child.part is not None
+    ) or any(
         place.part is not None and column in key.resets
-        for key in case.rules.relations
-        if key.child.table in rotated and key.on_delete in ("SET NULL", "SET DEFAULT")
+        for key in keys
+        if key.on_delete in ("SET NULL", "SET DEFAULT")
         for column, place in case.tables[key.child.table].not_null.items()
     )
 

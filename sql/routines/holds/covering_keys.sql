@@ -72,17 +72,25 @@ BEGIN
         SELECT r.kind, r.source, c.*, k.owns, retention._column_names(c.conrelid, c.conkey) AS names
         FROM retention._keys() AS k JOIN reached AS r ON r.rel = retention._root(k.parent)
         JOIN pg_constraint AS c ON c.oid = k.key WHERE k.holds AND (keys IS NULL OR k.key = ANY (keys))
+    ), needed AS (
+        SELECT k.*, named.is_declared IS NOT NULL AS is_subject FROM key AS k LEFT JOIN (
+            SELECT n.oid, n.kind, bool_or(s.declared) AS is_declared FROM key AS n
+            JOIN subject AS s ON s.kind = n.kind AND s.rel = retention._root(n.conrelid) AND s.id = ANY (n.names)
+            GROUP BY 1, 2) AS named USING (oid, kind)
+        -- A column that is a declared subject needs no key, and one that is a subject by its key need not be required.
+        WHERE coalesce(NOT named.is_declared, k.owns)
     )
     SELECT gen_random_uuid(), k.kind, k.source, k.conname::text, k.conrelid::regclass::text, k.confrelid::regclass::text,
-        k.names, named.is_declared IS NULL AND (k.confdeltype = 'c' OR retention._is_required_key(k.conrelid, k.conkey)),
-        (SELECT retention._newest_subject()),
+        k.names, k.must_own, (SELECT retention._newest_subject()),
         k.conrelid, k.confrelid, k.conkey, (SELECT retention._database_identity())
-    FROM key AS k LEFT JOIN (
-        SELECT n.oid, n.kind, bool_or(s.declared) AS is_declared FROM key AS n
-        JOIN subject AS s ON s.kind = n.kind AND s.rel = retention._root(n.conrelid) AND s.id = ANY (n.names)
-        GROUP BY 1, 2) AS named USING (oid, kind)
-    -- A column that is a declared subject needs no key, and one that is a subject by its key need not be required.
-    WHERE coalesce(NOT named.is_declared, k.owns);
+    FROM (
+        SELECT n.kind, n.source, n.conname, n.conrelid, n.confrelid, n.names, n.conkey,
+            NOT n.is_subject AND (n.confdeltype = 'c' OR retention._is_required_key(n.conrelid, n.conkey)) AS must_own
+        FROM needed AS n
+        UNION ALL
+        -- A key on one partition gives all of them a subject, which is lost with the last partition that has it.
+        SELECT n.kind, NULL, max(n.conname::text), retention._root(n.conrelid), n.confrelid, n.names, '{}', false
+        FROM needed AS n WHERE n.is_subject AND retention._root(n.conrelid) <> n.conrelid GROUP BY 1, 4, 5, 6) AS k;
 END
 $$;
 
@@ -108,7 +116,8 @@ BEGIN
         INSERT INTO retention._covering_key SELECT k.* FROM retention._covering_keys(kinds, sources, keys) AS k
         WHERE retention._covering_key_text(k) NOT IN (
             SELECT retention._covering_key_text(old) FROM retention._covering_key AS old
-            WHERE keys IS NULL OR old.child_oid IN (SELECT c.conrelid FROM pg_constraint AS c WHERE c.oid = ANY (keys)));
+            WHERE keys IS NULL OR old.child_oid IN (
+                SELECT unnest(ARRAY[c.conrelid, retention._root(c.conrelid)]) FROM pg_constraint AS c WHERE c.oid = ANY (keys)));
     END IF;
 END
 $$;
@@ -217,7 +226,9 @@ BEGIN
             ELSE
                 CONTINUE WHEN EXISTS (
                     SELECT FROM pg_constraint AS c
-                    WHERE c.conrelid = rel AND c.contype = 'f'
+                    -- A record without column numbers is of a key that any one partition may have.
+                    WHERE c.conrelid = ANY (CASE known.column_numbers WHEN '{}' THEN retention._partition_tree(rel)
+                        ELSE ARRAY[rel::oid] END) AND c.contype = 'f'
                         AND (retention._root(c.confrelid) = ANY (parents) OR parents = '{}')
                         AND (c.conname = known.name::name
                             OR (known.home, known.child_oid, known.column_numbers) = (here, c.conrelid, c.conkey)

@@ -7,6 +7,14 @@ DROPS = "neighbours/test_dump_and_drop.py::"
 
 SAFEGUARDS = [
     Safeguard(
+        "kept: a subject outlasts the partitions whose key gave it",
+        sql("holds/covering_keys"),
+        "n.is_subject AND retention._root(n.conrelid) <> n.conrelid",
+        "false",
+        "holds/test_partition_keys.py::"
+        "test_held_rows_stay_when_the_last_partition_with_the_key_goes[rotation]",
+    ),
+    Safeguard(
         "kept: a key to the subject stays on the one-statement path",
         planner("rules/hold_scope"),
         "(subject.kind, subject.id.column) not in copied",
