@@ -218,7 +218,9 @@ def _settle_resets(dice, key, child, relations, rows):
     sharers = [r for r in relations if r.child.table == child.name and column in r.columns]
     if key.on_delete == "SET DEFAULT" and column in child.references and not more + sharers[1:]:
         key.default = dice.pick([None, *(row[referenced] for row in rows if key.parent.has(row))])
-    fixed = {"id", "part", *_referenced(relations, child.name)}
+    # A key to a table does not refer to the rows of its heir, nor the other way round.
+    near = [r for r in relations if child.shape != "inherited" or r.parent.overlaps(key.child)]
+    fixed = {"id", "part", *_referenced(near, child.name)}
     for name, place in child.not_null.items():
         if not key.default and (key.child.part is None or place.part in (None, key.child.part)):
             fixed.add(name)

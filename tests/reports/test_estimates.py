@@ -157,6 +157,16 @@ def test_a_later_policy_clears_the_key_that_protects_a_row(db):
     assert_was_an_estimate(db, "parents")
 
 
+def test_a_later_policy_takes_a_young_child_through_a_link(db):
+    db.execute(f"""CREATE TABLE a (id int PRIMARY KEY, {OLD}); INSERT INTO a VALUES (1);
+        CREATE TABLE b (id int, up int, a int REFERENCES a ON DELETE SET NULL, {OLD});
+        INSERT INTO b VALUES (1, NULL, NULL, DEFAULT), (2, 1, 1, now())""")
+    db.select("set_link", "b", "b", "delete", match="c.up = p.id")
+    declare(db, "parents", "a")
+    declare(db, "children", "b")
+    assert_was_an_estimate(db, "parents")
+
+
 def test_a_later_policy_takes_the_newest_row_of_a_group(db):
     db.execute(f"""CREATE TABLE a (thread int, {OLD});
         INSERT INTO a VALUES (1, DEFAULT), (1, {ago(20)})""")

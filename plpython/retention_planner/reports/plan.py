@@ -124,9 +124,14 @@ def plan_query(
 
 
 def _freeing(scope: RemovalScope, step: Step) -> list[Policy]:
-    """The policies that remove the step's children on their own, or clear their key."""
-    clearing = scope.policies_overwriting(step.target, step.edge.child.columns)
-    return scope.must_go_first(step) + clearing
+    """The policies that take the step's children, even through a link, or clear their key."""
+    edges = scope.graph.edges_into(step.target) if step.edge.waits else ()
+    linked = (edge.parent.table for edge in edges if edge.action == "cascade" and not edge.waits)
+    return [
+        *scope.must_go_first(step),
+        *(p for table in linked for p in scope.policies_removing(table) if p is not scope.policy),
+        *scope.policies_overwriting(step.target, step.edge.child.columns),
+    ]
 
 
 def export_query(facts: RemovalFacts, after_others: bool) -> Query:
