@@ -11,7 +11,7 @@ SAFEGUARDS = [
         sql("holds/covering_keys"),
         "n.is_subject AND retention._root(n.conrelid) <> n.conrelid",
         "false",
-        "holds/test_partition_keys.py::"
+        "holds/test_keys_of_partitions.py::"
         "test_held_rows_stay_when_the_last_partition_with_the_key_goes[rotation]",
     ),
     Safeguard(
