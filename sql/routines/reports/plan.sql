@@ -151,7 +151,7 @@ AS $$
     FROM jsonb_to_recordset(turns) AS later (policy text, changes oid[], place bigint)
     JOIN retention._policy AS p ON p.name = later.policy
     WHERE later.place > own_place AND (p.name = ANY (overwritten_by)
-        OR (p.type <> 'clear' AND _doubt_of_own_table.policy.arguments ? 'group_by'
+        OR (p.type <> 'clear' AND _doubt_of_own_table.policy.arguments ->> 'group_by' IS NOT NULL
             AND retention._changed_tables(later.changes, p.name)
                 ? retention._root(to_regclass(_doubt_of_own_table.policy.target))::text))
 $$;
@@ -227,7 +227,7 @@ BEGIN
         doubt := coalesce(planned.estimate, retention._doubt(planned.judged, planned.reads, unforeseen, changed_by),
             retention._doubt_of_protected(planned.counts[1], coalesce(turn.freed_by, planned.freed_by)),
             CASE WHEN planned.reads <> '{}' THEN retention._doubt_from_later(planned.reads, turn.place, last_to_change) END,
-            CASE WHEN turn.followed AND (planned.overwritten_by <> '{}' OR stored.arguments ? 'group_by')
+            CASE WHEN turn.followed AND (planned.overwritten_by <> '{}' OR stored.arguments ->> 'group_by' IS NOT NULL)
                 THEN retention._doubt_of_own_table(stored, planned.overwritten_by, turn.place, turns) END);
         FOREACH counted IN ARRAY planned.counts LOOP
             line := retention._plan_row(turn.policy, params, counted, concat_ws('; ', paused, 'estimate: ' || doubt,
