@@ -71,6 +71,7 @@ def counting(
         if step.edge.action == "protect" or step.edge.is_fallback != FALSE or step.edge.waits
         if step.edge.action != "cascade" or scope.still_kept(step) != FALSE
     ]
+    changed = {oid for table in scope.changed_tables for oid in _kin(table)}
     reads = {name for expression in policy.expressions for name in expression.reads}
     known: Leftovers = {
         "held": None,
@@ -81,9 +82,7 @@ def counting(
         "is_exact": False,
         "protectors": sorted({step.target.name for step in scope.steps if obstacles}),
         "reads": sorted(reads | ({scope.table.name} if _others_decide(scope) else set())),
-        "protects_itself": any(
-            _is_akin(step.target, table) for step in obstacles for table in scope.changed_tables
-        ),
+        "protects_itself": any(changed & _kin(step.target) for step in obstacles),
         "reads_own_changes": any(table.name in reads for table in scope.changed_tables)
         or _unsets_what_it_reads(scope)
         or _thins_other_groups(scope),
@@ -144,14 +143,14 @@ def _sources(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool
     return [*sources, _Source(f"{whole} TABLESAMPLE SYSTEM ({100 * share}) REPEATABLE (0)", share)]
 
 
-def _is_akin(one: Table, other: Table) -> bool:
-    """True for parts of one partitioned table, and for tables that share rows by inheritance."""
-    return one.root == other.root or not one.family.isdisjoint(other.family)
+def _kin(table: Table) -> set[int]:
+    """These meet for parts of one partitioned table, and for tables that inherit from another."""
+    return {table.root, *table.family}
 
 
 def _unsets_what_it_reads(scope: RemovalScope) -> bool:
     return any(
-        _is_akin(step.target, scope.table) and scope.policy.columns_read & set(step.edge.unsets)
+        _kin(step.target) & _kin(scope.table) and scope.policy.columns_read & set(step.edge.unsets)
         for step in scope.steps_that("set_null")
     )
 
@@ -159,7 +158,7 @@ def _unsets_what_it_reads(scope: RemovalScope) -> bool:
 def _thins_other_groups(scope: RemovalScope) -> bool:
     """A cascade into the policy's own table can take the row that kept a group from expiring."""
     return bool(scope.policy.group_by) and any(
-        _is_akin(step.target, scope.table) for step in scope.steps_that("cascade")
+        _kin(step.target) & _kin(scope.table) for step in scope.steps_that("cascade")
     )
 
 

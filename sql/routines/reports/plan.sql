@@ -148,10 +148,12 @@ RETURNS text
 LANGUAGE sql STABLE
 AS $$
     SELECT 'policy "' || min(later.policy) || '" runs later, and may change which rows expire'
-    FROM jsonb_to_recordset(turns) AS later (policy text, changes oid[], place bigint)
+    FROM jsonb_to_recordset(turns) AS later (policy text, changes oid[], follows text[], place bigint)
     JOIN retention._policy AS p ON p.name = later.policy
     WHERE later.place > own_place AND (p.name = ANY (overwritten_by)
         OR (p.type <> 'clear' AND _doubt_of_own_table.policy.arguments ->> 'group_by' IS NOT NULL
+            -- The last test is dear, and only a policy that touches the same tables can meet it.
+            AND _doubt_of_own_table.policy.name = ANY (later.follows)
             AND retention._changed_tables(later.changes, p.name)
                 ? retention._root(to_regclass(_doubt_of_own_table.policy.target))::text))
 $$;
