@@ -40,3 +40,14 @@ def test_nothing_stops_while_another_partition_has_the_key(visits):
     visits.execute("ALTER TABLE mar ADD FOREIGN KEY (usr) REFERENCES users; DROP TABLE jan, feb")
     visits.purge()
     assert ids(visits, "visits") == [1]
+
+
+@pytest.mark.parametrize("migration", ["DROP TABLE jan", "ALTER TABLE visits DETACH PARTITION jan"])
+def test_a_key_that_goes_with_its_partition_between_two_ticks_is_remembered(visits, migration):
+    visits.execute("ALTER TABLE visits ADD referrer int; UPDATE visits SET referrer = 1")
+    visits.select("set_delete_policy", "visits", "visits", clock="at", keep="30 days")
+    visits.execute("ALTER TABLE jan ADD FOREIGN KEY (referrer) REFERENCES users")
+    visits.execute(migration)
+    with refused("holds of kind"):
+        visits.purge()
+    assert ids(visits, "visits") == [1, 2]

@@ -137,9 +137,16 @@ BEGIN
     IF NOT retention._is_in_script(command, '') THEN
         IF command !~* (CASE WHEN tag IN ('ALTER TABLE', 'ALTER DOMAIN')
             THEN '\m(drop(?!\s+default\M)|type)\M' ELSE '\mcascade\M' END) THEN
-            RETURN;
+            keys := '{}';
         ELSIF tag IN ('ALTER TABLE', 'DROP TABLE') THEN
             keys := retention._mentioned_keys(command);
+        END IF;
+        -- A partition takes its own keys away, and with them a subject that they gave to the other partitions.
+        IF tag = 'DROP TABLE' OR (tag = 'ALTER TABLE' AND command ~* '\mdetach\M') THEN
+            keys := keys || ARRAY(
+                SELECT k.oid FROM unnest(retention._with_descendants(retention._mentioned_tables(command))) AS t (rel)
+                JOIN pg_constraint AS k ON k.conrelid = t.rel
+                WHERE k.contype = 'f' AND k.conparentid = 0 AND retention._root(t.rel) <> t.rel);
         END IF;
     END IF;
     IF keys IS DISTINCT FROM '{}' THEN

@@ -15,6 +15,14 @@ SAFEGUARDS = [
         "test_held_rows_stay_when_the_last_partition_with_the_key_goes[rotation]",
     ),
     Safeguard(
+        "kept: a partition's own key is remembered before the partition goes",
+        sql("holds/migrations"),
+        "retention._root(t.rel) <> t.rel",
+        "false",
+        "holds/test_keys_of_partitions.py::"
+        "test_a_key_that_goes_with_its_partition_between_two_ticks_is_remembered",
+    ),
+    Safeguard(
         "kept: a key to the subject stays on the one-statement path",
         planner("rules/hold_scope"),
         "(subject.kind, subject.id.column) not in copied",
