@@ -20,7 +20,7 @@ SAFEGUARDS = [
         "retention._root(t.rel) <> t.rel",
         "false",
         "holds/test_keys_of_partitions.py::"
-        "test_a_key_that_goes_with_its_partition_between_two_ticks_is_remembered",
+        "test_a_key_that_goes_with_its_partition_between_two_ticks_is_remembered[DROP TABLE jan]",
     ),
     Safeguard(
         "kept: a key to the subject stays on the one-statement path",
