@@ -8,56 +8,62 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping
 from functools import cache
+from types import CodeType
+from typing import cast
 
 # The source of each module, by the parts of its path.
 Modules = Mapping[tuple[str, ...], str]
 
-# Later formats record which objects the building process shares, so two builds would differ.
-_MARSHAL_FORMAT = 2
-
+# The planner's modules import each other through an `__import__` of their own. That is quicker than
+# importlib, and leaves the interpreter, which other functions share, as it was.
 _LOADER = """\
 planner = SD.get("planner")
 if planner is None:
-    import binascii, gc, importlib.machinery, marshal, sys, zlib
+    import binascii, builtins, gc, marshal, sys, zlib
 
     is_compiled = (sys.implementation.cache_tag, sys.version_info.releaselevel) == {python}
+    stored, loaded = {{}}, {{}}
 
-    class Finder:
+    def read_folder(folder):
         form = "bytecode" if is_compiled else "source"
-        modules = {{"{package}": ("package", "")}}
+        # Calling the function would parse its text, which takes longer than reading it.
+        function = f"'retention._planner_{{form}}_{{folder}}'::pg_catalog.regproc"
+        (row,) = plpy.execute(f"SELECT pg_catalog.pg_get_functiondef({{function}}) AS text")
+        words = row["text"].split("'")[1].split(" ")
+        stored[folder] = dict(zip(words[::2], words[1::2]))
 
-        def find_spec(self, name, path=None, target=None):
-            top, _, folder = name.partition(".")
-            if top == "{package}" and folder in {folders} and name not in self.modules:
-                # Calling the function would parse its text, which takes longer than reading it.
-                function = f"'retention._planner_{{self.form}}_{{folder}}'::pg_catalog.regproc"
-                (row,) = plpy.execute(f"SELECT pg_catalog.pg_get_functiondef({{function}}) AS text")
-                words = row["text"].split("'")[1].split(" ")
-                self.modules.update(zip(words[::3], zip(words[1::3], words[2::3])))
-            if name in self.modules:
-                kind, _ = self.modules[name]
-                return importlib.machinery.ModuleSpec(name, self, is_package=kind == "package")
+    def load(name):
+        folder = name.split(".")[1]
+        if folder not in stored:
+            read_folder(folder)
+        if name not in stored[folder]:
+            raise ModuleNotFoundError(f"the planner has no module {{name}}", name=name)
+        module = type(sys)(name)
+        module.__package__, module.__builtins__ = f"{package}.{{folder}}", own_builtins
+        # Loading makes many objects and no garbage.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            code = zlib.decompress(binascii.a2b_base64(stored[folder][name]))
+            exec(marshal.loads(code) if is_compiled else compile(code, name, "exec"), vars(module))
+        finally:
+            if was_collecting:
+                gc.enable()
+        loaded[name] = module
+        return module
 
-        def create_module(self, spec):
-            return None
+    def own_import(name, globals=None, locals=None, fromlist=(), level=0):
+        if not level:
+            return __import__(name, globals, locals, fromlist)
+        name = f"{{globals['__package__'].rsplit('.', level - 1)[0]}}.{{name}}".rstrip(".")
+        module = loaded.get(name) or load(name)
+        if name == module.__package__:
+            for part in fromlist:
+                setattr(module, part, own_import(part, vars(module), level=1))
+        return module
 
-        def exec_module(self, module):
-            _, code = self.modules[module.__name__]
-            # Loading makes many objects and no garbage.
-            was_collecting = gc.isenabled()
-            gc.disable()
-            try:
-                if code:
-                    code = zlib.decompress(binascii.a2b_base64(code))
-                    is_source = self.form == "source"
-                    exec(compile(code, module.__name__, "exec") if is_source
-                         else marshal.loads(code), vars(module))
-            finally:
-                if was_collecting:
-                    gc.enable()
-
-    sys.meta_path.insert(0, Finder())
-    planner = SD["planner"] = importlib.import_module("{package}.api")"""
+    own_builtins = {{**vars(builtins), "__import__": own_import}}
+    planner = SD["planner"] = load("{package}.api")"""
 
 _FOLDER = """\
 CREATE OR REPLACE FUNCTION retention._planner_{form}_{folder}()
@@ -69,13 +75,17 @@ AS $$ SELECT text '{words}' $$;
 # What these names of `typing` come to once annotations are gone. That module is slow to import.
 _UNTYPED = {
     "Any": "Any = object",
-    "NamedTuple": "from collections import namedtuple",
+    "NamedTuple": "from ..base.records import Record as NamedTuple",
     "NewType": "NewType = lambda *_: lambda value: value",
     "TYPE_CHECKING": "TYPE_CHECKING = False",
     "TypeVar": "TypeVar = lambda *_, **__: object",
     "TypedDict": "TypedDict = lambda *_, **__: dict",
     "cast": "cast = lambda _, value: value",
 }
+
+_RECORD = """\
+__slots__ = ()
+def __new__(_cls, {names}): return tuple.__new__(_cls, ({names}))"""
 
 
 def embed(definitions: str, modules: Modules) -> str:
@@ -89,7 +99,7 @@ def embed(definitions: str, modules: Modules) -> str:
             name = ".".join((package, *parts)).removesuffix(".__init__")
             # Encoded, because CREATE EXTENSION rewrites the text that it gets.
             content = base64.b64encode(zlib.compress(content_of(modules[parts], name))).decode()
-            words += [name, "package" if parts[-1] == "__init__" else "module", content]
+            words += [name, content]
         return " ".join(words)
 
     code = (
@@ -100,7 +110,7 @@ def embed(definitions: str, modules: Modules) -> str:
     # Bytecode changes only between minor versions, and between their pre-releases.
     is_final = sys.version_info.releaselevel == "final"
     python = (sys.implementation.cache_tag, "final") if is_final else None
-    loader = _LOADER.format(python=python, package=package, folders=tuple(folders))
+    loader = _LOADER.format(python=python, package=package)
     return definitions.replace("#include loader", loader).replace(
         "-- #include modules", "".join(code)
     )
@@ -128,7 +138,31 @@ def bytecode(source: str, name: str) -> bytes:
         if isinstance(node, (ast.expr, ast.stmt)):
             # Tracebacks keep their lines. Columns would be a quarter of the whole.
             node.col_offset = node.end_col_offset = 0
-    return marshal.dumps(compile(tree, name, "exec"), _MARSHAL_FORMAT)
+    _drop_unused_imports(tree)
+    return _marshalled(compile(tree, name, "exec"))
+
+
+def _marshalled(code: CodeType) -> bytes:
+    """The same in every build, though marshal notes which objects the process shares.
+
+    Format 2 does not, but is slower to load. So we marshal a copy that has been through it. That
+    shares nothing but its names, all of which a second copy shares too.
+    """
+    # A process has one of each such character, and marshal also notes whether it is interned.
+    for character in map(chr, range(256)):
+        sys.intern(character)
+    copies = [marshal.loads(marshal.dumps(code, 2)) for _ in range(2)]
+    return marshal.dumps(copies[0])
+
+
+def _drop_unused_imports(tree: ast.Module) -> None:
+    """A module that only annotations named need not be loaded. `__all__` has names as text."""
+    used = {getattr(node, "id", None) or getattr(node, "value", None) for node in ast.walk(tree)}
+    for statement in list(tree.body):
+        if isinstance(statement, ast.ImportFrom):
+            statement.names = [n for n in statement.names if (n.asname or n.name) in used]
+            if not statement.names:
+                tree.body.remove(statement)
 
 
 def _is_for_readers(statement: ast.stmt) -> bool:
@@ -138,7 +172,7 @@ def _is_for_readers(statement: ast.stmt) -> bool:
 
 
 def _untyped(statement: ast.stmt) -> list[ast.stmt]:
-    """A NamedTuple becomes a namedtuple, and a TypedDict, which has only bare fields, a dict."""
+    """A NamedTuple becomes a Record, and a TypedDict, which has only bare fields, a dict."""
     if isinstance(statement, ast.ImportFrom) and statement.module == "typing":
         plain = (_UNTYPED.get(a.name, f"from typing import {a.name}") for a in statement.names)
         return ast.parse("; ".join(plain)).body
@@ -146,12 +180,12 @@ def _untyped(statement: ast.stmt) -> list[ast.stmt]:
         return [statement]
     fields = [part for part in statement.body if isinstance(part, ast.AnnAssign)]
     methods = [part for part in statement.body if not isinstance(part, ast.AnnAssign)]
-    defaults = [ast.unparse(field.value) for field in fields if field.value]
+    defaults = [field.value for field in fields if field.value]
     if [ast.unparse(base) for base in statement.bases] == ["NamedTuple"]:
-        names = [ast.unparse(field.target) for field in fields]
-        base = f"namedtuple({statement.name!r}, {names}, defaults=[{', '.join(defaults)}])"
-        statement.bases = [ast.parse(base, mode="eval").body]
-        statement.body = [*ast.parse("__slots__ = ()").body, *methods]
+        names = "".join(f"{ast.unparse(field.target)}, " for field in fields)
+        slots, constructor = ast.parse(_RECORD.format(names=names)).body
+        cast(ast.FunctionDef, constructor).args.defaults = defaults
+        statement.body = [slots, constructor, *methods]
     elif statement.bases and not (methods or defaults):
         return ast.parse(f"{statement.name} = dict").body
     return [statement]

@@ -7,7 +7,6 @@ JSON, in the shapes that each entry's annotations give.
 
 from __future__ import annotations
 
-import importlib
 import json
 from collections.abc import Callable
 from functools import cache
@@ -19,7 +18,7 @@ from ..base.errors import UNDEFINED_OBJECT, Refusal
 def entry_named(entry: str) -> Callable[..., object]:
     group, _, name = entry.partition(".")
     try:
-        module = importlib.import_module(f".{group}", __name__) if group.isalpha() else None
+        module = __import__(group, globals(), level=1) if group.isalpha() else None
     except ModuleNotFoundError as missing:
         if missing.name != f"{__name__}.{group}":
             raise

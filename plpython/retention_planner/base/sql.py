@@ -18,20 +18,21 @@ def literal(value: str) -> str:
 
 
 def _joined(word: str, neutral: str, decisive: str, conditions: Iterable[str | None]) -> str:
-    parts = list(dict.fromkeys(c for c in conditions if c and c != neutral))
+    parts = dict.fromkeys(filter(None, conditions))
+    parts.pop(neutral, None)
     if decisive in parts:
         return decisive
     if len(parts) > 1:
-        return "(" + f" {word} ".join(parts) + ")"
-    return parts[0] if parts else neutral
+        return f"({word.join(parts)})"
+    return next(iter(parts), neutral)
 
 
 def all_of(*conditions: str | None) -> str:
-    return _joined("AND", TRUE, FALSE, conditions)
+    return _joined(" AND ", TRUE, FALSE, conditions)
 
 
 def any_of(*conditions: str | None) -> str:
-    return _joined("OR", FALSE, TRUE, conditions)
+    return _joined(" OR ", FALSE, TRUE, conditions)
 
 
 def is_true(condition: str) -> str:

@@ -11,7 +11,6 @@ from ..model.catalog import Subject, Table
 from ..model.facts import RemovalFacts
 from ..model.policy import UNWRITTEN_SINCE_PLAN, Policy
 from ..model.relations import Graph, Step, by_target, reachable, stored_in
-from .erasing import take_part, through_cycles
 from .forbidden_changes import check_fit_to_change
 from .hold_scope import HoldScope
 from .row_sets import Statement
@@ -43,6 +42,8 @@ class RemovalScope(HoldScope):
         self.table = self.catalog.tables[facts["relation"] or self.declared_table.oid]
         self.selector = selector_of(policy, self.table)
         if policy.is_erasure:
+            from .erasing import take_part  # A purge should not pay for loading it.
+
             self.erasing = rows, route = take_part(self, policy)
             self.selector = ByRequest(policy, self.table, partial(rows.pending, route))
             # A window outlives its scope, so the ids that it reads must always get the same slots.
@@ -208,6 +209,8 @@ class RemovalScope(HoldScope):
         steps = self.graph.children(table)
         if not self.policy.takes_along:
             return steps
+        from .erasing import through_cycles
+
         return [part for s in steps for part in through_cycles(self.erasing[0], self.policy, s)]
 
     def _follow_removals(self) -> list[Step]:

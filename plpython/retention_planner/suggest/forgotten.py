@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 from ..base.sql import literal
-from .links import match_of
 from .people import People, declared_kinds
 from .samples import Answer, Question
 from .schema import SchemaFacts, Table, reached
@@ -59,6 +58,8 @@ def _children(survey: Survey) -> Iterator[Finding]:
 
 
 def _child(policy: str, tested: list[Tested]) -> Finding:
+    from .links import match_of  # Only a finding should pay for loading it.
+
     reference, confirmation = max(tested, key=lambda pair: pair[1].is_confirmed)
     parent, child = reference.parent, reference.child
     arguments = ", ".join(map(literal, (parent.name, child.name, "delete")))

@@ -10,7 +10,6 @@ from functools import cached_property
 from ..model.clock import EPOCH
 from . import polymorphic
 from .keyless import Names, best_reading, stem
-from .profile import profile
 from .references import Confirmation, Reference
 from .samples import Answer, Counts, Sampler
 from .schema import Schema, SchemaFacts, Table
@@ -29,6 +28,8 @@ class Survey:
         self._by_parent: dict[str | None, dict[Table, list[Tested]]] = {}
 
     def profile(self, table: Table) -> Counts:
+        from .profile import profile  # Doctor should not pay for loading it.
+
         if table not in self._profiles:
             self._profiles[table] = profile(table, self.sampler, self.now)
         return self._profiles[table]
