@@ -275,3 +275,12 @@ def test_a_chain_of_keys_past_the_limit_is_refused(db):
         db.execute(f"CREATE TABLE t{n + 1} (id int PRIMARY KEY REFERENCES t{n} ON DELETE CASCADE)")
     with refused("more than 64 tables deep"):
         declare(db, "t0")
+
+
+def test_the_only_key_is_followed_though_its_table_is_in_our_schema(db):
+    db.superuser.execute("""
+        CREATE TABLE retention.notes (a int REFERENCES public.parents ON DELETE CASCADE);
+        GRANT ALL ON retention.notes TO PUBLIC; INSERT INTO retention.notes VALUES (1)""")
+    db.select("set_delete_policy", "p", "parents", clock="at", keep="30 days")
+    db.purge()
+    assert db.audited()["p", "retention.notes", "cascade"] == 1

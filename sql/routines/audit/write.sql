@@ -8,11 +8,12 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
+    path constant text := retention._log_path(moment);
     entries constant jsonb := retention._write_audit(run, policy_name, cutoff_used, changes,
-        array_fill(partition_name, ARRAY[coalesce(cardinality(changes), 0)]), moment);
+        array_fill(partition_name, ARRAY[coalesce(cardinality(changes), 0)]), moment, path);
 BEGIN
     IF entries IS NOT NULL THEN
-        PERFORM retention._write_log(retention._log_path(moment), entries);
+        PERFORM retention._write_log(path, entries);
     END IF;
 END
 $$;
@@ -21,13 +22,13 @@ $$;
 -- it commits.
 CREATE OR REPLACE FUNCTION retention._write_audit(
     run retention._run, policy_name text, cutoff_used timestamptz, changes retention._change[],
-    partitions text[], moment timestamptz
+    partitions text[], moment timestamptz, known_path text DEFAULT null
 )
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    path constant text := retention._log_path(moment);
+    path constant text := coalesce(known_path, retention._log_path(moment));
     origin constant text := retention._database_identity();
     entries jsonb;
 BEGIN

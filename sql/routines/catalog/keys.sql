@@ -1,5 +1,17 @@
 -- What each foreign key means for retention, once links have overridden what it declares.
 
+CREATE OR REPLACE FUNCTION retention._has_application_keys()
+RETURNS boolean
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    -- Someone may have put a table of her own in our schema. The names of our keys begin with an underscore.
+    PERFORM FROM pg_constraint AS k
+    WHERE k.contype = 'f' AND (k.connamespace <> 'retention'::regnamespace OR left(k.conname, 1) <> '_') LIMIT 1;
+    RETURN FOUND;
+END
+$$;
+
 -- The keys that a link names. One that names its key overrides one for all keys between two tables.
 CREATE OR REPLACE FUNCTION retention._keys_named_by_links()
 RETURNS TABLE (key oid, link retention._link)

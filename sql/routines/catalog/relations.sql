@@ -30,34 +30,57 @@ BEGIN
 END
 $$;
 
+-- The tables from which others inherit, other than as partitions.
+CREATE OR REPLACE FUNCTION retention._inherited_tables()
+RETURNS oid[]
+LANGUAGE plpgsql STABLE
+AS $$
+BEGIN
+    IF pg_relation_size('pg_inherits') = 0 THEN
+        RETURN '{}';
+    END IF;
+    -- Asked once for each parent. Partitioned tables and indexes have no file, which is the quickest test for them.
+    RETURN ARRAY(
+        SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
+        WHERE pg_relation_filenode(p.inhparent) IS NOT NULL OR p.inhparent IN (SELECT ftrelid FROM pg_foreign_table));
+END
+$$;
+
 -- As _relations, without archives.
 CREATE OR REPLACE FUNCTION retention._live_relations()
 RETURNS TABLE (parent oid, child oid, removes boolean, protects boolean, owns boolean, is_upward boolean)
 LANGUAGE plpgsql STABLE
 ROWS 100
 AS $$
+DECLARE
+    inherited constant oid[] := retention._inherited_tables();
 BEGIN
-    RETURN QUERY
-    SELECT retention._root(k.parent), retention._root(k.child),
-        coalesce(k.link_action = 'delete', k.on_delete = 'c'),
-        coalesce(k.link_action = 'protect', k.on_delete IN ('a', 'r')), k.owns, false
-    FROM retention._keys() AS k
-    UNION ALL
-    -- Under both meanings of each name, so that a link whose table was replaced is noticed.
-    SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete', l.action = 'protect',
-        l.action = 'delete' AND l.holds, false
-    FROM retention._link AS l,
-        LATERAL (VALUES (to_regclass(l.parent)::oid), (l.parent_oid)) AS p (oid),
-        LATERAL (VALUES (to_regclass(l.child)::oid), (l.child_oid)) AS c (oid)
-    WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL
-    UNION ALL
+    -- Each query takes longer to plan than it takes to see that it has nothing to find.
+    IF retention._has_application_keys() THEN
+        RETURN QUERY
+        SELECT retention._root(k.parent), retention._root(k.child),
+            coalesce(k.link_action = 'delete', k.on_delete = 'c'),
+            coalesce(k.link_action = 'protect', k.on_delete IN ('a', 'r')), k.owns, false
+        FROM retention._keys() AS k;
+    END IF;
+    IF pg_relation_size('retention._link') > 0 THEN
+        -- Under both meanings of each name, so that a link whose table was replaced is noticed.
+        RETURN QUERY
+        SELECT retention._root(p.oid), retention._root(c.oid), l.action = 'delete', l.action = 'protect',
+            l.action = 'delete' AND l.holds, false
+        FROM retention._link AS l,
+            LATERAL (VALUES (to_regclass(l.parent)::oid), (l.parent_oid)) AS p (oid),
+            LATERAL (VALUES (to_regclass(l.child)::oid), (l.child_oid)) AS c (oid)
+        WHERE p.oid IS NOT NULL AND c.oid IS NOT NULL;
+    END IF;
+    IF inherited = '{}' THEN
+        RETURN;
+    END IF;
     -- Tables that inherit share rows, so what reaches one reaches the other.
+    RETURN QUERY
     SELECT pair.parent, pair.child, true, false, true, pair.parent = i.inhrelid
     FROM pg_inherits AS i, LATERAL (VALUES (i.inhparent, i.inhrelid), (i.inhrelid, i.inhparent)) AS pair (parent, child)
-    -- Asked once for each parent. Partitioned tables and indexes have no file, which is the quickest test for them.
-    WHERE i.inhparent = ANY (ARRAY(
-        SELECT p.inhparent FROM (SELECT DISTINCT inhparent FROM pg_inherits OFFSET 0) AS p
-        WHERE pg_relation_filenode(p.inhparent) IS NOT NULL OR p.inhparent IN (SELECT ftrelid FROM pg_foreign_table)))
+    WHERE i.inhparent = ANY (inherited)
         -- A chunk leads to its hypertable, which stands for all its chunks.
         AND (pair.parent = i.inhrelid OR i.inhrelid NOT IN (
             SELECT unnest(CASE WHEN retention._has_timescale() THEN retention._chunk_oids() END)));

@@ -92,6 +92,32 @@ BEGIN
 END
 $$;
 
+-- PostgreSQL expects ten tables, and so would read some hundred declarations rather than use their indexes.
+CREATE OR REPLACE FUNCTION retention._subjects_on(tables oid[], names text[])
+RETURNS SETOF retention._subject
+LANGUAGE plpgsql STABLE
+ROWS 10
+SET enable_seqscan = off
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM retention._subject AS s
+    WHERE (s.target = ANY (names) OR s.target_oid = ANY (tables))
+        AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION retention._policies_on(tables oid[], names text[])
+RETURNS SETOF retention._policy
+LANGUAGE plpgsql STABLE
+ROWS 10
+SET enable_seqscan = off
+AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM retention._policy AS p WHERE p.target = ANY (names) OR p.target_oid = ANY (tables);
+END
+$$;
+
 -- Everything about the tables around `seed`.
 CREATE OR REPLACE FUNCTION retention._facts_around(seed oid, params jsonb, known_tables oid[] DEFAULT null)
 RETURNS jsonb
@@ -103,7 +129,8 @@ DECLARE
     tables constant oid[] := coalesce(known_tables, retention._tables_around(seed));
     names constant text[] := tables::regclass[]::text[];
     ours constant boolean := retention._oids_are_ours();
-    keys constant jsonb := retention._key_facts(tables);
+    has_keys constant boolean := retention._has_application_keys();
+    keys constant jsonb := CASE WHEN has_keys THEN retention._key_facts(tables) ELSE '[]' END;
     erasure constant jsonb := retention._erasure_facts(tables, params, ours);
     -- Their queries take longer to plan and to start than it takes to see that there are none.
     links constant jsonb := CASE WHEN EXISTS (SELECT FROM retention._link)
@@ -113,14 +140,11 @@ DECLARE
 BEGIN
     RETURN retention._with_archives((
         WITH subject AS (
-            SELECT * FROM retention._subject AS s
-            WHERE (s.target = ANY (names) OR s.target_oid = ANY (tables))
-                AND NOT retention._is_of_dropped_tenant(s.target, s.target_oid)
+            SELECT * FROM retention._subjects_on(tables, names)
         ), derived AS (
-            SELECT * FROM retention._derived_subjects(tables)
+            SELECT * FROM retention._derived_subjects(tables) WHERE has_keys
         ), policy AS (
-            SELECT p AS stored, p.name, p.author FROM retention._policy AS p
-            WHERE p.target = ANY (names) OR p.target_oid = ANY (tables)
+            SELECT p AS stored, p.name, p.author FROM retention._policies_on(tables, names) AS p
         ), author AS (
             SELECT r.oid, r.rolname, r.rolsuper, r.rolbypassrls FROM pg_roles AS r
             WHERE r.rolname = ANY (ARRAY(

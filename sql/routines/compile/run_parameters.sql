@@ -110,8 +110,15 @@ $$;
 -- A SET NULL or SET DEFAULT key protects its parent where a column of it is required, or is referred to in turn.
 CREATE OR REPLACE FUNCTION retention._keys_that_cannot_unset()
 RETURNS TABLE (parent oid, child oid)
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
+ROWS 10
 AS $$
+BEGIN
+    -- The query below is slow to plan, and few schemas have such a key.
+    IF NOT EXISTS (SELECT FROM pg_constraint AS k WHERE k.confdeltype = 'n' OR k.confdeltype = 'd') THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
     SELECT retention._root(k.confrelid), retention._root(k.conrelid) FROM pg_constraint AS k
     WHERE k.contype = 'f' AND k.conparentid = 0 AND CASE WHEN k.confdeltype IN ('n', 'd') THEN EXISTS (
         SELECT FROM unnest(retention._column_names(k.conrelid, coalesce(k.confdelsetcols, k.conkey))) AS c (name),
@@ -121,7 +128,8 @@ AS $$
             SELECT FROM pg_depend AS d JOIN pg_constraint AS f ON f.oid = d.objid
             WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = t.oid AND d.refobjsubid = a.attnum
                 AND d.classid = 'pg_constraint'::regclass AND f.confrelid = t.oid AND a.attnum = ANY (f.confkey))
-    ) END
+    ) END;
+END
 $$;
 
 -- `follows` are the earlier policies that touch the same tables; `followed` says that a later one does.

@@ -8,15 +8,18 @@
 -- search path is kept because the triggers and functions that those statements set off may rely on it.
 CREATE OR REPLACE FUNCTION retention._author_context(author retention._caller, path name[])
 RETURNS jsonb
-LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE
 AS $$
-    SELECT jsonb_build_object(
-        'role', retention._required(author, 'author', 'Call the public function instead.'),
-        'settings', retention._session_settings(),
-        'search_path', concat_ws(', ', 'pg_catalog', (
-            SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
-            FROM unnest(path) WITH ORDINALITY AS s (name, place)
-            WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp'))
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'role', retention._required(author, 'author', 'Call the public function instead.'),
+            'settings', retention._session_settings(),
+            'search_path', concat_ws(', ', 'pg_catalog', (
+                SELECT string_agg(quote_ident(s.name), ', ' ORDER BY s.place)
+                FROM unnest(path) WITH ORDINALITY AS s (name, place)
+                WHERE s.name NOT LIKE 'pg\_%'), 'pg_temp')));
+END
 $$;
 
 -- Closes the gate, for a declaration that has nothing slow to check. Returns the author's context.

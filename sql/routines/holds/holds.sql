@@ -106,9 +106,8 @@ BEGIN
     targets := ARRAY(SELECT retention._root(to_regclass(p.target)) FROM retention._policy AS p);
     IF targets <@ reached THEN
         RETURN '{}';
-    ELSIF has_moved OR retention._has_application_keys()
-        OR pg_relation_size('pg_inherits') + pg_relation_size('retention._link')
-            + pg_relation_size('retention._archive_table') > 0 THEN
+    ELSIF has_moved OR retention._has_application_keys() OR retention._inherited_tables() <> '{}'
+        OR pg_relation_size('retention._link') + pg_relation_size('retention._archive_table') > 0 THEN
         IF targets <@ retention._with_owned(reached) THEN
             RETURN '{}';
         END IF;

@@ -123,7 +123,7 @@ DECLARE
     command text;
     keys oid[];
 BEGIN
-    IF retention._is_own_ddl() OR NOT retention._covers_anything() THEN
+    IF NOT retention._covers_anything() OR retention._is_own_ddl() THEN
         RETURN;
     END IF;
     command := retention._ddl_text();

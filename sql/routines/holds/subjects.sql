@@ -1,16 +1,6 @@
 -- Whom rows belong to. A column whose foreign key refers to a subject's id column is a subject of that
 -- kind too. Those are not stored, so a table that a migration adds is covered at once.
 
-CREATE OR REPLACE FUNCTION retention._has_application_keys()
-RETURNS boolean
-LANGUAGE plpgsql STABLE
-AS $$
-BEGIN
-    PERFORM FROM pg_constraint AS k WHERE k.contype = 'f' AND k.connamespace <> 'retention'::regnamespace LIMIT 1;
-    RETURN FOUND;
-END
-$$;
-
 CREATE OR REPLACE FUNCTION retention._key_columns(key oid)
 RETURNS TABLE (child_column text, parent oid, parent_column text)
 LANGUAGE sql STABLE

@@ -104,7 +104,7 @@ BEGIN
     END IF;
     PERFORM retention._trim_history();
     -- If that fails, so will the first batch, with the cause.
-    PERFORM retention._write_queued_log();
+    PERFORM retention._write_queued_log() WHERE pg_relation_size('retention._log_queue') > 0;
     PERFORM retention._note_renames();
     PERFORM retention._review_covering_keys();
     PERFORM retention._follow_archive_tables();

@@ -116,11 +116,14 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     allowed constant interval := nullif(current_setting('statement_timeout')::interval, '0');
-    places constant tid[] := ARRAY(
-        SELECT l.tid FROM retention._left_row AS l
-        WHERE l.policy = policy_name AND l.reason = 'slow' AND l.statement_timeout >= allowed);
+    places tid[] := '{}';
     slow jsonb;
 BEGIN
+    IF allowed IS NOT NULL THEN
+        places := ARRAY(
+            SELECT l.tid FROM retention._left_row AS l
+            WHERE l.policy = policy_name AND l.reason = 'slow' AND l.statement_timeout >= allowed);
+    END IF;
     IF places = '{}' THEN
         RETURN '[]';
     END IF;

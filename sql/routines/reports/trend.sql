@@ -44,11 +44,13 @@ BEGIN
         array_agg(c.oid) || array_agg(c.reltoastrelid)
     INTO row_count, partitions, heaps
     FROM pg_class AS c WHERE c.oid = ANY (members) AND c.relkind <> 'p';
-    -- A compressed chunk has its rows in another table.
-    SELECT row_count + coalesce(sum(c.compressed_rows - retention._estimated_rows(own.oid, own.reltuples)), 0),
-        heaps || array_agg(z.oid) || array_agg(z.reltoastrelid)
-    INTO row_count, heaps FROM retention._chunks(ARRAY[rel]) AS c
-    JOIN pg_class AS own ON own.oid = c.rel JOIN pg_class AS z ON z.oid = c.compressed_in;
+    IF retention._has_timescale() THEN
+        -- A compressed chunk has its rows in another table.
+        SELECT row_count + coalesce(sum(c.compressed_rows - retention._estimated_rows(own.oid, own.reltuples)), 0),
+            heaps || array_agg(z.oid) || array_agg(z.reltoastrelid)
+        INTO row_count, heaps FROM retention._chunks(ARRAY[rel]) AS c
+        JOIN pg_class AS own ON own.oid = c.rel JOIN pg_class AS z ON z.oid = c.compressed_in;
+    END IF;
     SELECT coalesce(sum(c.relpages), 0) * current_setting('block_size')::bigint INTO bytes
     FROM pg_class AS c
     WHERE c.oid = ANY (heaps || ARRAY(SELECT i.indexrelid FROM pg_index AS i WHERE i.indrelid = ANY (heaps)));
