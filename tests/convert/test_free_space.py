@@ -36,3 +36,15 @@ def test_the_estimate_is_near_what_its_statement_returns(db, rows, width, policy
     assert purged.free_bytes == pytest.approx(returned, rel=0.15)
     assert vacuumed.free_bytes == pytest.approx(returned, rel=0.15)
     assert db.select("_examine_space") == []
+
+
+def test_doctor_sees_the_free_space_of_a_table_that_was_never_vacuumed(db):
+    db.execute("""CREATE TABLE events (at timestamptz, body text) WITH (autovacuum_enabled = off);
+        INSERT INTO events SELECT now() - n % 5 * interval '1 year', repeat('x', 200)
+        FROM generate_series(1, 40000) AS n""")
+    db.select("set_delete_policy", "old", "events", clock="at", keep="30 days")
+    db.purge()
+    settled(db, "SELECT")
+    assert [f.target for f in db.select("doctor") if "free inside" in f.problem] == [
+        "public.events"
+    ]

@@ -28,9 +28,11 @@ _IMMUTABLE_AS_TEXT = frozenset(
 def _is_indexable(expression: Expression) -> bool:
     if expression.switches:
         return False
+    if expression.column:
+        return True
     if re.fullmatch(_CHOICE, expression.sql):
         return set(expression.columns.values()) == {expression.type}
-    return bool(expression.column or re.fullmatch(_JSON_FIELD, expression.sql))
+    return bool(re.fullmatch(_JSON_FIELD, expression.sql))
 
 
 def _unqualified(sql: str) -> str:

@@ -64,10 +64,15 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION retention._least_worth_rewriting()
+RETURNS bigint
+LANGUAGE sql IMMUTABLE
+AS $$ SELECT 4::bigint * 1024 * 1024 $$;
+
 -- A table in steady use has some room, and needs it.
 CREATE OR REPLACE FUNCTION retention._is_worth_rewriting(free_bytes bigint, bytes bigint)
 RETURNS boolean
 LANGUAGE sql IMMUTABLE
 AS $$
-    SELECT free_bytes >= 4 * 1024 * 1024 AND free_bytes >= bytes / 3
+    SELECT free_bytes >= retention._least_worth_rewriting() AND free_bytes >= bytes / 3
 $$;

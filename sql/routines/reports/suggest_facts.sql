@@ -78,6 +78,9 @@ BEGIN
                 max(CASE WHEN m.oid = m.top THEN u.reason ELSE 'has a part that ' || u.reason END) AS unsupported
             FROM member AS m JOIN pg_class AS c ON c.oid = m.oid LEFT JOIN unsupported AS u ON u.oid = m.oid,
                 LATERAL (SELECT CASE WHEN c.oid = ANY (locked) THEN greatest(c.relpages, 1)
+                    -- Most partitions are old, and are as large as when they were analyzed.
+                    WHEN c.relispartition AND NOT with_indexes AND pg_stat_get_mod_since_analyze(c.oid) < c.reltuples
+                        THEN c.relpages
                     ELSE pg_relation_size(c.oid) / block_size END OFFSET 0) AS own (blocks)
             GROUP BY m.top) AS s);
 END
