@@ -153,6 +153,8 @@ class Holder(Actor):
 
     has_planner = False
     user = covered = None
+    # How often a row must be missing to count as lost.
+    looks = 1
 
     def act(self, db):
         if self.covered is None:
@@ -162,7 +164,10 @@ class Holder(Actor):
             db.execute("SELECT retention.place_hold('user', %s, 'case', %s)", self._own())
             self.covered = self._census(db)
             self.dawdle(0.6)
-        if lost := self.covered - self._census(db):
+        lost = self.covered
+        for _ in range(self.looks):
+            lost = lost and lost - self._census(db)
+        if lost:
             self.findings.append(f"rows of held user {self.user} were lost: {sorted(lost)[:5]}")
         self.counts.update({"holds": 1, "held rows checked": len(self.covered)})
         self.covered = None

@@ -81,6 +81,9 @@ PART = parts.Part(
 def test_the_guarantees_hold_on_hypertables_through_faults_and_compression(monkeypatch):
     monkeypatch.setattr(run, "Cluster", lambda settings: Cluster(settings=settings | SETTINGS))
     monkeypatch.setattr(parts, "load", lambda: [PART])
+    # A query that overlaps compress_chunk can find the chunk empty. Nothing here restores a row,
+    # so one that was really lost is missing every time.
+    monkeypatch.setattr(Holder, "looks", 4)
     counts, findings = run.soak(most_faults=FAULTS, most_seconds=4 * FAULTS, seed=1)
     print(*(f"{count:>9}  {name}" for name, count in counts.items()), sep="\n")
     assert findings == []
