@@ -131,3 +131,37 @@ def test_a_child_that_also_inherits_from_its_parent_is_counted_once(db):
     declare(db)
     db.purge()
     assert sum(db.audited().values()) == 2
+
+
+def make_large_families(db, parts):
+    """So many items, with so few to a user, that later batches count their parts in key order."""
+    db.execute(f"""
+        CREATE TABLE items (id int PRIMARY KEY, user_id int, at timestamptz DEFAULT {ago(365)});
+        INSERT INTO items SELECT n, nullif(n * 2 / 3, 9000) FROM generate_series(1, 15000) AS n;
+        CREATE TABLE parts (item_id bigint REFERENCES items ON DELETE CASCADE);
+        INSERT INTO parts SELECT id FROM items, generate_series(1, {parts});
+        CREATE INDEX ON parts (item_id); ANALYZE""")
+    db.select("set_subject", "items", "user", "user_id")
+    declare(db)
+
+
+def test_children_counted_in_key_order_are_audited_under_their_parents_subjects(db):
+    make_large_families(db, parts="id % 3")
+    db.hold("user", 9500)
+    expected = db.rows("""SELECT user_id::text AS id, count(*) FROM items JOIN parts ON item_id = id
+        WHERE user_id IN (1, 8000, 8001, 9999) GROUP BY 1 ORDER BY 1""")
+    total = db.value("SELECT count(*) FROM parts")
+    db.purge(batch_size=6000)
+    audited = "SELECT sum(affected) FROM retention.audit_of('user', %s) WHERE action = 'cascade'"
+    assert [(row.id, db.value(audited, row.id)) for row in expected] == expected
+    assert db.audited()["p", "public.parts", "cascade"] == total - db.value(
+        "SELECT count(*) FROM parts"
+    )
+    assert db.column("SELECT DISTINCT user_id FROM items") == [9500]
+
+
+def test_a_batch_counted_in_key_order_is_taken_back_when_its_children_are_too_many(db):
+    make_large_families(db, parts="CASE WHEN id BETWEEN 13000 AND 13100 THEN 500 ELSE 0 END")
+    db.purge(batch_size=6000)
+    batches = db.column("SELECT sum(affected) FROM retention._audit GROUP BY purged_at")
+    assert (sum(batches), max(batches) <= 6000) == (15000 + 101 * 500, True)

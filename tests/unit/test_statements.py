@@ -6,7 +6,9 @@ import pytest
 from retention_planner.base.errors import Refusal
 from retention_planner.model.policy_order import order_policies
 from retention_planner.model.relations import Graph
+from retention_planner.purge.cursor import Cursor, Progress
 from retention_planner.purge.delete_rows import Deletion
+from retention_planner.purge.steps import survey
 from retention_planner.rules.hold_scope import HoldScope
 from retention_planner.rules.removal_scope import RemovalScope
 from retention_planner.rules.row_sets import Statement
@@ -59,6 +61,7 @@ def key(parent, child, name, on_delete="a", **more):
         "unset": None,
         "acts": True,
         "indexed": True,
+        "sorted": True,
         "operand_types": ["integer"],
         "operators": ["="],
         **more,
@@ -177,3 +180,22 @@ def test_a_parent_runs_before_what_it_removes_and_after_what_protects_it(removes
     relation = {"parent": ORDERS, "child": LINES, "removes": removes, "protects": not removes}
     order = [turn["policy"] for turn in order_policies(policies, [relation])]
     assert (order[0], order[-1]) == (first, "clear")
+
+
+@pytest.mark.parametrize(
+    ("blocks", "most_rows", "walk", "is_tried_whole"),
+    [
+        (3, None, Progress(), True),
+        (4, None, Progress(), False),
+        (1, 100, Progress(), False),
+        (1, None, Progress(was_tried_whole=True), False),
+        (1, None, Progress(walk="blocks"), False),
+    ],
+)
+def test_a_table_of_one_window_is_tried_once_without_a_look_at_its_indexes(
+    blocks, most_rows, walk, is_tried_whole
+):
+    cursor = Cursor("plan", "", {}, "", rows=walk).stored()
+    first = {"cursor": cursor, "extent": {"blocks": [blocks]}, "most_rows": most_rows}
+    asked = survey(facts(), first)
+    assert (asked["tries_whole"], not asked["ordered_scan"]) == (is_tried_whole, is_tried_whole)

@@ -11,6 +11,7 @@ from ..purge.passes import (
     another_lap,
     begin_turn,
     close_lap,
+    may_have_protected,
     read_turn,
     without_lock,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "count_partition",
     "counting",
     "for_window",
+    "may_have_protected",
     "most_attempts",
     "read_turn",
     "samples",

@@ -135,6 +135,7 @@ def _keys(
             "unset": [{"name": name, "required": False, "default": None} for name in unset],
             "acts": False,
             "indexed": False,
+            "sorted": False,
         }
         if is_wanted:
             yield to_live
@@ -160,6 +161,7 @@ def _leaving_together(key: KeyFact) -> KeyFact:
         **key,
         "link_action": "delete",
         "indexed": True,
+        "sorted": False,
         "parent_columns": [*key["parent_columns"], ARCHIVED_AT],
         "child_columns": [*key["child_columns"], ARCHIVED_AT],
         "operators": [*key["operators"], "="],

@@ -56,6 +56,8 @@ class Edge(NamedTuple):
     has_one_parent: bool = False
     # Whether an index finds a parent's children.
     is_indexed: bool = False
+    # Whether the key has one column, and an index has all children in its order.
+    is_sorted: bool = False
 
 
 def of_key(catalog: Catalog, key: KeyFact) -> Edge:
@@ -86,6 +88,7 @@ def of_key(catalog: Catalog, key: KeyFact) -> Edge:
         insists=bool(linked) or key["on_delete"] == "r",
         has_one_parent="&&" not in key["operators"],
         is_indexed=key["indexed"],
+        is_sorted=key["sorted"],
     )
 
 

@@ -235,6 +235,12 @@ def conjuncts(sql: str) -> list[str]:
     return [part.strip() for part in parts] if len(parts) > 1 else [f"({parts[0]})"]
 
 
+def enclosed(sql: str) -> str:
+    """From the parenthesis that `sql` begins with to the one that closes it."""
+    tokens = [token for _, token in tokens_of(sql)]
+    return "".join(tokens[: _depths(tokens).index(0) + 1])
+
+
 def _depths(tokens: list[str]) -> list[int]:
     """How many parentheses are open after each token."""
     return list(itertools.accumulate({"(": 1, ")": -1}.get(token, 0) for token in tokens))

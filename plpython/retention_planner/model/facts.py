@@ -153,6 +153,7 @@ class KeyFact(TypedDict):
     unset: list[UnsetColumn] | None
     acts: bool
     indexed: bool
+    sorted: bool
     operand_types: list[str | None]
     operators: list[str]
 

@@ -164,7 +164,8 @@ def _merged(edges: list[Edge]) -> list[Edge]:
     """Make one edge of the same key declared on many partitions."""
     merged: dict[Edge, Edge] = {}
     for edge in edges:
-        shape = edge._replace(name="", is_indexed=True, child=edge.child._replace(oids=frozenset()))
+        child = edge.child._replace(oids=frozenset())
+        shape = edge._replace(name="", is_indexed=True, is_sorted=True, child=child)
         first = merged.setdefault(shape, edge)
         oids = first.child.oids | edge.child.oids
         merged[shape] = first._replace(child=first.child._replace(oids=oids))

@@ -6,43 +6,19 @@ from collections.abc import Mapping, Sequence
 
 from ..base.sql import literal
 from ..model.catalog import Table
-from ..model.relations import Step
 from ..rules.effects import SUBJECT
 from ..rules.hold_scope import packed_type
 from ..rules.removal_scope import RemovalScope
-from ..rules.row_sets import Statement, union_all
-from ..rules.whose import whose_in
-from .further_subjects import Counted, Source, change_row, further_subjects, parent_fields
+from ..rules.row_sets import union_all
+from .further_subjects import Counted, Source, change_row, further_subjects
 
-__all__ = ["audit_records", "change_row", "count_children"]
+__all__ = ["audit_records", "change_row"]
 
 # A table and an action, with the sets of its rows.
 Lines = Mapping[tuple[Table, str], Sequence[str]]
 
 # Up to this many lines can each have a query of its own. Past it, that takes too much memory.
 _MAX_LISTED_LINES = 16
-
-
-def count_children(
-    statement: Statement, scope: RemovalScope, step: Step, parents: str, limit: str
-) -> Counted:
-    """`limit` ends a count that has passed what a batch may take."""
-    fields = parent_fields(scope, step) if whose_in(scope).above(step.target) else ()
-    names = ", ".join(f"s.{name}" for name in fields)
-    children = step.target.name
-    if scope.is_underestimated(step.target):
-        children = statement.joinable(step.target, step.edge.child.columns)
-    joined = f"{children} AS t, {statement.leading(step, parents)} AS s WHERE {scope.on(step)}"
-    rows = f"(SELECT {names} FROM {joined}{limit}) AS s"
-    if not fields:
-        return Counted(step, statement.add("owned", f"SELECT count(*) AS n FROM {rows}"), None)
-    totals = "count(*) AS n, NULL::bigint[] AS counts"
-    # Summing keeps the record small, but takes too much memory when each of many children does it.
-    if len(scope.steps) <= _MAX_LISTED_LINES:
-        rows = f"(SELECT {names}, count(*) AS n FROM {rows} GROUP BY {names}) AS s"
-        totals = "coalesce(sum(n), 0)::bigint AS n, pg_catalog.array_agg(n) AS counts"
-    lists = ", ".join(f"pg_catalog.array_agg(s.{name}) AS {name}" for name in fields)
-    return Counted(step, statement.add("owned", f"SELECT {totals}, {lists} FROM {rows}"), parents)
 
 
 def audit_records(

@@ -19,7 +19,8 @@ from ..rules.effects import (
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import Statement, fetched, union_all
 from ..rules.selectors import group_key
-from .audit_records import audit_records, change_row, count_children
+from .audit_records import audit_records, change_row
+from .child_counts import count_children
 from .copy_rows import Copies
 from .delete_rows import Deletion
 
@@ -153,7 +154,7 @@ class Change:
         """Return rows of retention._change, unless more than `most_rows` would change."""
         limit = f" LIMIT {most_rows + 1}" if most_rows else ""
         counts = [
-            count_children(self._statement, self._scope, *way, limit)
+            count_children(self._statement, self._scope, *way, most_rows, sum_subjects)
             for way in self._left_to_keys.values()
         ]
         aborts = list(self._aborts)

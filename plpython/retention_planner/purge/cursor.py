@@ -42,6 +42,8 @@ class Progress(NamedTuple):
     sum_subjects: bool = True
     # Each run looks at the indexes once, before its first batch.
     is_surveyed: bool = False
+    # A tiny table is spared that look, unless its one batch fails.
+    was_tried_whole: bool = False
     # How the table is walked: by `clock`, `key` or `blocks` from `start` on, along a `chain`,
     # or by `lookup` of an erasure's ids.
     walk: str | None = None
@@ -134,6 +136,8 @@ class Stayed(NamedTuple):
     has_chains: bool = False
     # Free to go and still there, in a table with a key to itself.
     entangled: int = 0
+    # True if other rows may have protected some, which a count by sample can miss.
+    may_have_protected: bool = False
 
     def plus(self, other: Stayed) -> Stayed:
         """Add the rows of another partition or shard."""
@@ -147,6 +151,7 @@ class Stayed(NamedTuple):
             frees_itself=self.frees_itself or other.frees_itself,
             has_chains=self.has_chains or other.has_chains,
             entangled=self.entangled + other.entangled,
+            may_have_protected=self.may_have_protected or other.may_have_protected,
         )
 
 
@@ -204,7 +209,7 @@ class Cursor(NamedTuple):
         }
         del fields["format"]
         if fields.get("queue"):
-            fields["queue"] = _unpacked(fields["queue"])
+            fields["queue"] = tuple(map(_unpacked, fields["queue"].split(" ")))
         return cls(**fields)
 
     @classmethod
@@ -219,12 +224,11 @@ def _packed(queue: Sequence[Task]) -> str:
     )
 
 
-@lru_cache(maxsize=2)
-def _unpacked(queue: str) -> Sequence[Task]:
-    return tuple(
-        Task(task=task, oid=int(oid), attachment=attachment, is_default=is_default == "1")
-        for task, oid, attachment, is_default in (word.split(",") for word in queue.split(" "))
-    )
+# Each step has the tasks of the last, but for one or two.
+@lru_cache(maxsize=8192)
+def _unpacked(packed: str) -> Task:
+    task, oid, attachment, is_default = packed.split(",")
+    return Task(task=task, oid=int(oid), attachment=attachment, is_default=is_default == "1")
 
 
 _DEFAULTS = {

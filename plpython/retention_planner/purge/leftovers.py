@@ -9,11 +9,13 @@ from ..model.catalog import Table
 from ..model.clock import Clock
 from ..model.facts import Needs
 from ..model.time_key import TICKS_PER_SECOND
+from ..rules.own_children import reads_only_its_children
 from ..rules.removal_scope import RemovalScope
 from ..rules.row_sets import GIVEN, Statement, among, fetched
 from ..rules.verdict import HELD, PROTECTED, judge_for_report
 from . import chains
 from .cursor import Cursor
+from .skip_returning import can_leave_to_key
 from .window import Extent
 
 # An index is used for up to this many rows, counting the dead entries of those just deleted.
@@ -23,7 +25,7 @@ SMALL_BLOCKS = 1024
 SAMPLED_SHARE = 0.02
 FEWEST_SAMPLED_BLOCKS, MOST_SAMPLED_BLOCKS = 64, 2000
 
-_EXPIRED, _TIMELESS = '"#has_expired"', '"#has_no_clock"'
+_EXPIRED, _TIMELESS, _FREE = '"#has_expired"', '"#has_no_clock"', '"#is_free"'
 
 
 class Counts(TypedDict):
@@ -83,7 +85,7 @@ def counting(
         "protectors": sorted({step.target.name for step in scope.steps if obstacles}),
         "reads": sorted(reads | ({scope.table.name} if _others_decide(scope) else set())),
         "protects_itself": any(changed & _kin(step.target) for step in obstacles),
-        "reads_own_changes": any(table.name in reads for table in scope.changed_tables)
+        "reads_own_changes": _reads_what_it_changes(scope)
         or _unsets_what_it_reads(scope)
         or _thins_other_groups(scope),
         "has_chains": bool(chains.keys_to_itself(scope)) and not policy.keep_newest,
@@ -95,8 +97,16 @@ def counting(
         known["held"] = known["protected"] = known["free"] = 0
     # Planning a verdict across tables is dear, so first see whether there is a row to judge.
     is_dear = bool(scope.steps or scope.covering_owners(scope.table))
+    row_decides = scope.selector.is_by_row and not (
+        scope.minimums
+        or scope.covering_owners(scope.table)
+        or not all(can_leave_to_key(scope, step) for step in scope.steps)
+    )
     queries = []
     for source in _sources(scope, cursor, extent, can_veto) if can_stay or policy.clock else ():
+        if can_stay and row_decides:
+            queries.append(_by_the_row(scope, source, has_isolated, can_veto))
+            continue
         if is_dear or not can_stay:
             queries.append(_without_verdict(scope, source, has_isolated, can_stay))
         # Rows cannot be ranked from a sample.
@@ -146,6 +156,14 @@ def _sources(scope: RemovalScope, cursor: Cursor, extent: Extent, can_veto: bool
 def _kin(table: Table) -> set[int]:
     """These meet for parts of one partitioned table, and for tables that inherit from another."""
     return {table.root, *table.family}
+
+
+def _reads_what_it_changes(scope: RemovalScope) -> bool:
+    return any(
+        table.name in expression.reads and not reads_only_its_children(scope, expression, table)
+        for expression in scope.policy.expressions
+        for table in scope.changed_tables
+    )
 
 
 def _unsets_what_it_reads(scope: RemovalScope) -> bool:
@@ -205,7 +223,7 @@ def _seen(
 
 
 def _answer(source: _Source, seen: str, counts: dict[str, str], rows: str, only_if: str) -> str:
-    counts = {**counts, "no_clock": f"(SELECT count(*) FROM {seen} WHERE {_TIMELESS})"}
+    counts = {"no_clock": f"(SELECT count(*) FROM {seen} WHERE {_TIMELESS})", **counts}
     pairs = "".join(f"'{name}', ({n} / {source.share})::bigint, " for name, n in counts.items())
     is_complete = f"(SELECT count(*) FROM {seen}) < {source.most}" if source.most else TRUE
     return (
@@ -222,6 +240,22 @@ def _without_verdict(
     none_expired = f"NOT EXISTS (SELECT FROM {seen} WHERE {_EXPIRED})"
     zeros = dict.fromkeys(["held", "protected", "free", "vetoed"], "0")
     return statement.text(_answer(source, seen, zeros, "", none_expired))
+
+
+def _by_the_row(scope: RemovalScope, source: _Source, has_isolated: bool, can_veto: bool) -> str:
+    """Where only a hold on the row itself can keep it, no verdict has to be planned."""
+    statement = scope.statement()
+    fields = (f"{scope.not_kept} AS {_FREE}",)
+    seen = _seen(statement, scope, source, has_isolated, fields=fields)
+    free = f"count(*) FILTER (WHERE {_EXPIRED} AND {_FREE})"
+    counts = {
+        "no_clock": f"count(*) FILTER (WHERE {_TIMELESS})",
+        "held": f"count(*) FILTER (WHERE {_EXPIRED} AND NOT {_FREE})",
+        "protected": "0",
+        "free": free,
+        "vetoed": free if can_veto else "0",
+    }
+    return statement.text(_answer(source, seen, counts, f"FROM {seen}", TRUE))
 
 
 def _with_verdict(scope: RemovalScope, source: _Source, has_isolated: bool, can_veto: bool) -> str:

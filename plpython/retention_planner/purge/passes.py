@@ -125,6 +125,11 @@ def read_turn(cursor: StoredCursor) -> Turn | None:
     return turn_of(state) if state else None
 
 
+def may_have_protected(cursor: StoredCursor) -> bool:
+    state = Cursor.if_readable(cursor)
+    return bool(state and state.stayed.may_have_protected)
+
+
 def _with_rows(cursor: Cursor, rows: Progress, affected: int = 0) -> Turn:
     cursor = cursor._replace(rows=rows._replace(wait_seconds=0))
     if rows.gave_up:
@@ -215,6 +220,7 @@ def after_count(cursor: StoredCursor, leftovers: Leftovers, affected: int) -> Tu
         or (may_be_freed and leftovers["protects_itself"]),
         has_chains=may_be_freed and leftovers["has_chains"],
         entangled=(leftovers["free"] or 0) if leftovers["has_chains"] else 0,
+        may_have_protected=may_be_freed and bool(leftovers["protectors"]),
     )
     stayed = state.stayed.plus(counted)
     return turn_of(after_walk(state._replace(stayed=stayed)), affected)

@@ -52,7 +52,9 @@ class Referring(TypedDict):
 
 class Survey(Needs):
     implausible: str | None
+    # Either a query whose plan shows the best walk, or the table is first tried as one batch.
     ordered_scan: str | None
+    tries_whole: bool
     # True if the policy is not about all old rows, so that a partial index would serve it better.
     has_filter: bool
     referring: list[Referring]
@@ -75,12 +77,29 @@ class Approach(Needs):
     ticket: str | None
 
 
-def survey(facts: RemovalFacts) -> Survey:
+class FirstBatch(TypedDict):
+    cursor: StoredCursor
+    extent: Extent
+    # The lower of batch_size and what a throttle allows.
+    most_rows: int | None
+
+
+def _tries_whole(scope: RemovalScope, first: FirstBatch) -> bool:
+    """A table of one window needs no walk. The keys to a table can make its windows smaller."""
+    state, size = Cursor.of(first["cursor"]).rows, first_size(first["most_rows"], blocks_per_row=0)
+    if state.walk or state.was_tried_whole or scope.steps or scope.policy.is_erasure:
+        return False
+    return windows.is_one_window(first["extent"], min(size, state.size))
+
+
+def survey(facts: RemovalFacts, first: FirstBatch | None = None) -> Survey:
     """What to find out before the first batch."""
     scope = _scope(facts)
+    tries_whole = bool(first and _tries_whole(scope, first))
     return {
         "implausible": scope.policy.implausible,
-        "ordered_scan": windows.ordered_scan(scope),
+        "ordered_scan": None if tries_whole else windows.ordered_scan(scope),
+        "tries_whole": tries_whole,
         "has_filter": scope.policy.applies(scope.table) != TRUE,
         "referring": [
             {"tables": sorted(step.edge.child.oids), "columns": step.edge.child.columns}

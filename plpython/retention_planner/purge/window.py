@@ -19,7 +19,6 @@ BULK_SHARE = 0.2
 SEARCH_BLOCKS = 32
 # How many old rows a search reads before it settles for a window with fewer expired ones.
 SEARCH_ROWS = 250_000
-# A table that cannot have more rows than one batch needs no search for the end of its window.
 MOST_ROWS_IN_BLOCK = 291
 
 
@@ -60,6 +59,7 @@ class Sizes(Extent):
 class Surveyed(TypedDict):
     """What retention._survey() returns."""
 
+    tries_whole: bool
     plan: lookups.PlanNode | None
     index_is_partial: bool
     blocks_per_row: int
@@ -99,6 +99,11 @@ def ordered_scan(scope: RemovalScope) -> str | None:
     return f"SELECT FROM {scope.table.name} AS t WHERE {visited} ORDER BY {key.sql}"
 
 
+def is_one_window(extent: Extent, size: int) -> bool:
+    """Such a table needs no index, and no search for the end of its window."""
+    return sum(extent["blocks"]) * MOST_ROWS_IN_BLOCK <= size
+
+
 def needs_sort(plan: lookups.PlanNode) -> bool:
     return "Sort" in plan["Node Type"] or any(map(needs_sort, plan.get("Plans", ())))
 
@@ -107,6 +112,8 @@ def begun(
     scope: RemovalScope, progress: Progress, surveyed: Surveyed | None, extent: Extent
 ) -> Progress:
     """Choose the walk from the plan of `ordered_scan`, and restart it if rows have moved."""
+    if surveyed and surveyed["tries_whole"]:
+        return progress._replace(was_tried_whole=True, slow_rows=surveyed["slow_rows"])
     plan = surveyed["plan"] if surveyed else None
     if surveyed:
         filtered = scope.policy.applies(scope.table) != TRUE and not surveyed["index_is_partial"]
@@ -185,7 +192,7 @@ def search(
         key, tie = "t.ctid", "false"
         visited = _between(progress.start, _block_limit(progress, batch_size, extent))
         visited = visited if progress.is_blind else _expired_in(scope, visited)
-    elif sum(extent["blocks"]) * MOST_ROWS_IN_BLOCK <= progress.rows(batch_size):
+    elif is_one_window(extent, progress.rows(batch_size)):
         return None
     elif ordering := _ordering(scope):
         value, visited = ordering

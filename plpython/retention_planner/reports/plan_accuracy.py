@@ -6,6 +6,7 @@ from ..base.sql import FALSE
 from ..model.catalog import Table
 from ..model.expression import Expression, names_in
 from ..model.relations import Step
+from ..rules.own_children import is_only_way, keeps_families_apart
 from ..rules.removal_scope import RemovalScope
 
 
@@ -26,11 +27,11 @@ def depends_on_batches(scope: RemovalScope) -> str | None:
         if _can_be_freed(scope, step):
             return f"rows of {step.target.name} that go may free others in the same run"
     for step in scope.steps_that("set_null"):
-        if _overlap(step.target, scope.table) or not _is_only_way(scope, step):
+        if _overlap(step.target, scope.table) or not is_only_way(scope, step):
             return f"a row of {step.target.name} may be changed by more than one batch"
     for step in scope.steps_that("cascade") if scope.table is not scope.declared_table else ():
         # Each partition is counted by itself.
-        if not (step.edge.has_one_parent and _is_only_way(scope, step)):
+        if not (step.edge.has_one_parent and is_only_way(scope, step)):
             return f"a row of {step.target.name} may be reached from more than one partition"
     for table in scope.removed_from:
         if any(_overlap(table, other) for other in scope.removed_from if other is not table):
@@ -57,10 +58,6 @@ def _can_be_freed(scope: RemovalScope, step: Step) -> bool:
     )
 
 
-def _is_only_way(scope: RemovalScope, step: Step) -> bool:
-    return all(other is step or not _overlap(other.target, step.target) for other in scope.steps)
-
-
 def _sees_other_batches(scope: RemovalScope, expression: Expression, read: Table) -> bool:
     """Not if it looks along a key, from a parent to its children or back: those go together."""
     if not any(_overlap(read, table) for table in scope.changed_tables):
@@ -68,10 +65,7 @@ def _sees_other_batches(scope: RemovalScope, expression: Expression, read: Table
     is_own = expression in list(scope.policy.expressions)
     return not any(
         (step.source is scope.table and step.target is read if is_own else step.source is read)
-        and step.edge.is_key
-        and not _overlap(step.target, scope.table)
-        and _is_only_way(scope, step)
-        and scope.catalog.has_all_rows(step.edge.parent.oids, step.source.family)
+        and keeps_families_apart(scope, step)
         and {*step.edge.parent.columns, *step.edge.child.columns} <= names_in(expression.sql)
         for step in scope.steps
     )

@@ -170,6 +170,8 @@ LANGUAGE plpgsql STABLE
 SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    btree constant oid := 403;
 BEGIN
     -- The query below is slow to plan, and many tables that expire have no children.
     IF NOT EXISTS (SELECT FROM pg_constraint AS k WHERE k.contype = 'f' AND k.confrelid = ANY (tables)) THEN
@@ -189,6 +191,10 @@ BEGIN
             -- A partitioned table is taken to be indexed, since its partitions may be one by one.
             'indexed', pg_partition_root(k.conrelid) IS NOT NULL OR EXISTS (
                 SELECT FROM pg_index AS i WHERE i.indrelid = k.conrelid AND i.indkey[0] = ANY (k.conkey)),
+            'sorted', EXISTS (
+                SELECT FROM pg_index AS i
+                WHERE i.indrelid = k.conrelid AND ARRAY[i.indkey[0]] = k.conkey AND i.indisvalid AND i.indpred IS NULL
+                    AND (SELECT c.relam FROM pg_class AS c WHERE c.oid = i.indexrelid) = btree),
             'operand_types', ARRAY(
                 SELECT (SELECT format_type(o.oprleft, -1) FROM pg_operator AS o
                         WHERE o.oid = e.operator AND o.oprleft = o.oprright)

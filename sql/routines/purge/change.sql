@@ -42,9 +42,8 @@ RETURNS retention._change[]
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    change retention._change := jsonb_populate_record(NULL::retention._change, batch.row_count_is);
-    listed retention._change;
-    further retention._change[];
+    changes retention._change[];
+    listed bigint;
     changed bigint;
 BEGIN
     IF batch.listing IS NOT NULL THEN
@@ -52,29 +51,27 @@ BEGIN
     END IF;
     IF batch.listing IS NOT NULL AND batch.row_count_is IS NOT NULL THEN
         -- The listing is the copy to an archive, and gives only its row count too.
-        change.affected := retention._execute(changed, batch.context, batch.listing, inputs, held, returns_rows => false);
-        IF change.affected = 0 THEN
-            RETURN '{}';
-        END IF;
+        listed := retention._execute(changed, batch.context, batch.listing, inputs, held, returns_rows => false);
     ELSIF batch.listing IS NOT NULL THEN
-        FOR listed IN SELECT * FROM retention._execute(listed, batch.context, batch.listing, inputs, held) LOOP
-            IF listed.affected IS NULL THEN
-                further := further || listed;
-            ELSE
-                change := listed;
-            END IF;
-        END LOOP;
-        IF NOT FOUND THEN
-            RETURN '{}';
-        END IF;
+        changes := ARRAY(
+            SELECT c FROM retention._execute(NULL::retention._change, batch.context, batch.listing, inputs, held) AS c);
+        -- Unlike unnest, subscripts make no copy of the ids.
+        listed := (SELECT coalesce(sum((changes[n]).affected), 0) FROM generate_subscripts(changes, 1) AS n);
+    END IF;
+    IF listed = 0 THEN
+        RETURN '{}';
     END IF;
     changed := retention._execute(
         changed, batch.context, batch.change, inputs, held, picked.rels, picked.tids,
         returns_rows => false);
-    IF changed <> change.affected THEN
+    IF changed <> listed THEN
         PERFORM retention._abort_batch('@miscounted@');
+    ELSIF changed = 0 THEN
+        RETURN '{}';
+    ELSIF changes IS NULL THEN
+        changes := ARRAY[jsonb_populate_record(
+            NULL::retention._change, batch.row_count_is || jsonb_build_object('affected', changed))];
     END IF;
-    change.affected := changed;
-    RETURN CASE WHEN changed > 0 THEN ARRAY[change] || further ELSE '{}' END;
+    RETURN changes;
 END
 $$;

@@ -17,12 +17,12 @@ $$;
 
 -- What to know before the first batch: whether an index serves the walk, and how many blocks of
 -- tables with an unindexed foreign key are scanned for each row.
-CREATE OR REPLACE FUNCTION retention._survey(policy retention._policy, facts jsonb, relation oid)
+CREATE OR REPLACE FUNCTION retention._survey(policy retention._policy, facts jsonb, relation oid, first_batch jsonb)
 RETURNS jsonb
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    survey constant jsonb := retention._ask('purge.survey', jsonb_build_object('facts', facts));
+    survey constant jsonb := retention._ask('purge.survey', jsonb_build_object('facts', facts, 'first', first_batch));
     scan jsonb;
     index_is_partial boolean := false;
     blocks_per_row bigint := 0;
@@ -51,7 +51,8 @@ BEGIN
             WHERE i.indrelid = c.oid AND i.indisvalid AND a.attname = ANY (k.columns));
     END IF;
     RETURN jsonb_build_object(
-        'plan', scan, 'slow_rows', retention._slow_rows(policy.name, survey -> 'context', relation),
+        'tries_whole', survey -> 'tries_whole', 'plan', scan,
+        'slow_rows', retention._slow_rows(policy.name, survey -> 'context', relation),
         'index_is_partial', index_is_partial, 'blocks_per_row', blocks_per_row);
 END
 $$;
@@ -116,6 +117,11 @@ BEGIN
         -- Once a row lock has been waited for in vain, look for the rows behind it quickly.
         PERFORM retention._bound_lock_waits('20 milliseconds');
     END IF;
+    -- PostgreSQL would scan so small a table for the picked rows, and compare each row with their whole list.
+    -- That takes milliseconds, except in one that is smaller still.
+    IF batch.pick IS NOT NULL AND (extent -> 'rows')::numeric BETWEEN 400 AND 2000 THEN
+        SET LOCAL random_page_cost = 1;
+    END IF;
     applied := retention._apply_watching(run, batch, planned -> 'watched');
     IF applied.torn IS NOT NULL THEN
         RAISE SQLSTATE '@torn_group@';
@@ -169,11 +175,13 @@ BEGIN
     -- One statement, so that both are from one snapshot.
     SELECT f.facts, retention._fingerprint(f.facts) INTO facts, fingerprint
     FROM retention._facts(policy, run.terms, relation) AS f (facts);
-    IF turn.next_step = 'batch' AND turn.needs_survey THEN
-        surveyed := retention._survey(policy, facts, walked);
-    END IF;
     extent := retention._extent(walked) || jsonb_build_object('underestimated', retention._underestimated(facts));
     IF turn.next_step = 'batch' THEN
+        IF turn.needs_survey THEN
+            surveyed := retention._survey(policy, facts, walked, jsonb_build_object(
+                'cursor', turn.cursor, 'extent', extent,
+                'most_rows', least(run.batch_size, retention._rows_per_throttled_batch())));
+        END IF;
         turn := retention._next_batch(run, policy, turn, relation, facts, fingerprint, extent, surveyed);
     END IF;
     IF turn.next_step = 'count' AND NOT turn.timed_out THEN

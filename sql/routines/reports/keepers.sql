@@ -112,8 +112,8 @@ BEGIN
             WHEN s.protected IS DISTINCT FROM 0 THEN true
             WHEN p.type = 'partition' THEN retention._is_referenced(
                 ARRAY[to_regclass(p.target)::oid], retention._lineage(ARRAY[to_regclass(p.target)::oid]))
-            -- The count may come from a sample. The pass then still waits on the tables that can protect.
-            ELSE retention._ask('purge.read_turn', jsonb_build_object('cursor', g.progress)) -> 'waits_on' <> '[]'
+            -- The count may come from a sample.
+            ELSE retention._ask('purge.may_have_protected', jsonb_build_object('cursor', g.progress))::boolean
             END AS may_have_protected
         FROM retention._stage AS g
         JOIN retention._policy AS p ON p.name = g.policy

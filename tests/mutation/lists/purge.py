@@ -108,7 +108,7 @@ SAFEGUARDS = [
     Safeguard(
         "as many rows go as were listed",
         sql("purge/change"),
-        "IF changed <> change.affected THEN",
+        "IF changed <> listed THEN",
         "IF false THEN",
         listing_race("deleted"),
     ),
@@ -119,6 +119,14 @@ SAFEGUARDS = [
         "PERFORM FROM",
         "purge/test_reading_ahead.py::"
         "test_the_audit_counts_the_children_that_went_and_not_those_counted[deleted-on]",
+    ),
+    Safeguard(
+        "a policy that reads the children of other rows gets another lap",
+        planner("rules/own_children"),
+        "and _always_joins_by(step, expression.sql)",
+        "",
+        "purge/test_passes.py::"
+        "test_a_policy_that_reads_the_children_of_other_rows_goes_on_until_none_is_freed[or]",
     ),
     Safeguard(
         "a parent is locked if its verdict reads other rows",
