@@ -284,3 +284,17 @@ def test_the_only_key_is_followed_though_its_table_is_in_our_schema(db):
     db.select("set_delete_policy", "p", "parents", clock="at", keep="30 days")
     db.purge()
     assert db.audited()["p", "retention.notes", "cascade"] == 1
+
+
+def test_a_key_gives_a_subject_to_a_table_that_is_in_our_schema(db):
+    db.execute("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (7)")
+    db.superuser.execute("""
+        CREATE TABLE retention.notes (
+            parent int REFERENCES public.parents ON DELETE CASCADE,
+            author int REFERENCES public.users);
+        GRANT ALL ON retention.notes TO PUBLIC; INSERT INTO retention.notes VALUES (1, 7)""")
+    db.select("set_subject", "users", "user", "id")
+    db.hold("user", 7)
+    db.select("set_delete_policy", "p", "parents", clock="at", keep="30 days")
+    db.purge()
+    assert ids(db, "parents") == [1]

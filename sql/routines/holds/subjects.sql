@@ -43,10 +43,10 @@ ROWS 10
 SET jit = off
 AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM retention._subject) OR NOT EXISTS (
-        SELECT FROM pg_constraint AS k
-        WHERE k.contype = 'f' AND k.conparentid = 0 AND k.connamespace <> 'retention'::regnamespace
-            AND (tables IS NULL OR retention._root(k.conrelid) = ANY (tables))
+    IF NOT EXISTS (SELECT FROM retention._subject) OR NOT (
+        CASE WHEN tables IS NULL THEN retention._has_application_keys() ELSE EXISTS (
+            SELECT FROM pg_constraint AS k
+            WHERE k.contype = 'f' AND k.conparentid = 0 AND retention._root(k.conrelid) = ANY (tables)) END
     ) THEN
         RETURN;
     END IF;
